@@ -1,0 +1,33 @@
+"""Predicts how a neural network runs on TI's C7x DSP and its matrix accelerator."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from mma_sim.cost_models.results import Estimate as Estimate
+    from mma_sim.errors import InputError as InputError
+    from mma_sim.graphs.graph import Graph as Graph
+    from mma_sim.models import estimate as estimate
+    from mma_sim.models import load_graph as load_graph
+
+# Names load on first use, so that the command line starts without numpy, onnx or torch.
+_HOME_MODULES = {
+    "Estimate": "cost_models.results",
+    "Graph": "graphs.graph",
+    "InputError": "errors",
+    "estimate": "models",
+    "load_graph": "models",
+}
+__all__ = list(_HOME_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_MODULES:
+        raise AttributeError(f"module 'mma_sim' has no attribute {name!r}")
+    return getattr(import_module(f"mma_sim.{_HOME_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

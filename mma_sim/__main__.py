@@ -1,0 +1,3 @@
+from mma_sim.cli import main
+
+main(prog_name="mmasim")

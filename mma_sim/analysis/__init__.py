@@ -1,0 +1,1 @@
+"""Questions about an Estimate: budgets, conv choice, advice, rewrites and sweeps."""

@@ -1,0 +1,1 @@
+"""The cost model against measurements: published times, logs, fitting and validation."""

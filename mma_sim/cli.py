@@ -1,0 +1,65 @@
+"""The `mmasim` command. A subcommand's module loads only when it is called."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from mma_sim import __version__
+from mma_sim.errors import InputError
+from mma_sim.reports.text import printable
+
+# Kept here so that `mmasim --help` imports no command.
+_SUMMARIES = {
+    "estimate": "Predict a network's time, and show where it goes.",
+    "check": "Check networks against time, weight, L3 and layer budgets.",
+    "choose-conv": "Choose between a standard and a depthwise separable convolution.",
+    "compare": "Put networks, or one network on several SoCs, side by side.",
+    "plot": "Draw channels against depth, or time along a network.",
+    "report": "Write an HTML page about a network.",
+    "advise": "Rank the changes that would make a network faster.",
+    "optimize": "Rewrite an ONNX file into a faster one with the same function.",
+    "sweep": "Vary a design's options, size, precision or target.",
+    "export": "Write a built-in design or a checkpoint as ONNX.",
+    "targets": "List the SoCs and their validation error.",
+    "validate": "Show predicted beside published times.",
+    "profile": "Show a board's or perfsim's layer times beside the predicted ones.",
+    "calibrate": "Fit a target to measured times.",
+    "train": "Train a segmentation network.",
+    "evaluate": "Score a checkpoint's accuracy beside its predicted time.",
+    "predict": "Draw a checkpoint's labels over images.",
+    "search": "Search a design's options for accuracy within a time budget.",
+}
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUMMARIES:
+            return None
+        return import_module(f"mma_sim.commands.{cmd_name.replace('-', '_')}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_SUMMARIES.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise _BadInput(printable(str(error))) from None
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="mmasim")
+def main() -> None:
+    """Predict how a neural network runs on TI's C7x and its matrix accelerator, without a board.
+
+    Exit status: 0 done, 1 a budget failed, 2 bad input.
+    """

@@ -1,0 +1,155 @@
+"""Options that several commands share. Each group reaches its command as one value."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mma_sim.cost_models.deployment import Deployment
+from mma_sim.errors import InputError
+from mma_sim.graphs.graph import Graph
+from mma_sim.models import load_graph
+from mma_sim.parsing import positive_number
+from mma_sim.targets import DEFAULT_TARGET, load_target
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+FILE = click.Path(path_type=Path)
+
+format_option = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "json", "csv"], case_sensitive=False),
+    default="table",
+    help="How to print the result.",
+)
+target_option = click.option(
+    "--target", default=DEFAULT_TARGET, show_default=True, metavar="SOC|FILE", help="A SoC's name or a target file."
+)
+bits_option = click.option(
+    "--bits", type=click.Choice([8, 16]), default=8, show_default=True, help="Precision of features and weights."
+)
+size_option = click.option("--size", metavar="WIDTHxHEIGHT", help="The input image's size.")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """How to read a MODEL argument."""
+
+    input_shapes: Mapping[str, str]
+    size: str | None
+    design_options: Mapping[str, object]
+    start: tuple[str, ...]
+    end: tuple[str, ...]
+
+    def load(self, model: str) -> Graph:
+        return load_graph(
+            model, self.input_shapes or None, size=self.size, options=self.design_options, start=self.start, end=self.end
+        )
+
+
+def option_group(argument: str, build: Callable[..., object], options: Iterable[Decorator]) -> Decorator:
+    """A decorator that adds `options` and passes the command `argument`: `build` of the values its parameters name."""
+    names = build.__code__.co_varnames[: build.__code__.co_argcount]
+    options = list(options)
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_group(**values: Any) -> Any:
+            values[argument] = build(*[values.pop(name) for name in names])
+            return command(**values)
+
+        decorated: Command = with_group
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def assignments(texts: Iterable[str], option: str, *, name_optional: bool = False) -> dict[str, str]:
+    """Repeated NAME=VALUE options as a mapping."""
+    values: dict[str, str] = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        if not name and not name_optional:
+            raise InputError(f"{option} takes NAME=VALUE, not '{text}'")
+        if name in values:
+            raise InputError(f"{option} is given twice for '{name}'" if name else f"name each input: {option} NAME=...")
+        values[name] = value
+    return values
+
+
+def _listed_names(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
+
+
+def _design_options(classes: int | None, head: str | None, settings: tuple[str, ...]) -> dict[str, object]:
+    shorthands = [f"{name}={value}" for name, value in (("classes", classes), ("head", head)) if value is not None]
+    return {**assignments([*shorthands, *settings], "--set")}
+
+
+def _model_options(
+    input_shape: tuple[str, ...],
+    size: str | None,
+    design_options: Mapping[str, object],
+    start: tuple[str, ...],
+    end: tuple[str, ...],
+) -> ModelOptions:
+    shapes = assignments(input_shape, "--input-shape", name_optional=True)
+    return ModelOptions(shapes, size, design_options, _listed_names(start), _listed_names(end))
+
+
+def _deployment(
+    target: str, bits: int, layers_16bit: tuple[str, ...], weights_16bit: tuple[str, ...], arm_time_us: tuple[str, ...]
+) -> Deployment:
+    arm_times_us = {
+        name: positive_number(time_us, f"the Arm time of '{name}'")
+        for name, time_us in assignments(arm_time_us, "--arm-time-us").items()
+    }
+    return Deployment(load_target(target), bits, _listed_names(layers_16bit), _listed_names(weights_16bit), arm_times_us)
+
+
+design_options = option_group(
+    "design_options",
+    _design_options,
+    [
+        click.option("--classes", type=click.IntRange(min=1), help="A design's number of classes.  [default: 19]"),
+        click.option(
+            "--head",
+            type=click.Choice(["scores", "resize", "argmax"], case_sensitive=False),
+            help="Where a design ends: at the class scores, after their resize to full size, or after argmax.",
+        ),
+        click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Another option of a design."),
+    ],
+)
+
+model_options = option_group(
+    "model_options",
+    _model_options,
+    [
+        size_option,
+        click.option("--input-shape", multiple=True, metavar="[NAME=]SHAPE", help="Such as 1x3x480x640."),
+        design_options,
+        click.option("--start", multiple=True, metavar="NAMES", help="Score from these nodes or tensors."),
+        click.option("--end", multiple=True, metavar="NAMES", help="Score up to these nodes or tensors."),
+    ],
+)
+
+deployment_options = option_group(
+    "deployment",
+    _deployment,
+    [
+        target_option,
+        bits_option,
+        click.option("--layers-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit output and weights."),
+        click.option("--weights-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit weights only."),
+        click.option(
+            "--arm-time-us", multiple=True, metavar="NAME=US", help="The measured time of a layer on the Arm cores."
+        ),
+    ],
+)

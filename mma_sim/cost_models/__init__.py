@@ -1,0 +1,1 @@
+"""What a network costs: kernels, offload, placement and the schedule."""

@@ -1,0 +1,32 @@
+"""The one error that bad input raises, and helpers that word it."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+_EXTRA_MODULES = {
+    "torch": ("torch", "onnxscript"),
+    "train": ("torch", "torchvision", "torchmetrics", "accelerate", "optuna"),
+}
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The command line prints the message and exits with status 2."""
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
+    """An error for a name that is not in `known`, which suggests the nearest one or lists a few."""
+    from difflib import get_close_matches
+
+    by_lower_case = {choice.lower(): choice for choice in known}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1)
+    if nearest:
+        return InputError(f"unknown {what} '{name}'; did you mean '{by_lower_case[nearest[0]]}'?")
+    choices = list(by_lower_case.values())
+    listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
+    return InputError(f"unknown {what} '{name}'; " + (f"choose from {listed}" if choices else "there are none"))
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Refuse `purpose` unless the optional dependencies of `extra` are installed."""
+    if not all(find_spec(module) for module in _EXTRA_MODULES[extra]):
+        raise InputError(f"{purpose} needs the [{extra}] extra: in the mmasim checkout, run pip install '.[{extra}]'")

@@ -1,0 +1,95 @@
+"""Reading the user's text files and writing results, with one wording for what can go wrong."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mma_sim.errors import InputError, unknown_name
+
+PathLike = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 64 * 2**20
+
+
+def read_text(path: PathLike) -> str:
+    """The text of a UTF-8 file, with any byte-order mark dropped and every line end as a newline."""
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from None
+    if len(text) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES // 2**20} MB for a text file")
+    return text
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path} nests its values too deeply") from None
+
+
+def checked_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> dict[str, Any]:
+    """`table` with its keys spelled as in `known`, whatever their case, hyphens or spaces. Others are an error."""
+    result = {}
+    for written, value in table.items():
+        key = written.strip().lower().replace("-", "_").replace(" ", "_")
+        if key not in known:
+            raise InputError(f"{where}: {unknown_name('key', written, known)}")
+        if key in result:
+            raise InputError(f"{where}: '{key}' is given twice")
+        result[key] = value
+    return result
+
+
+def check_format_version(version: object, newest: int, where: str) -> None:
+    """Refuse a stored file whose `format_version` this release cannot read."""
+    if type(version) is not int or version < 1:
+        raise InputError(f"{where}: format_version must be a whole number from 1, not {version!r}")
+    if version > newest:
+        raise InputError(f"{where} has format version {version}, and this mmasim reads up to {newest}; upgrade mmasim")
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse an output that is one of `inputs` or cannot be a file. Call it before slow work."""
+    path = Path(path)
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InputError(f"cannot write {path}: it is not a regular file")
+    if any(Path(source).exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"cannot write {path}: it is an input; choose another name")
+
+
+@contextmanager
+def atomic_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yield a scratch path with the same suffix, which replaces `path` only if the block finishes."""
+    check_output(path, inputs)
+    final = Path(path).resolve()
+    scratch = final.with_name(f".{os.urandom(6).hex()}.partial{final.suffix}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        scratch.replace(final)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> None:
+    with atomic_output(path, inputs) as scratch:
+        scratch.write_text(text, encoding="utf-8")

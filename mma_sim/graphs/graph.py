@@ -1,0 +1,114 @@
+"""A network as operators on tensors of known shape.
+
+Both readers (ONNX and PyTorch) produce this form, so everything after them is written once. It uses ONNX's operator
+names, in one dialect whatever the opset:
+
+- Nodes are in execution order and all reach an output. Node names and tensor names are unique and not empty.
+- Whatever does not depend on the inputs' values (shape arithmetic, weight casts, dequantised weights) is already
+  worked out, and appears as a constant tensor.
+- `inputs` holds data and weights in ONNX's order, without absent optional ones. Operands that only configure an
+  operator (shapes, scales, pads, axes, bounds) are attributes or are implied by the output's shape.
+- Lists are tuples, strings are `str`, and axes are not negative. These attributes are always present:
+
+    Conv, ConvTranspose      kernel_shape, strides, dilations, pads (all starts, then all ends), group
+    MaxPool, AveragePool     kernel_shape, strides, dilations, pads
+    Gemm                     transA, transB
+    Resize (also Upsample)   mode, coordinate_transformation_mode, nearest_mode
+    Pad                      pads (two for each axis: all starts, then all ends), mode, value
+    Clip                     min, max (infinite where open)
+    Slice                    starts, ends, axes, steps (one for each sliced axis, within the input's bounds)
+    Reduce*                  axes, keepdims
+    ArgMax, ArgMin           axis, keepdims
+    Transpose                perm
+    Concat, Split, Gather, Softmax, LogSoftmax, LayerNormalization, TopK: axis
+
+  Other attributes are as the source gave them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import networkx
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: str = "float32"  # as numpy spells it
+    constant: bool = False
+    scalar: float | None = None  # the value of a one-element constant, where it is known
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    op: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    module_path: str = ""  # the PyTorch submodule that ran it, such as "layer1.0.conv1", where that is known
+
+    @property
+    def feature_inputs(self) -> tuple[Tensor, ...]:
+        return tuple([tensor for tensor in self.inputs if not tensor.constant])
+
+
+@dataclass(frozen=True)
+class Graph:
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    nodes: tuple[Node, ...] = field(repr=False)
+    source_files: tuple[Path, ...] = field(default=(), compare=False)  # what it was read from: never written over
+
+    @cached_property
+    def producers(self) -> Mapping[str, Node]:
+        """The node that writes each tensor, by the tensor's name."""
+        return {tensor.name: node for node in self.nodes for tensor in node.outputs}
+
+    @cached_property
+    def consumers(self) -> Mapping[str, list[Node]]:
+        """The nodes that read each feature map, in order, by its name. A map that nothing reads is absent."""
+        readers: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for tensor in node.inputs:
+                if not tensor.constant:
+                    nodes = readers.setdefault(tensor.name, [])
+                    if not nodes or nodes[-1] is not node:
+                        nodes.append(node)
+        return readers
+
+    @cached_property
+    def output_names(self) -> frozenset[str]:
+        return frozenset(tensor.name for tensor in self.outputs)
+
+    def sole_consumer(self, tensor: Tensor) -> Node | None:
+        """The one node that reads `tensor`, if nothing else needs it."""
+        readers = self.consumers.get(tensor.name, ())
+        return readers[0] if len(readers) == 1 and tensor.name not in self.output_names else None
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """Node names joined by the tensors between them. Each vertex holds its `node`, and each edge its `tensor`."""
+        import networkx
+
+        digraph = networkx.DiGraph(name=self.name)
+        digraph.add_nodes_from((node.name, {"node": node}) for node in self.nodes)
+        digraph.add_edges_from(
+            (self.producers[tensor.name].name, node.name, {"tensor": tensor})
+            for node in self.nodes
+            for tensor in node.inputs
+            if tensor.name in self.producers
+        )
+        return digraph

@@ -1,0 +1,62 @@
+"""Sizes, shapes and numbers as people type them."""
+
+import math
+import re
+from collections.abc import Sequence
+from operator import index
+from typing import NamedTuple
+
+from mma_sim.errors import InputError
+
+MAX_SIDE = 2**31 - 1
+
+
+class Size(NamedTuple):
+    """An image's size in pixels, width first as people say it."""
+
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+def parse_shape(shape: str | Sequence[int]) -> tuple[int, ...]:
+    """`1x3x480x640`, `1,3,480,640`, `(1, 3, 480, 640)` or a sequence, as positive sides."""
+    try:
+        if isinstance(shape, str):
+            sides = tuple(int(side) for side in re.split(r"\s*[xX×*,]\s*|\s+", shape.strip().strip("()[], ")))
+        else:
+            sides = tuple(index(side) for side in shape)
+    except (TypeError, ValueError):
+        raise InputError(f"'{shape}' is not a list of whole numbers such as 640x480 or 1x3x480x640") from None
+    if not all(1 <= side <= MAX_SIDE for side in sides):
+        raise InputError(f"every side of '{shape}' must be from 1 to {MAX_SIDE:,}")
+    return sides
+
+
+def parse_size(size: str | Sequence[int]) -> Size:
+    """`640x480` or `(640, 480)`: width, then height."""
+    sides = parse_shape(size)
+    if len(sides) != 2:
+        raise InputError(f"'{size}' is not a size; give WIDTHxHEIGHT, such as 640x480")
+    return Size(*sides)
+
+
+def positive_number(value: object, name: str) -> float:
+    """`value` as a finite number above zero. Text that holds a number counts."""
+    try:
+        number = float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
+    except (ValueError, OverflowError):
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise InputError(f"{name} must be a number above zero, not {value!r}")
+    return number
+
+
+def positive_count(value: object, name: str) -> int:
+    """`value` as a whole number above zero."""
+    number = positive_number(value, name)
+    if not number.is_integer():
+        raise InputError(f"{name} must be a whole number, not {value!r}")
+    return int(number)

@@ -1,0 +1,1 @@
+"""Results as tables, JSON, CSV, plots, pages and traces. Reports format figures and never work them out."""
