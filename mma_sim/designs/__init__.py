@@ -1,0 +1,73 @@
+"""The built-in networks. This module loads no torch: only `build_design` does."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from mma_sim.errors import require_extra, unknown_name
+from mma_sim.graphs.graph import Graph
+from mma_sim.parsing import Size
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from mma_sim.designs.options import DesignOptions
+
+DEFAULT_SIZE = Size(640, 480)
+GRAPHS_FOLDER = Path(__file__).parent / "graphs"
+
+# Design `name` is the class `Title` in the module `name`, and its options are `options.TitleOptions`.
+DESIGN_TITLES = {
+    "mmanet": "MMANet",
+    "lmffnet": "LMFFNet",
+    "cgnet": "CGNet",
+    "contextnet": "ContextNet",
+    "dabnet": "DABNet",
+    "edanet": "EDANet",
+    "erfnet": "ERFNet",
+    "fastscnn": "FastSCNN",
+    "espnetv2": "ESPNetv2",
+}
+DESIGN_NAMES = tuple(DESIGN_TITLES)
+
+# The design and options behind each shipped graph. The MMANet paper timed the "plain" variants.
+SHIPPED_GRAPHS: Mapping[str, tuple[str, Mapping[str, object]]] = {
+    **{name: (name, {}) for name in DESIGN_NAMES},
+    "cgnet_plain": ("cgnet", {"activation": "relu", "attention": False}),
+    "dabnet_plain": ("dabnet", {"activation": "relu"}),
+    "espnetv2_plain": ("espnetv2", {"activation": "relu"}),
+}
+
+_NO_OPTIONS: Mapping[str, object] = MappingProxyType({})
+
+
+def build_design(name: str, options: Mapping[str, object] = _NO_OPTIONS) -> "nn.Module":
+    """A design with fresh weights. Option values are Python values, or text as typed on a command line."""
+    values = resolved_options(name, options)
+    require_extra("torch", f"Building {name}")
+    return getattr(import_module(f"mma_sim.designs.{name}"), DESIGN_TITLES[name])(**values)
+
+
+def resolved_options(name: str, options: Mapping[str, object] = _NO_OPTIONS) -> dict[str, Any]:
+    """Every option of a design as a JSON value, with nothing left to a default or to the simulator's choice."""
+    return options_class(name).from_mapping(options).resolved().to_dict()
+
+
+def options_class(name: str) -> "type[DesignOptions]":
+    """The frozen dataclass that holds a design's options."""
+    if name not in DESIGN_NAMES:
+        raise unknown_name("design", name, DESIGN_NAMES)
+    return getattr(import_module("mma_sim.designs.options"), f"{DESIGN_TITLES[name]}Options")
+
+
+@cache
+def shipped_graph(name: str) -> Graph:
+    """The graph of a design at its defaults, or of a timing variant such as `cgnet_plain`. It needs no torch."""
+    if name not in SHIPPED_GRAPHS:
+        raise unknown_name("design", name, SHIPPED_GRAPHS)
+    from mma_sim.graphs.graph_file import read_graph_file
+
+    return read_graph_file(GRAPHS_FOLDER / f"{name}.jsonl")
