@@ -1,0 +1,130 @@
+"""From an `nn.Module` to a Graph, with no export.
+
+forward() runs once on stand-ins: tensors with a shape and no data. The recorder intercepts each operator, works out
+the shapes of its results, and writes it down as ONNX's operator.
+"""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import is_dataclass
+from traceback import walk_tb
+from typing import Any
+
+import torch
+from torch import nn
+
+from mma_sim.errors import InputError, unknown_name
+from mma_sim.graphs.capture.builder import GraphBuilder
+from mma_sim.graphs.capture.module_state import preserved
+from mma_sim.graphs.capture.recorder import Recorder
+from mma_sim.graphs.capture.stand_ins import Layout, NeedsDataError
+from mma_sim.graphs.capture.user_code import describe_error, source_line
+from mma_sim.graphs.graph import Graph, Shape
+
+
+def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: str) -> Graph:
+    """The graph that `module` computes in eval mode. The module is left as it was.
+
+    `input_shapes` is keyed by the names of forward()'s parameters; the empty name stands for the first.
+    """
+    if not isinstance(module, nn.Module):
+        raise InputError(f"a model is a file, a design's name or a torch.nn.Module, not {type(module).__name__}")
+    submodules = list(module.named_modules())
+    builder = GraphBuilder(submodules)
+    recorder = Recorder(builder)
+    first, shapes = _named_shapes(module, input_shapes)
+    dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
+    with preserved(module), _operators_kept_whole():
+        arguments = {key: recorder.input(key, Layout(shape, dtype)) for key, shape in shapes.items()}
+        inputs = [argument.slot.content.tensor for argument in arguments.values()]
+        for path, submodule in submodules:
+            _swap_tensors(path, submodule, recorder)
+        try:
+            with recorder:
+                module.eval()
+                returned = module(*([arguments.pop(first)] if first in arguments else []), **arguments)
+        except Exception as error:
+            raise _capture_error(error, name, shapes, builder) from error
+        results = {key: recorder.read(recorder.stand_in(tensor).slot).tensor for key, tensor in _tensors(returned)}
+    results = {key: tensor for key, tensor in results.items() if not tensor.constant}
+    if not results:
+        raise InputError(f"{name}.forward() returns no tensor that depends on its input")
+    return builder.graph(name, inputs, results)
+
+
+@contextmanager
+def _operators_kept_whole() -> Iterator[None]:
+    """Skip autograd, which would break up `linear` and the like, and the fused transformer kernels, which hide theirs."""
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad(), torch._C._AutoDispatchBelowADInplaceOrView():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
+
+
+def _named_shapes(module: nn.Module, input_shapes: Mapping[str, Shape]) -> tuple[str, dict[str, Shape]]:
+    """The name of forward()'s first parameter, and the shapes by parameter name."""
+    try:
+        parameters = list(inspect.signature(module.forward).parameters.values())
+    except ValueError:  # TorchScript has no signature
+        parameters = []
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    first = named[0].name if named and named[0] is parameters[0] else "input"
+    if "" in input_shapes and first in input_shapes:
+        raise InputError(f"the shape of '{first}' is given twice")
+    shapes = {key or first: tuple(shape) for key, shape in input_shapes.items()}
+    known = {first, *(each.name for each in named)}
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters) and (unknown := sorted(shapes.keys() - known)):
+        raise unknown_name("parameter of forward()", unknown[0], sorted(known))
+    if missing := [each.name for each in named if each.default is each.empty and each.name not in shapes]:
+        raise InputError(
+            f"forward() also takes '{missing[0]}'; give its shape, as in --input-shape {missing[0]}=1x3x8x8"
+        )
+    return first, shapes
+
+
+def _swap_tensors(path: str, module: nn.Module, recorder: Recorder) -> None:
+    """Put stand-ins in the place of a module's own tensors, which names them and keeps forward() from changing them."""
+    for table in (module._parameters, module._buffers, vars(module)):
+        for key, tensor in list(table.items()):
+            if not isinstance(tensor, torch.Tensor):
+                continue
+            if nn.parameter.is_lazy(tensor):
+                raise InputError(f"submodule '{path}' is lazy and has no weights yet; run the module once first")
+            stand_in = recorder.stand_in(tensor, f"{path}.{key}".lstrip("."))
+            stand_in._is_param = isinstance(tensor, nn.Parameter)  # type: ignore[attr-defined]
+            if isinstance(table, dict):  # TorchScript's tables are not, and its code cannot rebind a tensor's data
+                table[key] = stand_in
+
+
+def _tensors(value: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """The tensors in what forward() returned, named by their keys, fields or positions."""
+    if isinstance(value, torch.Tensor):
+        yield name or "output", value
+    elif isinstance(value, Mapping) or hasattr(value, "_asdict") or is_dataclass(value):
+        fields = value if isinstance(value, Mapping) else {key: getattr(value, key) for key in value.__match_args__}
+        for key, item in fields.items():
+            yield from _tensors(item, f"{name}.{key}".lstrip("."))
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _tensors(item, f"{name or 'output'}.{index}")
+
+
+def _capture_error(error: Exception, name: str, shapes: Mapping[str, Shape], builder: GraphBuilder) -> InputError:
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    path, submodule = builder.submodule_in(frame)
+    where = f"submodule '{path}' ({type(submodule).__name__})" if path else "its forward()"
+    if isinstance(error, NeedsDataError):
+        return InputError(
+            f"cannot capture {name}: {where} needs a tensor's values{source_line(error)}, and capture has only shapes. "
+            "Move that step out of the module, write it with tensor operators such as torch.where, "
+            "or export to ONNX with a real input and score the file"
+        )
+    given = ", ".join("x".join(map(str, shape)) for shape in shapes.values())
+    return InputError(
+        f"cannot capture {name}: {where} raised {describe_error(error)}. Check that the module runs on an input of "
+        f"{given}; if it does, export it to ONNX and score the file"
+    )

@@ -1,0 +1,85 @@
+"""Collects nodes, names them after their submodules, and keeps those that reach an output."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from types import FrameType
+
+from torch import nn
+
+from mma_sim.graphs.capture.operators import Translation
+from mma_sim.graphs.capture.stand_ins import Layout
+from mma_sim.graphs.graph import Graph, Node, Tensor
+
+
+class GraphBuilder:
+    def __init__(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
+        self._paths = {id(module): path for path, module in modules}
+        self._nodes: list[Node] = []
+        self._names: Counter[str] = Counter()
+
+    def submodule_in(self, frame: FrameType | None) -> tuple[str, nn.Module | None]:
+        """The submodule whose method runs in `frame`, or else in its nearest caller.
+
+        Unlike hooks, this changes nothing in the module, and sees direct calls such as `self.block.forward(x)`.
+        """
+        while frame:
+            if frame.f_code.co_varnames[:1] == ("self",) and id(owner := frame.f_locals.get("self")) in self._paths:
+                return self._paths[id(owner)], owner
+            frame = frame.f_back
+        return "", None
+
+    def tensor(self, name: str, layout: Layout, constant: bool = False, scalar: float | None = None) -> Tensor:
+        return Tensor(self._unique(name), layout.shape, str(layout.dtype).removeprefix("torch."), constant, scalar)
+
+    def add(self, translation: Translation, layouts: Sequence[Layout]) -> tuple[Tensor, ...]:
+        """Append a node, and return its outputs."""
+        op, operands, attributes = translation
+        path, owner = self.submodule_in(sys._getframe())
+        # A plain layer's node is `features.0`; one of several that a block runs itself is `layer1.0.add`.
+        is_layer = path and owner is not None and not owner._modules and path not in self._names
+        name = self._unique(path if is_layer else f"{path}.{op.lower()}".lstrip("."))
+        inputs = [
+            operand
+            if isinstance(operand, Tensor)
+            else self.tensor(f"{name}:value", Layout((), layouts[0].dtype), True, float(operand))
+            for operand in operands
+            if operand is not None
+        ]
+        outputs = tuple([self.tensor(f"{name}:{index}", layout) for index, layout in enumerate(layouts)])
+        self._nodes.append(Node(name, op, tuple(inputs), outputs, attributes, path))
+        return outputs
+
+    def graph(self, name: str, inputs: Sequence[Tensor], results: Mapping[str, Tensor]) -> Graph:
+        """The graph that computes `results`, whose keys name its outputs."""
+        renamed: dict[str, Tensor] = {}
+        outputs = []
+        for key, tensor in results.items():
+            outputs.append(replace(tensor, name=self._unique(key)))
+            if tensor.name in renamed or tensor in inputs:
+                self._nodes.append(Node(self._unique("identity"), "Identity", (tensor,), (outputs[-1],)))
+            else:
+                renamed[tensor.name] = outputs[-1]
+
+        def rename(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+            return tuple([renamed.get(tensor.name, tensor) for tensor in tensors])
+
+        needed = {tensor.name for tensor in outputs} | set(renamed)
+        nodes = []
+        for node in reversed(self._nodes):
+            if any(tensor.name in needed for tensor in node.outputs):
+                needed.update(tensor.name for tensor in node.inputs)
+                if any(tensor.name in renamed for tensor in node.inputs + node.outputs):
+                    node = replace(node, inputs=rename(node.inputs), outputs=rename(node.outputs))
+                nodes.append(node)
+        used_inputs = tuple(tensor for tensor in inputs if tensor.name in needed)
+        return Graph(name, used_inputs, tuple(outputs), tuple(reversed(nodes)))
+
+    def _unique(self, name: str) -> str:
+        candidate = name
+        while candidate in self._names:
+            self._names[name] += 1
+            candidate = f"{name}_{self._names[name]}"
+        self._names[candidate] = 0
+        return candidate

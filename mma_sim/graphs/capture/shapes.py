@@ -1,0 +1,188 @@
+"""The shapes of an operator's results.
+
+torch's meta kernels know them all, but most are written in Python: they take up to a millisecond a call, and the first
+imports sympy. So the common operators are worked out here. A rule gives None for anything unusual or wrong, which
+leaves the answer, or the error message, to torch.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import torch
+
+from mma_sim.graphs.capture.stand_ins import Layout, map_nested
+from mma_sim.graphs.graph import Shape
+
+Arguments = dict[str, Any]
+
+
+def result_layouts(operator: Any, name: str, arguments: Arguments) -> Any:
+    """What `operator` returns, with a Layout in the place of each tensor, as in `arguments`."""
+    if (rule := _RULES.get(name)) and (shape := rule(arguments)) is not None and all(side > 0 for side in shape):
+        first = next(iter(arguments.values()))
+        dtype = first.dtype if isinstance(first, Layout) else first[0].dtype
+        if _keeps_dtype(dtype, arguments):
+            return Layout(shape, dtype)
+    on_meta = map_nested(Layout.on_meta, Layout, arguments)
+    if "device" in on_meta:
+        on_meta["device"] = "meta"
+    if "pin_memory" in on_meta:
+        on_meta["pin_memory"] = None
+    if name == "view" and "size" in on_meta:  # results here are contiguous where real ones may not be, and vice versa
+        return Layout.of(on_meta["self"].reshape(on_meta["size"]))
+    return map_nested(Layout.of, torch.Tensor, operator(**on_meta))
+
+
+def per_axis(value: int | Sequence[int], rank: int) -> Shape:
+    sides = (value,) if isinstance(value, int) else tuple(value)
+    return sides * rank if len(sides) == 1 else sides
+
+
+def reduced_axes(dim: int | Sequence[int] | None, rank: int) -> Shape:
+    axes = [dim] if isinstance(dim, int) else dim or range(rank)
+    return tuple(sorted(axis + rank if axis < 0 else axis for axis in axes))
+
+
+def pool_window(arguments: Arguments, rank: int) -> tuple[Shape, Shape, Shape, Shape]:
+    """A pool's kernel, strides, padding and dilations."""
+    kernel = arguments["kernel_size"]
+    values = kernel, arguments["stride"] or kernel, arguments["padding"], arguments.get("dilation", 1)
+    kernel, strides, padding, dilations = (per_axis(value, rank) for value in values)
+    return kernel, strides, padding, dilations
+
+
+def _keeps_dtype(dtype: torch.dtype, arguments: Arguments) -> bool:
+    operands = [*arguments.values(), *arguments.get("tensors", ())]
+    return (
+        dtype.is_floating_point
+        and arguments.get("dtype") in (None, dtype)
+        and all(operand.dtype == dtype for operand in operands if isinstance(operand, Layout))
+    )
+
+
+def _broadcast(*shapes: Shape) -> Shape | None:
+    sides = [set(column) - {1} or {1} for column in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    return tuple([side.pop() for side in reversed(sides)]) if all(len(side) == 1 for side in sides) else None
+
+
+def _elementwise(arguments: Arguments) -> Shape | None:
+    if not isinstance(arguments["self"], Layout):
+        return None
+    return _broadcast(*[operand.shape for operand in arguments.values() if isinstance(operand, Layout)])
+
+
+def _same(arguments: Arguments) -> Shape:
+    return next(iter(arguments.values())).shape
+
+
+def _per_channel(arguments: Arguments) -> Shape | None:
+    shape, *others = [operand.shape for operand in arguments.values() if isinstance(operand, Layout)]
+    return shape if all(other == shape[1:2] for other in others) else None
+
+
+def _prelu(arguments: Arguments) -> Shape | None:
+    return _same(arguments) if arguments["weight"].shape == (1,) else _per_channel(arguments)
+
+
+def _layer_norm(arguments: Arguments) -> Shape | None:
+    shape, normalised = arguments["input"].shape, tuple(arguments["normalized_shape"])
+    return shape if shape[-len(normalised) :] == normalised else None
+
+
+def _convolution(arguments: Arguments) -> Shape | None:
+    shape, weight, groups = arguments["input"].shape, arguments["weight"].shape, arguments["groups"]
+    transposed = arguments["transposed"]
+    if len(shape) != len(weight):
+        return None
+    if shape[1] != (channels := weight[0] if transposed else weight[1] * groups):
+        raise ValueError(f"the convolution takes {channels} channels, but its input {shape} has {shape[1]}")
+    settings = [per_axis(arguments[key], len(shape) - 2) for key in ("stride", "padding", "dilation", "output_padding")]
+    sides = [
+        (side - 1) * stride - 2 * pad + dilation * (kernel - 1) + extra + 1
+        if transposed
+        else (side + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
+        for side, kernel, stride, pad, dilation, extra in zip(shape[2:], weight[2:], *settings, strict=True)
+    ]
+    if min(sides) < 1:
+        raise ValueError(f"the convolution's input {shape} is smaller than its kernel")
+    return (shape[0], weight[1] * groups if transposed else weight[0], *sides)
+
+
+def _pool(arguments: Arguments) -> Shape | None:
+    shape = arguments["self"].shape
+    if len(shape) != 4:
+        return None
+    sides = []
+    for side, kernel, stride, pad, dilation in zip(shape[2:], *pool_window(arguments, 2), strict=True):
+        steps = (side + 2 * pad - dilation * (kernel - 1) - 1 + (stride - 1) * arguments["ceil_mode"]) // stride
+        sides.append(steps if arguments["ceil_mode"] and steps * stride >= side + pad else steps + 1)
+    return (*shape[:2], *sides)
+
+
+def _resized(arguments: Arguments) -> Shape | None:
+    shape, size = arguments["self"].shape, arguments["output_size"]
+    return (*shape[:2], *size) if len(shape) == 4 and len(size) == 2 else None
+
+
+def _concatenation(arguments: Arguments) -> Shape | None:
+    shapes = [tensor.shape for tensor in arguments["tensors"]]
+    if not shapes or not -len(shapes[0]) <= arguments["dim"] < len(shapes[0]):
+        return None
+    axis = arguments["dim"] % len(shapes[0])
+    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+        return None
+    return (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
+
+
+def _reduction(arguments: Arguments) -> Shape | None:
+    shape = arguments["self"].shape
+    axes = reduced_axes(arguments.get("dim"), len(shape))
+    if not set(axes) <= set(range(len(shape))):
+        return None
+    if arguments.get("keepdim"):
+        return tuple(1 if axis in axes else side for axis, side in enumerate(shape))
+    return tuple(side for axis, side in enumerate(shape) if axis not in axes)
+
+
+def _linear(arguments: Arguments) -> Shape | None:
+    shape, weight = arguments["input"].shape, arguments["weight"].shape
+    return (*shape[:-1], weight[0]) if shape[-1:] == weight[1:] else None
+
+
+def _matrix_product(arguments: Arguments) -> Shape | None:
+    left, right = (operand.shape for operand in arguments.values())
+    if min(len(left), len(right)) < 2 or left[-1] != right[-2] or (batch := _broadcast(left[:-2], right[:-2])) is None:
+        return None
+    return (*batch, left[-2], right[-1])
+
+
+def _padded(arguments: Arguments) -> Shape | None:
+    sides, pad = list(arguments["self"].shape), arguments["pad"]
+    if len(pad) % 2 or len(pad) > 2 * len(sides):
+        return None
+    for index, amount in enumerate(pad):
+        sides[-1 - index // 2] += amount
+    return tuple(sides)
+
+
+_RULES: dict[str, Callable[[Arguments], Shape | None]] = {
+    name: rule
+    for rule, names in (
+        (_elementwise, "add sub mul div pow sqrt rsqrt neg exp clamp relu hardtanh leaky_relu elu"),
+        (_elementwise, "sigmoid tanh gelu mish hardswish hardsigmoid softplus"),
+        (_same, "clone _softmax _log_softmax"),
+        (_per_channel, "batch_norm instance_norm"),
+        (_prelu, "prelu"),
+        (_layer_norm, "layer_norm"),
+        (_convolution, "convolution"),
+        (_pool, "max_pool2d avg_pool2d"),
+        (_resized, "adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d"),
+        (_concatenation, "cat"),
+        (_reduction, "mean sum amax"),
+        (_linear, "linear"),
+        (_matrix_product, "matmul bmm mm"),
+        (_padded, "constant_pad_nd"),
+    )
+    for name in names.split()
+}

@@ -1,0 +1,139 @@
+"""Tensors that have a shape and no data, and what the recorder knows of each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from mma_sim.graphs.graph import Shape, Tensor
+
+
+class NeedsDataError(Exception):
+    """forward() asked for values that only a real run would give."""
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    dtype: torch.dtype
+    strides: Shape | None = None  # None: contiguous
+    offset: int = 0
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Layout":
+        if tensor.is_contiguous() and not tensor.storage_offset():
+            return cls(tuple(tensor.shape), tensor.dtype)
+        return cls(tuple(tensor.shape), tensor.dtype, tensor.stride(), int(tensor.storage_offset()))
+
+    def on_meta(self) -> torch.Tensor:
+        if self.strides is None:
+            return torch.empty(self.shape, dtype=self.dtype, device="meta")
+        return torch.empty(0, dtype=self.dtype, device="meta").as_strided(self.shape, self.strides, self.offset)
+
+
+class Content(NamedTuple):
+    """What a tensor holds at one moment."""
+
+    tensor: Tensor
+    compute: Callable[[], torch.Tensor] | None = None  # a constant's real values, worked out only if they are asked for
+
+    def real(self) -> torch.Tensor:
+        if self.compute is None:
+            raise NeedsDataError
+        with _disable_current_modes(), torch.no_grad():
+            return self.compute()
+
+
+class View(NamedTuple):
+    """How a tensor that shares another's memory was taken from it."""
+
+    base: "Slot"
+    operator: Any
+    arguments: dict[str, Any]
+    position: int  # among the operator's results
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A torch tensor's place in the recording. In-place operators change its content."""
+
+    layout: Layout
+    content: Content
+    view: View | None = None
+    views: list["Slot"] = field(default_factory=list)
+    stale: bool = False  # its base was written to, so the view must be taken again
+
+    def bases(self) -> Iterator["Slot"]:
+        slot = self
+        while slot.view:
+            slot = slot.view.base
+            yield slot
+
+
+class StandIn(torch.Tensor):
+    """What forward() is given in place of a tensor. It claims to be on the CPU, and has no memory."""
+
+    slot: Slot
+    read: Callable[[Slot], Content]
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, slot: Slot, read: Callable[[Slot], Content]) -> "StandIn":  # type: ignore[no-untyped-def]
+        shape, dtype, strides, offset = slot.layout
+        self = torch.Tensor._make_wrapper_subclass(cls, shape, strides, offset or None, dtype=dtype, device="cpu")
+        self.slot, self.read = slot, read
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        # Reached only after capture, by a constant that forward() left in a global cache: it turns real.
+        args, kwargs = map_nested(StandIn.computed, StandIn, (args, kwargs or {}))
+        return operator(*args, **kwargs)
+
+    def computed(self) -> torch.Tensor:
+        return self.read(self.slot).real()
+
+    def become(self, other: "StandIn") -> None:
+        """Take the shape and the place of `other`."""
+        if other.slot.layout != self.slot.layout:
+            with torch._C._DisableTorchDispatch():
+                torch._C.TensorBase.data.__set__(self, other)  # type: ignore[attr-defined]
+        self.slot = other.slot
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        self.become(other.detach())  # type: ignore[arg-type]
+
+    def tolist(self) -> Any:
+        return self.computed().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        values = self.computed()
+        with _disable_current_modes():
+            return values.numpy(force=True).copy()
+
+    def __deepcopy__(self, memo: object) -> torch.Tensor:
+        return self.clone()
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        return f"tensor(..., size={tuple(self.shape)})"
+
+    def __format__(self, format_spec: str) -> str:
+        return repr(self)
+
+
+def map_nested(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
+    """`value` with `change` applied to each `kind` in it, through lists, tuples and dicts."""
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) is list or type(value) is tuple:
+        return [map_nested(change, kind, item) for item in value]
+    if type(value) is dict:
+        return {key: map_nested(change, kind, item) for key, item in value.items()}
+    return value
