@@ -48,7 +48,12 @@ class ModelOptions:
 
     def load(self, model: str) -> Graph:
         return load_graph(
-            model, self.input_shapes or None, size=self.size, options=self.design_options, start=self.start, end=self.end
+            model,
+            self.input_shapes or None,
+            size=self.size,
+            options=self.design_options,
+            start=self.start,
+            end=self.end,
         )
 
 
@@ -111,7 +116,9 @@ def _deployment(
         name: positive_number(time_us, f"the Arm time of '{name}'")
         for name, time_us in assignments(arm_time_us, "--arm-time-us").items()
     }
-    return Deployment(load_target(target), bits, _listed_names(layers_16bit), _listed_names(weights_16bit), arm_times_us)
+    return Deployment(
+        load_target(target), bits, _listed_names(layers_16bit), _listed_names(weights_16bit), arm_times_us
+    )
 
 
 design_options = option_group(

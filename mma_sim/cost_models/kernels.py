@@ -1,0 +1,194 @@
+"""One function a kernel family, from a layer's shapes to the steps it takes.
+
+In the formulas S is the lanes of a vector (the MMA's side, halved at 16 bits), h x w the output plane, kh x kw the
+window, and Ni and No the channels of one group.
+"""
+
+from collections.abc import Callable
+from math import prod
+from typing import NamedTuple
+
+from mma_sim.cost_models.work import Counts
+from mma_sim.graphs.layers import Kind, Layer, Planes, Product, Window
+from mma_sim.targets import Target
+
+
+class Lanes(NamedTuple):
+    """The core at one layer's precision."""
+
+    count: int  # type: ignore[assignment]
+    target: Target
+
+    def vectors(self, values: int) -> int:
+        return -(-values // self.count)
+
+
+def dense_block_steps(depth: int, outputs: int, side: int) -> int:
+    """MMA steps to turn one block of `side` pixels, `depth` values each, into `outputs` channels.
+
+    The features load into the S x S panel a row a step while the weights pass through the panel before it, a channel
+    a step. A depth within one panel has a path that stops early; a deeper one always goes through whole panels.
+    """
+    whole_passes, last_outputs = divmod(outputs, side)
+    if depth < side:
+        return whole_passes * side + (max(depth, last_outputs) if last_outputs else 0)
+    return -(-outputs // side) * -(-depth // side) * side
+
+
+def pixel_blocks(planes: Planes, window: Window, lanes: Lanes) -> int:
+    """Rows lie end to end, with their padding if memory holds it. A strided kernel starts each row afresh."""
+    if window.stride_x > 1:
+        return planes.batch * planes.height * lanes.vectors(planes.width)
+    padding = (window.width - 1) * window.dilation_x // 2 * lanes.target.pads_in_memory
+    return planes.batch * lanes.vectors(planes.height * (planes.width + padding) - padding)
+
+
+def _row_flow(planes: Planes, window: Window, inputs: int, outputs: int, groups: int, lanes: Lanes) -> Counts:
+    depth = inputs * window.height * window.width + lanes.target.bias_in_weights
+    steps = groups * pixel_blocks(planes, window, lanes) * dense_block_steps(depth, outputs, lanes.count)
+    if groups == 1:
+        return {"mma_step": steps}
+    shares_call = window.stride_x == window.stride_y == 1
+    return {"mma_step": steps, "group" if shares_call else "strided_group": groups}
+
+
+def conv(layer: Layer, lanes: Lanes) -> Counts:
+    """groups x blocks x ceil(No / S) x S ceil((Ni kh kw + bias) / S)."""
+    node = layer.node
+    groups, planes = node.attributes.get("group", 1), Planes.of(node.outputs[0].shape)
+    return _row_flow(planes, Window.of(node), node.inputs[1].shape[1], planes.channels // groups, groups, lanes)
+
+
+def deconv(layer: Layer, lanes: Lanes) -> Counts:
+    """A convolution at the input's size, with kernel ceil(k / stride) and stride^2 x No outputs."""
+    node = layer.node
+    groups, planes, window = node.attributes["group"], Planes.of(node.inputs[0].shape), Window.of(node)
+    phase = Window(-(-window.height // window.stride_y), -(-window.width // window.stride_x), 1, 1, 1, 1)
+    outputs = node.inputs[1].shape[1] * prod(node.attributes["strides"])
+    return _row_flow(planes, phase, planes.channels // groups, outputs, groups, lanes)
+
+
+def depthwise(layer: Layer, lanes: Lanes) -> Counts:
+    """Column flow: planes x h x ceil(w / S) x kh x stride. Other windows run as one-channel groups."""
+    planes, window = Planes.of(layer.node.outputs[0].shape), Window.of(layer.node)
+    if window.width == 1 < window.height:
+        return conv(layer, lanes)
+    count = planes.batch * planes.channels
+    rows = (window.height - 1) * window.dilation_y + 1
+    return {"mma_step": count * planes.height * lanes.vectors(planes.width) * rows * window.stride_x, "plane": count}
+
+
+def matmul(layer: Layer, lanes: Lanes) -> Counts:
+    """products x ceil((depth + bias) / S) x ceil(columns / S) x max(rows, S): a panel takes S steps to load."""
+    count, rows, depth, columns = Product.of(layer.node)
+    bias = lanes.target.bias_in_weights and len(layer.node.inputs) > 2
+    steps = count * lanes.vectors(depth + bias) * lanes.vectors(columns) * max(rows, lanes.count)
+    return {"mma_step": steps} if count == 1 else {"mma_step": steps, "group": count}
+
+
+def pool(layer: Layer, lanes: Lanes) -> Counts:
+    """planes x h x kh x ceil(input width / S)."""
+    source, planes = Planes.of(layer.node.inputs[0].shape), Planes.of(layer.node.outputs[0].shape)
+    count = planes.batch * planes.channels
+    rows = planes.height * Window.of(layer.node).height
+    return {"pool_step": count * rows * lanes.vectors(source.width), "plane": count}
+
+
+def reduce(layer: Layer, lanes: Lanes) -> Counts:
+    """One pass over the input, and a sum across the lanes for each result that is not side by side with the next."""
+    source, result = layer.node.inputs[0], layer.node.outputs[0]
+    across_lanes = len(source.shape) - 1 in layer.node.attributes.get("axes", (len(source.shape) - 1,))
+    return {"vector_step": lanes.vectors(source.elements), "plane": result.elements * across_lanes}
+
+
+def elementwise(layer: Layer, lanes: Lanes) -> Counts:
+    """One step for each vector of each operand, at the output's size."""
+    return {"vector_step": len(layer.node.inputs) * lanes.vectors(layer.outputs[0].elements)}
+
+
+def scale(layer: Layer, lanes: Lanes) -> Counts:
+    """Two steps a vector: the products are widened, then rounded and packed again."""
+    return {"vector_step": 2 * lanes.vectors(layer.outputs[0].elements)}
+
+
+def lookup(layer: Layer, lanes: Lanes) -> Counts:
+    """One table lookup a vector."""
+    return {"lookup_step": lanes.vectors(layer.outputs[0].elements)}
+
+
+def resize(layer: Layer, lanes: Lanes) -> Counts:
+    """planes x h x ceil(w / S) by a power of two; any other scale goes value by value."""
+    source, planes = Planes.of(layer.node.inputs[0].shape), Planes.of(layer.node.outputs[0].shape)
+    count = planes.batch * planes.channels
+    factor, remainder = divmod(planes.width, source.width)
+    if remainder or factor.bit_count() != 1 or planes.height != factor * source.height:
+        return {"scalar_step": prod(planes), "plane": count}
+    return {"resize_step": count * planes.height * lanes.vectors(planes.width), "plane": count}
+
+
+def copy(layer: Layer, lanes: Lanes) -> Counts:
+    """One step a vector written."""
+    return {"copy_step": sum(lanes.vectors(tensor.elements) for tensor in layer.outputs)}
+
+
+def transpose(layer: Layer, lanes: Lanes) -> Counts:
+    """A copy in whole rows where the last axis stays; otherwise the streaming engine gathers 4 bytes of 16 rows."""
+    result = layer.outputs[0]
+    order = layer.node.attributes.get("perm", ())
+    if order and order[-1] == len(order) - 1:
+        return {"copy_step": prod(result.shape[:-1]) * lanes.vectors(result.shape[-1])}
+    return {"vector_step": 4 * lanes.vectors(result.elements)}
+
+
+def softmax(layer: Layer, lanes: Lanes) -> Counts:
+    """Three passes (maximum, exponent and sum, scale), the last two on widened values."""
+    return _row_statistics(layer, lanes, passes=5) | {"lookup_step": lanes.vectors(layer.outputs[0].elements)}
+
+
+def norm(layer: Layer, lanes: Lanes) -> Counts:
+    """Three passes (mean, variance, scale) on widened values."""
+    return _row_statistics(layer, lanes, passes=6)
+
+
+def _row_statistics(layer: Layer, lanes: Lanes, passes: int) -> dict[str, float]:
+    shape = layer.node.inputs[0].shape
+    along_rows = layer.node.attributes.get("axis") == len(shape) - 1
+    rows = prod(shape[:-1] if along_rows else shape[:2])
+    return {"vector_step": passes * rows * lanes.vectors(prod(shape) // max(rows, 1)), "plane": 2 * rows}
+
+
+def argmax(layer: Layer, lanes: Lanes) -> Counts:
+    """A compare and a select for each input vector."""
+    return {"vector_step": 2 * lanes.vectors(layer.node.inputs[0].elements)}
+
+
+def detection(layer: Layer, lanes: Lanes) -> Counts:
+    """A flat time: it depends on how many boxes the picture holds."""
+    return {"detection": 1}
+
+
+def unknown(layer: Layer, lanes: Lanes) -> Counts:
+    """No model: only its setup and transfers are charged, and the estimate is a lower bound."""
+    return {}
+
+
+KERNELS: dict[Kind, Callable[[Layer, Lanes], Counts]] = {
+    Kind.CONV: conv,
+    Kind.DEPTHWISE: depthwise,
+    Kind.DECONV: deconv,
+    Kind.MATMUL: matmul,
+    Kind.POOL: pool,
+    Kind.REDUCE: reduce,
+    Kind.ELEMENTWISE: elementwise,
+    Kind.SCALE: scale,
+    Kind.LOOKUP: lookup,
+    Kind.RESIZE: resize,
+    Kind.CONCAT: copy,
+    Kind.COPY: copy,
+    Kind.TRANSPOSE: transpose,
+    Kind.SOFTMAX: softmax,
+    Kind.NORM: norm,
+    Kind.ARGMAX: argmax,
+    Kind.DETECTION: detection,
+    Kind.UNKNOWN: unknown,
+}

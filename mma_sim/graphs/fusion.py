@@ -1,0 +1,126 @@
+"""From operators to the layers that run, by the fusions that TIDL makes.
+
+A convolution or matrix product takes in a zero pad and a batch norm before it, and biases, batch norms and one ReLU
+or clip after it. An element-wise layer takes in a ReLU. A lone batch norm takes in any activation. Operators that
+move no data (reshapes, casts, quantisation markers) take no layer.
+"""
+
+from dataclasses import dataclass
+from itertools import chain
+
+from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.graphs.layers import CONV_KINDS, MATRIX_KINDS, Kind, Layer, is_affine, kind_of
+from mma_sim.graphs.patterns import join_patterns
+
+PASSES = (join_patterns,)
+
+_VIEW_OPS = frozenset(
+    "Reshape Flatten Squeeze Unsqueeze Identity Dropout Cast CastLike QuantizeLinear DequantizeLinear".split()
+)
+_IDLE_WHEN_SAME_SIZE = frozenset({"Concat", "Expand", "Gather", "Resize", "Split", "Tile"})
+
+
+@dataclass(frozen=True)
+class Network:
+    """A Graph's layers in execution order, and the stored maps that enter and leave."""
+
+    layers: tuple[Layer, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(slots=True, eq=False)
+class _Draft:
+    """A layer that may still take in more nodes."""
+
+    node: Node
+    kind: Kind
+    nodes: list[Node]
+    sources: list[Tensor]
+    outputs: tuple[Tensor, ...]
+    linear: bool = True  # no activation yet
+
+
+def fuse(graph: Graph) -> Network:
+    for rewrite in PASSES:
+        graph = rewrite(graph)
+    drafts: dict[_Draft, None] = {}
+    writers: dict[str, _Draft] = {}
+    stored: dict[str, Tensor] = {}  # for a view, the map whose bytes it shows
+    private: set[str] = set()  # maps whose bytes one node alone reads, so that they need never be stored
+    for node in graph.nodes:
+        maps = node.feature_inputs
+        sources = [stored.get(tensor.name, tensor) for tensor in maps]
+        writer = writers.get(sources[0].name) if sources else None
+        only_reader = len(maps) == 1 and maps[0].name in private
+        if len(maps) == 1 and is_view(node):
+            stored[node.outputs[0].name] = sources[0]
+            if writer:
+                writer.nodes.append(node)
+            if only_reader and graph.sole_consumer(node.outputs[0]):
+                private.add(node.outputs[0].name)
+            continue
+        kind = kind_of(node)
+        if writer and only_reader and _takes_in(writer, node, kind):
+            draft = writer
+            draft.nodes.append(node)
+            draft.outputs = node.outputs
+            if kind is Kind.LOOKUP:
+                draft.node, draft.kind = node, kind
+        else:
+            draft = _Draft(node, kind, [node], sources, node.outputs)
+            while writer and only_reader and kind in CONV_KINDS and _folds_into_conv(writer):
+                draft.nodes[:0], draft.sources = writer.nodes, writer.sources
+                del drafts[writer]
+                only_reader = all(tensor.name in private for tensor in writer.nodes[0].feature_inputs)
+                writer = writers.get(draft.sources[0].name)
+            drafts[draft] = None
+        draft.linear = draft.linear and (kind not in (Kind.SCALE, Kind.LOOKUP) or is_affine(node))
+        writers.update((tensor.name, draft) for tensor in node.outputs)
+        if len(node.outputs) == 1 and graph.sole_consumer(node.outputs[0]):
+            private.add(node.outputs[0].name)
+    layers = tuple(
+        Layer(draft.node, draft.kind, tuple(draft.nodes), tuple(draft.sources), draft.outputs) for draft in drafts
+    )
+    return Network(layers, graph.inputs, tuple(stored.get(tensor.name, tensor) for tensor in graph.outputs))
+
+
+def is_view(node: Node) -> bool:
+    """Whether `node` leaves its input's values in the same order, so that nothing has to run."""
+    if node.op in _VIEW_OPS:
+        return True
+    if node.op == "Transpose":
+        moved = [axis for axis in node.attributes["perm"] if node.inputs[0].shape[axis] > 1]
+        return moved == sorted(moved)
+    if node.op == "Pad":
+        return not any(node.attributes["pads"])
+    if node.op == "Slice":
+        return node.inputs[0].shape == node.outputs[0].shape and min(node.attributes["steps"], default=1) > 0
+    if node.op in ("AveragePool", "MaxPool"):
+        return set(chain(node.attributes["kernel_shape"], node.attributes["strides"])) == {1}
+    if node.op == "Gather" and node.inputs[1].elements > 1:
+        return False
+    return node.op in _IDLE_WHEN_SAME_SIZE and node.feature_inputs[0].elements == node.outputs[0].elements
+
+
+def _takes_in(draft: _Draft, node: Node, kind: Kind) -> bool:
+    """Whether `node`, which alone reads `draft`'s output, runs as part of it."""
+    if not draft.linear:
+        return False
+    if draft.kind is Kind.SCALE:
+        return kind in (Kind.SCALE, Kind.LOOKUP)
+    if draft.kind is Kind.TRANSPOSE:
+        return node.op == draft.node.op == "Transpose"
+    if node.op == "Relu" or (node.op == "Clip" and node.attributes["min"] <= 0 < node.attributes["max"]):
+        return draft.kind in MATRIX_KINDS or draft.kind is Kind.ELEMENTWISE
+    return (draft.kind in MATRIX_KINDS or draft.kind is Kind.NORM) and is_affine(node)
+
+
+def _folds_into_conv(draft: _Draft) -> bool:
+    """Whether `draft` is a zero pad of the planes or a bare batch norm, which the next convolution absorbs."""
+    node = draft.node
+    if node.op == "Pad":
+        pads, rank = node.attributes["pads"], len(node.inputs[0].shape)
+        zeros = node.attributes["mode"] == "constant" and not node.attributes["value"]
+        return zeros and min(pads) >= 0 and not any(pads[:2] + pads[rank : rank + 2])
+    return draft.kind is Kind.SCALE and draft.linear

@@ -1,0 +1,189 @@
+"""A Layer is what the runtime schedules: one operator with all that is fused into it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import prod
+from typing import NamedTuple
+
+from mma_sim.graphs.graph import Node, Shape, Tensor
+
+
+class Kind(StrEnum):
+    """A family of kernels."""
+
+    CONV = "conv"
+    DEPTHWISE = "depthwise"
+    DECONV = "deconv"
+    MATMUL = "matmul"
+    POOL = "pool"
+    REDUCE = "reduce"
+    ELEMENTWISE = "elementwise"
+    SCALE = "scale"  # batch norm and the piecewise linear activations
+    LOOKUP = "lookup"  # smooth activations
+    RESIZE = "resize"
+    CONCAT = "concat"
+    COPY = "copy"
+    TRANSPOSE = "transpose"
+    SOFTMAX = "softmax"
+    NORM = "norm"
+    ARGMAX = "argmax"
+    DETECTION = "detection"
+    UNKNOWN = "unknown"
+
+
+CONV_KINDS = frozenset({Kind.CONV, Kind.DEPTHWISE, Kind.DECONV})
+MATRIX_KINDS = CONV_KINDS | {Kind.MATMUL}
+
+_OPS_BY_KIND = {
+    Kind.CONV: "Conv DeformConv",
+    Kind.DECONV: "ConvTranspose",
+    Kind.MATMUL: "Gemm MatMul",
+    Kind.POOL: "MaxPool AveragePool LpPool",
+    Kind.REDUCE: "GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd "
+    "ReduceL1 ReduceL2 ReduceSumSquare",
+    Kind.ELEMENTWISE: "Add Sub Mul Div Max Min Sum Mean Mod And Or Xor Not Equal Greater GreaterOrEqual Less "
+    "LessOrEqual Where",
+    Kind.SCALE: "BatchNormalization Relu Clip PRelu LeakyRelu Abs Neg",
+    Kind.LOOKUP: "Sigmoid HardSigmoid HardSwish Swish Gelu Elu Selu Celu Mish Tanh Softplus Softsign Erf Sqrt Exp Log "
+    "Pow Reciprocal Floor Ceil Round Sign Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh",
+    Kind.RESIZE: "Resize",
+    Kind.CONCAT: "Concat",
+    Kind.COPY: "Slice Split Pad Expand Tile Gather",
+    Kind.TRANSPOSE: "Transpose DepthToSpace SpaceToDepth",
+    Kind.SOFTMAX: "Softmax LogSoftmax",
+    Kind.NORM: "LayerNormalization InstanceNormalization GroupNormalization RMSNormalization LpNormalization",
+    Kind.ARGMAX: "ArgMax ArgMin",
+    Kind.DETECTION: "DetectionOutput",
+}
+_KINDS = {op: kind for kind, ops in _OPS_BY_KIND.items() for op in ops.split()}
+
+
+class Planes(NamedTuple):
+    """A feature map as the kernels see it. A 1-D map is one row, and a 3-D map's depth counts as batch."""
+
+    batch: int
+    channels: int
+    height: int
+    width: int
+
+    @classmethod
+    def of(cls, shape: Shape) -> "Planes":
+        if len(shape) == 4:
+            return cls(*shape)
+        if len(shape) > 4:
+            return cls(shape[0] * prod(shape[2:-2]), shape[1], shape[-2], shape[-1])
+        if len(shape) == 3:
+            return cls(shape[0], shape[1], 1, shape[2])
+        return cls(prod(shape[:-1]), 1, 1, prod(shape[-1:]))
+
+
+class Window(NamedTuple):
+    """A convolution's or pool's window in two dimensions. A 3-D kernel's depth counts as more rows."""
+
+    height: int
+    width: int
+    stride_y: int
+    stride_x: int
+    dilation_y: int
+    dilation_x: int
+
+    @classmethod
+    def of(cls, node: Node) -> "Window":
+        kernel = node.attributes["kernel_shape"]
+        strides = (1, *node.attributes["strides"])
+        dilations = (1, *node.attributes["dilations"])
+        return cls(prod(kernel[:-1]), kernel[-1], strides[-2], strides[-1], dilations[-2], dilations[-1])
+
+
+class Product(NamedTuple):
+    """`count` products of a rows x depth matrix and a depth x columns matrix."""
+
+    count: int  # type: ignore[assignment]
+    rows: int
+    depth: int
+    columns: int
+
+    @classmethod
+    def of(cls, node: Node) -> "Product":
+        left, right, result = node.inputs[0].shape, node.inputs[1].shape, node.outputs[0].shape
+        if node.op == "Gemm":
+            return cls(1, result[0], left[0 if node.attributes["transA"] else 1], result[1])
+        columns = right[-1] if len(right) > 1 else 1
+        # Where one right-hand matrix serves the whole batch, the batch is just more rows.
+        count = prod(right[:-2])
+        return cls(count, prod(result) // max(count * columns, 1), left[-1], columns)
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    node: Node  # the operator that sets the cost
+    kind: Kind
+    nodes: tuple[Node, ...]  # all that it stands for, in order
+    inputs: tuple[Tensor, ...]  # the feature maps it reads, each as the layer before it (or the caller) stored it
+    outputs: tuple[Tensor, ...]
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def source_nodes(self) -> tuple[Node, ...]:
+        """The nodes of the Graph that it covers, with recognised patterns taken apart again."""
+        return tuple(part for node in self.nodes for part in node.attributes.get("parts", (node,)))
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """Every name that a user or TIDL may call it by: its nodes' and their outputs'."""
+        return tuple(name for node in self.source_nodes for name in (node.name, *(out.name for out in node.outputs)))
+
+    @property
+    def macs(self) -> int:
+        """As torch's FLOP counter has them, halved: a transposed convolution counts its input's pixels."""
+        node = self.node
+        if self.kind is Kind.MATMUL:
+            return prod(Product.of(node))
+        if self.kind in CONV_KINDS:
+            pixels = node.inputs[0] if self.kind is Kind.DECONV else node.outputs[0]
+            return pixels.elements * prod(node.inputs[1].shape[1:])
+        return 0
+
+    @property
+    def weights(self) -> int:
+        """The values it streams from DDR. Biases and batch norms fold into one value for each output channel."""
+        node = self.node
+        if self.kind in CONV_KINDS:
+            return node.inputs[1].constant * node.inputs[1].elements + node.outputs[0].shape[1]
+        if self.kind is Kind.MATMUL:
+            matrices = sum(tensor.elements for tensor in node.inputs[:2] if tensor.constant)
+            return matrices + (Product.of(node).columns if matrices else 0)
+        return sum(tensor.elements for member in self.nodes for tensor in learned_tensors(member))
+
+
+def kind_of(node: Node) -> Kind:
+    kind = _KINDS.get(node.op, Kind.UNKNOWN)
+    if kind is Kind.CONV and node.attributes["group"] > 1 and node.inputs[1].shape[1] == 1:
+        return Kind.DEPTHWISE
+    return Kind.SCALE if kind is Kind.ELEMENTWISE and is_affine(node) else kind
+
+
+def is_affine(node: Node) -> bool:
+    """Whether `node` scales or shifts one map by constants along one axis at most, as a batch norm does."""
+    if node.op not in ("Add", "Sub", "Mul", "Div"):
+        return node.op == "BatchNormalization"
+    data, operand = node.inputs
+    if data.constant and node.op != "Div":
+        data, operand = operand, data
+    along_one_axis = operand.elements == max(operand.shape, default=1)
+    return operand.constant and along_one_axis and data.elements == node.outputs[0].elements
+
+
+def learned_tensors(node: Node) -> list[Tensor]:
+    """The constants of `node` that count as parameters: not running statistics, indices or a formula's scalars."""
+    if node.op == "BatchNormalization":
+        return list(node.inputs[1:3])
+    is_formula = _KINDS.get(node.op) in (Kind.ELEMENTWISE, Kind.LOOKUP)
+    return [
+        tensor
+        for tensor in node.inputs
+        if tensor.constant and tensor.dtype not in ("int64", "bool") and not (is_formula and tensor.elements == 1)
+    ]

@@ -1,0 +1,50 @@
+"""A chip as the cost model sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+BYTES_PER_KB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    """One C7x core with its MMA and memories. The fields are the keys of a target file."""
+
+    name: str
+    soc: str  # the built-in that it is, or that a user's file starts from
+    aliases: tuple[str, ...]
+    core: str  # SoCs with the same core share their fitted constants
+    cores: int
+    mma_side: int  # at 8 bits; also the bytes in a vector
+    clock_mhz: float
+    l2_kb: float
+    l3_kb: float
+    ddr_gb_per_s: float  # the peak, shared by the whole SoC
+    pads_in_memory: bool  # rows carry their padding, so the MMA works through it
+    bias_in_weights: bool  # the bias is one more row of the weight matrix
+    constants: Mapping[str, float] = field(repr=False)  # see constants.py
+    error_band: float  # the mean error on networks left out of the fit, as a fraction
+    error_basis: str  # what that figure rests on
+    source_files: tuple[Path, ...] = field(default=(), compare=False)
+
+    @property
+    def l2_bytes(self) -> int:
+        return int(self.l2_kb * BYTES_PER_KB)
+
+    @property
+    def l3_bytes(self) -> int:
+        return int(self.l3_kb * BYTES_PER_KB)
+
+    @property
+    def peak_macs_per_cycle(self) -> int:
+        return self.mma_side**2
+
+    @property
+    def ddr_bytes_per_cycle(self) -> float:
+        """What one core gets: a share of DDR's peak, or what its own DMA can move."""
+        peak_bytes_per_cycle = self.ddr_gb_per_s * 1e3 / self.clock_mhz
+        return min(peak_bytes_per_cycle * self.constants["ddr_efficiency"], self.constants["ddr_port_bytes_per_cycle"])
+
+    def microseconds(self, cycles: float) -> float:
+        return cycles / self.clock_mhz
