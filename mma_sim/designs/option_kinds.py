@@ -1,0 +1,59 @@
+"""The kinds of value that a design's option takes. Each reads a Python value or typed text, and checks its range."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from mma_sim.errors import InputError
+from mma_sim.parsing import parse_size, positive_count
+
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+@dataclass(frozen=True)
+class Kind:
+    accepts: str  # as help and error messages word it
+    convert: Callable[[Any], object]  # returns None, or raises InputError, for what it does not accept
+
+    def read(self, value: object, name: str) -> object:
+        try:
+            converted = self.convert(value)
+        except InputError:
+            converted = None
+        if converted is None:
+            raise InputError(f"{name} takes {self.accepts}, not '{value}'")
+        return converted
+
+
+def count(low: int, high: int, *, even: bool = False) -> Kind:
+    def convert(value: object) -> int | None:
+        number = positive_count(str(value), "")
+        return number if number in range(low, high + 1, 2 if even else 1) else None
+
+    return Kind(f"{'an even' if even else 'a whole'} number from {low} to {high}", convert)
+
+
+def counts(high: int, shortest: int, longest: int) -> Kind:
+    each = count(1, high)
+
+    def convert(value: object) -> tuple[object, ...] | None:
+        if isinstance(value, str):
+            value = re.split(r"\s*[,;]\s*|\s+", value.strip("()[], "))
+        numbers = tuple(each.read(item, "") for item in (value if isinstance(value, Iterable) else [value]))
+        return numbers if shortest <= len(numbers) <= longest else None
+
+    length = f"{shortest} to {longest}" if shortest < longest else longest
+    return Kind(f"{length} numbers from 1 to {high}", convert)
+
+
+def choice(*names: str) -> Kind:
+    def convert(value: object) -> str | None:
+        name = re.sub(r"[-_\s]", "", str(value).lower())
+        return name if name in names else None
+
+    return Kind(f"{', '.join(names[:-1])} or {names[-1]}", convert)
+
+
+SWITCH = Kind("true or false", lambda value: _TRUTH.get(str(value).strip().lower()))
+SIZE = Kind("WIDTHxHEIGHT", parse_size)

@@ -1,0 +1,160 @@
+"""Each design's options, as a frozen dataclass that needs no torch. The defaults are the published networks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from mma_sim.designs import DEFAULT_SIZE
+from mma_sim.designs.option_kinds import SIZE, SWITCH, Kind, choice, count, counts
+from mma_sim.files import checked_keys
+from mma_sim.parsing import Size
+
+INJECTED_CHANNELS = 3  # of the thinned map that MMANet joins to each level
+
+_DEPTH = count(1, 100)
+_WIDTH = count(4, 256)
+_CONV_FORM = choice("auto", "standard", "dsc")
+
+
+def _option(default: object, kind: Kind, meaning: str) -> Any:
+    return field(default=default, metadata={"kind": kind, "meaning": meaning})
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignOptions:
+    classes: int = _option(19, count(1, 1024), "Classes to tell apart")
+    head: str = _option("scores", choice("scores", "resize", "argmax"), "Where the network ends")
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            object.__setattr__(self, option.name, option.metadata["kind"].read(getattr(self, option.name), option.name))
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, object]) -> Self:
+        """Options by name, in any letter case and with hyphens or underscores."""
+        names = [option.name for option in fields(cls)]
+        return cls(**checked_keys(values, names, f"the options of {cls.__name__.removesuffix('Options')}"))
+
+    def resolved(self) -> Self:
+        """The same options, with every choice that was left to the simulator made."""
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        return {option.name: _json_value(getattr(self, option.name)) for option in fields(self)}
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """One row an option: its name, its value here, what it accepts and what it means."""
+        values = self.to_dict()
+        return [
+            {
+                "option": option.name,
+                "value": values[option.name],
+                "accepts": option.metadata["kind"].accepts,
+                "meaning": option.metadata["meaning"],
+            }
+            for option in fields(self)
+        ]
+
+
+def _json_value(value: object) -> object:
+    if isinstance(value, Size):
+        return str(value)
+    return list(value) if isinstance(value, tuple) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PReluOptions(DesignOptions):
+    activation: str = _option("prelu", choice("prelu", "relu"), "The activation function")
+
+
+class ContextNetOptions(DesignOptions):
+    pass
+
+
+class EDANetOptions(DesignOptions):
+    pass
+
+
+class ERFNetOptions(DesignOptions):
+    pass
+
+
+class FastSCNNOptions(DesignOptions):
+    pass
+
+
+class DABNetOptions(_PReluOptions):
+    pass
+
+
+class ESPNetv2Options(_PReluOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class CGNetOptions(_PReluOptions):
+    attention: bool = _option(True, SWITCH, "FGlo channel attention in every block")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LMFFNetOptions(_PReluOptions):
+    m: int = _option(3, _DEPTH, "Blocks at 1/4 size")
+    n: int = _option(8, _DEPTH, "Blocks at 1/8 size")
+    stages: int = _option(2, count(1, 4), "Stages, each at half the size of the last")
+    deep_blocks: tuple[int, ...] = _option((4, 1), counts(32, 2, 2), "Blocks in stages 3 and 4")
+    block: str = _option("sem", choice("sem", "bottleneck", "dab", "ssnbt", "erfnet"), "The repeated block")
+    dilation: bool = _option(True, SWITCH, "Dilated convolutions in the blocks")
+    ffm: bool = _option(True, SWITCH, "FFM-A, and FFM-B after each stage")
+    short_connection: bool = _option(True, SWITCH, "FFM-B joins its blocks' input")
+    long_connection: bool = _option(True, SWITCH, "FFM-B joins the shrunken image")
+    attention: str = _option("pmca", choice("pmca", "se", "none"), "Attention on the short connection")
+    decoder: str = _option("mad", choice("mad", "erfnet", "none"), "What turns features into scores")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MMANetOptions(DesignOptions):
+    size: Size = _option(DEFAULT_SIZE, SIZE, "The input size that 'auto' chooses for")
+    level1_channels: int = _option(16, _WIDTH, "Width at 1/2 size")
+    level2_channels: int = _option(32, _WIDTH, "Width at 1/4 size")
+    level3_channels: int = _option(64, count(4, 256, even=True), "Width at 1/8 size")
+    level4_channels: int = _option(64, _WIDTH, "Width at 1/16 size")
+    head_channels: int = _option(64, _WIDTH, "Width before the classifier")
+    level2_modules: int = _option(3, _DEPTH, "Modules at 1/4 size")
+    level3_modules: int = _option(14, _DEPTH, "Modules at 1/8 size")
+    level4_modules: int = _option(34, _DEPTH, "Modules at 1/16 size")
+    level3_dilations: tuple[int, ...] = _option((4,), counts(32, 1, 8), "Level 3's modules take these in turn")
+    level4_dilations: tuple[int, ...] = _option((1, 2, 4), counts(32, 1, 8), "A level 4 module has a branch of each")
+    entry1_conv: str = _option("auto", _CONV_FORM, "Form of the first convolution")
+    entry2_conv: str = _option("auto", _CONV_FORM, "Form of the second convolution")
+    level2_conv: str = _option("auto", _CONV_FORM, "Form of those that read level 2")
+    level3_conv: str = _option("auto", _CONV_FORM, "Form of those that read level 3")
+    level4_conv: str = _option("auto", _CONV_FORM, "Form of those that read level 4")
+    l2_path: bool = _option(True, SWITCH, "Level 2 feeds the decoder")
+    l3_path: bool = _option(True, SWITCH, "Level 3 feeds the decoder")
+    l3_long_path: bool = _option(True, SWITCH, "A skip around level 3's modules")
+    l4_long_path: bool = _option(True, SWITCH, "A skip around level 4's modules")
+    l3_aspp: bool = _option(True, SWITCH, "The ASPP at level 3")
+    l4_aspp: bool = _option(True, SWITCH, "The ASPP at level 4")
+    extended_path: bool = _option(True, SWITCH, "The 5x5 and 7x7 path in level 4's ASPP")
+    l3_serial: bool = _option(False, SWITCH, "Level 3's branches in series, undilated")
+    l4_serial: bool = _option(False, SWITCH, "Level 4's branches in series, undilated")
+
+    def resolved(self) -> Self:
+        # The 3x3 layer that decides each form: the level it reads, its channels in and out, and its stride.
+        layers = {
+            "entry1_conv": (0, 3, self.level1_channels, 2),
+            "entry2_conv": (1, self.level1_channels, self.level2_channels - INJECTED_CHANNELS, 2),
+            "level2_conv": (2, self.level2_channels, self.level2_channels, 1),
+            "level3_conv": (3, self.level3_channels, self.level3_channels, 1),
+            "level4_conv": (4, self.level4_channels, self.level4_channels, 1),
+        }
+        forms: dict[str, Any] = {
+            name: self._chosen_form(*layer) for name, layer in layers.items() if getattr(self, name) == "auto"
+        }
+        return replace(self, **forms)
+
+    def _chosen_form(self, level: int, channels: int, out_channels: int, stride: int) -> str:
+        from mma_sim.cost_models.conv_forms import choose_conv_form
+
+        size = Size(*(-(-side // 2**level) for side in self.size))
+        return choose_conv_form(size, channels, out_channels, stride).decision
