@@ -20,6 +20,7 @@ _SUMMARIES = {
     "advise": "Rank the changes that would make a network faster.",
     "optimize": "Rewrite an ONNX file into a faster one with the same function.",
     "sweep": "Vary a design's options, size, precision or target.",
+    "designs": "List the built-in designs, or one design's options.",
     "export": "Write a built-in design or a checkpoint as ONNX.",
     "targets": "List the SoCs and their validation error.",
     "validate": "Show predicted beside published times.",

@@ -131,7 +131,13 @@ design_options = option_group(
             type=click.Choice(["scores", "resize", "argmax"], case_sensitive=False),
             help="Where a design ends: at the class scores, after their resize to full size, or after argmax.",
         ),
-        click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Another option of a design."),
+        click.option(
+            "--set",
+            "settings",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="Another option; `mmasim designs NAME` lists them.",
+        ),
     ],
 )
 

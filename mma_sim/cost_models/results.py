@@ -194,8 +194,13 @@ class Estimate:
     @property
     def parameters(self) -> int:
         """Learned values, each shared tensor once. An exporter that folds batch norms away lowers this a little."""
-        learned = (tensor for layer in self.layers for node in layer.layer.nodes for tensor in learned_tensors(node))
-        return sum({tensor.name: tensor.elements for tensor in learned}.values())
+        sizes: dict[str, int] = {}
+        for node in self.graph.nodes:
+            sizes.update(
+                (tensor.name, tensor.elements) for tensor in learned_tensors(node) if tensor.parameters is None
+            )
+            sizes.update(source for tensor in node.inputs for source in tensor.parameters or ())
+        return sum(sizes.values())
 
     @property
     def weight_bytes(self) -> int:

@@ -45,6 +45,8 @@ class Tensor:
     dtype: str = "float32"  # as numpy spells it
     constant: bool = False
     scalar: float | None = None  # the value of a one-element constant, where it is known
+    # For a constant, the trained tensors it is made from, as (name, elements); None where the source does not say.
+    parameters: tuple[tuple[str, int], ...] | None = None
 
     @property
     def elements(self) -> int:

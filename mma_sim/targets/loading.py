@@ -17,7 +17,7 @@ from mma_sim.targets.target import Target
 FORMAT_VERSION = 1
 DEFAULT_TARGET = "tda4vm"
 SOC_NAMES = ("tda4vm", "am62a", "am67a", "am68a", "am69a")
-FITTED_FILE = Path(__file__).parent / "fitted.toml"
+_FOLDER = Path(__file__).parent
 
 
 def _text(value: object, name: str) -> str:
@@ -59,11 +59,12 @@ def load_target(target: PathLike | Target) -> Target:
 
 
 def target_text(target: Target) -> str:
-    """`target` as a user's file: its SoC, what differs from that, and every constant."""
+    """`target` as a user's file: its SoC, what differs from that, its error band and every constant."""
     import tomli_w
 
     base = _soc(target.soc)
     changes = {key: getattr(target, key) for key in _USER_KEYS if getattr(target, key) != getattr(base, key)}
+    changes |= {"error_band": target.error_band, "error_basis": target.error_basis}
     constants = {name: float(f"{value:.5g}") for name, value in target.constants.items()}
     return tomli_w.dumps({"format_version": FORMAT_VERSION, "base": base.name, **changes, "constants": constants})
 
@@ -80,11 +81,16 @@ def _named_soc(name: str) -> Target:
 
 @cache
 def _soc(name: str) -> Target:
-    hardware = read_toml(FITTED_FILE.with_name(f"{name}.toml"))
-    fitted = read_toml(FITTED_FILE)
-    constants = fitted["constants"] | fitted["core_constants"].get(hardware["core"], {})
-    hardware["aliases"] = tuple(hardware["aliases"])
-    return Target(name=name, soc=name, constants=MappingProxyType(constants), **hardware, **fitted["errors"][name])
+    hardware = read_toml(_FOLDER / f"{name}.toml")
+    fitted = read_toml(_FOLDER / "fitted" / f"{name}.toml")
+    return Target(
+        name=name,
+        soc=name,
+        **hardware | {"aliases": tuple(hardware["aliases"])},
+        constants=MappingProxyType(fitted["constants"]),
+        error_band=fitted["error_band"],
+        error_basis=fitted["error_basis"],
+    )
 
 
 def _user_target(path: Path) -> Target:

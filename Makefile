@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+MMASIM := $(abspath $(BIN))/mmasim
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: demo test lint wheel-test bench chromium
+
+# `check` exits with 1 when a budget fails; the demo shows the verdict either way.
+demo: .venv/with-torch
+	rm -rf demo && mkdir demo
+	cd demo && $(MMASIM) export mmanet
+	cd demo && $(MMASIM) estimate mmanet.onnx
+	cd demo && $(MMASIM) choose-conv --size 80x60
+	cd demo && { $(MMASIM) check mmanet.onnx || [ $$? -eq 1 ]; }
+	cd demo && $(MMASIM) plot depth -o depth.png
+	cd demo && $(MMASIM) report mmanet.onnx -o report.html
+
+test: .venv/with-dev chromium
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-test: .venv/with-dev
+	bash .ci/try-wheel $(abspath $(BIN))/python
+
+bench: .venv/with-dev .venv/with-bench
+	$(BIN)/python -m benchmarks.speed
+
+chromium:
+	@command -v chromium >/dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq chromium; }
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[$*]'
+	touch $@
