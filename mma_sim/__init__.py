@@ -7,7 +7,11 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from mma_sim.cost_models.results import Estimate as Estimate
+    from mma_sim.designs import build_design as build_design
+    from mma_sim.designs import list_designs as list_designs
+    from mma_sim.designs import list_options as list_options
     from mma_sim.errors import InputError as InputError
+    from mma_sim.exporting import export as export
     from mma_sim.graphs.graph import Graph as Graph
     from mma_sim.models import estimate as estimate
     from mma_sim.models import load_graph as load_graph
@@ -17,7 +21,11 @@ _HOME_MODULES = {
     "Estimate": "cost_models.results",
     "Graph": "graphs.graph",
     "InputError": "errors",
+    "build_design": "designs",
     "estimate": "models",
+    "export": "exporting",
+    "list_designs": "designs",
+    "list_options": "designs",
     "load_graph": "models",
 }
 __all__ = list(_HOME_MODULES)

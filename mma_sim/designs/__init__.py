@@ -63,6 +63,16 @@ def options_class(name: str) -> "type[DesignOptions]":
     return getattr(import_module("mma_sim.designs.options"), f"{DESIGN_TITLES[name]}Options")
 
 
+def list_designs() -> list[dict[str, str]]:
+    """One row a design: its name and what it is."""
+    return [{"design": name, "summary": options_class(name).summary} for name in DESIGN_NAMES]
+
+
+def list_options(name: str) -> list[dict[str, str]]:
+    """One row for each option of a design: its name, its default as typed, what it accepts and what it means."""
+    return options_class(name).describe()
+
+
 @cache
 def shipped_graph(name: str) -> Graph:
     """The graph of a design at its defaults, or of a timing variant such as `cgnet_plain`. It needs no torch."""

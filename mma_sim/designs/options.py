@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from mma_sim.designs import DEFAULT_SIZE
 from mma_sim.designs.option_kinds import SIZE, SWITCH, Kind, choice, count, counts
@@ -22,6 +22,8 @@ def _option(default: object, kind: Kind, meaning: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class DesignOptions:
+    summary: ClassVar[str]
+
     classes: int = _option(19, count(1, 1024), "Classes to tell apart")
     head: str = _option("scores", choice("scores", "resize", "argmax"), "Where the network ends")
 
@@ -42,18 +44,21 @@ class DesignOptions:
     def to_dict(self) -> dict[str, Any]:
         return {option.name: _json_value(getattr(self, option.name)) for option in fields(self)}
 
-    def to_rows(self) -> list[dict[str, Any]]:
-        """One row an option: its name, its value here, what it accepts and what it means."""
-        values = self.to_dict()
+    @classmethod
+    def describe(cls) -> list[dict[str, str]]:
         return [
             {
                 "option": option.name,
-                "value": values[option.name],
+                "default": _typed_text(_json_value(option.default)),
                 "accepts": option.metadata["kind"].accepts,
                 "meaning": option.metadata["meaning"],
             }
-            for option in fields(self)
+            for option in fields(cls)
         ]
+
+
+def _typed_text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value).lower()
 
 
 def _json_value(value: object) -> object:
@@ -68,36 +73,40 @@ class _PReluOptions(DesignOptions):
 
 
 class ContextNetOptions(DesignOptions):
-    pass
+    summary = "A shallow branch at full size beside a deep one on a shrunken image"
 
 
 class EDANetOptions(DesignOptions):
-    pass
+    summary = "Densely joined blocks of 3x1 and 1x3 convolutions"
 
 
 class ERFNetOptions(DesignOptions):
-    pass
+    summary = "Residual blocks of 3x1 and 1x3 convolutions, with a transposed-convolution decoder"
 
 
 class FastSCNNOptions(DesignOptions):
-    pass
+    summary = "Inverted residual blocks at 1/32 size, fused with the detail at 1/8"
 
 
 class DABNetOptions(_PReluOptions):
-    pass
+    summary = "Bottlenecks of depthwise 3x1 and 1x3 convolutions"
 
 
 class ESPNetv2Options(_PReluOptions):
-    pass
+    summary = "Grouped 1x1 convolutions and pyramids of dilated depthwise ones"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CGNetOptions(_PReluOptions):
+    summary = "Plain and dilated depthwise convolutions side by side, with channel attention"
+
     attention: bool = _option(True, SWITCH, "FGlo channel attention in every block")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LMFFNetOptions(_PReluOptions):
+    summary = "Made for a GPU: split bottlenecks, feature fusion and an attention decoder"
+
     m: int = _option(3, _DEPTH, "Blocks at 1/4 size")
     n: int = _option(8, _DEPTH, "Blocks at 1/8 size")
     stages: int = _option(2, count(1, 4), "Stages, each at half the size of the last")
@@ -113,7 +122,9 @@ class LMFFNetOptions(_PReluOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class MMANetOptions(DesignOptions):
-    size: Size = _option(DEFAULT_SIZE, SIZE, "The input size that 'auto' chooses for")
+    summary = "Made for the MMA: deep, at most 64 channels wide, with parallel paths"
+
+    size: Size = _option(DEFAULT_SIZE, SIZE, "The input size that 'auto' chooses for")  # noqa: RUF009
     level1_channels: int = _option(16, _WIDTH, "Width at 1/2 size")
     level2_channels: int = _option(32, _WIDTH, "Width at 1/4 size")
     level3_channels: int = _option(64, count(4, 256, even=True), "Width at 1/8 size")

@@ -1,0 +1,144 @@
+"""From an `nn.Module` to an ONNX file that TIDL and onnxruntime accept."""
+
+import io
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from math import prod
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike, atomic_output, check_output
+from mma_sim.graphs.capture.module_state import preserved
+from mma_sim.graphs.capture.user_code import describe_error
+
+OPSET = 17  # TIDL takes up to 18 in release 10.00, and more since
+MAX_INPUT_ELEMENTS = 2**25  # tracing runs the network once; a 4096x2160 image fits
+
+_SEED = 0
+_SETTING_BYTES = 32  # a float constant this small may be a scale or a bound, which a weight-free file still needs
+
+
+def export_module(
+    module: nn.Module,
+    input_shape: Sequence[int],
+    path: PathLike,
+    *,
+    weights: bool = True,
+    inputs: Iterable[PathLike] = (),
+) -> None:
+    """Write `onnx_model(...)` to `path`, all at once or not at all, and never over one of `inputs`."""
+    check_output(path, inputs)
+    write_model(onnx_model(module, input_shape, weights=weights), path)
+
+
+def write_model(model: onnx.ModelProto, path: PathLike) -> None:
+    with atomic_output(path) as scratch:
+        scratch.write_bytes(model.SerializeToString())
+
+
+def onnx_model(module: nn.Module, input_shape: Sequence[int], *, weights: bool = True) -> onnx.ModelProto:
+    """What `module` computes in eval mode, with static shapes and batch norm folded. The module is left as it was.
+
+    Without `weights`, they are marked as external data in a file that is not written.
+    """
+    if prod(input_shape) > MAX_INPUT_ELEMENTS:
+        raise InputError(f"the input has {prod(input_shape):,} elements; export takes up to {MAX_INPUT_ELEMENTS:,}")
+    model = onnx.load_from_string(_traced(module, input_shape))
+    constants = {tensor.name for tensor in model.graph.initializer}
+    real_inputs = [value for value in model.graph.input if value.name not in constants]
+    del model.graph.input[:]
+    model.graph.input.extend(real_inputs)
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for tensor in () if weights else model.graph.initializer:
+        if "FLOAT" in onnx.TensorProto.DataType.Name(tensor.data_type) and len(tensor.raw_data) > _SETTING_BYTES:
+            onnx.external_data_helper.set_external_data(tensor, "weights.absent")
+            tensor.ClearField("raw_data")
+    return model
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """Modules built inside get the same weights every time. The caller's random numbers are not disturbed."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(_SEED)
+        yield
+
+
+def _traced(module: nn.Module, input_shape: Sequence[int]) -> bytes:
+    """The TorchScript exporter is several times faster than the newer one, and names nodes by their submodules."""
+    like = next((weight for weight in module.parameters() if weight.is_floating_point()), torch.empty(0))
+    file: Any = io.BytesIO()
+    try:
+        with (
+            preserved(module),
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(sys.stderr),
+            torch.no_grad(),
+            _UnevenPoolsSpelledOut(),
+        ):
+            torch.onnx.export(
+                module.eval(),
+                (like.new_zeros(tuple(input_shape)),),
+                file,
+                input_names=["image"],
+                output_names=["output"],
+                opset_version=OPSET,
+                dynamo=False,
+                keep_initializers_as_inputs=True,  # or equal weights are merged behind Identity nodes
+            )
+    except Exception as error:
+        raise InputError(
+            f"cannot export {type(module).__name__} for an input of {'x'.join(map(str, input_shape))}: "
+            f"{describe_error(error)}"
+        ) from error
+    return file.getvalue()
+
+
+class _UnevenPoolsSpelledOut(TorchFunctionMode):
+    """ONNX has no adaptive pool, and the exporter refuses one whose bins do not divide the map."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        return (_adaptive_average if func is functional.adaptive_avg_pool2d else func)(*args, **(kwargs or {}))
+
+
+def _adaptive_average(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+    lengths = [int(side) for side in input.shape[-2:]]
+    wanted = output_size if isinstance(output_size, Sequence) else (output_size, output_size)
+    counts = [length if count is None else int(count) for length, count in zip(lengths, wanted, strict=True)]
+    if counts == [1, 1]:
+        return functional.adaptive_avg_pool2d(input, 1)
+    rows, columns = map(_bins, lengths, counts)
+    if (down := _sliding_window(rows)) and (across := _sliding_window(columns)):
+        return functional.avg_pool2d(input, (down[0], across[0]), (down[1], across[1]))
+    return _average_along(_average_along(input, -2, rows), -1, columns)
+
+
+def _bins(length: int, count: int) -> list[range]:
+    return [range(index * length // count, -(-(index + 1) * length // count)) for index in range(count)]
+
+
+def _sliding_window(bins: Sequence[range]) -> tuple[int, int] | None:
+    """The kernel and stride that visit exactly `bins`, if there are any."""
+    kernel = len(bins[0])
+    stride = bins[1].start if len(bins) > 1 else kernel
+    visited = [range(index * stride, index * stride + kernel) for index in range(len(bins))]
+    return (kernel, stride) if stride and visited == bins else None
+
+
+def _average_along(x: Tensor, axis: int, bins: Sequence[range]) -> Tensor:
+    """Average every window that is as long as a bin, and pick out those that start where a bin does."""
+    kernels = sorted({len(each) for each in bins})
+    windows = [(start, kernel) for kernel in kernels for start in range(bins[-1].stop - kernel + 1)]
+    averages = [functional.avg_pool2d(x, (kernel, 1) if axis == -2 else (1, kernel), 1) for kernel in kernels]
+    picks = torch.tensor([windows.index((each.start, len(each))) for each in bins], device=x.device)
+    return (torch.cat(averages, axis) if len(averages) > 1 else averages[0]).index_select(axis, picks)

@@ -1,0 +1,121 @@
+"""From whatever names a PyTorch network (a built-in, a function, a checkpoint, a module) to an ONNX file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mma_sim.designs import DEFAULT_SIZE
+from mma_sim.errors import InputError, require_extra
+from mma_sim.files import PathLike, check_output
+from mma_sim.models import build_module, design_name
+from mma_sim.parsing import Size, parse_shape, parse_size
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from torch import nn
+
+# Marks a file that holds no trained weights. It is the graph's hash, so any later change to the file voids it.
+_UNTRAINED_KEY = "mmasim_untrained_sha256"
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    module: "nn.Module"
+    size: Size | None = None
+    files: tuple[Path, ...] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+def export(
+    model: "PathLike | nn.Module",
+    path: PathLike | None = None,
+    input_shape: str | Sequence[int] | None = None,
+    *,
+    size: str | Sequence[int] | None = None,
+    options: Mapping[str, object] | None = None,
+    weights: bool = True,
+    function: str | None = None,
+) -> Path:
+    """Write a built-in design, `file.py:function`, a checkpoint or an `nn.Module` as ONNX, and return the file's path.
+
+    `path` defaults to NAME.onnx, which is never written over a file that might hold trained weights. `options` go to
+    the design or the function. `function` is the `file.py:function` of a checkpoint of your own network.
+    """
+    if input_shape is not None and size is not None:
+        raise InputError("give a size or an input shape, not both")
+    require_extra("torch", "Exporting to ONNX")
+    from onnx.helper import set_model_props
+
+    from mma_sim.designs.export import onnx_model, seeded, write_model
+
+    with seeded():
+        source = _load(model, options or {}, function)
+    output = Path(f"{source.name}.onnx" if path is None else path)
+    check_output(output, source.files)
+    shape = _image_shape(size or source.size) if input_shape is None else parse_shape(input_shape)
+    exported = onnx_model(source.module, shape, weights=weights)
+    mark = {_UNTRAINED_KEY: _graph_hash(exported)} if design_name(model) or not weights else {}
+    set_model_props(exported, {**source.metadata, **mark})
+    if path is None and output.exists() and not _can_be_made_again(output, exported):
+        raise InputError(
+            f"{output} exists and may hold trained weights; give another name with -o, or replace it with -o {output}"
+        )
+    write_model(exported, output)
+    return output
+
+
+def _load(model: "PathLike | nn.Module", options: Mapping[str, object], function: str | None) -> _Source:
+    if name := design_name(model):
+        source = _Source(name, build_module(name, options), DEFAULT_SIZE)
+    elif not isinstance(model, str | os.PathLike):
+        if options:
+            raise InputError("design options apply only to a built-in design or to file.py:function")
+        source = _Source(type(model).__name__, model)
+    elif Path(model).suffix.lower() in (".pt", ".pth") or Path(model).is_dir():
+        return _load_checkpoint(Path(model), options, function)
+    else:
+        file, _, name = os.fspath(model).rpartition(":")
+        source = _Source(name, build_module(os.fspath(model), options), files=(Path(file),))
+    if function:
+        raise InputError("--model applies only to a checkpoint")
+    return source
+
+
+def _load_checkpoint(path: Path, options: Mapping[str, object], function: str | None) -> _Source:
+    if fixed := sorted(options.keys() - {"head"}):
+        raise InputError(f"a checkpoint keeps the '{fixed[0]}' it was trained with; only head and size can change")
+    require_extra("train", "Reading a checkpoint")
+    from mma_sim.designs.options import DesignOptions
+    from mma_sim.training.checkpoints import load_trained
+
+    trained = load_trained(path, DesignOptions.from_mapping(options).head, function)
+    files = (trained.path, Path(function.rpartition(":")[0])) if function else (trained.path,)
+    return _Source(trained.path.stem, trained.module, trained.size, files, trained.metadata)
+
+
+def _image_shape(size: str | Sequence[int] | None) -> tuple[int, ...]:
+    if size is None:
+        raise InputError("a PyTorch module has no input shape of its own; give --input-shape 1x3x480x640 or --size")
+    width, height = parse_size(size)
+    return (1, 3, height, width)
+
+
+def _graph_hash(model: "ModelProto") -> str:
+    return sha256(model.graph.SerializeToString(deterministic=True)).hexdigest()
+
+
+def _can_be_made_again(path: Path, exported: "ModelProto") -> bool:
+    """Whether the file is what `exported` would write, or an untouched export with no trained weights."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        existing = onnx.load(path, load_external_data=False)
+    except (OSError, DecodeError):
+        return False
+    marks = {entry.key: entry.value for entry in existing.metadata_props}
+    return existing == exported or marks.get(_UNTRAINED_KEY) == _graph_hash(existing)
