@@ -1,9 +1,9 @@
 """Small ONNX models for tests.
 
-    net = OnnxBuilder()
-    x = net.input((1, 3, 8, 8))
-    y = net.op("Relu", net.conv(x, 3, 16, kernel=3))
-    path = net.save(tmp_path / "model.onnx", y)
+net = OnnxBuilder()
+x = net.input((1, 3, 8, 8))
+y = net.op("Relu", net.conv(x, 3, 16, kernel=3))
+path = net.save(tmp_path / "model.onnx", y)
 """
 
 import numpy as np

@@ -1,0 +1,118 @@
+"""Reads an ONNX model as a Graph with static shapes, without the values of its weights. See docs/onnx.md."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mma_sim.errors import InputError
+from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
+from mma_sim.graphs.onnx_reader import inputs
+from mma_sim.graphs.onnx_reader.control_flow import CONTROL_FLOW, function_expansions
+from mma_sim.graphs.onnx_reader.external_data import external_files
+from mma_sim.graphs.onnx_reader.loading import load_structure
+from mma_sim.graphs.onnx_reader.ordering import Step, live_steps
+from mma_sim.graphs.onnx_reader.protos import dtype_name
+from mma_sim.graphs.onnx_reader.scopes import Scope
+from mma_sim.graphs.onnx_reader.sequences import SEQUENCES, tensors_in
+from mma_sim.graphs.onnx_reader.spellings import SPELLINGS
+from mma_sim.graphs.onnx_reader.tracer import Tracer, opset_versions
+from mma_sim.graphs.onnx_reader.values import Constants, Value, shape_text
+from mma_sim.parsing import Size
+
+if TYPE_CHECKING:
+    from onnx import GraphProto, ModelProto
+
+
+def read_onnx(path: Path, input_shapes: Mapping[str, Shape] = {}, size: Size | None = None) -> Graph:
+    """The Graph of an ONNX file.
+
+    `input_shapes` replaces inputs' shapes by name, where "" means the first input. `size` sets only the image's.
+    """
+    path = Path(path)
+    model = load_structure(path)
+    try:
+        graph = _read(model, path.stem, input_shapes, size, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return replace(graph, source_files=(path, *external_files(model.graph, path.parent)))
+
+
+def graph_from_proto(
+    model: "ModelProto", name: str, input_shapes: Mapping[str, Shape] = {}, size: Size | None = None
+) -> Graph:
+    """The Graph of a model in memory, which is left unchanged. See `read_onnx`."""
+    return _read(model, name, input_shapes, size, None)
+
+
+def _read(model: "ModelProto", name: str, given: Mapping[str, Shape], size: Size | None, folder: Path | None) -> Graph:
+    graph, opsets = model.graph, opset_versions(model.opset_import)
+    if not opsets:
+        raise InputError("the model names no opset, so the file may be truncated")
+    output_names = list(dict.fromkeys(info.name for info in graph.output))
+    if not output_names:
+        raise InputError("the model has no outputs")
+    steps = live_steps(graph.node, output_names)
+    tracer = Tracer(Constants(folder), {**SPELLINGS, **SEQUENCES, **CONTROL_FLOW, **function_expansions(model)})
+    scope = Scope(opsets, [graph.input, graph.value_info, graph.output])
+    tracer.add_initializers(graph, scope)
+    real_inputs = _add_inputs(tracer, graph, scope, steps, given, size)
+    try:
+        tracer.run(steps, scope)
+        outputs = tuple(tensor for output in output_names for tensor in _output_tensors(tracer, scope, output))
+        return Graph(name, real_inputs, outputs, _reaching(tracer.nodes, outputs))
+    except InputError as error:
+        if not tracer.resized and not given and not size:
+            raise
+        shapes = ", ".join(f"'{tensor.name}' at {shape_text(tensor.shape)}" for tensor in real_inputs)
+        advice = "; the file was exported for another shape, so export it again at this one" if tracer.resized else ""
+        raise InputError(f"with the input {shapes}, {error}{advice}") from None
+
+
+def _add_inputs(
+    tracer: Tracer, graph: "GraphProto", scope: Scope, steps: list[Step], given: Mapping[str, Shape], size: Size | None
+) -> tuple[Tensor, ...]:
+    """Put the inputs that something reads into `scope`, and return those that are not weights."""
+    infos = {info.name: info for info in graph.input if info.name not in scope.values}
+    if len(infos) > 1:
+        read = {name for step in steps for name in step.needs}.union(given, (info.name for info in graph.output))
+        infos = {name: info for name, info in infos.items() if name in read}
+    if not infos or "" in infos:
+        raise InputError("the model has no inputs, or one without a name")
+    declared = inputs.declared_shapes(list(infos.values()))
+    weights = {name: shape for name, shape in inputs.weight_inputs(declared, steps).items() if name not in given}
+    real = {name: shape for name, shape in declared.items() if name not in weights}
+    shapes, tracer.symbols = inputs.input_shapes(real, given, size, steps)
+    tracer.resized = any(inputs.differs(real[name], shape) for name, shape in shapes.items())
+    for name, shape in {**shapes, **weights}.items():
+        dtype = dtype_name(infos[name].type.tensor_type.elem_type)
+        scope.values[name] = Value(Tensor(tracer.tensor_names.take(name), shape, dtype, name in weights))
+    return tuple(scope.values[name].tensor for name in shapes)
+
+
+def _output_tensors(tracer: Tracer, scope: Scope, name: str) -> list[Tensor]:
+    """A graph output under its own name, even where it only passes on another tensor. A sequence gives its items."""
+    value = scope.find(name)
+    tensor = tracer.graph_tensor(value)
+    if value.items is not None:
+        return [tracer.graph_tensor(item) for item in tensors_in([value])]
+    if tensor.name == name:
+        return [tensor]
+    renamed = replace(tensor, name=tracer.tensor_names.take(name))
+    if not tensor.constant:
+        tracer.nodes.append(Node(tracer.node_names.take(name), "Identity", (tensor,), (renamed,)))
+    return [renamed]
+
+
+def _reaching(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> tuple[Node, ...]:
+    """`nodes`, less those whose results served only to work out shapes."""
+    needed, kept = {tensor.name for tensor in outputs}, []
+    for node in reversed(nodes):
+        if used := [tensor for tensor in node.outputs if tensor.name in needed]:
+            needed.update([tensor.name for tensor in node.inputs])
+            kept.append((node, used))
+    for node, used in reversed(kept):
+        for tensor in used:
+            if 0 in tensor.shape:
+                raise InputError(f"node '{node.name}' ({node.op}): its output is empty ({shape_text(tensor.shape)})")
+    return tuple([node for node, _ in reversed(kept)])

@@ -1,0 +1,98 @@
+"""The nodes that a graph's outputs need, in an order that can run."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING, NamedTuple
+
+from mma_sim.errors import InputError
+from mma_sim.graphs.onnx_reader.limits import MAX_NESTING, MAX_NODES
+
+if TYPE_CHECKING:
+    from onnx import GraphProto, NodeProto
+
+_WITH_SUBGRAPHS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+
+
+class Step(NamedTuple):
+    """A node, with the fields that every pass reads taken out of the protobuf once."""
+
+    proto: "NodeProto"
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    needs: list[str]  # its inputs, then the outer tensors that its subgraphs read
+
+    @property
+    def label(self) -> str:
+        return self.proto.name or next(filter(None, self.outputs), self.op)
+
+
+def live_steps(nodes: Sequence["NodeProto"], outputs: Iterable[str]) -> list[Step]:
+    """The `nodes` that reach `outputs`. They keep the file's order as far as it can run."""
+    check_node_count(len(nodes))
+    needed, live = set(outputs), []
+    for step in reversed(_sorted([_step(node, 0) for node in nodes[:]])):
+        needed.discard("")
+        if not needed.isdisjoint(step.outputs):
+            needed.update(step.needs)
+            live.append(step)
+    return live[::-1]
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise InputError(f"the model has more than the limit of {MAX_NODES:,} nodes")
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise InputError(f"subgraphs or functions nest deeper than the limit of {MAX_NESTING}, or call themselves")
+
+
+def _step(node: "NodeProto", depth: int) -> Step:
+    op = node.op_type
+    inputs = needs = node.input[:]
+    if op in _WITH_SUBGRAPHS:
+        needs = inputs + [name for attribute in node.attribute for name in _outer_names(attribute.g, depth + 1)]
+    return Step(node, op, inputs, node.output[:], needs)
+
+
+def _outer_names(graph: "GraphProto", depth: int) -> list[str]:
+    check_nesting(depth)
+    check_node_count(len(graph.node))
+    steps = [_step(node, depth) for node in graph.node]
+    own = {name for step in steps for name in step.outputs}
+    own.update(info.name for info in graph.input)
+    own.update(tensor.name for tensor in graph.initializer)
+    own.update(tensor.values.name for tensor in graph.sparse_initializer)
+    read = [name for step in steps for name in step.needs] + [info.name for info in graph.output]
+    return [name for name in dict.fromkeys(read) if name and name not in own]
+
+
+def _sorted(steps: list[Step]) -> list[Step]:
+    writers: dict[str, int] = {}
+    for index, step in enumerate(steps):
+        for name in step.outputs:
+            if name in writers:
+                raise InputError(f"the tensor '{name}' is written twice, the second time by node '{step.label}'")
+            if name:
+                writers[name] = index
+    if all(writers.get(name, -1) < index for index, step in enumerate(steps) for name in step.needs):
+        return steps
+    sorter = TopologicalSorter(
+        {index: [writers[name] for name in step.needs if name in writers] for index, step in enumerate(steps)}
+    )
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise InputError(f"the graph has a cycle through node '{steps[error.args[1][0]].label}'") from None
+    ready: list[int] = []
+    ordered = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        first = heapq.heappop(ready)
+        ordered.append(steps[first])
+        sorter.done(first)
+    return ordered

@@ -1,0 +1,101 @@
+"""The names that a graph, a subgraph or a function's body can see, and the shapes that the file records for them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mma_sim.errors import InputError
+from mma_sim.graphs.graph import Shape
+from mma_sim.graphs.onnx_reader.ordering import Step
+from mma_sim.graphs.onnx_reader.protos import DTYPES, DeclaredShape, declared_shape
+from mma_sim.graphs.onnx_reader.values import Value
+
+if TYPE_CHECKING:
+    from onnx import AttributeProto, ValueInfoProto
+
+TensorType = tuple[Shape, str]
+
+
+class UniqueNames:
+    """Hands out each name once. A repeat gets `#2`, `#3` and so on."""
+
+    def __init__(self) -> None:
+        self.uses: dict[str, int] = {}
+
+    def take(self, wanted: str) -> str:
+        if not isinstance(wanted, str):  # protobuf gives bytes for these
+            raise InputError(f"the name {wanted!r} is not UTF-8 text")
+        name = wanted
+        while name in self.uses:
+            self.uses[wanted] += 1
+            name = f"{wanted}#{self.uses[wanted]}"
+        self.uses[name] = 1
+        return name
+
+
+@dataclass
+class Scope:
+    opsets: Mapping[str, int]  # by domain
+    infos: Sequence[Sequence["ValueInfoProto"]]
+    parent: "Scope | None" = None
+    depth: int = 0
+    prefix: str = ""  # keeps the names of one call of a function apart from another's
+    renames: Mapping[str, str] = field(default_factory=dict)  # its outputs take the names that the caller gave them
+    arguments: Mapping[str, "AttributeProto"] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
+
+    def find(self, name: str) -> Value:
+        if name in self.values:
+            return self.values[name]
+        if self.parent is None:
+            raise InputError(f"nothing in the model produces the tensor '{name}'")
+        return self.parent.find(name)
+
+    def outer_name(self, name: str) -> str:
+        """What the Graph calls the tensor `name`."""
+        return self.renames.get(name) or (f"{self.prefix}{name}" if self.prefix and name else name)
+
+    @cached_property
+    def _records(self) -> Mapping[str, tuple[DeclaredShape, str]]:
+        return {
+            info.name: (shape, DTYPES.get(info.type.tensor_type.elem_type, "float32"))
+            for infos in self.infos
+            for info in infos
+            if (shape := declared_shape(info)) is not None
+        }
+
+    def recorded_types(self, step: Step, symbols: Mapping[str, int], resized: bool) -> list[TensorType] | None:
+        """The types that the file records for a node's outputs, if they are complete and still hold.
+
+        Records go stale when an input is `resized` or the model is edited, so those of the node's own inputs must agree
+        with what was worked out. A node recorded as keeping its input's shape keeps it at any size.
+        """
+        sides, actual, agreements = dict(symbols), {}, []
+        for name in filter(None, step.inputs):
+            tensor = self.find(name).tensor
+            if not tensor.constant and name in self._records:
+                recorded = self._records[name][0]
+                actual[recorded] = tensor.shape
+                agreements.append(_bind(recorded, tensor.shape, sides))
+        still_holds = all(agreements) and (bool(agreements) or not resized)
+        types: list[TensorType] = []
+        for name in step.outputs:
+            if name and name not in self._records:
+                return None
+            recorded, dtype = self._records[name] if name else ((), "")
+            shape = tuple(sides.get(side, -1) if isinstance(side, str) else side for side in recorded)
+            if still_holds and -1 not in shape:
+                types.append((shape, dtype))
+            elif recorded in actual and "?" not in recorded[1:]:
+                types.append((actual[recorded], dtype))
+            else:
+                return None
+        return types
+
+
+def _bind(recorded: DeclaredShape, shape: Shape, sides: dict[str, int]) -> bool:
+    """Whether `shape` fits `recorded`. Its symbols are added to `sides`."""
+    pairs = list(zip(recorded, shape, strict=False))
+    sides.update((symbol, side) for symbol, side in pairs if isinstance(symbol, str) and symbol != "?")
+    return len(recorded) == len(shape) and all(isinstance(stated, str) or stated == side for stated, side in pairs)

@@ -1,0 +1,217 @@
+"""One pass over a model's nodes that gives each tensor its shape, and keeps the nodes that work on feature maps."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from mma_sim.errors import InputError
+from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.graphs.onnx_reader.ordering import Step, check_node_count
+from mma_sim.graphs.onnx_reader.protos import attribute_protos, attribute_values, dtype_name
+from mma_sim.graphs.onnx_reader.rules import RULES, Rule
+from mma_sim.graphs.onnx_reader.scopes import Scope, TensorType, UniqueNames
+from mma_sim.graphs.onnx_reader.values import Call, Constants, UnknownValueError, Value, checked_shape, stored_value
+
+if TYPE_CHECKING:
+    from onnx import GraphProto, NodeProto, OperatorSetIdProto
+
+Results = Sequence[Value | None]
+# Reads a node that is not one node of the Graph: a constant, a function, control flow, or another's spelling.
+Expansion = Callable[["Tracer", Call, Step, Scope], Results]
+
+# A weight keeps its name through these, so that one shared by several layers counts once.
+_SAME_WEIGHT = frozenset(
+    {
+        "Cast",
+        "DequantizeLinear",
+        "Flatten",
+        "Identity",
+        "QuantizeLinear",
+        "Reshape",
+        "Squeeze",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
+# The output's shape says all that these need from their other operands, so a recorded shape can stand in for them.
+_SETTLED_BY_SHAPE = frozenset(
+    {"ConstantOfShape", "Expand", "OneHot", "Range", "Reshape", "Resize", "Split", "Squeeze", "Tile", "Unsqueeze"}
+)
+_PLAIN_DATA = (int, float, str, tuple)
+_LAST_MODULE = re.compile(r"'([^']*)', '[^']*'\]$")
+
+
+class NodeError(InputError):
+    """An error that already names its node."""
+
+
+class Tracer:
+    def __init__(self, constants: Constants, expansions: Mapping[tuple[str, str], Expansion]) -> None:
+        self.constants = constants
+        self.expansions = expansions  # by domain and operator
+        self.symbols: Mapping[str, int] = {}  # the sides that the inputs gave to named dimensions
+        self.resized = False  # whether an input differs from the shape that the file fixes for it
+        self.nodes: list[Node] = []
+        self.node_names, self.tensor_names = UniqueNames(), UniqueNames()
+        self.node_count = 0
+        self.module_path = ""
+
+    def add_initializers(self, graph: "GraphProto", scope: Scope) -> None:
+        self.count_nodes(len(graph.initializer) if scope.depth else 0)
+        for proto in graph.initializer[:]:
+            name = proto.name
+            scope.values[name] = stored_value(self.tensor_names.take(name), proto)
+        for sparse in graph.sparse_initializer:
+            name = self.tensor_names.take(sparse.values.name)
+            shape, dtype = checked_shape(tuple(sparse.dims), name), dtype_name(sparse.values.data_type)
+            scope.values[sparse.values.name] = Value(Tensor(name, shape, dtype, True))
+
+    def count_nodes(self, count: int) -> None:
+        self.node_count += count
+        check_node_count(self.node_count)
+
+    def run(self, steps: Sequence[Step], scope: Scope) -> None:
+        """Read `steps`, and add what they produce to `scope`."""
+        self.count_nodes(len(steps))
+        for step in steps:
+            try:
+                results = self._read(step, scope)
+                if any(step.outputs[len(results) :]):
+                    raise InputError(f"it has {len(step.outputs)} outputs, but gives only {len(results)}")
+            except NodeError:
+                raise
+            except InputError as error:
+                raise NodeError(f"node '{scope.prefix}{step.label}' ({step.op}): {error}") from None
+            for name, value in zip(step.outputs, results, strict=False):
+                if value:
+                    scope.values[name] = value
+
+    def apply(self, origin: Call, op: str, inputs: Results, names: Sequence[str], **attributes: Any) -> Results:
+        """Add a standard operator that does part of `origin`'s work, and name its outputs `names`."""
+        self.count_nodes(1)
+        call = Call(origin.name, op, list(inputs), attributes, list(names), origin.opset, self.constants)
+        call.bounded = origin.bounded or any(value.bounded for value in inputs if value)
+        return self.emit(call, rule_types(call, RULES[op]), RULES[op].data_inputs)
+
+    def emit(self, call: Call, types: Sequence[TensorType], data_inputs: int | None = None) -> Results:
+        """Give `call` outputs of `types`. It becomes a node unless all its inputs are constants."""
+        operands, constant = [], True
+        for index, value in enumerate(call.inputs):
+            if value is None:
+                continue
+            if value.items is not None:
+                raise InputError(f"it cannot take the sequence '{value.tensor.name}'")
+            if not value.tensor.constant:
+                constant = False
+            elif data_inputs is not None and index >= data_inputs:
+                continue
+            operands.append(value)
+        if constant:
+            call.outputs = [
+                Value(self._constant(call, name, *kind), call, None, call.bounded) if name else None
+                for name, kind in zip(call.output_names, types, strict=False)
+            ]
+            return call.outputs
+        results = [
+            Value(Tensor(self.tensor_names.take(name), checked_shape(shape, name), dtype), None, None, call.bounded)
+            if name
+            else None
+            for name, (shape, dtype) in zip(call.output_names, types, strict=False)
+        ]
+        inputs = tuple([self.graph_tensor(value) for value in operands])
+        outputs = tuple([value.tensor for value in results if value])
+        name = self.node_names.take(call.name)
+        self.nodes.append(Node(name, call.op, inputs, outputs, call.attributes, self.module_path))
+        return results
+
+    def graph_tensor(self, value: Value) -> Tensor:
+        """`value`'s tensor, with its number if it is a one-element constant."""
+        tensor = value.tensor
+        if tensor.constant and tensor.elements == 1 and (number := self.constants.scalar(value)) is not None:
+            return replace(tensor, scalar=float(number))
+        return tensor
+
+    def _constant(self, call: Call, name: str, shape: tuple[int, ...], dtype: str) -> Tensor:
+        if call.op in _SAME_WEIGHT and (weight := call.input(0).tensor).elements > 1:
+            return Tensor(weight.name, checked_shape(shape, name), dtype, True)
+        return Tensor(self.tensor_names.take(name), checked_shape(shape, name), dtype, True)
+
+    def _read(self, step: Step, scope: Scope) -> Results:
+        proto, values = step.proto, scope.values
+        domain, name = standard_domain(proto.domain), step.label
+        inputs = [values.get(name) or scope.find(name) if name else None for name in step.inputs]
+        protos = attribute_protos(proto, scope.arguments)
+        attributes = attribute_values(protos, not domain)
+        names = step.outputs
+        if scope.depth:
+            name, names = f"{scope.prefix}{name}", [scope.outer_name(name) for name in names]
+        bounded = any([value.bounded for value in inputs if value])  # noqa: C419 (a list is faster than a generator)
+        call = Call(
+            name, step.op, inputs, attributes, names, scope.opsets.get(domain, 1), self.constants, bounded, protos
+        )
+        self.module_path = _module_path(proto) or (self.module_path if scope.depth else "")
+        if expansion := self.expansions.get((domain, step.op)):
+            return expansion(self, call, step, scope)
+        if domain or step.op not in RULES:
+            return self._read_rare(call, domain, step, scope)
+        rule = RULES[step.op]
+        try:
+            types = rule_types(call, rule)
+        except UnknownValueError:
+            recorded = scope.recorded_types(step, self.symbols, self.resized)
+            if call.op not in _SETTLED_BY_SHAPE or recorded is None:
+                raise
+            types = recorded
+        return self.emit(call, types, rule.data_inputs)
+
+    def _read_rare(self, call: Call, domain: str, step: Step, scope: Scope) -> Results:
+        """An operator without a rule takes its shapes from ONNX's inference, or else from the file's records."""
+        from mma_sim.graphs.onnx_reader.onnx_library import inferred_types, is_standard
+
+        if not all(isinstance(text, str) for text in (call.op, domain, *call.attribute_protos)) or not call.op:
+            raise InputError("its operator or one of its attributes has no readable name")
+        outer = {name: scope.find(name) for name in step.needs[len(step.inputs) :]}
+        types = inferred_types(call, domain, outer) or scope.recorded_types(step, self.symbols, self.resized)
+        if types is None:
+            raise InputError(
+                f"there is no shape rule for this operator{f' of the domain {domain!r}' if domain else ''}, and the "
+                "file records no shape for its output at this input size; add one to the model's value_info, "
+                "or export the model without this node"
+            )
+        if domain and is_standard(call.op):  # it need not do what its namesake does
+            call.op = f"{domain}.{call.op}"
+        call.inputs += outer.values()
+        call.attributes = {name: value for name, value in call.attributes.items() if isinstance(value, _PLAIN_DATA)}
+        return self.emit(call, types)
+
+
+def rule_types(call: Call, rule: Rule) -> list[TensorType]:
+    shapes, dtypes = rule.shapes(call), rule.dtypes(call)
+    if len(shapes) == 1:
+        return [(shapes[0], dtypes[0])]
+    return [(shape, dtypes[min(index, len(dtypes) - 1)]) for index, shape in enumerate(shapes)]
+
+
+def standard_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opset_versions(imports: Iterable["OperatorSetIdProto"]) -> dict[str, int]:
+    return {standard_domain(opset.domain): min(max(opset.version, 1), 2**15) for opset in imports}
+
+
+def _module_path(node: "NodeProto") -> str:
+    """The PyTorch submodule behind a node, from the metadata of one exporter or the node names of the other."""
+    for entry in node.metadata_props[:]:
+        if entry.key == "pkg.torch.onnx.name_scopes" and (match := _LAST_MODULE.search(str(entry.value)[-1000:])):
+            return match[1]
+    name = node.name
+    if name[:1] != "/":
+        return ""
+    modules: list[str] = []
+    for part in name.split("/")[1:-1]:  # in /layer1/layer1.0/conv1/Conv, a container's child repeats its name
+        if modules and part.startswith(modules[-1] + "."):
+            modules.pop()
+        modules.append(part)
+    return ".".join(modules)
