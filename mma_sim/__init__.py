@@ -6,6 +6,13 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from mma_sim.analysis.budget_files import load_budget as load_budget
+    from mma_sim.analysis.budget_files import load_workloads as load_workloads
+    from mma_sim.analysis.budgets import PAPER_BUDGET as PAPER_BUDGET
+    from mma_sim.analysis.budgets import Budget as Budget
+    from mma_sim.analysis.verdicts import Verdict as Verdict
+    from mma_sim.analysis.verdicts import Workload as Workload
+    from mma_sim.analysis.verdicts import check as check
     from mma_sim.cost_models.results import Estimate as Estimate
     from mma_sim.designs import build_design as build_design
     from mma_sim.designs import list_designs as list_designs
@@ -18,15 +25,22 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that the command line starts without numpy, onnx or torch.
 _HOME_MODULES = {
+    "Budget": "analysis.budgets",
     "Estimate": "cost_models.results",
     "Graph": "graphs.graph",
     "InputError": "errors",
+    "PAPER_BUDGET": "analysis.budgets",
+    "Verdict": "analysis.verdicts",
+    "Workload": "analysis.verdicts",
     "build_design": "designs",
+    "check": "analysis.verdicts",
     "estimate": "models",
     "export": "exporting",
     "list_designs": "designs",
     "list_options": "designs",
+    "load_budget": "analysis.budget_files",
     "load_graph": "models",
+    "load_workloads": "analysis.budget_files",
 }
 __all__ = list(_HOME_MODULES)
 

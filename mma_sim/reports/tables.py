@@ -3,9 +3,13 @@
 import csv
 import io
 import json
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from operator import le
+from textwrap import TextWrapper, wrap
 from typing import Any
 
 import click
@@ -13,6 +17,11 @@ import click
 from mma_sim.reports.text import printable, shape_text, spreadsheet_text
 
 Row = Mapping[str, Any]
+
+_GAP = "  "
+_PARAGRAPH_WIDTH = 100
+_NARROWEST_TEXT = 10
+_compact_json = json.JSONEncoder(allow_nan=False).encode
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Column:
 def print_result(output_format: str, document: object, rows: Sequence[Row], print_terminal: Callable[[], None]) -> None:
     """Print a command's result as `--format` asks: `document` as JSON, `rows` as CSV, or its own terminal view."""
     if output_format == "json":
-        click.echo(json.dumps(document, indent=2, allow_nan=False))
+        click.echo(json_text(document))
     elif output_format == "csv":
         click.echo(csv_text(rows), nl=False)
     else:
@@ -47,23 +56,28 @@ def print_result(output_format: str, document: object, rows: Sequence[Row], prin
 
 def print_table(columns: Sequence[Column], rows: Iterable[Row], title: str = "") -> None:
     """Print `rows` under `columns`. Text wraps to fit a terminal; a pipe or file gets whole lines."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        is_number = bool(column.number_format)
-        table.add_column(Text(column.heading), justify="right" if is_number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(column.text(row)) for column in columns))
-    console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
-    with console.capture() as capture:
-        console.print(table)
+    # Laid out here and not by rich, which takes about a millisecond a row.
+    headings = [printable(column.heading) for column in columns]
+    body = [[column.text(row) for column in columns] for row in rows]
+    widths = [max(map(_width, cells)) for cells in zip(headings, *body, strict=True)]
+    if sys.stdout.isatty():
+        widths = _fitted(widths, columns, _screen_width())
+    rule = ["-" * width for width in widths]
+    lines = [
+        _GAP.join(map(_padded, cells, widths, columns)).rstrip()
+        for row in (headings, rule, *body)
+        for cells in _wrapped(row, widths)
+    ]
     if title:
         print_line(title)
-    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    click.echo("\n".join(lines))
+
+
+def print_paragraph(text: str, label: str = "") -> None:
+    """Sentences of a result, wrapped to the screen and indented under `label`."""
+    width = min(_screen_width(), _PARAGRAPH_WIDTH) if sys.stdout.isatty() else _PARAGRAPH_WIDTH
+    wrapper = TextWrapper(width, label, " " * len(label), break_long_words=False, break_on_hyphens=False)
+    click.echo(wrapper.fill(printable(text)))
 
 
 def print_line(text: str = "") -> None:
@@ -74,6 +88,17 @@ def print_line(text: str = "") -> None:
 def print_message(text: str) -> None:
     """A note about the run, on standard error."""
     click.echo(printable(text), err=True)
+
+
+def json_text(value: object, indent: str = "") -> str:
+    """Indented JSON with each item of a list on one line, which is short to read and quick to write."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        items = [f"{inner}{_compact_json(str(key))}: {json_text(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join([inner + _compact_json(item) for item in value]) + f"\n{indent}]"
+    return _compact_json(value)
 
 
 def csv_text(rows: Sequence[Row]) -> str:
@@ -88,7 +113,7 @@ def csv_text(rows: Sequence[Row]) -> str:
 
 
 def _csv_cell(value: object) -> object:
-    return value if value is None or isinstance(value, int | float) else spreadsheet_text(_flat_text(value))
+    return value if value is None or isinstance(value, (int, float)) else spreadsheet_text(_flat_text(value))
 
 
 def _flat_text(value: object) -> str:
@@ -96,3 +121,36 @@ def _flat_text(value: object) -> str:
         is_shape = bool(value) and all(isinstance(item, int) for item in value)
         return shape_text(value) if is_shape else "; ".join(map(str, value))
     return str(value)
+
+
+def _screen_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def _width(text: str) -> int:
+    """The columns that `text` takes on a screen, where some scripts take two a character."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _padded(text: str, width: int, column: Column) -> str:
+    padding = " " * (width - _width(text))
+    return padding + text if column.number_format else text + padding
+
+
+def _fitted(widths: Sequence[int], columns: Sequence[Column], screen_width: int) -> list[int]:
+    """Narrow the widest columns of text until the table fits. Numbers are never broken."""
+    for cap in range(screen_width, _NARROWEST_TEXT - 1, -1):
+        capped = [w if column.number_format else min(w, cap) for w, column in zip(widths, columns, strict=True)]
+        if sum(capped) + len(_GAP) * (len(capped) - 1) <= screen_width:
+            return capped
+    return list(widths)
+
+
+def _wrapped(cells: Sequence[str], widths: Sequence[int]) -> Iterable[Sequence[str]]:
+    if all(map(le, map(len, cells), widths)):
+        return (cells,)
+    return zip_longest(*(wrap(cell, max(width, 1)) for cell, width in zip(cells, widths, strict=True)), fillvalue="")

@@ -1,0 +1,107 @@
+"""Budgets as TOML: limits at the top, and a [[models]] entry for each model with limits and settings of its own."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mma_sim.analysis.budgets import BUDGET_KEYS, SOC_KEYS, Budget
+from mma_sim.analysis.verdicts import Workload
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml
+from mma_sim.models import design_name, estimate
+from mma_sim.parsing import parse_size, positive_count
+from mma_sim.targets import DEFAULT_TARGET, Target
+
+FORMAT_VERSION = 1
+MAX_MODELS = 64
+
+
+def _table(value: object, name: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table such as {{ name = 1 }}, not {value!r}")
+    return value
+
+
+def _names(value: object, name: str) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not (isinstance(names, list) and all(isinstance(item, str) for item in names)):
+        raise InputError(f"{name} must be a list of names in quotes, not {value!r}")
+    return names
+
+
+# The arguments of `estimate` that an entry may set, and how each is read.
+_SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
+    "size": lambda value, _: parse_size(value),
+    "input_shape": lambda value, _: value,
+    "options": _table,
+    "start": _names,
+    "end": _names,
+    "bits": positive_count,
+    "layers_16bit": _names,
+    "weights_16bit": _names,
+    "arm_times_us": _table,
+}
+_ENTRY_KEYS = ("model", *(key for key in BUDGET_KEYS if key not in SOC_KEYS), *_SETTINGS)
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    model: str | Path
+    budget: Budget  # the file's limits, and its own over them
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def workload(self, target: PathLike | Target) -> Workload:
+        return Workload(estimate(self.model, target=target, **self.settings), self.budget)
+
+
+def load_budget(path: PathLike) -> Budget:
+    """The limits in a budget file that lists no models."""
+    budget, entries = read_budget_file(path)
+    if entries:
+        raise InputError(f"{path} lists its own models; check them with: mmasim check --budget {path}")
+    return budget
+
+
+def load_workloads(path: PathLike, target: PathLike | Target = DEFAULT_TARGET) -> list[Workload]:
+    """The models that a budget file lists, estimated and ready for `check`."""
+    entries = read_budget_file(path)[1]
+    if not entries:
+        raise InputError(f"{path} lists no models; name one, or add a [[models]] entry")
+    return [entry.workload(target) for entry in entries]
+
+
+def read_budget_file(path: PathLike) -> tuple[Budget, list[ModelEntry]]:
+    path = Path(path)
+    table = checked_keys(read_toml(path), ("format_version", "models", *BUDGET_KEYS), str(path))
+    check_format_version(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, str(path))
+    try:
+        tables = table.pop("models", [])
+        if not (isinstance(tables, list) and all(isinstance(item, dict) for item in tables)):
+            raise InputError("give each model an entry of its own, headed [[models]]")
+        if len(tables) > MAX_MODELS:
+            raise InputError(f"it lists {len(tables):,} models, and the limit is {MAX_MODELS}")
+        if not table and not tables:
+            raise InputError("it sets no limit; add one such as fps = 30")
+        budget = Budget(**table, source_files=(path,))
+        return budget, [_entry(item, number, budget, path.parent) for number, item in enumerate(tables, 1)]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _entry(written: Mapping[str, Any], number: int, shared: Budget, folder: Path) -> ModelEntry:
+    where = f"[[models]] entry {number}"
+    table = checked_keys(written, (*_ENTRY_KEYS, *SOC_KEYS), where)
+    try:
+        if misplaced := [key for key in SOC_KEYS if key in table]:
+            raise InputError(f"{misplaced[0]} limits all the models together, so move it above the first entry")
+        model = table.pop("model", None)
+        if not isinstance(model, str):
+            raise InputError('name its model, as in model = "network.onnx"')
+        if ".py:" in model.lower():
+            raise InputError(f"a budget file runs no code; export {model} to ONNX, or name it on the command line")
+        settings = {key: read(table.pop(key), key) for key, read in _SETTINGS.items() if key in table}
+        budget = shared.overridden_by(Budget(**table))
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    return ModelEntry(model if design_name(model) else folder / model, budget, settings)

@@ -1,0 +1,131 @@
+"""What a network has to fit into. `verdicts.check` says whether it does."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mma_sim.errors import InputError
+from mma_sim.parsing import positive_count, positive_number
+from mma_sim.targets import BYTES_PER_KB, Target
+
+MAX_CAMERAS = 10_000
+DEFAULT_FPS = 20.0  # the MMANet paper's
+_NUMBER_RANGE = (1e-6, 1e12)
+
+
+def share(value: object, name: str) -> float:
+    """`0.85` or `85%` as a fraction from 0 to 1."""
+    text = str(value).strip()
+    try:
+        fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        fraction = -1
+    if not 0 <= fraction <= 1:
+        raise InputError(f"{name} must be a share from 0 to 1, such as 0.85 or 85%, not {value!r}")
+    return fraction
+
+
+def limit_number(value: object, name: str) -> float:
+    """`value` as a number above zero, in a range where no margin overflows."""
+    number, (low, high) = positive_number(value, name), _NUMBER_RANGE
+    if not low <= number <= high:
+        raise InputError(f"{name} must be from {low:g} to {high:g}, not {value!r}")
+    return number
+
+
+def _limit_share(value: object, name: str) -> float:
+    return limit_number(share(value, name), name)
+
+
+def _camera_count(value: object, name: str) -> int:
+    if (count := positive_count(value, name)) > MAX_CAMERAS:
+        raise InputError(f"{name} must be at most {MAX_CAMERAS:,}, not {value!r}")
+    return count
+
+
+# Each key of a budget, and how its value is read.
+BUDGET_KEYS: Mapping[str, Callable[[object, str], float]] = {
+    "cameras": _camera_count,
+    "fps": limit_number,
+    "max_load": _limit_share,
+    "max_ddr_gb_per_s": limit_number,
+    "max_time_ms": limit_number,
+    "max_latency_ms": limit_number,
+    "max_weight_kb": limit_number,
+    "max_weight_share": _limit_share,
+    "max_l3_kb": limit_number,
+    "min_layers": positive_count,
+}
+SOC_KEYS = ("max_load", "max_ddr_gb_per_s")  # these limit all the models together
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits on a network. Only those that are set apply; `cameras` or `fps` sets a frame-rate budget."""
+
+    cameras: int | None = None  # one, if only `fps` is set
+    fps: float | None = None  # of each camera; 20, if only `cameras` is set
+    max_load: float | None = None  # the share of a core that the frames may take; all of it, if not set
+    max_ddr_gb_per_s: float | None = None  # for the frames; what the SoC can sustain, if not set
+    max_time_ms: float | None = None  # C7x time of one call
+    max_latency_ms: float | None = None  # call time
+    max_weight_kb: float | None = None
+    max_weight_share: float | None = None  # of L3
+    max_l3_kb: float | None = None  # the feature maps that are live at once
+    min_layers: int | None = None  # convolutions and matrix products
+    source_files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for key, value in self.limits.items():
+            object.__setattr__(self, key, BUDGET_KEYS[key](value, key))
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The keys that are set, with their values."""
+        return {key: value for key in BUDGET_KEYS if (value := getattr(self, key)) is not None}
+
+    @property
+    def has_frame_rate(self) -> bool:
+        return self.cameras is not None or self.fps is not None
+
+    @property
+    def camera_count(self) -> int:
+        return self.cameras or 1
+
+    @property
+    def camera_fps(self) -> float:
+        return self.fps or DEFAULT_FPS
+
+    @property
+    def core_share(self) -> float:
+        return self.max_load or 1.0
+
+    def overridden_by(self, other: "Budget") -> "Budget":
+        """This budget with every limit that `other` sets in place of its own."""
+        return replace(self, source_files=self.source_files + other.source_files, **other.limits)  # type: ignore[arg-type]
+
+    def frame_slot_us(self, target: Target, batch: int = 1) -> float | None:
+        """The C7x time of one call that just keeps up with the cameras, spread over all the cores."""
+        if not self.has_frame_rate:
+            return None
+        cameras_on_busiest_core = -(-self.camera_count // target.cores)
+        return self.core_share * batch * 1e6 / (cameras_on_busiest_core * self.camera_fps)
+
+    def time_limit_us(self, target: Target, batch: int = 1) -> float | None:
+        """The longest C7x time that the frame rate and `max_time_ms` allow a network that has the SoC to itself."""
+        return _tightest(self.frame_slot_us(target, batch), self.max_time_ms and self.max_time_ms * 1e3)
+
+    def weight_limit_bytes(self, target: Target) -> float | None:
+        return _tightest(
+            self.max_weight_kb and self.max_weight_kb * BYTES_PER_KB,
+            self.max_weight_share and self.max_weight_share * target.l3_bytes,
+        )
+
+
+def _tightest(*limits: float | None) -> float | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+# The MMANet paper's Table II. It asks for more than 150 layers.
+PAPER_BUDGET = Budget(cameras=6, fps=DEFAULT_FPS, max_load=0.85, max_weight_share=0.6, min_layers=151)
+PAPER_BUDGET_TEXT = "6 cameras at 20 frames/s in 85% of the time, weights in 60% of L3, over 150 layers"

@@ -1,0 +1,91 @@
+"""The options that set a budget, for every command that gives a verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from mma_sim.analysis.budgets import BUDGET_KEYS, PAPER_BUDGET, SOC_KEYS, Budget
+from mma_sim.analysis.verdicts import require_consistent
+from mma_sim.commands.options import FILE, option_group
+from mma_sim.errors import InputError
+
+_HELP = {
+    "cameras": ("N", "Cameras that feed the model.  [with --fps alone: 1]"),
+    "fps": ("N", "Frames a second from each camera.  [with --cameras alone: 20]"),
+    "max_load": ("SHARE", "The share of a core that the frames may take, such as 85%.  [default: all]"),
+    "max_ddr_gb_per_s": ("N", "DDR bandwidth that the frames may take.  [default: all]"),
+    "max_time_ms": ("MS", "Limit on the C7x time of one call."),
+    "max_latency_ms": ("MS", "Limit on the call time, which is what an application sees."),
+    "max_weight_kb": ("KB", "Limit on the weights."),
+    "max_weight_share": ("SHARE", "Limit on the weights, as a share of L3."),
+    "max_l3_kb": ("KB", "Limit on the feature maps that are live at once."),
+    "min_layers": ("N", "The fewest convolutions and matrix products."),
+}
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class BudgetOptions:
+    """Limits as typed: each once for all the models, or once for each in order."""
+
+    values: Mapping[str, tuple[str, ...]]
+    file: Path | None
+
+    def typed_budgets(self, models: int) -> list[Budget]:
+        """The limits of the options alone, for each of `models` models."""
+        limits: list[dict[str, float]] = [{} for _ in range(models)]
+        for key, texts in self.values.items():
+            allowed = 1 if key in SOC_KEYS else models
+            if len(texts) not in (0, 1, allowed):
+                rule = "once" if allowed == 1 else f"once for all, or once for each of the {models} models"
+                raise InputError(f"{_flag(key)} is given {len(texts)} times; give it {rule}")
+            for own, text in zip(limits, texts * models, strict=False):
+                own[key] = BUDGET_KEYS[key](text, _flag(key))
+        return [Budget(**own) for own in limits]  # type: ignore[arg-type]
+
+    def budgets(self, models: int) -> list[Budget]:
+        """For each model, the options over the file's limits; with neither, the paper's budget."""
+        budgets = self.typed_budgets(models)
+        if self.file:
+            from mma_sim.analysis.budget_files import load_budget
+
+            stored = load_budget(self.file)
+            budgets = [stored.overridden_by(budget) for budget in budgets]
+        require_consistent(budgets)
+        return [budget if budget.limits else PAPER_BUDGET for budget in budgets]
+
+
+def _typed(
+    cameras: tuple[str, ...],
+    fps: tuple[str, ...],
+    max_load: tuple[str, ...],
+    max_ddr_gb_per_s: tuple[str, ...],
+    max_time_ms: tuple[str, ...],
+    max_latency_ms: tuple[str, ...],
+    max_weight_kb: tuple[str, ...],
+    max_weight_share: tuple[str, ...],
+    max_l3_kb: tuple[str, ...],
+    min_layers: tuple[str, ...],
+    budget_file: Path | None,
+) -> BudgetOptions:
+    values = locals()
+    return BudgetOptions({key: values[key] for key in BUDGET_KEYS}, budget_file)
+
+
+# Passes `typed_budgets`, a BudgetOptions, for a command whose models may each have their own limits.
+budget_options_by_model = option_group(
+    "typed_budgets",
+    _typed,
+    [
+        *(click.option(_flag(key), multiple=True, metavar=name, help=text) for key, (name, text) in _HELP.items()),
+        click.option("--budget", "budget_file", type=FILE, metavar="FILE", help="A TOML file of limits."),
+    ],
+)
+
+# Passes `budget`, which is PAPER_BUDGET itself if none was asked for.
+budget_options = option_group("budget", lambda typed_budgets: typed_budgets.budgets(1)[0], [budget_options_by_model])

@@ -1,0 +1,87 @@
+"""`mmasim estimate`."""
+
+from pathlib import Path
+
+import click
+
+from mma_sim.commands.options import FILE, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.cost_models.deployment import Deployment
+from mma_sim.cost_models.precision import named_layers
+from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.errors import InputError
+from mma_sim.files import check_output
+from mma_sim.reports import summary
+from mma_sim.reports.tables import print_line, print_message, print_result
+
+
+@click.command()
+@click.argument("model")
+@model_options
+@deployment_options
+@click.option("--layers", "every_layer", is_flag=True, help="List every layer, and not only the slowest.")
+@click.option(
+    "--modules", "depth", type=click.IntRange(min=1), metavar="DEPTH", help="Sum the time by PyTorch submodule."
+)
+@click.option("--explain", metavar="LAYER", help="Show how one layer's cycles add up. Give its name or its number.")
+@click.option("--trace", type=FILE, metavar="FILE", help="Also write a timeline that Perfetto opens.")
+@format_option
+def command(
+    model: str,
+    model_options: ModelOptions,
+    deployment: Deployment,
+    every_layer: bool,
+    depth: int | None,
+    explain: str | None,
+    trace: Path | None,
+    output_format: str,
+) -> None:
+    """Predict MODEL's time, and show where it goes.
+
+    MODEL is an ONNX file, a built-in design such as mmanet, or file.py:function.
+    """
+    if every_layer + (depth is not None) + (explain is not None) > 1:
+        raise InputError("give only one of --layers, --modules and --explain")
+    if trace:
+        check_output(trace)
+    estimate = estimate_graph(model_options.load(model), deployment)
+    layer = None if explain is None else _named_layer(estimate, explain)
+    if trace:
+        from mma_sim.reports.trace import write_trace
+
+        write_trace(estimate, trace)
+        print_message(f"Wrote {trace}")
+    if layer:
+        rows = summary.term_rows(estimate, layer)
+        print_result(
+            output_format, layer.to_dict() | {"terms": rows}, rows, lambda: summary.print_terms(estimate, layer)
+        )
+    elif depth:
+        _print_modules(estimate, depth, output_format)
+    elif output_format == "table":
+        summary.print_summary(estimate, every_layer=every_layer)
+    else:
+        document = estimate.to_dict()
+        print_result(output_format, document, document["layers"], lambda: None)
+    if output_format == "csv" and not estimate.complete:
+        print_message("These times are a lower bound; the table and JSON formats say why.")
+
+
+def _print_modules(estimate: Estimate, depth: int, output_format: str) -> None:
+    rows = summary.module_rows(estimate, depth)
+
+    def print_terminal() -> None:
+        summary.print_totals(estimate)
+        print_line()
+        summary.print_modules(rows)
+
+    print_result(output_format, estimate.totals() | {"modules": rows}, rows, print_terminal)
+
+
+def _named_layer(estimate: Estimate, name: str) -> LayerEstimate:
+    """The layer of that name; else the one with that number; else the one that a node or tensor of that name is in."""
+    by_name = {str(number): layer for number, layer in enumerate(estimate.layers, 1)}
+    by_name |= {layer.name: layer for layer in estimate.layers}
+    if name in by_name:
+        return by_name[name]
+    return by_name[named_layers([item.layer for item in estimate.layers], [name])[0].name]

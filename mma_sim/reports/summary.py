@@ -1,0 +1,209 @@
+"""An Estimate for the terminal: its summary, its layers, its submodules and one layer's terms."""
+
+from collections.abc import Iterable, Sequence
+from heapq import nlargest
+
+from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.reports.phrases import counted, listed, scaled, shortened, time_text
+from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table
+from mma_sim.reports.text import shape_text
+from mma_sim.targets import BYTES_PER_KB
+
+_SLOWEST_LAYERS = 8
+_CAUSES_SHOWN = 4
+_LABEL_WIDTH = 13
+_SCREEN_WIDTH = 100
+_MAX_SUBGRAPHS = 16
+_WINDOW_KEYS = ("kernel_shape", "strides", "dilations", "pads")
+
+_SHARE_COLUMNS = (Column("time_us", "Time us", ",.1f"), Column("share", "Share", ".1%"))
+_LAYER_COLUMNS = (
+    Column("number", "#", "d"),
+    Column("name", "Layer"),
+    Column("op", "Op"),
+    Column("output_shape", "Output"),
+    *_SHARE_COLUMNS,
+    Column("utilisation", "MMA", ".0%"),
+    Column("unit", "Unit"),
+    Column("bound", "Bound"),
+)
+_MODULE_COLUMNS = (Column("module", "Submodule"), *_SHARE_COLUMNS)
+_TERM_COLUMNS = (
+    Column("phase", "Phase"),
+    Column("item", "Item"),
+    Column("count", "Count", ",.1f"),
+    Column("cycles_each", "Cycles each", ",.4f"),
+    Column("cycles", "Cycles", ",.1f"),
+)
+
+
+def print_totals(estimate: Estimate, *, every_layer: bool = False) -> None:
+    """The totals, and what qualifies them."""
+    print_line(title(estimate))
+    print_line()
+    for label, text in _facts(estimate):
+        print_paragraph(text, label.ljust(_LABEL_WIDTH))
+    print_lower_bound(estimate, every_layer=every_layer)
+
+
+def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
+    """The totals, then the slowest layers or all of them."""
+    print_totals(estimate, every_layer=every_layer)
+    numbered = list(enumerate(estimate.layers, 1))
+    if every_layer or len(numbered) <= _SLOWEST_LAYERS:
+        heading = "Layers, in the order they run"
+    else:
+        heading = f"The {_SLOWEST_LAYERS} slowest of {len(numbered):,} layers (--layers lists all)"
+        numbered = nlargest(_SLOWEST_LAYERS, numbered, key=lambda item: item[1].cycles)
+    print_line()
+    print_table(_LAYER_COLUMNS, _layer_rows(estimate, numbered, whole_names=every_layer), heading)
+
+
+def title(estimate: Estimate) -> str:
+    shapes = listed([shape_text(tensor.shape) for tensor in estimate.graph.inputs])
+    wide = sum(layer.bits != estimate.bits for layer in estimate.layers)
+    precision = f"{estimate.bits}-bit" + (f" with {counted(wide, 'layer')} at 16" if wide else "")
+    return f"{estimate.model} on {estimate.target}, {precision}, input {shapes}"
+
+
+def print_lower_bound(estimate: Estimate, *, every_layer: bool = False) -> None:
+    """Name the layers that make the times a lower bound, grouped by the constraint they break."""
+    if estimate.complete:
+        return
+    names_by_cause: dict[tuple[str, str], dict[str, None]] = {}
+    for layer in estimate.incomplete_layers:
+        for cause in _causes(layer):
+            names_by_cause.setdefault(cause, {})[layer.name] = None
+    causes = sorted(names_by_cause.items(), key=lambda item: -len(item[1]))
+    shown = causes if every_layer else causes[:_CAUSES_SHOWN]
+    print_line()
+    print_paragraph(
+        f"The times of {estimate.model} are a lower bound: they lack the true time of "
+        f"{counted(len(estimate.incomplete_layers), 'layer')} ({estimate.offload.release}). "
+        "Give a measured one with --arm-time-us NAME=US."
+    )
+    for (constraint, remedy), names in shown:
+        print_paragraph(constraint, "  - ")
+        print_paragraph(", ".join(names) if every_layer else listed(list(names)), "    Layers: ")
+        if remedy:
+            print_paragraph(remedy, "    Remedy: ")
+    if hidden := len(causes) - len(shown):
+        print_line(f"  - and {counted(hidden, 'more cause')}; `mmasim estimate --layers` lists all")
+
+
+def module_rows(estimate: Estimate, depth: int) -> list[Row]:
+    return [
+        {"module": path, "time_us": time_us, "share": _share(estimate, time_us)}
+        for path, time_us in estimate.time_by_module(depth).items()
+    ]
+
+
+def print_modules(rows: Sequence[Row]) -> None:
+    print_table(_MODULE_COLUMNS, [{**row, "module": row["module"] or "(top level)"} for row in rows])
+    if not any(row["module"] for row in rows):
+        print_line("This model names no submodules. A file from PyTorch's exporter does, as does file.py:function.")
+
+
+def term_rows(estimate: Estimate, layer: LayerEstimate) -> list[Row]:
+    return [term._asdict() | {"cycles": term.count * term.cycles_each} for term in estimate.terms(layer)]
+
+
+def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
+    """All that is needed to redo one layer by hand."""
+    node = layer.layer.node
+    operands = " and ".join(shape_text(tensor.shape) for tensor in node.inputs)
+    print_paragraph(f"{layer.name}: {layer.op} ({layer.kind}) of {operands} to {shape_text(layer.output_shape)}")
+    settings = [f"{key} {shape_text(value)}" for key in _WINDOW_KEYS if (value := node.attributes.get(key))]
+    print_paragraph(", ".join([f"{layer.bits}-bit on {estimate.target}", f"{layer.macs:,} MACs", *settings]))
+    if len(layer.onnx_names) > 1:
+        print_paragraph(", ".join(layer.onnx_names), "Fuses ")
+    print_line()
+    print_table(_TERM_COLUMNS, term_rows(estimate, layer))
+    print_line()
+    print_line("setup + fill + max(compute, transfer)")
+    print_line(
+        f"= {layer.setup_cycles:,.1f} + {layer.fill_cycles:,.1f} + "
+        f"max({layer.compute_cycles:,.1f}, {layer.transfer_cycles:,.1f}) = {layer.cycles:,} cycles, "
+        f"or {layer.time_us:,.2f} us at {estimate.deployment.target.clock_mhz:,g} MHz"
+    )
+    for constraint, remedy in _causes(layer):
+        print_paragraph(constraint, "Not on the C7x: ")
+        if remedy:
+            print_paragraph(remedy, "Remedy: ")
+    if layer.arm_time_us is not None:
+        print_line(f"Its given Arm time of {layer.arm_time_us:,g} us counts in the call time.")
+    elif not layer.measured:
+        print_line("No published time backs the formula for this kind of layer.")
+
+
+def _causes(layer: LayerEstimate) -> list[tuple[str, str]]:
+    """Why a layer is not timed on the C7x, each with its remedy."""
+    if layer.refusals or layer.complete:
+        return [(f"{refusal.op}: {refusal.constraint}", refusal.remedy) for refusal in layer.refusals]
+    return [(f"{layer.op}: it has no cost model, so only the moving of its data is counted", "")]
+
+
+def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
+    target, band = estimate.deployment.target, estimate.error_band
+    at_least, at_most = ("", "") if estimate.complete else ("at least ", "at most ")
+    low_us, high_us = max(estimate.time_us * (1 - band), 0), estimate.time_us * (1 + band)
+    spread = f" +/- {band:.0%} ({time_text(low_us)} to {time_text(high_us)})" if estimate.complete else ""
+    yield "C7x time", f"{at_least}{time_text(estimate.time_us)}{spread}"
+    yield "Error band", f"{band:.1%}: {target.error_basis}"
+    yield "Call time", f"{at_least}{time_text(estimate.call_time_us)}, as an application sees it"
+    if estimate.frames_per_s is not None:
+        batches = f", in batches of {estimate.batch}" if estimate.batch > 1 else ""
+        cores = f" on each of {target.cores} cores" if target.cores > 1 else ""
+        yield "Frames/s", f"{at_most}{estimate.frames_per_s:,.1f}{cores}{batches}"
+    work = f"{scaled(estimate.macs)} in {counted(estimate.layer_count, 'convolution or matrix layer')}"
+    yield "MACs", f"{work}, using {estimate.utilisation:.1%} of the MMA's peak"
+    yield "Weights", f"{_kb(estimate.weight_bytes)} for {scaled(estimate.parameters)} parameters"
+    spills = estimate.l3_demand_bytes > estimate.l3_peak_bytes
+    spill = f"; maps spill to DDR, and {_kb(estimate.l3_demand_bytes)} would hold them all" if spills else ""
+    yield "L3 peak", f"{_kb(estimate.l3_peak_bytes)} of {_kb(target.l3_bytes)}{spill}"
+    yield "DDR traffic", f"{_kb(estimate.ddr_bytes)} a call"
+    yield "Subgraphs", _subgraph_text(estimate)
+    if unmeasured := [layer for layer in estimate.layers if not layer.measured and layer.cycles]:
+        share = _share(estimate, sum(layer.time_us for layer in unmeasured))
+        ops = listed(list({layer.op: None for layer in unmeasured}))
+        layers = f"{counted(len(unmeasured), 'layer')} marked * ({ops})"
+        yield "Unmeasured", f"{share:.1%} of the time, in {layers}: no published time backs their formulas"
+
+
+def _subgraph_text(estimate: Estimate) -> str:
+    on_arm = sum(layer.unit == "arm" for layer in estimate.layers)
+    split = f"with {counted(on_arm, 'layer')} on the Arm cores" if on_arm else "all on the C7x"
+    too_many = f"; too many: TIDL runs at most {_MAX_SUBGRAPHS}, and leaves the rest to the Arm cores"
+    return f"{estimate.subgraph_count}, {split}{too_many if estimate.subgraph_count > _MAX_SUBGRAPHS else ''}"
+
+
+def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]], *, whole_names: bool) -> list[Row]:
+    rows = [
+        {
+            "number": number,
+            "name": layer.name,
+            "op": layer.op if layer.measured else f"{layer.op}*",
+            "output_shape": shape_text(layer.output_shape),
+            "time_us": layer.time_us,
+            "share": _share(estimate, layer.time_us),
+            "utilisation": layer.utilisation if layer.macs else None,
+            "unit": layer.unit,
+            "bound": layer.bound,
+        }
+        for number, layer in numbered
+    ]
+    if whole_names or not rows:
+        return list(rows)
+    others = [column for column in _LAYER_COLUMNS if column.key != "name"]
+    room = _SCREEN_WIDTH - sum(
+        2 + max(len(column.heading), *(len(column.text(row)) for row in rows)) for column in others
+    )
+    return [{**row, "name": shortened(str(row["name"]), max(room, 16))} for row in rows]
+
+
+def _share(estimate: Estimate, time_us: float) -> float:
+    return time_us / estimate.time_us if estimate.cycles else 0.0
+
+
+def _kb(size_bytes: float) -> str:
+    return f"{size_bytes / BYTES_PER_KB:,.{1 if 0 < size_bytes < 10 * BYTES_PER_KB else 0}f} kB"
