@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from mma_sim.designs import build_design as build_design
     from mma_sim.designs import list_designs as list_designs
     from mma_sim.designs import list_options as list_options
+    from mma_sim.designs.adapt import adapt as adapt
+    from mma_sim.designs.adapt import apply_changes as apply_changes
+    from mma_sim.designs.adapt import plan_changes as plan_changes
     from mma_sim.errors import InputError as InputError
     from mma_sim.exporting import export as export
     from mma_sim.graphs.graph import Graph as Graph
@@ -34,6 +37,9 @@ _HOME_MODULES = {
     "Workload": "analysis.verdicts",
     "build_design": "designs",
     "check": "analysis.verdicts",
+    "adapt": "designs.adapt",
+    "apply_changes": "designs.adapt",
+    "plan_changes": "designs.adapt",
     "estimate": "models",
     "export": "exporting",
     "list_designs": "designs",

@@ -36,7 +36,7 @@ def read_graph_file(path: Path) -> Graph:
     def tensors(entries: list[Any]) -> tuple[Tensor, ...]:
         for entry in entries:
             if not isinstance(entry, str):
-                known[entry[0]] = Tensor(entry[0], tuple(entry[1]), *entry[2:])
+                known[entry[0]] = Tensor(*_tupled(entry))
         return tuple([known[entry if isinstance(entry, str) else entry[0]] for entry in entries])
 
     (name, inputs, outputs), *rows = json.loads("[" + ",".join(path.read_text(encoding="utf-8").splitlines()) + "]")

@@ -6,7 +6,7 @@ the shapes of its results, and writes it down as ONNX's operator.
 
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from traceback import walk_tb
 from typing import Any
@@ -35,18 +35,20 @@ def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: s
     recorder = Recorder(builder)
     first, shapes = _named_shapes(module, input_shapes)
     dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
-    with preserved(module), _operators_kept_whole():
-        arguments = {key: recorder.input(key, Layout(shape, dtype)) for key, shape in shapes.items()}
-        inputs = [argument.slot.content.tensor for argument in arguments.values()]
-        for path, submodule in submodules:
-            _swap_tensors(path, submodule, recorder)
-        try:
+    _refuse_lazy(submodules)
+    try:
+        with preserved(module), _operators_kept_whole():
+            arguments = {key: recorder.input(key, Layout(shape, dtype)) for key, shape in shapes.items()}
+            inputs = [argument.slot.content.tensor for argument in arguments.values()]
+            for path, submodule in submodules:
+                _swap_tensors(path, submodule, recorder)
             with recorder:
-                module.eval()
+                with suppress(NotImplementedError):  # torch.export's modules refuse, since their mode is fixed
+                    module.eval()
                 returned = module(*([arguments.pop(first)] if first in arguments else []), **arguments)
-        except Exception as error:
-            raise _capture_error(error, name, shapes, builder) from error
-        results = {key: recorder.read(recorder.stand_in(tensor).slot).tensor for key, tensor in _tensors(returned)}
+            results = {key: recorder.read(recorder.stand_in(tensor).slot).tensor for key, tensor in _tensors(returned)}
+    except Exception as error:
+        raise _capture_error(error, name, shapes, builder) from error
     results = {key: tensor for key, tensor in results.items() if not tensor.constant}
     if not results:
         raise InputError(f"{name}.forward() returns no tensor that depends on its input")
@@ -55,11 +57,11 @@ def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: s
 
 @contextmanager
 def _operators_kept_whole() -> Iterator[None]:
-    """Skip autograd, which would break up `linear` and the like, and the fused transformer kernels, which hide theirs."""
+    """Skip autograd, which breaks up `linear` and the like, and the fused kernels, which hide their operators."""
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with torch.no_grad(), torch._C._AutoDispatchBelowADInplaceOrView():
+        with torch.no_grad(), torch.jit.optimized_execution(False), torch._C._AutoDispatchBelowADInplaceOrView():
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
@@ -86,14 +88,18 @@ def _named_shapes(module: nn.Module, input_shapes: Mapping[str, Shape]) -> tuple
     return first, shapes
 
 
+def _refuse_lazy(submodules: list[tuple[str, nn.Module]]) -> None:
+    for path, submodule in submodules:
+        if isinstance(submodule, nn.modules.lazy.LazyModuleMixin) and submodule.has_uninitialized_params():
+            raise InputError(f"submodule '{path}' is lazy and has no weights yet; run the module once first")
+
+
 def _swap_tensors(path: str, module: nn.Module, recorder: Recorder) -> None:
     """Put stand-ins in the place of a module's own tensors, which names them and keeps forward() from changing them."""
     for table in (module._parameters, module._buffers, vars(module)):
         for key, tensor in list(table.items()):
             if not isinstance(tensor, torch.Tensor):
                 continue
-            if nn.parameter.is_lazy(tensor):
-                raise InputError(f"submodule '{path}' is lazy and has no weights yet; run the module once first")
             stand_in = recorder.stand_in(tensor, f"{path}.{key}".lstrip("."))
             stand_in._is_param = isinstance(tensor, nn.Parameter)  # type: ignore[attr-defined]
             if isinstance(table, dict):  # TorchScript's tables are not, and its code cannot rebind a tensor's data
@@ -117,7 +123,8 @@ def _capture_error(error: Exception, name: str, shapes: Mapping[str, Shape], bui
     *_, (frame, _) = walk_tb(error.__traceback__)
     path, submodule = builder.submodule_in(frame)
     where = f"submodule '{path}' ({type(submodule).__name__})" if path else "its forward()"
-    if isinstance(error, NeedsDataError):
+    # The second is torch's wording for an extension's operator, such as torchvision's nms.
+    if isinstance(error, NeedsDataError) or "data-dependent shape" in str(error):
         return InputError(
             f"cannot capture {name}: {where} needs a tensor's values{source_line(error)}, and capture has only shapes. "
             "Move that step out of the module, write it with tensor operators such as torch.where, "

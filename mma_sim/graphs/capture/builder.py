@@ -6,17 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
 
+import torch
 from torch import nn
 
 from mma_sim.graphs.capture.operators import Translation
 from mma_sim.graphs.capture.stand_ins import Layout
 from mma_sim.graphs.graph import Graph, Node, Tensor
 
+_PREPARING_OPS = frozenset({"Cast", "Pad", "Reshape", "Transpose"})
+
 
 class GraphBuilder:
     def __init__(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
         self._paths = {id(module): path for path, module in modules}
         self._nodes: list[Node] = []
+        self._main_ops: dict[str, str] = {}
         self._names: Counter[str] = Counter()
 
     def submodule_in(self, frame: FrameType | None) -> tuple[str, nn.Module | None]:
@@ -30,24 +34,21 @@ class GraphBuilder:
             frame = frame.f_back
         return "", None
 
-    def tensor(self, name: str, layout: Layout, constant: bool = False, scalar: float | None = None) -> Tensor:
-        return Tensor(self._unique(name), layout.shape, str(layout.dtype).removeprefix("torch."), constant, scalar)
-
     def add(self, translation: Translation, layouts: Sequence[Layout]) -> tuple[Tensor, ...]:
         """Append a node, and return its outputs."""
         op, operands, attributes = translation
         path, owner = self.submodule_in(sys._getframe())
         # A plain layer's node is `features.0`; one of several that a block runs itself is `layer1.0.add`.
-        is_layer = path and owner is not None and not owner._modules and path not in self._names
-        name = self._unique(path if is_layer else f"{path}.{op.lower()}".lstrip("."))
+        is_leaf = path and owner is not None and not owner._modules
+        is_layer = is_leaf and op not in _PREPARING_OPS and self._main_ops.setdefault(path, op) == op
+        name = self.unique(path if is_layer else f"{path}.{op.lower()}".lstrip("."))
+        number = Layout((), layouts[0].dtype if layouts[0].dtype.is_floating_point else torch.float32)
         inputs = [
-            operand
-            if isinstance(operand, Tensor)
-            else self.tensor(f"{name}:value", Layout((), layouts[0].dtype), True, float(operand))
+            operand if isinstance(operand, Tensor) else number.constant(self.unique(f"{name}:value"), float(operand))
             for operand in operands
             if operand is not None
         ]
-        outputs = tuple([self.tensor(f"{name}:{index}", layout) for index, layout in enumerate(layouts)])
+        outputs = tuple([layout.tensor(self.unique(f"{name}:{index}")) for index, layout in enumerate(layouts)])
         self._nodes.append(Node(name, op, tuple(inputs), outputs, attributes, path))
         return outputs
 
@@ -56,9 +57,9 @@ class GraphBuilder:
         renamed: dict[str, Tensor] = {}
         outputs = []
         for key, tensor in results.items():
-            outputs.append(replace(tensor, name=self._unique(key)))
+            outputs.append(replace(tensor, name=self.unique(key)))
             if tensor.name in renamed or tensor in inputs:
-                self._nodes.append(Node(self._unique("identity"), "Identity", (tensor,), (outputs[-1],)))
+                self._nodes.append(Node(self.unique("identity"), "Identity", (tensor,), (outputs[-1],)))
             else:
                 renamed[tensor.name] = outputs[-1]
 
@@ -69,6 +70,8 @@ class GraphBuilder:
         nodes = []
         for node in reversed(self._nodes):
             if any(tensor.name in needed for tensor in node.outputs):
+                if node.op.endswith("MaxPool") and node.outputs[-1].name not in needed:
+                    node = replace(node, outputs=node.outputs[:1])  # torch gives the positions whether asked or not
                 needed.update(tensor.name for tensor in node.inputs)
                 if any(tensor.name in renamed for tensor in node.inputs + node.outputs):
                     node = replace(node, inputs=rename(node.inputs), outputs=rename(node.outputs))
@@ -76,7 +79,7 @@ class GraphBuilder:
         used_inputs = tuple(tensor for tensor in inputs if tensor.name in needed)
         return Graph(name, used_inputs, tuple(outputs), tuple(reversed(nodes)))
 
-    def _unique(self, name: str) -> str:
+    def unique(self, name: str) -> str:
         candidate = name
         while candidate in self._names:
             self._names[name] += 1

@@ -1,7 +1,7 @@
 """torch operators that are several ONNX operators, written in the simpler operators that PyTorch's exporters use.
 
 Each takes the operator's arguments by their names in torch's schema. It returns NotImplemented for a case that needs
-no expanding. Only shapes and structure count: the values of constants do not.
+no expanding. Operators on constants alone are left whole, so the values of scale factors do not count here.
 """
 
 from collections.abc import Callable
@@ -94,6 +94,11 @@ def _scaled_operand(combine: Callable[..., Any], arguments: Arguments) -> Any:
     return combine(arguments["self"], arguments["other"] * arguments["alpha"])
 
 
+def _rounded_quotient(arguments: Arguments) -> Any:
+    dividend, divisor = arguments["self"], arguments["other"]
+    return (dividend / divisor).floor().to(torch.result_type(dividend, divisor))
+
+
 def _scaled(tensor: torch.Tensor, factor: float) -> torch.Tensor:
     return tensor if factor == 1 else tensor * factor
 
@@ -156,7 +161,8 @@ EXPANSIONS: dict[str, Callable[[Arguments], Any]] = {
     "rsub": lambda a: (
         torch.full((), a["other"]) - a["self"] if not torch.is_tensor(a["other"]) else a["other"] - a["self"]
     ),
-    "floor_divide": lambda a: (a["self"] / a["other"]).floor().to(torch.result_type(a["self"], a["other"])),
+    "floor_divide": _rounded_quotient,
+    "div": lambda a: _rounded_quotient(a) if a.get("rounding_mode") else NotImplemented,
     "ne": lambda a: ~(a["self"] == a["other"]),
     "rsqrt": lambda a: a["self"].sqrt().reciprocal(),
     "silu": lambda a: a["self"] * a["self"].sigmoid(),
@@ -187,3 +193,6 @@ EXPANSIONS: dict[str, Callable[[Arguments], Any]] = {
     "fill": _fill,
     "zero": _fill,
 }
+
+# Exact on constants too, and needed there: a mask sets the result's shape, and a write must drop the old content.
+ALWAYS_EXPANDED = frozenset({"index", "copy", "fill", "zero"})

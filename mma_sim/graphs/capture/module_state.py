@@ -4,7 +4,9 @@ import random
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
+from itertools import chain
+from operator import is_
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,44 +14,63 @@ import torch
 from torch import nn
 
 _CONTAINERS = (dict, list, set, deque)
-_HOLDERS = (*_CONTAINERS, tuple, nn.Module, SimpleNamespace)
 
 
 @contextmanager
 def preserved(module: nn.Module) -> Iterator[None]:
-    """On leaving, restore every attribute of every submodule, the containers in them, and the random generators."""
+    """On leaving, restore every attribute of every submodule, what those hold, and the random generators."""
     saved = _containers(module)
+    # TorchScript keeps its mode outside Python.
+    scripted = [(each, each.training) for each in module.modules() if isinstance(each, torch.jit.ScriptModule)]
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield
     finally:
         for container, items in saved:
-            container.clear()
-            if isinstance(container, list | deque):
-                container.extend(items)
-            elif items:
-                container.update(items)
+            _refill(container, items)
+        for each, training in scripted:
+            each.training = training
         random.setstate(states[0])
         np.random.set_state(states[1])
         torch.set_rng_state(states[2])
 
 
-def _containers(module: nn.Module) -> list[tuple[Any, Any]]:
-    """Each mutable container that the module reaches, with a copy of its items."""
-    saved: list[tuple[Any, Any]] = []
+def _items(container: Any) -> list[Any]:
+    """A dict's keys and values in turn, or another container's items."""
+    return list(chain.from_iterable(container.items()) if isinstance(container, dict) else container)
+
+
+def _containers(module: nn.Module) -> list[tuple[Any, list[Any]]]:
+    """Each mutable container that the module reaches, with its items.
+
+    The walk enters the module's own helper objects, but not the objects that they hold, which may be a whole program.
+    """
+    saved = []
     seen = set()
-    pending: list[Any] = [module]
+    pending: list[tuple[Any, bool]] = [(module, False)]
     while pending:
-        holder = pending.pop()
-        if id(holder) in seen:
-            continue
-        seen.add(id(holder))
-        if isinstance(holder, nn.Module | SimpleNamespace):
-            holder = vars(holder)
-        items = dict(holder) if isinstance(holder, dict) else list(holder)
-        if isinstance(holder, _CONTAINERS):
-            saved.append((holder, items))
-        if items:
-            values = items.values() if isinstance(items, dict) else items
-            pending += [value for value in values if isinstance(value, _HOLDERS)]
+        holder, in_helper = pending.pop()
+        if not isinstance(holder, (*_CONTAINERS, tuple)):
+            if in_helper or isinstance(holder, torch.Tensor | ModuleType | type) or not hasattr(holder, "__dict__"):
+                continue
+            holder, in_helper = vars(holder), not isinstance(holder, nn.Module)
+        if id(holder) not in seen:
+            seen.add(id(holder))
+            items = _items(holder) if holder else []
+            if isinstance(holder, _CONTAINERS):
+                saved.append((holder, items))
+            pending += [(item, in_helper) for item in items if not isinstance(item, str | int | float)]
     return saved
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    now = _items(container) if container else []
+    if len(now) == len(items) and all(map(is_, now, items)):
+        return
+    container.clear()
+    if isinstance(container, dict):
+        container.update(dict(zip(items[::2], items[1::2], strict=True)))
+    elif isinstance(container, set):
+        container.update(items)
+    else:
+        container.extend(items)

@@ -19,7 +19,11 @@ class Translation(NamedTuple):
 Translator = Callable[[Arguments, Shape], Translation]
 
 
-def unknown_operator(name: str, arguments: Arguments) -> Translation:
+def translate(name: str, arguments: Arguments, shape: Shape) -> Translation:
+    return TRANSLATORS[name](arguments, shape) if name in TRANSLATORS else _unknown(name, arguments)
+
+
+def _unknown(name: str, arguments: Arguments) -> Translation:
     """A node under the operator's torch name."""
     flat = [item for value in arguments.values() for item in (value if isinstance(value, list) else [value])]
     settings = {key: value for key, value in arguments.items() if isinstance(value, int | float | str)}
@@ -169,11 +173,20 @@ def _reduction(op: str, arguments: Arguments, _: Shape) -> Translation:
 
 def _norm(arguments: Arguments, shape: Shape) -> Translation:
     op = {1: "ReduceL1", 2: "ReduceL2"}.get(arguments["ord"])
-    return _reduction(op, arguments, shape) if op else unknown_operator("linalg_vector_norm", arguments)
+    return _reduction(op, arguments, shape) if op else _unknown("linalg_vector_norm", arguments)
 
 
 def _position(op: str, arguments: Arguments, _: Shape) -> Translation:
     return Translation(op, (arguments["self"],), {"axis": _axis(arguments), "keepdims": int(arguments["keepdim"])})
+
+
+def _cast(arguments: Arguments, _: Shape) -> Translation:
+    source, dtype = arguments["self"], arguments["dtype"]
+    return Translation("Identity" if dtype is None or str(dtype) == f"torch.{source.dtype}" else "Cast", (source,))
+
+
+def _recurrent(op: str, arguments: Arguments, _: Shape) -> Translation:
+    return _unknown(op, arguments)
 
 
 def _where(arguments: Arguments, _: Shape) -> Translation:
@@ -265,7 +278,7 @@ _GROUPS: list[tuple[str, Translator]] = [
     ("alias detach clone lift_fresh lift_fresh_copy", _unary("Identity")),
     ("fake_quantize_per_tensor_affine fake_quantize_per_channel_affine", _unary("Identity")),
     ("fused_moving_avg_obs_fake_quant", _unary("Identity")),
-    ("_to_copy", _unary("Cast")),
+    ("_to_copy", _cast),
     ("permute transpose t", _transpose),
     ("slice", _slice),
     ("flip", _flip),
@@ -275,6 +288,9 @@ _GROUPS: list[tuple[str, Translator]] = [
     ("gather", partial(_along_axis, "GatherElements")),
     ("index", _index),
     ("index_put _index_put_impl", _index_put),
+    ("lstm", partial(_recurrent, "LSTM")),
+    ("gru", partial(_recurrent, "GRU")),
+    ("rnn_tanh rnn_relu", partial(_recurrent, "RNN")),
     ("embedding", _embedding),
     ("_softmax", partial(_along_axis, "Softmax")),
     ("_log_softmax", partial(_along_axis, "LogSoftmax")),

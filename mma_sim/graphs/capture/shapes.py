@@ -23,7 +23,7 @@ def result_layouts(operator: Any, name: str, arguments: Arguments) -> Any:
         first = next(iter(arguments.values()))
         dtype = first.dtype if isinstance(first, Layout) else first[0].dtype
         if _keeps_dtype(dtype, arguments):
-            return Layout(shape, dtype)
+            return Layout(shape, torch.int64 if name == "argmax" else dtype)
     on_meta = map_nested(Layout.on_meta, Layout, arguments)
     if "device" in on_meta:
         on_meta["device"] = "meta"
@@ -179,7 +179,7 @@ _RULES: dict[str, Callable[[Arguments], Shape | None]] = {
         (_pool, "max_pool2d avg_pool2d"),
         (_resized, "adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d"),
         (_concatenation, "cat"),
-        (_reduction, "mean sum amax"),
+        (_reduction, "mean sum amax argmax"),
         (_linear, "linear"),
         (_matrix_product, "matmul bmm mm"),
         (_padded, "constant_pad_nd"),

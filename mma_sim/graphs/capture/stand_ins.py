@@ -1,6 +1,8 @@
 """Tensors that have a shape and no data, and what the recorder knows of each."""
 
+import weakref
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,6 +10,8 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from mma_sim.graphs.graph import Shape, Tensor
+
+Compute = Callable[[], torch.Tensor]
 
 
 class NeedsDataError(Exception):
@@ -26,6 +30,12 @@ class Layout(NamedTuple):
             return cls(tuple(tensor.shape), tensor.dtype)
         return cls(tuple(tensor.shape), tensor.dtype, tensor.stride(), int(tensor.storage_offset()))
 
+    def tensor(self, name: str) -> Tensor:
+        return Tensor(name, self.shape, _numpy_name(self.dtype))
+
+    def constant(self, name: str, scalar: float | None, parameters: tuple[tuple[str, int], ...] = ()) -> Tensor:
+        return Tensor(name, self.shape, _numpy_name(self.dtype), True, scalar, parameters)
+
     def on_meta(self) -> torch.Tensor:
         if self.strides is None:
             return torch.empty(self.shape, dtype=self.dtype, device="meta")
@@ -36,12 +46,12 @@ class Content(NamedTuple):
     """What a tensor holds at one moment."""
 
     tensor: Tensor
-    compute: Callable[[], torch.Tensor] | None = None  # a constant's real values, worked out only if they are asked for
+    compute: Compute | None = None  # a constant's real values, worked out only if they are asked for
 
     def real(self) -> torch.Tensor:
         if self.compute is None:
-            raise NeedsDataError
-        with _disable_current_modes(), torch.no_grad():
+            raise NeedsDataError("this tensor was made during capture: it has a shape, but no values")
+        with outside_capture():
             return self.compute()
 
 
@@ -54,21 +64,19 @@ class View(NamedTuple):
     position: int  # among the operator's results
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Slot:
     """A torch tensor's place in the recording. In-place operators change its content."""
 
     layout: Layout
     content: Content
     view: View | None = None
-    views: list["Slot"] = field(default_factory=list)
+    views: list["weakref.ref[Slot]"] = field(default_factory=list)
     stale: bool = False  # its base was written to, so the view must be taken again
 
-    def bases(self) -> Iterator["Slot"]:
-        slot = self
-        while slot.view:
-            slot = slot.view.base
-            yield slot
+    def live_views(self) -> list["Slot"]:
+        self.views = [reference for reference in self.views if reference()]
+        return [view for reference in self.views if (view := reference())]
 
 
 class StandIn(torch.Tensor):
@@ -111,11 +119,11 @@ class StandIn(torch.Tensor):
         self.become(other.detach())  # type: ignore[arg-type]
 
     def tolist(self) -> Any:
-        return self.computed().tolist()
+        return self.numpy().tolist()
 
     def numpy(self, *, force: bool = False) -> Any:
         values = self.computed()
-        with _disable_current_modes():
+        with outside_capture():
             return values.numpy(force=True).copy()
 
     def __deepcopy__(self, memo: object) -> torch.Tensor:
@@ -128,6 +136,10 @@ class StandIn(torch.Tensor):
         return repr(self)
 
 
+def _numpy_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def map_nested(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
     """`value` with `change` applied to each `kind` in it, through lists, tuples and dicts."""
     if isinstance(value, kind):
@@ -137,3 +149,16 @@ def map_nested(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
     if type(value) is dict:
         return {key: map_nested(change, kind, item) for key, item in value.items()}
     return value
+
+
+def flatten(kind: type, nested: Any) -> list[Any]:
+    found: list[Any] = []
+    map_nested(found.append, kind, nested)
+    return found
+
+
+@contextmanager
+def outside_capture() -> Iterator[None]:
+    """Let operators really run."""
+    with _disable_current_modes(), torch.no_grad():
+        yield

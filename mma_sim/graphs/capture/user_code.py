@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from itertools import takewhile
 from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
@@ -45,7 +46,8 @@ def describe_error(error: BaseException) -> str:
 
 def source_line(error: BaseException) -> str:
     """` (net.py, line 12)`: the innermost line outside torch and capture, if there is one."""
-    places = [(frame.filename, frame.lineno) for frame in extract_tb(error.__traceback__)]
+    callers = takewhile(lambda frame: frame.name != "__torch_dispatch__", extract_tb(error.__traceback__))
+    places = [(frame.filename, frame.lineno) for frame in callers]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
     for file, line in reversed(places):
