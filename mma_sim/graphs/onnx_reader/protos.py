@@ -1,8 +1,8 @@
 """ONNX's protobuf messages as plain Python values."""
 
 import struct
-import sys
 from collections.abc import Mapping
+from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from operator import attrgetter
@@ -71,18 +71,19 @@ _ATTRIBUTE_TYPES = {
 }
 
 
+@cache
 def model_class() -> "type[ModelProto]":
-    """`onnx.ModelProto`, from its own module: `import onnx` takes longer than all the rest of an estimate."""
-    name = "onnx.onnx_ml_pb2"
-    if name not in sys.modules:
-        package = find_spec("onnx")
-        spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
-        if not spec or not spec.loader:
-            raise ModuleNotFoundError(f"No module named {name!r}")
-        module = module_from_spec(spec)
-        spec.loader.exec_module(module)
-        sys.modules[name] = module  # a later `import onnx` uses these same classes
-    return sys.modules[name].ModelProto
+    """`onnx.ModelProto`, from its own module: `import onnx` takes longer than all the rest of an estimate.
+
+    protobuf keeps one class for each message, so `import onnx`, before or after, has this same one.
+    """
+    package = find_spec("onnx")
+    spec = package and PathFinder.find_spec("onnx.onnx_ml_pb2", package.submodule_search_locations)
+    if not spec or not spec.loader:
+        raise ModuleNotFoundError("No module named 'onnx'")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.ModelProto
 
 
 def dtype_name(code: int) -> str:
