@@ -80,7 +80,9 @@ def _add_inputs(
     if not infos or "" in infos:
         raise InputError("the model has no inputs, or one without a name")
     declared = inputs.declared_shapes(list(infos.values()))
-    weights = {name: shape for name, shape in inputs.weight_inputs(declared, steps).items() if name not in given}
+    weights = {
+        name: shape for name, shape in inputs.weight_inputs(declared, scope.values, steps).items() if name not in given
+    }
     real = {name: shape for name, shape in declared.items() if name not in weights}
     shapes, tracer.symbols = inputs.input_shapes(real, given, size, steps)
     tracer.resized = any(inputs.differs(real[name], shape) for name, shape in shapes.items())

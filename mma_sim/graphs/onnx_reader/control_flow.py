@@ -1,4 +1,4 @@
-"""Functions, If and Loop. Their bodies are read in line, so that the layers inside them are counted.
+"""Functions, If, Loop and Scan. Their bodies are read in line, so that the layers inside them are counted.
 
 Control flow that has to run on the device also leaves a node of its own, from the body's results to its outputs.
 """
@@ -13,7 +13,7 @@ from mma_sim.graphs.onnx_reader.ordering import Step, check_nesting, check_node_
 from mma_sim.graphs.onnx_reader.scopes import Scope, TensorType
 from mma_sim.graphs.onnx_reader.sequences import sequence_value, tensors_in
 from mma_sim.graphs.onnx_reader.tracer import Expansion, NodeError, Results, Tracer, opset_versions, standard_domain
-from mma_sim.graphs.onnx_reader.values import Call, Value, listed_value
+from mma_sim.graphs.onnx_reader.values import Call, Value, from_front, listed_value
 
 if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -108,14 +108,14 @@ def _if(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
         except NodeError as error:  # a branch may be for other shapes than these
             errors.append(error)
         del tracer.nodes[start:]
-        tracer.count_nodes(0)
+        tracer.count_nodes(0)  # a passed limit is not the branch's own fault
     if not tried:
         raise errors[0]
     nodes, results = max(tried, key=lambda branch: _work(branch[0]))
     tracer.nodes += nodes
     shapes = [[value.tensor.shape for value in tensors_in(results)] for _, results in tried]
     call.bounded |= shapes[0] != shapes[-1]
-    return _leave_node(tracer, call, results, [])
+    return _leave_node(tracer, call, results)
 
 
 def _work(nodes: Sequence[Node]) -> int:
@@ -124,43 +124,73 @@ def _work(nodes: Sequence[Node]) -> int:
 
 
 def _loop(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
-    """Unrolls the passes that are certain to run, and always reads one if the data decides."""
-    body, trips = call.required("body"), call.known_scalar(0)
+    """Unrolls the passes that are certain to run. If the data decides, it reads one."""
     condition = call.input(1) if call.has(1) else listed_value("condition", (True,), (), "bool")
     carried = [call.input(index) for index in range(2, len(call.inputs))]
-    if len(body.output) <= len(carried):
-        raise InputError("its body has too few outputs")
+    body, trips = _body(call, 1 + len(carried)), call.known_scalar(0)
     counted = isinstance(trips, int) and trips < 2**31 - 1  # a while loop gives the largest integer instead
-    limit = 1 if counted and trips > MAX_LOOP_PASSES else trips if counted else MAX_LOOP_PASSES
-    passes: list[list[Value]] = []
+    if counted:
+        most = trips if trips <= MAX_LOOP_PASSES else 1
+    else:
+        most = 1 if call.has(0) and trips is None else MAX_LOOP_PASSES
+    rows: list[list[Value]] = []
     going = tracer.constants.scalar(condition)
-    while len(passes) < limit and (going or (going is None and not passes)):
-        counter = listed_value(tracer.tensor_names.take(f"{call.name}/pass"), (len(passes),), ())
+    while len(rows) < most and (going or (going is None and not rows)):
+        counter = listed_value(tracer.tensor_names.take(f"{call.name}/pass"), (len(rows),), ())
         results = _run_subgraph(tracer, body, scope, [counter, condition, *carried])
-        passes.append(results[1 + len(carried) :])
-        carried = results[1 : 1 + len(carried)]
-        if call.has(1):
-            condition = results[0]
-        going = tracer.constants.scalar(condition) if counted or (call.has(1) and trips is not None) else None
-        if not counted and len(passes) > 1 and going and len(passes) == limit:
-            going = None
-    count = trips if counted and going is not False and trips > 0 else len(passes)
-    call.bounded |= going is None
+        carried, condition = results[1 : 1 + len(carried)], results[0] if call.has(1) else condition
+        rows.append(results[1 + len(carried) :])
+        going = tracer.constants.scalar(condition)
+    stopped = going is not None and not going
+    call.bounded |= not stopped and not (counted and going)
     call.inputs = [*call.inputs[:1], condition]
-    stacks = [list(stack) for stack in zip(*passes, strict=True)]
-    return _leave_node(tracer, call, carried, [(stack, count) for stack in stacks])
+    return _leave_node(tracer, call, carried, rows, trips if counted and not stopped else len(rows))
 
 
-def _leave_node(tracer: Tracer, call: Call, results: list[Value], stacks: list[tuple[list[Value], int]]) -> Results:
-    """Add the node that gives `results` as they are, then each list in `stacks` as one tensor of that many rows."""
-    operands = tensors_in([*call.inputs, *results, *[value for stack, _ in stacks for value in stack]])
+def _scan(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+    """A loop over the slices of its last inputs."""
+    count = call.required("num_scan_inputs")
+    if not 0 < count <= len(call.inputs):
+        raise InputError(f"it cannot scan {count} of its {len(call.inputs)} inputs")
+    operands = [call.input(index) for index in range(len(call.inputs))]
+    carried, axes = operands[:-count], call.attributes.get("scan_input_axes", ()) + (0,) * count
+    scanned = list(zip(operands[-count:], axes, strict=False))
+    trips = call.shape(len(carried))[from_front(axes[0], len(call.shape(len(carried))))]
+    body, rows = _body(call, len(carried)), []
+    for index in range(trips if trips <= MAX_LOOP_PASSES else 1):
+        counter = listed_value(tracer.tensor_names.take(f"{call.name}/pass"), (index,), ())
+        slices = [
+            tracer.apply(call, "Gather", [each, counter], [f"{call.name}/slice"], axis=axis) for each, axis in scanned
+        ]
+        results = _run_subgraph(tracer, body, scope, carried + tensors_in(each[0] for each in slices))
+        carried = results[: len(carried)]
+        rows.append(results[len(carried) :])
+    call.inputs = []
+    return _leave_node(tracer, call, carried, rows, trips)
+
+
+def _body(call: Call, least_outputs: int) -> "GraphProto":
+    if len(call.required("body").output) < least_outputs:
+        raise InputError("its body has too few outputs")
+    return call.attributes["body"]
+
+
+def _leave_node(
+    tracer: Tracer, call: Call, results: list[Value], rows: Sequence[list[Value]] = (), trips: int = 0
+) -> Results:
+    """Add the node that gives `results` as they are, then each value of a pass's row stacked `trips` times."""
+    operands = tensors_in([*call.inputs, *results, *[value for row in rows for value in row]])
     call.bounded |= any(value.bounded for value in operands)
-    if not stacks and all(value.tensor.constant for value in operands):
+    stacked = rows[0] if rows else []
+    if not stacked and all(value.tensor.constant for value in operands):
         return results
-    names = call.output_names + [""] * (len(results) + len(stacks))
+    names = call.output_names + [""] * (len(results) + len(stacked))
     groups = [tensors_in([result]) for result in results]
     types: list[TensorType] = [(item.tensor.shape, item.tensor.dtype) for group in groups for item in group]
-    types += [((count, *stack[0].tensor.shape), stack[0].tensor.dtype) for stack, count in stacks]
+    for value, axis in zip(stacked, call.attributes.get("scan_output_axes", ()) + (0,) * len(stacked), strict=False):
+        shape = value.tensor.shape
+        position = from_front(axis, len(shape) + 1)
+        types.append(((*shape[:position], trips, *shape[position:]), value.tensor.dtype))
     call.inputs, call.attributes = [*operands], {}
     call.output_names = [name for name, group in zip(names, groups, strict=False) for _ in group] + names[
         len(results) :
@@ -172,4 +202,4 @@ def _leave_node(tracer: Tracer, call: Call, results: list[Value], stacks: list[t
     ] + list(made)
 
 
-CONTROL_FLOW: Mapping[tuple[str, str], Expansion] = {("", "If"): _if, ("", "Loop"): _loop}
+CONTROL_FLOW: Mapping[tuple[str, str], Expansion] = {("", "If"): _if, ("", "Loop"): _loop, ("", "Scan"): _scan}

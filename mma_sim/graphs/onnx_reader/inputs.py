@@ -1,7 +1,7 @@
 """Which of a graph's inputs are real, and the shape of each."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from mma_sim.errors import InputError, unknown_name
@@ -36,7 +36,7 @@ def declared_shapes(infos: Sequence["ValueInfoProto"]) -> Declared:
     return {info.name: declared_shape(info) for info in infos}
 
 
-def weight_inputs(declared: Declared, steps: Sequence[Step]) -> dict[str, Shape]:
+def weight_inputs(declared: Declared, stored: Iterable[str], steps: Sequence[Step]) -> dict[str, Shape]:
     """The inputs that stand for weights, in a model exported without its parameters.
 
     Exporters list these after the real inputs. So once one input is plainly a weight, by its use or its name, the
@@ -50,6 +50,8 @@ def weight_inputs(declared: Declared, steps: Sequence[Step]) -> dict[str, Shape]
             used_as_weights.update(step.inputs[_WEIGHT_POSITIONS[step.op]])
         elif step.op in _PASSES_WEIGHTS and step.outputs[0] in used_as_weights:
             used_as_weights.update(step.inputs)
+    if not used_as_weights.isdisjoint(stored):
+        used_as_weights.clear()  # the model has its weights, so an input in such a place is a kernel made at run time
     weights: dict[str, Shape] = {}
     for index, (name, stated) in enumerate(declared.items()):
         shape = tuple(side for side in stated or () if isinstance(side, int))
@@ -140,9 +142,10 @@ def _settled(name: str, stated: DeclaredShape | None, symbols: dict[str, int], n
     sides = [symbols.get(side, side) if isinstance(side, str) else side for side in sides]
     shape = tuple(side for side in sides if isinstance(side, int))
     if len(shape) < len(sides):
+        pattern = shape_text(tuple(side if isinstance(side, int) else "N" for side in sides))
         raise InputError(
-            f"the input '{name}' has dynamic dimensions [{', '.join(map(str, stated[:32]))}]; fix them with "
-            f"{option}{'x'.join(str(side) if isinstance(side, int) else 'N' for side in sides[:32])}, a number for each N"
+            f"the input '{name}' has dynamic dimensions [{', '.join(map(str, stated[:32]))}]; "
+            f"fix them with {option}{pattern}, a number for each N"
         )
     if min(shape, default=1) < 1:
         raise InputError(

@@ -60,8 +60,9 @@ _ATTRIBUTE_TYPES = {
     name: kind
     for kind, names in {
         _INT: "axis batch_dims blocksize ceil_mode end group hidden_size k keepdims num_outputs start to transA transB "
-        "output_dtype value_int",
-        _INTS: "axes dilations ends kernel_shape output_padding output_shape pads perm split starts strides value_ints",
+        "num_scan_inputs output_dtype value_int",
+        _INTS: "axes dilations ends kernel_shape output_padding output_shape pads perm split starts strides "
+        "scan_input_axes scan_output_axes value_ints",
         _FLOAT: "alpha beta epsilon max min value_float",
         _FLOATS: "scales value_floats",
         _STRING: "auto_pad coordinate_transformation_mode direction equation mode nearest_mode",

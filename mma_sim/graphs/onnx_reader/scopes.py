@@ -79,12 +79,15 @@ class Scope:
                 actual[recorded] = tensor.shape
                 agreements.append(_bind(recorded, tensor.shape, sides))
         still_holds = all(agreements) and (bool(agreements) or not resized)
+        batches = [shape[0] for stated, shape in actual.items() if shape and stated and isinstance(stated[0], str)]
         types: list[TensorType] = []
         for name in step.outputs:
             if name and name not in self._records:
                 return None
             recorded, dtype = self._records[name] if name else ((), "")
             shape = tuple(sides.get(side, -1) if isinstance(side, str) else side for side in recorded)
+            if shape[:1] == (-1,) and batches:  # converters give every tensor's batch a symbol of its own
+                shape = (batches[0], *shape[1:])
             if still_holds and -1 not in shape:
                 types.append((shape, dtype))
             elif recorded in actual and "?" not in recorded[1:]:

@@ -6,9 +6,8 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Tensor
 from mma_sim.graphs.onnx_reader.limits import MAX_SEQUENCE_LENGTH
 from mma_sim.graphs.onnx_reader.ordering import Step
-from mma_sim.graphs.onnx_reader.rules import RULES
 from mma_sim.graphs.onnx_reader.scopes import Scope
-from mma_sim.graphs.onnx_reader.tracer import Expansion, Results, Tracer, rule_types
+from mma_sim.graphs.onnx_reader.tracer import Expansion, Results, Tracer
 from mma_sim.graphs.onnx_reader.values import Call, Value, listed_value
 
 
@@ -94,7 +93,7 @@ def _concat(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
 def _identity(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
     if call.input(0).items is not None:
         return call.inputs[:1]
-    return tracer.emit(call, rule_types(call, RULES["Identity"]), 1)
+    return tracer.emit_by_rule(call)
 
 
 def _optional(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:

@@ -7,9 +7,8 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Tensor
 from mma_sim.graphs.onnx_reader.ordering import Step
 from mma_sim.graphs.onnx_reader.protos import DTYPE_CODES, dtype_name
-from mma_sim.graphs.onnx_reader.rules import RULES
 from mma_sim.graphs.onnx_reader.scopes import Scope
-from mma_sim.graphs.onnx_reader.tracer import Expansion, Results, Tracer, rule_types
+from mma_sim.graphs.onnx_reader.tracer import Expansion, Results, Tracer
 from mma_sim.graphs.onnx_reader.values import Call, Value, checked_shape, listed_value, stored_value
 
 _ONNXRUNTIME = "com.microsoft"
@@ -41,6 +40,21 @@ def _cast_like(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
     return tracer.apply(call, "Cast", call.inputs[:1], call.output_names, to=DTYPE_CODES[call.input(1).tensor.dtype])
 
 
+def _gemm(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+    """From opset 29, Gemm's first operand may have any rank. It is then a MatMul, and an Add for the bias."""
+    name, rank = call.output_names[0], len(call.shape())
+    if rank == 2 or call.opset < 29:
+        return tracer.emit_by_rule(call)
+    left, right, *_ = [*call.inputs, None]
+    if call.attributes.get("transA") and rank > 2:
+        perm = (*range(rank - 2), rank - 1, rank - 2)
+        (left,) = tracer.apply(call, "Transpose", [left], [f"{name}/left"], perm=perm)
+    if call.attributes.get("transB"):
+        (right,) = tracer.apply(call, "Transpose", [right], [f"{name}/right"])
+    product = tracer.apply(call, "MatMul", [left, right], [f"{name}/product" if call.has(2) else name])
+    return tracer.apply(call, "Add", [*product, call.input(2)], [name]) if call.has(2) else product
+
+
 def _plain(op: str, operands: tuple[int, ...] | slice, dtype: str = "") -> Expansion:
     """Reads a node as `op` on the inputs at `operands`, which leaves out its scales and zero points."""
 
@@ -50,8 +64,7 @@ def _plain(op: str, operands: tuple[int, ...] | slice, dtype: str = "") -> Expan
         indices = range(len(call.inputs))[operands] if isinstance(operands, slice) else operands
         call.op, call.opset = op, scope.opsets.get("", 1)
         call.inputs = [call.inputs[index] if call.has(index) else None for index in indices]
-        types = [(shape, dtype or own) for shape, own in rule_types(call, RULES[op])]
-        return tracer.emit(call, types, RULES[op].data_inputs)
+        return tracer.emit_by_rule(call, dtype)
 
     return read
 
@@ -76,6 +89,7 @@ SPELLINGS: Mapping[tuple[str, str], Expansion] = {
     ("", "Shape"): _shape,
     ("", "Size"): _shape,
     ("", "CastLike"): _cast_like,
+    ("", "Gemm"): _gemm,
     ("", "QLinearConv"): _plain("Conv", (0, 3, 8)),
     ("", "QLinearMatMul"): _plain("MatMul", (0, 3)),
     ("", "ConvInteger"): _plain("Conv", (0, 1), "int32"),

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.onnx_reader.ordering import Step, check_node_count
 from mma_sim.graphs.onnx_reader.protos import attribute_protos, attribute_values, dtype_name
-from mma_sim.graphs.onnx_reader.rules import RULES, Rule
+from mma_sim.graphs.onnx_reader.rules import RULES
 from mma_sim.graphs.onnx_reader.scopes import Scope, TensorType, UniqueNames
 from mma_sim.graphs.onnx_reader.values import Call, Constants, UnknownValueError, Value, checked_shape, stored_value
 
@@ -21,23 +21,12 @@ Results = Sequence[Value | None]
 Expansion = Callable[["Tracer", Call, Step, Scope], Results]
 
 # A weight keeps its name through these, so that one shared by several layers counts once.
-_SAME_WEIGHT = frozenset(
-    {
-        "Cast",
-        "DequantizeLinear",
-        "Flatten",
-        "Identity",
-        "QuantizeLinear",
-        "Reshape",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    }
-)
+_SAME_WEIGHT = frozenset({"Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Transpose"})
 # The output's shape says all that these need from their other operands, so a recorded shape can stand in for them.
 _SETTLED_BY_SHAPE = frozenset(
     {"ConstantOfShape", "Expand", "OneHot", "Range", "Reshape", "Resize", "Split", "Squeeze", "Tile", "Unsqueeze"}
 )
+_MAX_WEIGHTS_TRACKED = 64  # past this, a constant counts as a weight of its own, which keeps long chains linear
 _PLAIN_DATA = (int, float, str, tuple)
 _LAST_MODULE = re.compile(r"'([^']*)', '[^']*'\]$")
 
@@ -92,7 +81,15 @@ class Tracer:
         self.count_nodes(1)
         call = Call(origin.name, op, list(inputs), attributes, list(names), origin.opset, self.constants)
         call.bounded = origin.bounded or any(value.bounded for value in inputs if value)
-        return self.emit(call, rule_types(call, RULES[op]), RULES[op].data_inputs)
+        return self.emit_by_rule(call)
+
+    def emit_by_rule(self, call: Call, dtype: str = "") -> Results:
+        """Emit `call` with the types that its operator's rule gives, or with `dtype` in place of the rule's."""
+        rule = RULES[call.op]
+        shapes, dtypes = rule.shapes(call), (dtype,) if dtype else rule.dtypes(call)
+        if len(shapes) == 1:
+            return self.emit(call, [(shapes[0], dtypes[0])], rule.data_inputs)
+        return self.emit(call, list(zip(shapes, dtypes + dtypes[-1:] * len(shapes), strict=False)), rule.data_inputs)
 
     def emit(self, call: Call, types: Sequence[TensorType], data_inputs: int | None = None) -> Results:
         """Give `call` outputs of `types`. It becomes a node unless all its inputs are constants."""
@@ -109,7 +106,7 @@ class Tracer:
             operands.append(value)
         if constant:
             call.outputs = [
-                Value(self._constant(call, name, *kind), call, None, call.bounded) if name else None
+                Value(self._constant(call, operands, name, *kind), call, None, call.bounded) if name else None
                 for name, kind in zip(call.output_names, types, strict=False)
             ]
             return call.outputs
@@ -132,10 +129,11 @@ class Tracer:
             return replace(tensor, scalar=float(number))
         return tensor
 
-    def _constant(self, call: Call, name: str, shape: tuple[int, ...], dtype: str) -> Tensor:
+    def _constant(self, call: Call, operands: Sequence[Value], name: str, shape: Shape, dtype: str) -> Tensor:
+        checked_shape(shape, name)
         if call.op in _SAME_WEIGHT and (weight := call.input(0).tensor).elements > 1:
-            return Tensor(weight.name, checked_shape(shape, name), dtype, True)
-        return Tensor(self.tensor_names.take(name), checked_shape(shape, name), dtype, True)
+            return Tensor(weight.name, shape, dtype, True, None, weight.parameters)
+        return Tensor(self.tensor_names.take(name), shape, dtype, True, None, _parameters_behind(operands))
 
     def _read(self, step: Step, scope: Scope) -> Results:
         proto, values = step.proto, scope.values
@@ -155,15 +153,13 @@ class Tracer:
             return expansion(self, call, step, scope)
         if domain or step.op not in RULES:
             return self._read_rare(call, domain, step, scope)
-        rule = RULES[step.op]
         try:
-            types = rule_types(call, rule)
+            return self.emit_by_rule(call)
         except UnknownValueError:
             recorded = scope.recorded_types(step, self.symbols, self.resized)
             if call.op not in _SETTLED_BY_SHAPE or recorded is None:
                 raise
-            types = recorded
-        return self.emit(call, types, rule.data_inputs)
+            return self.emit(call, recorded, RULES[call.op].data_inputs)
 
     def _read_rare(self, call: Call, domain: str, step: Step, scope: Scope) -> Results:
         """An operator without a rule takes its shapes from ONNX's inference, or else from the file's records."""
@@ -186,11 +182,15 @@ class Tracer:
         return self.emit(call, types)
 
 
-def rule_types(call: Call, rule: Rule) -> list[TensorType]:
-    shapes, dtypes = rule.shapes(call), rule.dtypes(call)
-    if len(shapes) == 1:
-        return [(shapes[0], dtypes[0])]
-    return [(shape, dtypes[min(index, len(dtypes) - 1)]) for index, shape in enumerate(shapes)]
+def _parameters_behind(operands: Sequence[Value]) -> tuple[tuple[str, int], ...] | None:
+    """The stored weights that a computed constant is made from. Anchors, masks and zeros are made from none."""
+    sizes: dict[str, int] = {}
+    for tensor in (operand.tensor for operand in operands):
+        if tensor.parameters is not None:
+            sizes.update(tensor.parameters)
+        elif tensor.elements > 1 and tensor.dtype not in ("int64", "bool"):
+            sizes[tensor.name] = tensor.elements
+    return tuple(sizes.items()) if len(sizes) <= _MAX_WEIGHTS_TRACKED else None
 
 
 def standard_domain(domain: str) -> str:

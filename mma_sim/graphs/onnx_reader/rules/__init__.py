@@ -76,6 +76,8 @@ _GROUPS: Mapping[str, Rule] = {
     "GRU LSTM RNN": Rule(arithmetic.recurrent),
     "Conv": Rule(windows.conv, 3),
     "ConvTranspose": Rule(windows.conv_transpose, 3),
+    "DeformConv": Rule(windows.deform_conv),
+    "MaxUnpool": Rule(windows.max_unpool, 2),
     "AveragePool LpPool MaxPool": Rule(windows.pool, 1, _like(0, "int64")),
     "GlobalAveragePool GlobalLpPool GlobalMaxPool": Rule(windows.global_pool, 1),
     "Reshape": Rule(layout.reshape, 1),

@@ -37,6 +37,8 @@ def dynamic_quantize(call: Call) -> list[Shape]:
 
 
 def binary(call: Call) -> list[Shape]:
+    if len(call.inputs) != 2:
+        raise InputError(f"it takes 2 inputs, not {len(call.inputs)}")
     if call.attributes.get("broadcast"):  # before opset 7, the second operand is fitted to the first
         return [call.shape()]
     return [broadcast_shapes((call.shape(0), call.shape(1)), call.bounded)]
@@ -73,9 +75,7 @@ def channel_norm(call: Call) -> list[Shape]:
     channels = shape[1] if len(shape) > 1 else 1
     for index in range(1, 5 if call.op == "BatchNormalization" else 3):
         if call.shape(index, 1)[0] != channels:
-            raise InputError(
-                f"its parameters are for {call.shape(index)[0]} channels, but its input {shape_text(shape)} has {channels}"
-            )
+            raise InputError(f"it is for {call.shape(index)[0]} channels, but its input is {shape_text(shape)}")
     return [shape, *[(channels,)] * 4]
 
 

@@ -27,6 +27,15 @@ def conv(call: Call) -> list[Shape]:
     return [(shape[0], weights[0], *_slide(call, shape[2:], weights[2:]))]
 
 
+def deform_conv(call: Call) -> list[Shape]:
+    shape, weights, group = _conv_operands(call)
+    _check_channels(call, weights[1] * group, weights[0], bias_index=3)
+    sides = _slide(call, shape[2:], weights[2:])
+    if list(call.shape(2)[2:]) != sides:
+        raise InputError(f"its offsets of {shape_text(call.shape(2))} do not suit an input of {shape_text(shape)}")
+    return [(shape[0], weights[0], *sides)]
+
+
 def conv_transpose(call: Call) -> list[Shape]:
     shape, weights, group = _conv_operands(call)
     if weights[0] % group:
@@ -57,6 +66,16 @@ def pool(call: Call) -> list[Shape]:
     return [(*shape[:2], *_slide(call, shape[2:], kernel))] * 2  # MaxPool may also return its indices
 
 
+def max_unpool(call: Call) -> list[Shape]:
+    shape = call.shape(0, 3)
+    if asked := call.integers(2):
+        return [shape[:2] + asked[2 - len(shape) :]]
+    rank = len(shape) - 2
+    strides, extents, pads, _ = _geometry(call, rank, _per_axis(call, "kernel_shape", rank, 1))
+    sides = [(shape[2 + axis] - 1) * strides[axis] + extents[axis] - sum(pads[axis::rank]) for axis in range(rank)]
+    return [(*shape[:2], *sides)]
+
+
 def global_pool(call: Call) -> list[Shape]:
     shape = call.shape(0, 3)
     return [shape[:2] + (1,) * (len(shape) - 2)]
@@ -74,12 +93,12 @@ def _conv_operands(call: Call) -> tuple[Shape, Shape, int]:
     return shape, weights, group
 
 
-def _check_channels(call: Call, in_channels: int, out_channels: int) -> None:
+def _check_channels(call: Call, in_channels: int, out_channels: int, bias_index: int = 2) -> None:
     shape = call.shape()
     if shape[1] != in_channels:
         raise InputError(f"its weights take {in_channels} channels, but its input {shape_text(shape)} has {shape[1]}")
-    if call.has(2) and call.shape(2) != (out_channels,):
-        raise InputError(f"its bias is {shape_text(call.shape(2))}, but it has {out_channels} output channels")
+    if call.has(bias_index) and call.shape(bias_index) != (out_channels,):
+        raise InputError(f"its bias is {shape_text(call.shape(bias_index))}, but it has {out_channels} output channels")
 
 
 def _slide(call: Call, sides: Shape, kernel: Shape) -> list[int]:
