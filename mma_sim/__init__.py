@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from mma_sim.analysis.advice import advise as advise
+    from mma_sim.analysis.advice.results import Advice as Advice
     from mma_sim.analysis.budget_files import load_budget as load_budget
     from mma_sim.analysis.budget_files import load_workloads as load_workloads
     from mma_sim.analysis.budgets import PAPER_BUDGET as PAPER_BUDGET
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that the command line starts without numpy, onnx or torch.
 _HOME_MODULES = {
+    "Advice": "analysis.advice.results",
     "Budget": "analysis.budgets",
     "Estimate": "cost_models.results",
     "Graph": "graphs.graph",
@@ -38,6 +41,7 @@ _HOME_MODULES = {
     "build_design": "designs",
     "check": "analysis.verdicts",
     "adapt": "designs.adapt",
+    "advise": "analysis.advice",
     "apply_changes": "designs.adapt",
     "plan_changes": "designs.adapt",
     "estimate": "models",

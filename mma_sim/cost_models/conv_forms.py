@@ -134,16 +134,14 @@ def conv_node(
 def conv_sites(estimate: Estimate) -> list[ConvSite]:
     """Every square, ungrouped convolution above 1x1, and every depthwise one that only a 1x1 reads."""
     layers = [item.layer for item in estimate.layers]
-    by_first_node = {layer.nodes[0].name: layer for layer in layers}
+    following_layers = next_layers(estimate)
     sites = []
     for layer in layers:
         if not _is_square_2d(layer) or Window.of(layer.node).width == 1:
             continue
         members: tuple[Layer, ...] = (layer,)
         if layer.kind is Kind.DEPTHWISE:
-            following = _next_layer(estimate.graph, layer, by_first_node)
-            if following and following.kind in (Kind.SCALE, Kind.LOOKUP):
-                following = _next_layer(estimate.graph, following, by_first_node)
+            following = following_layers.get(layer.name)
             if not (following and _is_square_2d(following) and Window.of(following.node)[:4] == (1, 1, 1, 1)):
                 continue
             members = (layer, following)
@@ -157,9 +155,22 @@ def conv_sites(estimate: Estimate) -> list[ConvSite]:
     return sites
 
 
-def _next_layer(graph: Graph, layer: Layer, by_first_node: dict[str, Layer]) -> Layer | None:
-    reader = graph.sole_consumer(layer.nodes[-1].outputs[0])
-    return by_first_node.get(reader.name) if reader else None
+def next_layers(estimate: Estimate) -> dict[str, Layer]:
+    """By a layer's name, the one layer that reads its output as it is, looking past an activation's own layer."""
+    readers: dict[str, list[Layer]] = {}
+    for item in estimate.layers:
+        for tensor in item.layer.inputs:
+            readers.setdefault(tensor.name, []).append(item.layer)
+    following: dict[str, Layer] = {}
+    for layer in reversed([item.layer for item in estimate.layers]):
+        result = layer.outputs[0]
+        is_output = not estimate.graph.output_names.isdisjoint(node.outputs[0].name for node in layer.nodes)
+        if len(found := readers.get(result.name, ())) == 1 and not is_output:
+            is_activation = found[0].kind in (Kind.SCALE, Kind.LOOKUP)
+            reader = following.get(found[0].name) if is_activation else found[0]
+            if reader and reader.node.inputs[0].shape[:2] == result.shape[:2]:
+                following[layer.name] = reader
+    return following
 
 
 def _is_square_2d(layer: Layer) -> bool:

@@ -1,0 +1,179 @@
+"""Parts of a network that cost more on the C7x than their few MACs suggest. Each change needs retraining."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mma_sim.analysis.advice.convolutions import POINTWISE, add_conv, window_of
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.sketch import Sketch, describe
+from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.graphs.fusion import is_view
+from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.graphs.layers import Kind, Planes, is_affine, kind_of
+
+_ACTIVATIONS = frozenset("PRelu LeakyRelu Elu Selu Celu Gelu Swish HardSwish Mish Softplus".split())
+_GATES = frozenset({"Sigmoid", "HardSigmoid", "Softmax"})
+_MAX_BRANCH_NODES = 16  # between a global pool and the place where its result joins the main path
+_MAX_IMAGE_CHANNELS = 4
+
+
+def _to_relu(survey: Survey) -> Iterator[Edit]:
+    for item in survey.estimate.layers:
+        for node in item.layer.nodes:
+            source = node.inputs[0] if node.op in _ACTIVATIONS else _self_gated(survey.graph, node)
+            if source:
+                sketch = Sketch(survey, node)
+                sketch.add("Relu", [source], node.outputs[0])
+                yield sketch.edit(describe(node if node.op in _ACTIVATIONS else replace(node, op="Gated activation")))
+
+
+def _self_gated(graph: Graph, product: Node) -> Tensor | None:
+    """x, if `product` is x times a function of x alone, as a spelled-out hard swish or tanh GELU is."""
+    if product.op != "Mul" or len(product.feature_inputs) != 2:
+        return None
+    for gate, other in (product.inputs, product.inputs[::-1]):
+        scaling = graph.producers.get(other.name)
+        sources = [other, *(scaling.feature_inputs if scaling and scaling.op == "Mul" and is_affine(scaling) else ())]
+        for source in sources:
+            if _is_function_of(graph, gate, source, _MAX_BRANCH_NODES // 2) and gate != source:
+                return source
+    return None
+
+
+def _is_function_of(graph: Graph, tensor: Tensor, source: Tensor, depth: int) -> bool:
+    if tensor.name == source.name:
+        return True
+    writer = graph.producers.get(tensor.name)
+    if not depth or not writer or kind_of(writer) not in (Kind.SCALE, Kind.LOOKUP, Kind.ELEMENTWISE):
+        return False
+    return all(_is_function_of(graph, operand, source, depth - 1) for operand in set(writer.feature_inputs))
+
+
+def _without_attention(survey: Survey) -> Iterator[Edit]:
+    """Gates that multiply a map, context from a global pool that is added to it, and self-attention."""
+    graph = survey.graph
+    for node in survey.nodes("Mul", "Add", "MatMul"):
+        if len(node.feature_inputs) != 2 or _self_gated(graph, node):
+            continue
+        for side, main in (node.inputs, node.inputs[::-1]):
+            if main.shape == node.outputs[0].shape and (role := _side_role(graph, node, side, main)):
+                sketch = Sketch(survey, node)
+                sketch.add("Identity", [main], node.outputs[0])
+                yield sketch.edit(describe(replace(node, op=role, inputs=(main,))))
+                break
+
+
+def _side_role(graph: Graph, join: Node, side: Tensor, main: Tensor) -> str | None:
+    if join.op != "MatMul" and _is_global(graph, side) and not _is_global(graph, main):
+        return "Channel attention" if join.op == "Mul" else "Global context"
+    writer = graph.producers.get(side.name)
+    while writer and is_view(writer):
+        writer = graph.producers.get(writer.inputs[0].name)
+    if writer and writer.op in _GATES:
+        return {"Mul": "Attention gate", "MatMul": "Self-attention"}.get(join.op)
+    return None
+
+
+def _is_global(graph: Graph, tensor: Tensor) -> bool:
+    """Whether `tensor` is one value a plane, or is spread out from the few values of a pool over whole planes."""
+    if len(tensor.shape) != 4:
+        return False
+    for _ in range(_MAX_BRANCH_NODES):
+        writer = graph.producers.get(tensor.name)
+        if not writer or len(tensor.shape) != 4:
+            return False
+        if tensor.shape[2:] == (1, 1):
+            return True
+        if len(writer.feature_inputs) != 1:
+            return False
+        tensor = writer.feature_inputs[0]
+        if writer.op in ("AveragePool", "MaxPool") and len(tensor.shape) == 4:
+            return max(writer.outputs[0].shape[2:]) <= 8 and min(writer.attributes["strides"]) > 2
+    return False
+
+
+def _without_pooled_branches(survey: Survey) -> Iterator[Edit]:
+    """The image-level branch of an ASPP, and the branches of a pyramid pooling module."""
+    graph = survey.graph
+    free = {maps[0].name for maps in survey.free_widths}
+    for node in survey.nodes("Concat"):
+        result = node.outputs[0]
+        kept = [tensor for tensor in node.inputs if not _is_global(graph, tensor)]
+        if result.name in free and 0 < len(kept) < len(node.inputs):
+            sketch = Sketch(survey, node)
+            sketch.add("Concat", kept, result, axis=1)
+            what = describe(replace(node, op="Pooled branches", inputs=(result,)))
+            yield sketch.edit(what, widths={result.name: sum(tensor.shape[1] for tensor in kept)})
+
+
+def _attention_and_pooling(survey: Survey) -> Iterator[Edit]:
+    yield from _without_attention(survey)
+    yield from _without_pooled_branches(survey)
+
+
+def _image_read_once(survey: Survey) -> Iterator[Edit]:
+    """Feed the layers that read the image again from the first layer's output, which is smaller and in L3."""
+    for image in survey.graph.inputs:
+        if len(image.shape) != 4 or image.shape[1] > _MAX_IMAGE_CHANNELS:
+            continue
+        readers = [item.layer for item in survey.estimate.layers if image in item.layer.inputs]
+        shrinking = [layer for layer in readers if layer.kind in (Kind.CONV, Kind.POOL, Kind.RESIZE)]
+        if len(shrinking) < 2:
+            continue
+        stem = max(shrinking, key=lambda layer: (Planes.of(layer.outputs[0].shape).width, layer.kind is Kind.CONV))
+        for layer in shrinking:
+            if layer is not stem and len(stem.outputs[0].shape) == 4:
+                yield _fed_from(survey, layer.node, stem.outputs[0])
+
+
+def _fed_from(survey: Survey, node: Node, source: Tensor) -> Edit:
+    result, sketch = node.outputs[0], Sketch(survey, node)
+    while source.shape[3] >= 2 * result.shape[3] and source.shape[2] > 1:
+        source = sketch.pool("AveragePool", source, None, kernel_shape=(2, 2), strides=(2, 2), pads=(0, 0, 0, 0))
+    add_conv(sketch, source, result, 1, **(window_of(node) | {"strides": (1, 1)} if node.op == "Conv" else POINTWISE))
+    return sketch.edit(describe(node))
+
+
+def _labels_before_resize(survey: Survey) -> Iterator[Edit]:
+    """Take the argmax of the small scores and enlarge the labels. A network that ends in the resize is read so too."""
+    graph = survey.graph
+    for node in survey.nodes("Resize"):
+        scores, last = node.inputs[0], node
+        while (reader := graph.sole_consumer(last.outputs[0])) and reader.op in ("Softmax", "LogSoftmax", "Slice"):
+            last = reader
+        if reader and reader.op == "ArgMax" and reader.attributes["axis"] == 1:
+            last = reader
+        elif last.outputs[0].name not in graph.output_names or last.outputs[0].name in graph.consumers:
+            continue
+        large = node.outputs[0].shape
+        if len(large) != 4 or large[1] <= 3 or scores.elements >= node.outputs[0].elements:
+            continue
+        sketch, result = Sketch(survey, node), last.outputs[0]
+        labels = sketch.add("ArgMax", [scores], (large[0], 1, *scores.shape[2:]), axis=1, keepdims=1)
+        result = replace(result, shape=(large[0], 1, *result.shape[-2:]))
+        nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        sketch.add("Resize", [labels], result, **nearest)
+        yield sketch.edit(f"{large[1]} class scores, {scores.shape[3]}x{scores.shape[2]} to {large[3]}x{large[2]}")
+
+
+TO_RELU = Change(
+    "relu", "Activations to ReLU", "Only ReLU and ReLU6 fuse into the layer before; others take a layer.", _to_relu
+)
+DROP_ATTENTION = Change(
+    "attention",
+    "Drop attention and global pooling",
+    "Remove the side branch: it makes whole passes over a map for very few MACs.",
+    _attention_and_pooling,
+)
+READ_IMAGE_ONCE = Change(
+    "image-reads",
+    "Read the input image once",
+    "The image is in DDR. Feed its later readers from the first layer's output, through a 1x1 if need be.",
+    _image_read_once,
+)
+ARGMAX_FIRST = Change(
+    "argmax-first",
+    "Take the argmax before upsampling",
+    "Enlarge one plane of labels in place of every class's scores. Edges get coarser, so check the accuracy.",
+    _labels_before_resize,
+)

@@ -1,0 +1,112 @@
+"""An Edit takes nodes out of a Graph and puts others in."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from mma_sim.analysis.edits.widths import with_widths
+from mma_sim.graphs.graph import Graph, Node, Tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
+Values: TypeAlias = Callable[[Tensor], Array]  # gives a constant's values
+Recipe: TypeAlias = Callable[[Values], Array]  # makes a new constant from the old ones; run only to write a file
+Step = TypeVar("Step")
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """One place's change. The added nodes write again every tensor that the rest of the graph reads."""
+
+    what: str  # such as "3x3 conv, 64 to 64 at 80x60"
+    subject: str  # the node that it is named after
+    removed: tuple[Node, ...] = ()
+    added: tuple[Node, ...] = ()
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)  # by the new constant's name
+    widths: Mapping[str, int] = field(default_factory=dict)  # new channel counts, by map; the readers follow
+    fixed_size: bool = False  # it is exact at this height and width only
+
+    @property
+    def vanishing(self) -> set[str]:
+        """The maps that no longer exist."""
+        return _written(self.removed) - _written(self.added)
+
+    @property
+    def needed(self) -> set[str]:
+        """The maps that it reads from the rest of the graph."""
+        return {tensor.name for node in self.added for tensor in node.feature_inputs} - _written(self.added)
+
+
+class Claims:
+    """What a set of edits has taken, so that no two of them clash."""
+
+    def __init__(self) -> None:
+        self._taken: set[tuple[str, str]] = set()
+        self._needed: set[str] = set()
+        self._vanishing: set[str] = set()
+
+    def take(self, edit: Edit) -> bool:
+        """Add `edit` to the set if it can be made together with the others."""
+        parts, needed, vanishing = claimed_parts(edit), edit.needed, edit.vanishing
+        if parts & self._taken or needed & self._vanishing or vanishing & self._needed:
+            return False
+        self._taken |= parts
+        self._needed |= needed
+        self._vanishing |= vanishing
+        return True
+
+
+def claimed_parts(edit: Edit) -> set[tuple[str, str]]:
+    """What only one edit can have: a node to remove, or a map's width to set."""
+    return {("node", node.name) for node in edit.removed} | {("width", name) for name in edit.widths}
+
+
+def apply_edits(graph: Graph, edits: Sequence[Edit]) -> Graph:
+    """`graph` with `edits`, which must not clash. New nodes run as early as the first one that they replace."""
+    replacing: dict[str, tuple[Node, ...]] = {}
+    for edit in edits:
+        replacing |= {node.name: () if index else edit.added for index, node in enumerate(edit.removed)}
+    spliced = [new for node in graph.nodes for new in replacing.get(node.name, (node,))]
+    nodes = list(in_order(spliced, _input_names, _output_names))
+    if widths := {name: width for edit in edits for name, width in edit.widths.items()}:
+        nodes = with_widths(nodes, widths)
+    wanted, live = set(graph.output_names), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(_output_names(node)):
+            wanted.update(_input_names(node))
+            live.append(node)
+    written = {tensor.name: tensor for node in live for tensor in node.outputs}
+    outputs = tuple(written.get(tensor.name, tensor) for tensor in graph.outputs)
+    return replace(graph, outputs=outputs, nodes=tuple(reversed(live)))
+
+
+def in_order(
+    steps: Sequence[Step], reads: Callable[[Step], Iterable[str]], writes: Callable[[Step], Iterable[str]]
+) -> Iterator[Step]:
+    """`steps` as they stand, except that each waits for what it reads."""
+    unwritten = {name for step in steps for name in writes(step)}
+    waiting: dict[str, list[Step]] = {}
+    pending = list(reversed(steps))
+    while pending:
+        step = pending.pop()
+        if missing := [name for name in reads(step) if name in unwritten]:
+            waiting.setdefault(missing[-1], []).append(step)
+            continue
+        yield step
+        for name in writes(step):
+            unwritten.discard(name)
+            pending += reversed(waiting.pop(name, ()))
+
+
+def _input_names(node: Node) -> list[str]:
+    return [tensor.name for tensor in node.inputs]
+
+
+def _output_names(node: Node) -> list[str]:
+    return [tensor.name for tensor in node.outputs]
+
+
+def _written(nodes: Iterable[Node]) -> set[str]:
+    return {tensor.name for node in nodes for tensor in node.outputs}

@@ -1,0 +1,79 @@
+"""Writing an Edit: add the new nodes, and whatever they leave with no use is found and taken out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mma_sim.analysis.edits.edit import Edit, Recipe
+from mma_sim.analysis.edits.survey import Survey
+from mma_sim.graphs.graph import Node, Shape, Tensor
+from mma_sim.graphs.layers import Kind, kind_of
+
+
+class Sketch:
+    """New nodes and constants, named after `subject`."""
+
+    def __init__(self, survey: Survey, subject: Node) -> None:
+        self._survey, self._subject = survey, subject
+        self._nodes: list[Node] = []
+        self._recipes: dict[str, Recipe] = {}
+        self._name_counts: dict[str, int] = {}
+
+    def constant(self, role: str, shape: Shape, dtype: str, recipe: Recipe | None = None) -> Tensor:
+        """A new weight. Without a recipe it has to be trained."""
+        tensor = Tensor(self._new_name(role), shape, dtype, constant=True)
+        if recipe:
+            self._recipes[tensor.name] = recipe
+        return tensor
+
+    def add(self, op: str, inputs: Sequence[Tensor], result: Tensor | Shape, **attributes: Any) -> Tensor:
+        """Add a node. `result` is the shape of a new map, or a map of the graph that it now writes."""
+        name = self._new_name(op)
+        if not isinstance(result, Tensor):
+            result = Tensor(f"{name}_output", result, inputs[0].dtype)
+        self._nodes.append(Node(name, op, tuple(inputs), (result,), attributes, self._subject.module_path))
+        return result
+
+    def pool(self, op: str, source: Tensor, result: Tensor | None, **window: tuple[int, ...]) -> Tensor:
+        """Add a 2-D pool of `kernel_shape`, `strides` and `pads`."""
+        axes = zip(source.shape[2:], window["kernel_shape"], window["strides"], strict=True)
+        pads = window["pads"]
+        plane = [(side + pads[i] + pads[i + 2] - kernel) // stride + 1 for i, (side, kernel, stride) in enumerate(axes)]
+        return self.add(op, [source], result or (*source.shape[:2], *plane), dilations=(1, 1), **window)
+
+    def edit(self, what: str, *, fixed_size: bool = False, widths: Mapping[str, int] | None = None) -> Edit:
+        graph = self._survey.graph
+        written = (tensor.name for node in self._nodes for tensor in node.outputs)
+        removed = {graph.producers[name].name: graph.producers[name] for name in written if name in graph.producers}
+        still_read = {tensor.name for node in self._nodes for tensor in node.inputs}
+
+        def is_unused(name: str) -> bool:
+            wanted = name in still_read or name in graph.output_names
+            return not wanted and all(reader.name in removed for reader in graph.consumers.get(name, ()))
+
+        pending = list(removed.values())
+        while pending:
+            for tensor in pending.pop().feature_inputs:
+                writer = graph.producers.get(tensor.name)
+                if writer and writer.name not in removed and all(is_unused(out.name) for out in writer.outputs):
+                    removed[writer.name] = writer
+                    pending.append(writer)
+        in_order = tuple(sorted(removed.values(), key=lambda node: self._survey.positions[node.name]))
+        return Edit(what, self._subject.name, in_order, tuple(self._nodes), self._recipes, widths or {}, fixed_size)
+
+    def _new_name(self, role: str) -> str:
+        while True:
+            count = self._name_counts[role] = self._name_counts.get(role, 0) + 1
+            name = f"{self._subject.name}/{role}" + (f"_{count}" if count > 1 else "")
+            if name not in self._survey.positions and f"{name}_output" not in self._survey.graph.producers:
+                return name
+
+
+def describe(node: Node) -> str:
+    """A node in a few words: `3x3 conv, 64 to 64 at 80x60`."""
+    source, result = (node.feature_inputs or node.inputs)[0].shape, node.outputs[0].shape
+    if len(source) != 4 or len(result) != 4:
+        return f"{node.op} of {'x'.join(map(str, source))}"
+    kernel = "x".join(map(str, node.attributes.get("kernel_shape", ())))
+    op = {Kind.CONV: "conv", Kind.DEPTHWISE: "depthwise"}.get(kind_of(node), node.op)
+    channels = f"{source[1]} to {result[1]}" if source[1] != result[1] else f"{source[1]} channels"
+    return f"{kernel} {op}, {channels} at {source[3]}x{source[2]}".lstrip()

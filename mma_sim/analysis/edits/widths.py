@@ -1,0 +1,128 @@
+"""Which maps must keep the same number of channels, and what follows when that number changes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.graphs.layers import Kind, kind_of
+
+_PLANE_BY_PLANE = frozenset({Kind.ELEMENTWISE, Kind.SCALE, Kind.LOOKUP, Kind.POOL, Kind.RESIZE, Kind.DEPTHWISE})
+_KEEPING_OPS = frozenset(
+    "Identity Dropout Cast QuantizeLinear DequantizeLinear Flatten Reshape Squeeze Unsqueeze Pad Slice "
+    "GlobalAveragePool GlobalMaxPool ReduceMean InstanceNormalization".split()
+)
+
+
+def channels_of(tensor: Tensor) -> int:
+    return tensor.shape[1] if len(tensor.shape) > 1 else 0
+
+
+def free_widths(graph: Graph) -> list[list[Tensor]]:
+    """The sets of maps whose common channel count is the designer's choice, each in the order of writing.
+
+    Dense layers write and read any count. The network's own inputs and outputs, and what is split, reshaped or read
+    in groups, fix it. A set whose first map is a concatenation follows its inputs.
+    """
+    sets = _tied_maps(graph)
+    fixed = {id(sets[tensor.name]) for tensor in graph.inputs + graph.outputs if tensor.name in sets}
+    sources: dict[int, list[Node]] = {}
+    for node in graph.nodes:
+        if _mixes_channels(node) or _joins_channels(node):
+            sources.setdefault(id(sets[node.outputs[0].name]), []).append(node)
+        elif not _keeps_channels(node):
+            fixed.update(id(sets[tensor.name]) for tensor in node.feature_inputs + node.outputs)
+    fixed.update(key for key, nodes in sources.items() if len(nodes) > 1 and any(map(_joins_channels, nodes)))
+    for node in reversed(graph.nodes):
+        if _joins_channels(node) and id(sets[node.outputs[0].name]) in fixed:
+            fixed.update(id(sets[tensor.name]) for tensor in node.feature_inputs)
+    return list({id(maps): maps for maps in sets.values() if id(maps) not in fixed}.values())
+
+
+def with_widths(nodes: Iterable[Node], widths: Mapping[str, int]) -> list[Node]:
+    """`nodes` with the named maps at new channel counts, and all that follows from them fitted to that."""
+    changed: dict[str, Tensor] = {}
+    result = []
+    for node in nodes:
+        if node.outputs[0].name in widths or any(tensor.name in changed for tensor in node.inputs):
+            old, node = node.outputs[0], _refitted(node, changed, widths)
+            if node.outputs[0] != old:
+                changed[old.name] = node.outputs[0]
+        result.append(node)
+    return result
+
+
+def _tied_maps(graph: Graph) -> dict[str, list[Tensor]]:
+    """For each map, the list of those that share its channels. Tied maps have the very same list."""
+    leaders: dict[str, str] = {}
+
+    def leader(name: str) -> str:
+        while (above := leaders.get(name, name)) != name:
+            leaders[name] = leaders.get(above, above)
+            name = leaders[name]
+        return name
+
+    for node in filter(_keeps_channels, graph.nodes):
+        first, *others = [tensor for tensor in node.feature_inputs + node.outputs if _follows(tensor, node)]
+        for tensor in others:
+            leaders[leader(tensor.name)] = leader(first.name)
+    members: dict[str, list[Tensor]] = {}
+    sets = {}
+    for tensor in (*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)):
+        sets[tensor.name] = members.setdefault(leader(tensor.name), [])
+        sets[tensor.name].append(tensor)
+    return sets
+
+
+def _follows(tensor: Tensor, node: Node) -> bool:
+    return channels_of(tensor) == channels_of(node.outputs[0])
+
+
+def _mixes_channels(node: Node) -> bool:
+    if node.op in ("Conv", "ConvTranspose"):
+        return node.attributes["group"] == 1 and node.inputs[1].constant
+    is_product = node.op == "Gemm" or (node.op == "MatMul" and len(node.inputs[0].shape) == 2)
+    return is_product and not node.attributes.get("transA") and node.inputs[1].constant
+
+
+def _joins_channels(node: Node) -> bool:
+    return node.op == "Concat" and node.attributes["axis"] == 1
+
+
+def _keeps_channels(node: Node) -> bool:
+    if len(node.outputs) > 1 or not (node.op in _KEEPING_OPS or kind_of(node) in _PLANE_BY_PLANE):
+        return False
+    result, maps = node.outputs[0], node.feature_inputs
+    is_spread = [channels_of(tensor) == 1 and len(tensor.shape) == len(result.shape) for tensor in maps]
+    agreeing = all(_follows(tensor, node) or spread for tensor, spread in zip(maps, is_spread, strict=True))
+    return agreeing and any(_follows(tensor, node) for tensor in maps)
+
+
+def _refitted(node: Node, changed: Mapping[str, Tensor], widths: Mapping[str, int]) -> Node:
+    inputs = [changed.get(tensor.name, tensor) for tensor in node.inputs]
+    maps = [channels_of(tensor) for tensor in inputs if not tensor.constant]
+    old_width, attributes = channels_of(node.outputs[0]), node.attributes
+    if _joins_channels(node):
+        width = sum(map(channels_of, inputs))
+    else:
+        width = widths.get(node.outputs[0].name, max(maps) if _keeps_channels(node) else old_width)
+    if node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
+        groups = max(maps[0] * attributes.get("group", 1) // channels_of(node.inputs[0]), 1)
+        groups = 1 if attributes.get("group", 1) == 1 else groups
+        outputs_first = node.op == "Conv" or attributes.get("transB")
+        sides = (width, maps[0] // groups) if outputs_first else (maps[0], width // groups)
+        inputs[1] = replace(inputs[1], shape=sides + inputs[1].shape[2:], parameters=None)
+        inputs[2:] = [_resized(bias, old_width, width) for bias in inputs[2:]]
+        attributes = {**attributes, "group": groups} if "group" in attributes else attributes
+    else:
+        inputs = [_resized(tensor, old_width, width) if tensor.constant else tensor for tensor in inputs]
+    shape = node.outputs[0].shape
+    result = replace(node.outputs[0], shape=(shape[0], width, *shape[2:])) if width else node.outputs[0]
+    return replace(node, inputs=tuple(inputs), outputs=(result, *node.outputs[1:]), attributes=attributes)
+
+
+def _resized(constant: Tensor, old_width: int, width: int) -> Tensor:
+    """A constant with one value a channel, for `width` channels."""
+    if old_width not in constant.shape:
+        return constant
+    axis = constant.shape.index(old_width)
+    return replace(constant, shape=(*constant.shape[:axis], width, *constant.shape[axis + 1 :]), parameters=None)
