@@ -1,0 +1,194 @@
+"""One network estimated at every point of a grid of options, sizes, precisions and targets."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
+from mma_sim.analysis.sweep_grid import OPTION_PREFIX, SETTINGS, Grid, read_grid
+from mma_sim.analysis.verdicts import check, require_consistent
+from mma_sim.cost_models.deployment import Deployment
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.designs import options_class
+from mma_sim.errors import InputError
+from mma_sim.graphs.graph import Graph
+from mma_sim.models import InputShape, Model, design_name, load_graph
+from mma_sim.targets import BYTES_PER_KB, Target
+
+if TYPE_CHECKING:
+    import pandas
+
+_DEPLOYMENT_SETTINGS = ("target", "bits")
+
+
+class Point(NamedTuple):
+    """One estimate of a sweep. It keeps the totals only, so memory does not grow with the network's depth."""
+
+    settings: Mapping[str, Any]  # numbers, switches or text, by the varied name
+    figures: Mapping[str, Any]  # the estimate's totals, the budget's limits and the verdict
+
+    def to_row(self) -> dict[str, Any]:
+        """Settings, then figures. An option that has a figure's name keeps its prefix."""
+        taken = self.figures.keys() - SETTINGS.keys()
+        named = {(OPTION_PREFIX + name if name in taken else name): value for name, value in self.settings.items()}
+        return named | dict(self.figures)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The points are in the grid's order: the last setting changes fastest."""
+
+    model: str
+    budget: Budget
+    points: tuple[Point, ...] = field(repr=False)
+    source_files: tuple[Path, ...] = field(repr=False)
+
+    @property
+    def varied(self) -> tuple[str, ...]:
+        return tuple(self.points[0].settings)
+
+    @property
+    def largest_passing(self) -> Point | None:
+        """The point with the most MACs among those that pass the budget; the faster of equals."""
+        passing = (point for point in self.points if point.figures["passed"])
+        return max(passing, key=lambda point: (point.figures["macs"], -point.figures["time_us"]), default=None)
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        return [point.to_row() for point in self.points]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `mmasim sweep --format json` prints."""
+        return {
+            "model": self.model,
+            "varied": list(self.varied),
+            "budget": self.budget.limits,
+            "points": [{"settings": dict(point.settings), **point.figures} for point in self.points],
+        }
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row a point."""
+        import pandas
+
+        return pandas.DataFrame(self.to_rows())
+
+
+def sweep(
+    model: "Estimate | Model",
+    vary: Mapping[str, object],
+    budget: Budget | None = None,
+    *,
+    input_shape: InputShape | None = None,
+    size: str | Sequence[int] | None = None,
+    options: Mapping[str, object] | None = None,
+    start: Iterable[str] = (),
+    end: Iterable[str] = (),
+    deployment: Deployment | None = None,
+) -> Sweep:
+    """Estimate `model` at every combination of the values in `vary`, and check each against `budget`.
+
+    The keys of `vary` are `size`, `input_shape`, `bits`, `target`, or options of a design or function. A varied value
+    replaces a fixed one. The other arguments are those of `load_graph`. With no budget, the MMANet paper's applies.
+    """
+    if isinstance(model, Estimate):
+        model, deployment = model.graph, deployment or model.deployment
+    deployment = deployment or Deployment()
+    budget = budget if budget and budget.limits else PAPER_BUDGET
+    require_consistent([budget])
+    grid = _with_design_values(model, read_grid(vary))
+    source_files = {*budget.source_files, *deployment.target.source_files}
+
+    def load(values: Mapping[str, Any]) -> Graph:
+        varied = {name.removeprefix(OPTION_PREFIX): value for name, value in values.items() if name not in SETTINGS}
+        shape, image_size = values.get("input_shape", input_shape), values.get("size", size)
+        return load_graph(model, shape, size=image_size, options={**(options or {}), **varied}, start=start, end=end)
+
+    # Reading a graph is the slow part, so each one serves all its targets and precisions.
+    points = {}
+    for graph_place in _places(grid, [name for name in grid if name not in _DEPLOYMENT_SETTINGS]):
+        with _blaming(grid, graph_place):
+            graph = load(_values_at(grid, graph_place))
+        for deployment_place in _places(grid, [name for name in grid if name in _DEPLOYMENT_SETTINGS]):
+            place = {name: (graph_place | deployment_place)[name] for name in grid}
+            with _blaming(grid, place):
+                estimate = estimate_graph(graph, replace(deployment, **_values_at(grid, deployment_place)))
+            points[tuple(place.values())] = Point(_settings(grid, place), _figures(estimate, budget))
+            source_files.update(graph.source_files, estimate.deployment.target.source_files)
+    return Sweep(graph.name, budget, tuple(points[key] for key in sorted(points)), tuple(sorted(source_files)))
+
+
+def setting_text(value: object) -> str:
+    """A setting's value as it would be typed."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
+
+
+def _with_design_values(model: Model, grid: Grid) -> Grid:
+    """A built-in's options as it reads them, so that a slip in the last value is found before the first estimate."""
+    if not (design := design_name(model)):
+        return grid
+    read: Grid = {}
+    for name, values in grid.items():
+        if name not in SETTINGS:
+            name = name.lower()
+            option = name.removeprefix(OPTION_PREFIX)
+            values = tuple(options_class(design).from_mapping({option: value}).to_dict()[option] for value in values)
+        if name in read:
+            raise InputError(f"'{name}' is varied twice")
+        read[name] = values
+    return read
+
+
+def _places(grid: Grid, names: list[str]) -> Iterator[dict[str, int]]:
+    """Every combination of the settings in `names`, as the index of each one's value."""
+    for indices in product(*(range(len(grid[name])) for name in names)):
+        yield dict(zip(names, indices, strict=True))
+
+
+def _values_at(grid: Grid, place: Mapping[str, int]) -> dict[str, Any]:
+    return {name: grid[name][index] for name, index in place.items()}
+
+
+@contextmanager
+def _blaming(grid: Grid, place: Mapping[str, int]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"at {settings_text(_settings(grid, place))}: {error}" if place else str(error)) from None
+
+
+def _settings(grid: Grid, place: Mapping[str, int]) -> dict[str, Any]:
+    return {name: _plain(name, value) for name, value in _values_at(grid, place).items()}
+
+
+def _plain(name: str, value: object) -> object:
+    """A value that a table, a frame and JSON can all hold: a number, a switch or text."""
+    if isinstance(value, Target):
+        return value.name
+    if isinstance(value, list | tuple):
+        return "x".join(map(str, value)) if name in SETTINGS else f"({','.join(map(str, value))})"
+    text = setting_text(value)
+    with suppress(ValueError, RecursionError):
+        if isinstance(number := json.loads(text), int | float) and abs(number) < 1e18:
+            return number
+    return text
+
+
+def _figures(estimate: Estimate, budget: Budget) -> dict[str, Any]:
+    verdict, target = check(estimate, budget), estimate.deployment.target
+    return estimate.totals() | {
+        "time_limit_us": budget.time_limit_us(target, estimate.batch),
+        "call_time_limit_us": budget.max_latency_ms and budget.max_latency_ms * 1e3,
+        "weight_limit_bytes": budget.weight_limit_bytes(target),
+        "l3_limit_bytes": budget.max_l3_kb and budget.max_l3_kb * BYTES_PER_KB,
+        "min_layer_count": budget.min_layers,
+        "passed": verdict.passed,
+        "verdict": verdict.summary,
+    }
