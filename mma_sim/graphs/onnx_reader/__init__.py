@@ -1,11 +1,12 @@
 """Reads an ONNX model as a Graph with static shapes, without the values of its weights. See docs/onnx.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mma_sim.errors import InputError
+from mma_sim.graphs.cutting import leading_to
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 from mma_sim.graphs.onnx_reader import inputs
 from mma_sim.graphs.onnx_reader.control_flow import CONTROL_FLOW, function_expansions
@@ -60,7 +61,10 @@ def _read(model: "ModelProto", name: str, given: Mapping[str, Shape], size: Size
     try:
         tracer.run(steps, scope)
         outputs = tuple(tensor for output in output_names for tensor in _output_tensors(tracer, scope, output))
-        return Graph(name, real_inputs, outputs, _reaching(tracer.nodes, outputs))
+        # Some nodes' results served only to work out shapes.
+        result = Graph(name, real_inputs, outputs, tuple(leading_to(tracer.nodes, outputs)))
+        _check_not_empty(result)
+        return result
     except InputError as error:
         if not tracer.resized and not given and not size:
             raise
@@ -106,15 +110,8 @@ def _output_tensors(tracer: Tracer, scope: Scope, name: str) -> list[Tensor]:
     return [renamed]
 
 
-def _reaching(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> tuple[Node, ...]:
-    """`nodes`, less those whose results served only to work out shapes."""
-    needed, kept = {tensor.name for tensor in outputs}, []
-    for node in reversed(nodes):
-        if used := [tensor for tensor in node.outputs if tensor.name in needed]:
-            needed.update([tensor.name for tensor in node.inputs])
-            kept.append((node, used))
-    for node, used in reversed(kept):
-        for tensor in used:
-            if 0 in tensor.shape:
+def _check_not_empty(graph: Graph) -> None:
+    for node in graph.nodes:
+        for tensor in node.outputs:
+            if 0 in tensor.shape and (tensor.name in graph.consumers or tensor.name in graph.output_names):
                 raise InputError(f"node '{node.name}' ({node.op}): its output is empty ({shape_text(tensor.shape)})")
-    return tuple([node for node, _ in reversed(kept)])

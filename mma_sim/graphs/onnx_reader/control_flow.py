@@ -67,7 +67,7 @@ def _inline(tracer: Tracer, call: Call, caller: Scope, function: "FunctionProto"
         depth=caller.depth + 1,
         prefix=f"{call.name}/",
         renames=dict(zip(function.output, call.output_names, strict=False)),
-        arguments={**{default.name: default for default in function.attribute_proto}, **call.attribute_protos},
+        arguments={attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute_protos)},
         values={name: value for name, value in zip(function.input, call.inputs, strict=False) if value},
     )
     if absent := set(function.input) - set(scope.values):

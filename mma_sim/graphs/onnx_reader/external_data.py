@@ -27,7 +27,9 @@ def external_file(folder: Path, location: str) -> Path:
 def external_files(graph: "GraphProto", folder: Path) -> list[Path]:
     """The files in `folder` that hold the graph's initializers."""
     files = []
-    for location in dict.fromkeys(_entry(tensor, "location") for tensor in graph.initializer if tensor.data_location):
+    for location in dict.fromkeys(
+        _entry(tensor, "location") for tensor in graph.initializer[:] if tensor.data_location
+    ):
         try:
             files.append(external_file(folder, location))
         except InputError:

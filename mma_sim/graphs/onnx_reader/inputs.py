@@ -56,7 +56,7 @@ def weight_inputs(declared: Declared, stored: Iterable[str], steps: Sequence[Ste
     for index, (name, stated) in enumerate(declared.items()):
         shape = tuple(side for side in stated or () if isinstance(side, int))
         plain = name in used_as_weights or (index and _PARAMETER_NAME.search(str(name)))
-        likely = re.search(r"\.|::", str(name)) or len(shape) == 1 or (len(shape) == 2 and shape[0] > 1)
+        likely = re.search(r"\.|::|^val_", str(name)) or len(shape) <= 1 or (len(shape) == 2 and shape[0] > 1)
         if shape == stated and (plain or (index > 1 and weights and likely)):
             weights[name] = checked_shape(shape, name)
     return weights if len(weights) < len(declared) else {}

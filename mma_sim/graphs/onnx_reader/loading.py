@@ -30,8 +30,10 @@ _FIELDS: Mapping[str, Mapping[int, str]] = {
     "sparse tensor": {1: "tensor", 2: "tensor"},
     "tensor": dict.fromkeys((4, 5, 6, 7, 9, 10, 11), _VALUES),
 }
-_VARINT, _LENGTH_DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}  # by wire type
+# By wire type. The other two start with a varint: type 0 is that number, and type 2 is that many bytes.
+_FIXED_BYTES = {0: 0, 1: 8, 2: 0, 5: 4}
+_HEADER_BYTES = 20  # the most that a key and a length take
+_WINDOW_BYTES = 4096
 
 _FROM_CHECKPOINT = (
     "a PyTorch checkpoint; load it into its module and call torch.onnx.export(module, (example,), 'model.onnx'), "
@@ -57,7 +59,7 @@ def load_structure(path: Path) -> "ModelProto":
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is {'a folder' if path.is_dir() else 'a device or pipe'}, not an ONNX file")
-        with path.open("rb") as file:
+        with path.open("rb", buffering=_WINDOW_BYTES) as file:
             if model := _parse(file, path):
                 return model
             file.seek(0)
@@ -73,8 +75,8 @@ def _parse(file: BinaryIO, path: Path) -> "ModelProto | None":
             return None
         raise InputError(f"{path} is larger than the limit of 2 GB for an ONNX file; save its weights as external data")
     try:
-        model = model_class().FromString(_Walker(file, path).without_weights("model", size_bytes, 0))
-    except (DecodeError, UnicodeDecodeError):
+        model = model_class().FromString(_Walker(file, path).without_weights("model", 0, size_bytes, 0))
+    except (DecodeError, IndexError, UnicodeDecodeError):
         return None
     return model if model.HasField("graph") else None
 
@@ -89,55 +91,72 @@ def _what_it_is(path: Path, start: bytes) -> str:
 
 
 class _Walker:
-    """Copies protobuf fields from a file, looks inside only the large ones, and seeks past large values."""
+    """Copies protobuf fields from a file, looks inside only the large ones, and steps over large values."""
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
         self.file, self.path = file, path
+        self.window, self.window_start = b"", 0
         self.fields_left, self.bytes_left = MAX_FIELDS, MAX_STRUCTURE_BYTES
 
-    def without_weights(self, message: str, length: int, depth: int) -> bytes:
-        """The `length` bytes of `message` that start at the file's position, less its weights."""
+    def without_weights(self, message: str, start: int, end: int, depth: int) -> bytes:
+        """The `message` that lies from `start` to `end` in the file, less its weights."""
         if depth > 3 * MAX_NESTING + 6:  # a subgraph is three messages down: node, attribute, graph
             raise InputError(f"{self.path} nests subgraphs deeper than the limit of {MAX_NESTING}")
-        file, inner_messages, kept = self.file, _FIELDS[message], []
-        while length > 0:
-            key, key_bytes = self._varint()
-            if key & 7 in (_VARINT, _LENGTH_DELIMITED):
-                number, number_bytes = self._varint()
-                size = number if key & 7 else 0
-            else:
-                number_bytes, size = b"", _FIXED_BYTES.get(key & 7, length)
-            length -= len(key_bytes) + len(number_bytes) + size
-            if length < 0 or key < 8:
+        inner_messages, kept, position = _FIELDS[message], [], start
+        while position < end:
+            key, content_start, after = self._field_at(position)
+            if after > end:
                 raise DecodeError
-            inner = inner_messages.get(key >> 3) if size > MAX_STORED_BYTES else None
-            self.fields_left -= 1
-            self.bytes_left -= 0 if inner else size
-            if self.fields_left < 0 or self.bytes_left < 0:
-                raise InputError(
-                    f"{self.path} is past the limit of {MAX_FIELDS:,} nodes and tensors, "
-                    f"or of {MAX_STRUCTURE_BYTES // 2**20} MB besides its weights"
-                )
-            if inner is None:
-                kept.append(key_bytes + number_bytes + file.read(size))
-            elif inner == _VALUES:
-                file.seek(size, 1)
-            else:
-                content = self.without_weights(inner, size, depth + 1)
-                kept += key_bytes, _encoded_varint(len(content)), content
+            if after - content_start > MAX_STORED_BYTES and (inner := inner_messages.get(key >> 3)):
+                kept.append(self._copy(start, position))
+                start = after
+                if inner != _VALUES:
+                    content = self.without_weights(inner, content_start, after, depth + 1)
+                    kept += _encoded_varint(key), _encoded_varint(len(content)), content
+            position = after
+        kept.append(self._copy(start, end))
         return b"".join(kept)
 
-    def _varint(self) -> tuple[int, bytes]:
-        """The next number, and the bytes that spell it."""
-        spelled, number = b"", 0
-        for shift in (0, 7, 14, 21, 28, 35, 42, 49, 56, 63):
-            if not (byte := self.file.read(1)):
-                break
-            spelled += byte
-            number |= (byte[0] & 0x7F) << shift
-            if byte[0] < 0x80:
-                return number, spelled
-        raise DecodeError
+    def _field_at(self, position: int) -> tuple[int, int, int]:
+        """A field's key, where its content starts, and where it ends."""
+        self.fields_left -= 1
+        if self.fields_left < 0:
+            raise InputError(f"{self.path} has more than the limit of {MAX_FIELDS:,} nodes and tensors")
+        window, offset = self.window, position - self.window_start
+        if offset > len(window) - _HEADER_BYTES:
+            self.file.seek(position)
+            self.window = window = self.file.read(_WINDOW_BYTES)
+            self.window_start, offset = position, 0
+        key, content = window[offset], offset + 1
+        if key > 0x7F:
+            key, content = _varint(window, offset)
+        if key < 8 or key & 7 not in _FIXED_BYTES:
+            raise DecodeError
+        if not (number := _FIXED_BYTES[key & 7]):
+            number, content = _varint(window, content)
+        content += self.window_start
+        return key, content, content + number if key & 7 else content
+
+    def _copy(self, start: int, end: int) -> bytes:
+        self.bytes_left -= end - start
+        if self.bytes_left < 0:
+            raise InputError(f"{self.path} has more than the limit of {MAX_STRUCTURE_BYTES >> 20} MB besides weights")
+        offset = start - self.window_start
+        if start == end or (offset >= 0 and end - self.window_start <= len(self.window)):
+            return self.window[offset : offset + end - start]
+        self.file.seek(start)
+        return self.file.read(end - start)
+
+
+def _varint(data: bytes, offset: int) -> tuple[int, int]:
+    """The number at `offset`, and the offset after it."""
+    number = shift = 0
+    while (byte := data[offset]) > 0x7F:
+        number |= (byte & 0x7F) << shift
+        offset, shift = offset + 1, shift + 7
+        if shift > 63:
+            raise DecodeError
+    return number | byte << shift, offset + 1
 
 
 def _encoded_varint(number: int) -> bytes:

@@ -53,7 +53,7 @@ def inferred_types(call: Call, domain: str, outer: Mapping[str, Value]) -> list[
 def evaluate(call: Call, arrays: list[Any]) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
-    if any(attribute.HasField("g") for attribute in call.attribute_protos.values()):
+    if any(attribute.HasField("g") for attribute in call.attribute_protos):
         raise InputError("subgraphs are not run")
     node = _node(call, "")
     inputs = {name: array for name, array in zip(node.input, arrays, strict=True) if name}
@@ -70,9 +70,7 @@ def _node(call: Call, domain: str) -> onnx.NodeProto:
         [f"output {index + 1}" if name else "" for index, name in enumerate(call.output_names)],
         domain=domain,
     )
-    for name, attribute in call.attribute_protos.items():
-        node.attribute.append(attribute)
-        node.attribute[-1].name = name
+    node.attribute.extend(call.attribute_protos)
     return node
 
 

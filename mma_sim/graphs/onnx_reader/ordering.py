@@ -22,10 +22,7 @@ class Step(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     needs: list[str]  # its inputs, then the outer tensors that its subgraphs read
-
-    @property
-    def label(self) -> str:
-        return self.proto.name or next(filter(None, self.outputs), self.op)
+    label: str  # its name, or else its first output's
 
 
 def live_steps(nodes: Sequence["NodeProto"], outputs: Iterable[str]) -> list[Step]:
@@ -55,7 +52,8 @@ def _step(node: "NodeProto", depth: int) -> Step:
     inputs = needs = node.input[:]
     if op in _WITH_SUBGRAPHS:
         needs = inputs + [name for attribute in node.attribute for name in _outer_names(attribute.g, depth + 1)]
-    return Step(node, op, inputs, node.output[:], needs)
+    outputs = node.output[:]
+    return Step(node, op, inputs, outputs, needs, node.name or next(filter(None, outputs), op))
 
 
 def _outer_names(graph: "GraphProto", depth: int) -> list[str]:
@@ -72,13 +70,17 @@ def _outer_names(graph: "GraphProto", depth: int) -> list[str]:
 
 def _sorted(steps: list[Step]) -> list[Step]:
     writers: dict[str, int] = {}
+    read_early = set()  # before any node has written it
     for index, step in enumerate(steps):
+        for name in step.needs:
+            if name not in writers:
+                read_early.add(name)
         for name in step.outputs:
             if name in writers:
                 raise InputError(f"the tensor '{name}' is written twice, the second time by node '{step.label}'")
             if name:
                 writers[name] = index
-    if all(writers.get(name, -1) < index for index, step in enumerate(steps) for name in step.needs):
+    if read_early.isdisjoint(writers):
         return steps
     sorter = TopologicalSorter(
         {index: [writers[name] for name in step.needs if name in writers] for index, step in enumerate(steps)}

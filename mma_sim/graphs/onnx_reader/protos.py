@@ -1,7 +1,8 @@
 """ONNX's protobuf messages as plain Python values."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import copy
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -51,7 +52,6 @@ _ATTRIBUTE_READERS = {
     _TENSOR: attrgetter("t"),
     _GRAPH: attrgetter("g"),
     _FLOATS: lambda attribute: tuple(attribute.floats[:]),
-    _INTS: lambda attribute: tuple(attribute.ints[:]),
     _STRINGS: lambda attribute: tuple(text.decode(errors="replace") for text in attribute.strings),
     _SPARSE_TENSOR: attrgetter("sparse_tensor"),
 }
@@ -93,22 +93,27 @@ def dtype_name(code: int) -> str:
     return DTYPES[code]
 
 
-def attribute_protos(node: "NodeProto", arguments: Mapping[str, "AttributeProto"]) -> dict[str, "AttributeProto"]:
-    """A node's attributes by name. Inside a function, some refer to the caller's `arguments`."""
-    return {
-        attribute.name: arguments[reference] if reference else attribute
-        for attribute in node.attribute[:]
-        if not (reference := attribute.ref_attr_name) or reference in arguments
-    }
+def bound_attributes(node: "NodeProto", arguments: Mapping[str, "AttributeProto"]) -> list["AttributeProto"]:
+    """The attributes of a node in a function, where some refer to the caller's `arguments`."""
+    attributes = []
+    for attribute in node.attribute:
+        if not attribute.ref_attr_name:
+            attributes.append(attribute)
+        elif attribute.ref_attr_name in arguments:
+            attributes.append(copy(arguments[attribute.ref_attr_name]))
+            attributes[-1].name = attribute.name
+    return attributes
 
 
-def attribute_values(attributes: Mapping[str, "AttributeProto"], standard: bool) -> dict[str, Any]:
-    values = {}
-    for name, attribute in attributes.items():
-        kind = attribute.type
+def attribute_values(attributes: Iterable["AttributeProto"], standard: bool) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for attribute in attributes:
+        name, kind = attribute.name, attribute.type
         if standard and _ATTRIBUTE_TYPES.get(name, kind) != kind:
             raise InputError(f"its attribute '{name}' has the wrong type")
-        if reader := _ATTRIBUTE_READERS.get(kind):
+        if kind == _INTS:  # most are
+            values[name] = tuple(attribute.ints[:])
+        elif reader := _ATTRIBUTE_READERS.get(kind):
             values[name] = reader(attribute)
     return values
 

@@ -49,7 +49,10 @@ class Scope:
         if name in self.values:
             return self.values[name]
         if self.parent is None:
-            raise InputError(f"nothing in the model produces the tensor '{name}'")
+            raise InputError(
+                f"nothing in the model produces the tensor '{name}'; if it is a weight, "
+                "export the model with its parameters, or with keep_initializers_as_inputs=True"
+            )
         return self.parent.find(name)
 
     def outer_name(self, name: str) -> str:

@@ -1,20 +1,28 @@
 """One pass over a model's nodes that gives each tensor its shape, and keeps the nodes that work on feature maps."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Node, Shape, Tensor
+from mma_sim.graphs.onnx_reader.limits import MAX_RANK
+from mma_sim.graphs.onnx_reader.module_paths import module_path
 from mma_sim.graphs.onnx_reader.ordering import Step, check_node_count
-from mma_sim.graphs.onnx_reader.protos import attribute_protos, attribute_values, dtype_name
+from mma_sim.graphs.onnx_reader.protos import attribute_values, bound_attributes, dtype_name
 from mma_sim.graphs.onnx_reader.rules import RULES
 from mma_sim.graphs.onnx_reader.scopes import Scope, TensorType, UniqueNames
-from mma_sim.graphs.onnx_reader.values import Call, Constants, UnknownValueError, Value, checked_shape, stored_value
+from mma_sim.graphs.onnx_reader.values import (
+    Call,
+    Constants,
+    UnknownValueError,
+    Value,
+    checked_shape,
+    listed_value,
+    stored_value,
+)
 
 if TYPE_CHECKING:
-    from onnx import GraphProto, NodeProto, OperatorSetIdProto
+    from onnx import GraphProto, OperatorSetIdProto
 
 Results = Sequence[Value | None]
 # Reads a node that is not one node of the Graph: a constant, a function, control flow, or another's spelling.
@@ -28,7 +36,6 @@ _SETTLED_BY_SHAPE = frozenset(
 )
 _MAX_WEIGHTS_TRACKED = 64  # past this, a constant counts as a weight of its own, which keeps long chains linear
 _PLAIN_DATA = (int, float, str, tuple)
-_LAST_MODULE = re.compile(r"'([^']*)', '[^']*'\]$")
 
 
 class NodeError(InputError):
@@ -66,7 +73,7 @@ class Tracer:
         for step in steps:
             try:
                 results = self._read(step, scope)
-                if any(step.outputs[len(results) :]):
+                if len(results) < len(step.outputs) and any(step.outputs[len(results) :]):
                     raise InputError(f"it has {len(step.outputs)} outputs, but gives only {len(results)}")
             except NodeError:
                 raise
@@ -104,29 +111,30 @@ class Tracer:
             elif data_inputs is not None and index >= data_inputs:
                 continue
             operands.append(value)
+        results: list[Value | None] = []
+        outputs = []
+        for name, (shape, dtype) in zip(call.output_names, types, strict=False):
+            if not name:
+                results.append(None)
+            elif constant:
+                results.append(Value(self._constant(call, operands, name, shape, dtype), call, None, call.bounded))
+            else:
+                if call.bounded:  # room for one, where there may be none
+                    shape = tuple(max(side, 1) for side in shape)
+                outputs.append(Tensor(self.tensor_names.take(name), checked_shape(shape, name), dtype))
+                results.append(Value(outputs[-1], None, None, call.bounded))
         if constant:
-            call.outputs = [
-                Value(self._constant(call, operands, name, *kind), call, None, call.bounded) if name else None
-                for name, kind in zip(call.output_names, types, strict=False)
-            ]
-            return call.outputs
-        results = [
-            Value(Tensor(self.tensor_names.take(name), checked_shape(shape, name), dtype), None, None, call.bounded)
-            if name
-            else None
-            for name, (shape, dtype) in zip(call.output_names, types, strict=False)
-        ]
-        inputs = tuple([self.graph_tensor(value) for value in operands])
-        outputs = tuple([value.tensor for value in results if value])
-        name = self.node_names.take(call.name)
-        self.nodes.append(Node(name, call.op, inputs, outputs, call.attributes, self.module_path))
+            call.outputs = results
+        else:
+            inputs, name = tuple(map(self.graph_tensor, operands)), self.node_names.take(call.name)
+            self.nodes.append(Node(name, call.op, inputs, tuple(outputs), call.attributes, self.module_path))
         return results
 
     def graph_tensor(self, value: Value) -> Tensor:
         """`value`'s tensor, with its number if it is a one-element constant."""
         tensor = value.tensor
         if tensor.constant and tensor.elements == 1 and (number := self.constants.scalar(value)) is not None:
-            return replace(tensor, scalar=float(number))
+            return Tensor(tensor.name, tensor.shape, tensor.dtype, True, float(number), tensor.parameters)
         return tensor
 
     def _constant(self, call: Call, operands: Sequence[Value], name: str, shape: Shape, dtype: str) -> Tensor:
@@ -136,19 +144,22 @@ class Tracer:
         return Tensor(self.tensor_names.take(name), shape, dtype, True, None, _parameters_behind(operands))
 
     def _read(self, step: Step, scope: Scope) -> Results:
-        proto, values = step.proto, scope.values
+        proto, values, names = step.proto, scope.values, step.outputs
         domain, name = standard_domain(proto.domain), step.label
-        inputs = [values.get(name) or scope.find(name) if name else None for name in step.inputs]
-        protos = attribute_protos(proto, scope.arguments)
-        attributes = attribute_values(protos, not domain)
-        names = step.outputs
+        inputs, bounded = [], False
+        for input_name in step.inputs:
+            value = values.get(input_name) or scope.find(input_name) if input_name else None
+            inputs.append(value)
+            bounded = bounded or (value is not None and value.bounded)
         if scope.depth:
+            self.module_path = module_path(proto, name) or self.module_path
             name, names = f"{scope.prefix}{name}", [scope.outer_name(name) for name in names]
-        bounded = any([value.bounded for value in inputs if value])  # noqa: C419 (a list is faster than a generator)
-        call = Call(
-            name, step.op, inputs, attributes, names, scope.opsets.get(domain, 1), self.constants, bounded, protos
-        )
-        self.module_path = _module_path(proto) or (self.module_path if scope.depth else "")
+            protos = bound_attributes(proto, scope.arguments)
+        else:
+            self.module_path = "" if step.op == "Constant" else module_path(proto, name)
+            protos = proto.attribute[:]
+        attributes, opset = attribute_values(protos, not domain), scope.opsets.get(domain, 1)
+        call = Call(name, step.op, inputs, attributes, names, opset, self.constants, bounded, protos)
         if expansion := self.expansions.get((domain, step.op)):
             return expansion(self, call, step, scope)
         if domain or step.op not in RULES:
@@ -156,16 +167,32 @@ class Tracer:
         try:
             return self.emit_by_rule(call)
         except UnknownValueError:
-            recorded = scope.recorded_types(step, self.symbols, self.resized)
-            if call.op not in _SETTLED_BY_SHAPE or recorded is None:
-                raise
-            return self.emit(call, recorded, RULES[call.op].data_inputs)
+            return self._read_without_values(call, step, scope)
+
+    def _read_without_values(self, call: Call, step: Step, scope: Scope) -> Results:
+        """A node whose shape needs values that cannot be had takes the shape that the file records.
+
+        Failing that, a size that follows from detections (a mask's, say) counts as 1: it has no bound to take.
+        """
+        data_inputs = RULES[call.op].data_inputs
+        if recorded := scope.recorded_types(step, self.symbols, self.resized):
+            old, new = call.shape(), recorded[0][0]
+            if call.op.startswith("Reduce") and len(old) == len(new):
+                axes = tuple(axis for axis in range(len(old)) if old[axis] != new[axis])
+                call.attributes.update(axes=axes, keepdims=1)
+                return self.emit(call, recorded, data_inputs)
+            if call.op in _SETTLED_BY_SHAPE:
+                return self.emit(call, recorded, data_inputs)
+        for index, value in enumerate(call.inputs[data_inputs:], data_inputs or 0):
+            if value and value.bounded and not (tensor := value.tensor).constant and tensor.elements <= 2 * MAX_RANK:
+                call.inputs[index] = listed_value(tensor.name, (1,) * tensor.elements, tensor.shape, tensor.dtype, True)
+        return self.emit_by_rule(call)
 
     def _read_rare(self, call: Call, domain: str, step: Step, scope: Scope) -> Results:
         """An operator without a rule takes its shapes from ONNX's inference, or else from the file's records."""
         from mma_sim.graphs.onnx_reader.onnx_library import inferred_types, is_standard
 
-        if not all(isinstance(text, str) for text in (call.op, domain, *call.attribute_protos)) or not call.op:
+        if not all(isinstance(text, str) for text in (call.op, domain, *call.attributes)) or not call.op:
             raise InputError("its operator or one of its attributes has no readable name")
         outer = {name: scope.find(name) for name in step.needs[len(step.inputs) :]}
         types = inferred_types(call, domain, outer) or scope.recorded_types(step, self.symbols, self.resized)
@@ -199,19 +226,3 @@ def standard_domain(domain: str) -> str:
 
 def opset_versions(imports: Iterable["OperatorSetIdProto"]) -> dict[str, int]:
     return {standard_domain(opset.domain): min(max(opset.version, 1), 2**15) for opset in imports}
-
-
-def _module_path(node: "NodeProto") -> str:
-    """The PyTorch submodule behind a node, from the metadata of one exporter or the node names of the other."""
-    for entry in node.metadata_props[:]:
-        if entry.key == "pkg.torch.onnx.name_scopes" and (match := _LAST_MODULE.search(str(entry.value)[-1000:])):
-            return match[1]
-    name = node.name
-    if name[:1] != "/":
-        return ""
-    modules: list[str] = []
-    for part in name.split("/")[1:-1]:  # in /layer1/layer1.0/conv1/Conv, a container's child repeats its name
-        if modules and part.startswith(modules[-1] + "."):
-            modules.pop()
-        modules.append(part)
-    return ".".join(modules)

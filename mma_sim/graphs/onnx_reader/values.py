@@ -1,6 +1,7 @@
 """What the reader knows about each tensor and node while it works. Constants are evaluated only on demand."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,8 +47,8 @@ class Call:
     opset: int
     constants: "Constants"
     bounded: bool = False
-    attribute_protos: "dict[str, AttributeProto]" = field(default_factory=dict)
-    outputs: list[Value | None] = field(default_factory=list)
+    attribute_protos: Sequence["AttributeProto"] = ()
+    outputs: Sequence[Value | None] = ()
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
@@ -59,7 +60,7 @@ class Call:
 
     def shape(self, index: int = 0, min_rank: int = 0) -> Shape:
         tensor = self.input(index).tensor
-        if len(tensor.shape) < min_rank:
+        if min_rank and len(tensor.shape) < min_rank:
             raise InputError(f"'{tensor.name}' is {shape_text(tensor.shape)}, but needs {min_rank} or more axes")
         return tensor.shape
 

@@ -138,7 +138,7 @@ def resize(call: Call) -> list[Shape]:
     attributes["mode"] = attributes.get("mode", "nearest").replace("bilinear", "linear")
     attributes.setdefault("coordinate_transformation_mode", "half_pixel" if modern else "asymmetric")
     attributes.setdefault("nearest_mode", "round_prefer_floor" if modern else "floor")
-    axes = distinct_axes(attributes.pop("axes", None) or tuple(range(len(shape))), len(shape))
+    axes = distinct_axes(attributes.get("axes") or tuple(range(len(shape))), len(shape))
     old = [shape[axis] for axis in axes]
     by_sizes = modern and call.has(3) and call.shape(3) != (0,)
     given = call.required_integers(3) if by_sizes else attributes.pop("scales", None) or call.numbers(1 + modern)
