@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mma_sim.analysis.budget_files import load_workloads as load_workloads
     from mma_sim.analysis.budgets import PAPER_BUDGET as PAPER_BUDGET
     from mma_sim.analysis.budgets import Budget as Budget
+    from mma_sim.analysis.sweeps import sweep as sweep
     from mma_sim.analysis.verdicts import Verdict as Verdict
     from mma_sim.analysis.verdicts import Workload as Workload
     from mma_sim.analysis.verdicts import check as check
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from mma_sim.graphs.graph import Graph as Graph
     from mma_sim.models import estimate as estimate
     from mma_sim.models import load_graph as load_graph
+    from mma_sim.reports.page import report as report
+    from mma_sim.reports.sweep_plot import plot_sweep as plot_sweep
 
 # Names load on first use, so that the command line starts without numpy, onnx or torch.
 _HOME_MODULES = {
@@ -50,6 +53,9 @@ _HOME_MODULES = {
     "list_options": "designs",
     "load_budget": "analysis.budget_files",
     "load_graph": "models",
+    "plot_sweep": "reports.sweep_plot",
+    "report": "reports.page",
+    "sweep": "analysis.sweeps",
     "load_workloads": "analysis.budget_files",
 }
 __all__ = list(_HOME_MODULES)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from mma_sim.analysis.budgets import PAPER_BUDGET, PAPER_BUDGET_TEXT, Budget
+from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.sweep_grid import MAX_POINTS, read_grid
 from mma_sim.analysis.sweeps import Point, Sweep, setting_text, settings_text, sweep
 from mma_sim.commands.budget_options import budget_options
@@ -12,7 +12,8 @@ from mma_sim.commands.options import FILE, ModelOptions, assignments, deployment
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.reports.figures import check_figure_path
 from mma_sim.reports.sweep_plot import check_curve_count, plot_sweep
-from mma_sim.reports.tables import Column, Row, print_line, print_message, print_result, print_table
+from mma_sim.reports.tables import Column, Row, print_line, print_message, print_paragraph, print_result, print_table
+from mma_sim.reports.verdicts import budget_text
 from mma_sim.targets import BYTES_PER_KB
 
 _COLUMNS = (
@@ -85,9 +86,7 @@ def _print_sweep(result: Sweep) -> None:
     usual = {name: figures[0][name] for name in ("target", "bits") if name not in result.varied}
     print_table(columns, map(_shown_row, result.points), f"{result.model}: {settings_text(usual)}".removesuffix(": "))
     print_line()
-    if result.budget == PAPER_BUDGET:
-        print_line("The MMANet paper's budget applies:")
-        print_line(f"  {PAPER_BUDGET_TEXT}.")
+    print_paragraph(budget_text(result.budget))
     if len(limits_us) == 1 and (limit_us := limits_us.pop()):
         print_line(f"The time limit is {limit_us / 1e3:,.2f} ms.")
     bands = sorted({round(100 * each["error_band"]) for each in figures})

@@ -1,0 +1,72 @@
+"""The report: one HTML file that holds its data, style and scripts, and asks the network for nothing."""
+
+from base64 import b64encode
+from hashlib import sha256
+from pathlib import Path
+
+from mma_sim import __version__
+from mma_sim.analysis.advice import advise
+from mma_sim.analysis.budgets import Budget
+from mma_sim.analysis.verdicts import check
+from mma_sim.cost_models.results import Estimate
+from mma_sim.files import PathLike, check_output, write_text
+from mma_sim.models import Model, as_estimate
+from mma_sim.reports.page import sections
+from mma_sim.reports.page.chart_data import chart_data
+from mma_sim.reports.summary import title
+from mma_sim.reports.text import printable
+
+_FOLDER = Path(__file__).parent
+# They run as one script, so each may use what those before it define.
+_SCRIPTS = ("common.js", "timeline.js", "roofline.js", "table.js", "graph.js", "details.js")
+
+
+def report(model: "Estimate | Model", path: PathLike, budget: Budget | None = None) -> None:
+    """Write the HTML report on `model`. With no budget, the verdict is on the MMANet paper's."""
+    estimate = as_estimate(model)
+    inputs = [*estimate.graph.source_files, *estimate.deployment.target.source_files]
+    inputs += budget.source_files if budget else ()
+    check_output(path, inputs)
+    write_text(path, _page_text(estimate, budget), inputs)
+
+
+def _page_text(estimate: Estimate, budget: Budget | None) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    style, script = _source("page.css"), "\n".join(['"use strict";', *map(_source, _SCRIPTS)])
+    verdict = check(estimate, budget)
+    applied = verdict.budgets[0]
+    limits_time = applied.time_limit_us(verdict.target) or applied.max_latency_ms
+    return environment.from_string(_source("page.html")).render(
+        version=__version__,
+        style=style,
+        script=script,
+        style_digest=_digest(style),
+        script_digest=_digest(script),
+        estimate=estimate,
+        target=estimate.deployment.target,
+        heading=title(estimate),
+        verdict=sections.verdict_section(verdict),
+        figures=sections.key_figures(estimate),
+        fallbacks=sections.fallbacks(estimate),
+        doubts=sections.doubts(estimate),
+        advice=sections.advice_section(advise(estimate, applied if limits_time else None)),
+        data=chart_data(estimate),
+    )
+
+
+def _source(name: str) -> str:
+    return (_FOLDER / name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    """As a content security policy names an inline script or style: the browser then runs that text and no other."""
+    return "sha256-" + b64encode(sha256(text.encode()).digest()).decode()

@@ -1,0 +1,103 @@
+"""What the page's scripts draw, as JSON values."""
+
+import re
+from typing import Any
+
+from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.cost_models.work import prices_in_cycles
+from mma_sim.graphs.layers import Kind, Window
+from mma_sim.reports.page.graph_layout import lay_out
+from mma_sim.reports.summary import _causes as causes
+from mma_sim.reports.text import printable, shape_text
+from mma_sim.reports.timeline import TRACK_TITLES, Slot, timeline, used_tracks
+from mma_sim.targets.constants import CONSTANTS
+
+_TAG_LENGTH = 6  # that fits a node of the graph
+_KIND_TAGS = {Kind.DECONV: "deconv", Kind.MATMUL: "matmul", Kind.POOL: "pool", Kind.REDUCE: "reduce", Kind.NORM: "norm"}
+_OP_TAGS = {"BatchNormalization": "bn", "LeakyRelu": "leaky", "DetectionOutput": "detect", "Transpose": "transp"}
+
+
+def chart_data(estimate: Estimate) -> dict[str, Any]:
+    target = estimate.deployment.target
+    prices = prices_in_cycles(target)
+    slots = timeline(estimate)
+    layers = [_layer_data(estimate, slot) for slot in slots]
+    precisions = sorted({layer.bits for layer in estimate.layers if layer.macs})
+    return {
+        # The keys are written once, which halves the file.
+        "layer_keys": list(layers[0]) if layers else [],
+        "layers": [list(layer.values()) for layer in layers],
+        "vertices": lay_out(estimate),
+        "input_names": [printable(tensor.name) for tensor in estimate.graph.inputs],
+        "tracks": {track: TRACK_TITLES[track] for track in used_tracks(slots)},
+        "items": {item: _item_data(item, cycles) for item, cycles in prices.items()},
+        "l3_bytes": target.l3_bytes,
+        "peak_macs_per_cycle": {bits: target.peak_macs_per_cycle / (bits // 8) ** 2 for bits in precisions},
+        "bytes_per_cycle": {"L3": 1 / prices["l3_byte"], "DDR": 1 / prices["ddr_byte"]},
+    }
+
+
+def _item_data(item: str, cycles: float) -> dict[str, Any]:
+    constant = CONSTANTS.get(f"{item}_cycles")
+    title = re.sub(r"\b(mma|dma|ddr|l\d)\b", lambda word: word[0].upper(), item.replace("_", " "))
+    return {"title": title, "meaning": f"Cycles {constant.meaning}" if constant else "", "cycles": cycles}
+
+
+def _layer_data(estimate: Estimate, slot: Slot) -> dict[str, Any]:
+    layer = slot.layer
+    figures = {key: round(value, 5) if isinstance(value, float) else value for key, value in layer.to_dict().items()}
+    return figures | {
+        "name": printable(layer.name),
+        "module_path": printable(layer.module_path),
+        "onnx_names": [printable(name) for name in layer.onnx_names],
+        "label": printable(_label(layer)),
+        "tag": printable(_tag(layer))[:_TAG_LENGTH],
+        "unit": "arm" if layer.arm_time_us is not None else layer.unit,
+        "input_shapes": [shape_text(tensor.shape) for tensor in layer.layer.inputs],
+        "output_shape": shape_text(layer.output_shape),
+        "live_bytes": layer.live_bytes,
+        "spill_bytes": layer.spill_bytes,
+        "complete": layer.complete,
+        "notes": [printable(note) for note in _notes(layer)],
+        "start_ns": slot.start_ns,
+        "end_ns": slot.end_ns,
+        "spans": slot.spans,
+        "terms": [(term.phase, term.item, round(term.count, 3)) for term in estimate.terms(layer)],
+    }
+
+
+def _window(layer: LayerEstimate) -> Window | None:
+    node = layer.layer.node
+    has_window = layer.kind is not Kind.UNKNOWN and {"kernel_shape", "strides", "dilations"} <= node.attributes.keys()
+    return Window.of(node) if has_window else None
+
+
+def _label(layer: LayerEstimate) -> str:
+    """The operator with what sets its cost: `Conv 3x3 s2 g4`."""
+    if not (window := _window(layer)):
+        return layer.op
+    attributes, is_depthwise = layer.layer.node.attributes, layer.kind is Kind.DEPTHWISE
+    settings = {
+        "s": max(window.stride_x, window.stride_y),
+        "d": max(window.dilation_x, window.dilation_y),
+        "g": 1 if is_depthwise else attributes.get("group", 1),
+    }
+    words = ["Depthwise" if is_depthwise else layer.op, shape_text(attributes["kernel_shape"])]
+    return " ".join([*words, *(f"{letter}{value}" for letter, value in settings.items() if value > 1)])
+
+
+def _tag(layer: LayerEstimate) -> str:
+    if layer.kind in (Kind.CONV, Kind.DEPTHWISE) and (window := _window(layer)):
+        return f"{'dw ' if layer.kind is Kind.DEPTHWISE else ''}{window.height}x{window.width}"
+    return _OP_TAGS.get(layer.op) or _KIND_TAGS.get(layer.kind, layer.op.lower())
+
+
+def _notes(layer: LayerEstimate) -> list[str]:
+    notes = [f"{cause}." + (f" Remedy: {remedy}." if remedy else "") for cause, remedy in causes(layer)]
+    if layer.arm_time_us is not None:
+        notes.append("This is the Arm time that was given. It counts in the call time.")
+    elif layer.refusals:
+        notes.append("It runs on the Arm cores. The cycles below are what it would take on the C7x: a lower bound.")
+    elif layer.complete and not layer.measured:
+        notes.append("No published time backs the formula for this kind of layer.")
+    return notes

@@ -1,0 +1,107 @@
+// The selected layer: how its cycles add up. In a narrow window this is a sheet that opens on selection.
+
+const panel = byId("details");
+const MOST_NAMES = 8;
+const PHASE_TITLES = { setup: "Setup", fill: "Fill", compute: "Compute", transfer: "Transfer" };
+
+function drawDetails() {
+  const layer = selected;
+  const share = percent(durationNs(layer) / totalNs);
+  const body = [
+    html("p", { class: "muted" }, `Layer ${whole(layer.index + 1)} of ${whole(layers.length)}`, layer === slowest && ", the slowest"),
+    html("h2", { id: "details-name" }, wrapping(layer.name)),
+    html("p", { class: "muted" }, `${layer.label} · ${layer.bits}-bit · ${data.tracks[layer.unit]}`),
+    html("p", { class: "headline" }, html("b", {}, `${timeText(layer)} µs`), ` ${share} of the time`),
+    layer.notes.map((note) => html("p", { class: "note" }, note)),
+    layer.terms.length > 0 && [phaseBars(layer), termsTable(layer)],
+    facts(layer),
+  ];
+  byId("details-body").replaceChildren(html("div", {}, ...body));
+}
+
+function phaseBars(layer) {
+  const ready = layer.setup_cycles + layer.fill_cycles;
+  const bar = (style, start, cycles, y, height) => {
+    const [x, width] = [start, cycles].map((value) => `${(100 * value) / layer.cycles}%`);
+    return svg("rect", { class: `paint ${style}`, x, width, y, height });
+  };
+  return svg(
+    "svg",
+    { width: "100%", height: 22, "aria-hidden": true },
+    bar("setup", 0, layer.setup_cycles, 0, 22),
+    bar("dma fill", layer.setup_cycles, layer.fill_cycles, 0, 22),
+    bar(layer.unit, ready, layer.compute_cycles, 0, 11),
+    bar("dma", ready, layer.transfer_cycles, 11, 11),
+  );
+}
+
+function termsTable(layer) {
+  const cells = (...texts) => texts.map((text) => html("td", { class: "number" }, text));
+  const overlapped = layer.compute_cycles >= layer.transfer_cycles ? "transfer" : "compute";
+  const styles = { setup: "setup", fill: "dma fill", compute: layer.unit, transfer: "dma" };
+  const groups = Object.entries(PHASE_TITLES).map(([phase, title]) => {
+    const terms = layer.terms.filter((term) => term[0] === phase).map(([, item, count]) => {
+      const { title, meaning, cycles } = data.items[item];
+      return html("tr", {}, html("td", { title: meaning }, title), cells(brief(count), brief(cycles), whole(count * cycles)));
+    });
+    const heading = html("th", { colspan: 3, class: `key ${styles[phase]}` }, title, phase === overlapped && " (hidden by overlap)");
+    const total = html("tr", { class: "phase" }, heading, cells(whole(layer[`${phase}_cycles`])));
+    return terms.length > 0 && html("tbody", { class: phase === overlapped ? "muted" : "" }, total, terms);
+  });
+  const headings = ["Count", "Each", "Cycles"].map((text) => html("th", { class: "number" }, text));
+  const formula = html("th", { colspan: 3 }, "Setup + fill + max(compute, transfer)");
+  return html(
+    "table",
+    { id: "terms" },
+    html("thead", {}, html("tr", {}, html("td"), headings)),
+    groups,
+    html("tfoot", {}, html("tr", {}, formula, cells(whole(layer.cycles)))),
+  );
+}
+
+function vertexLink({ layer, index }) {
+  if (!layer) return `${data.input_names[index - layers.length]} (input)`;
+  return html("button", { type: "button", class: "layer-link", "data-layer": index }, wrapping(layer.name));
+}
+
+function facts(layer) {
+  const some = (items, show) => [
+    ...items.slice(0, MOST_NAMES).map((item) => html("div", {}, show(item))),
+    items.length > MOST_NAMES && `and ${whole(items.length - MOST_NAMES)} more`,
+  ];
+  const links = (list) => list.length > 0 && some(list, vertexLink);
+  const size = (bytes) => bytes > 0 && `${kilobytes(bytes)} kB`;
+  const entries = {
+    "Bound by": layer.terms.length > 0 && layer.bound,
+    Input: some(layer.input_shapes, String),
+    Output: layer.output_shape,
+    MACs: layer.macs > 0 && whole(layer.macs),
+    "MMA use": layer.macs > 0 && `${percent(layer.utilisation)} of peak`,
+    Weights: size(layer.weight_bytes),
+    "Live in L3": size(layer.l3_live_bytes),
+    "Output spilled": size(layer.spill_bytes),
+    Module: layer.module_path && wrapping(layer.module_path),
+    Nodes: some(layer.onnx_names, wrapping),
+    Reads: links(vertices[layer.index].sources.map((source) => vertices[source])),
+    Feeds: links(vertices.filter((vertex) => vertex.sources.includes(layer.index))),
+  };
+  const known = Object.entries(entries).filter(([, value]) => value);
+  return html("dl", {}, known.flatMap(([title, value]) => [html("dt", {}, title), html("dd", {}, value)]));
+}
+
+const showSheet = (open) => document.body.classList.toggle("sheet-open", open);
+
+byId("close-details").addEventListener("click", () => showSheet(false));
+document.addEventListener("keydown", (event) => event.key === "Escape" && showSheet(false));
+stepWithKeys(panel, () => layers);
+selectionListeners.push(() => {
+  // A link inside the panel is about to be replaced, and would take the keyboard's focus with it.
+  if (byId("details-body").contains(document.activeElement)) panel.focus({ preventScroll: true });
+  drawDetails();
+  const wasHidden = !panel.offsetHeight;
+  showSheet(true);
+  // The sheet must not cover the view that opened it.
+  if (wasHidden && document.activeElement !== document.body) document.activeElement.scrollIntoView({ block: "nearest" });
+  byId("announcer").textContent = `${selected.name}, ${timeText(selected)} microseconds`;
+});
+drawDetails();

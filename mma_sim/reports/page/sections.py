@@ -1,0 +1,158 @@
+"""The parts of the page that are words: the verdict, the key figures, fallbacks and advice."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
+from mma_sim.analysis.edits.screening import Site
+from mma_sim.analysis.verdicts import Check, Verdict
+from mma_sim.cost_models.results import Estimate
+from mma_sim.reports.phrases import counted, scaled, time_text
+from mma_sim.reports.summary import _causes as causes
+from mma_sim.reports.summary import _kb as kb_text
+from mma_sim.reports.verdicts import _check_row as check_row
+from mma_sim.reports.verdicts import _conclusion as conclusion
+from mma_sim.reports.verdicts import budget_text
+
+_VERDICT_TITLES = {"pass": "fits the budget", "fail": "misses the budget", "unproven": "not shown to fit the budget"}
+
+
+class VerdictSection(NamedTuple):
+    state: str  # pass, fail or unsure
+    title: str
+    sentences: Sequence[str]
+    rows: Sequence[Mapping[str, object]]
+
+
+class KeyFigure(NamedTuple):
+    title: str
+    value: str
+    note: str
+
+
+class Finding(NamedTuple):
+    """A cause of fallbacks or a piece of advice, with the layers that it is about."""
+
+    title: str
+    paragraphs: Sequence[str]
+    layers: Sequence[int]
+    tag: str = ""
+    figure: str = ""
+
+
+class AdviceSection(NamedTuple):
+    sentences: Sequence[str]
+    findings: Sequence[Finding]
+
+
+def verdict_section(verdict: Verdict) -> VerdictSection:
+    title = _capitalised(("probably " if verdict.within_error_band else "") + _VERDICT_TITLES[verdict.result])
+    rows = [check_row(item) | {"margin": f"{item.margin:+,.1%}", "state": _state(item)} for item in verdict.checks]
+    sentences = [_capitalised(conclusion(verdict)), budget_text(verdict.budgets[0])]
+    return VerdictSection(_state(verdict), title, sentences, rows)
+
+
+def key_figures(estimate: Estimate) -> list[KeyFigure]:
+    target = estimate.deployment.target
+    at_least, at_most = ("", "") if estimate.complete else ("≥ ", "≤ ")
+    band = f"±{estimate.error_band:.0%} error band" if estimate.complete else "a lower bound"
+    rate = "-" if estimate.frames_per_s is None else f"{at_most}{estimate.frames_per_s:,.1f}"
+    spills = estimate.l3_demand_bytes > estimate.l3_peak_bytes
+    l3_note = f"spills: needs {kb_text(estimate.l3_demand_bytes)}" if spills else f"of {kb_text(target.l3_bytes)}"
+    on_arm = sum(layer.unit == "arm" for layer in estimate.layers)
+    return [
+        KeyFigure("C7x time", at_least + _time(estimate.time_us), band),
+        KeyFigure("Call time", at_least + _time(estimate.call_time_us), "as an application sees it"),
+        KeyFigure("Frames/s", rate, f"on one {target.clock_mhz:,g} MHz core"),
+        KeyFigure("MACs", scaled(estimate.macs), f"{estimate.utilisation:.1%} of the MMA's peak"),
+        KeyFigure("Weights", kb_text(estimate.weight_bytes), f"{scaled(estimate.parameters)} parameters"),
+        KeyFigure("L3 peak", kb_text(estimate.l3_peak_bytes), l3_note),
+        KeyFigure("DDR traffic", kb_text(estimate.ddr_bytes), "in one call"),
+        KeyFigure("Subgraphs", str(estimate.subgraph_count), f"{counted(on_arm, 'layer')} on the Arm cores"),
+    ]
+
+
+def fallbacks(estimate: Estimate) -> list[Finding]:
+    """Why layers are not timed on the C7x, the commonest cause first."""
+    return _by_cause(map(causes, estimate.layers), "")
+
+
+def doubts(estimate: Estimate) -> list[Finding]:
+    """What TIDL accepts, but may not run as meant."""
+    warnings = (estimate.offload.warnings.get(layer.name, ()) for layer in estimate.layers)
+    pairs = ([(f"{each.op}: {each.constraint}", each.remedy) for each in own] for own in warnings)
+    return _by_cause(pairs, "a warning: it stays on the C7x")
+
+
+def advice_section(advice: Advice) -> AdviceSection:
+    estimate = advice.estimate
+    indices = {name: index for index, layer in enumerate(estimate.layers) for name in layer.onnx_names}
+
+    def layers_of(sites: Iterable[Site]) -> list[int]:
+        return list({indices[site.edit.subject]: None for site in sites if site.edit.subject in indices})
+
+    findings = [
+        Finding(_capitalised(each.title), _effects(each), layers_of(each.sites), _kind(each), _saving(each, estimate))
+        for each in advice.suggestions
+    ]
+    alone = "Each change was made on its own and estimated again, so the savings do not add up."
+    sentences = [alone if findings else "None of the changes that mmasim knows makes this network faster."]
+    if (plan := advice.plan) and plan.sites:
+        title = "With the time to spare" if plan.has_time_to_spare else "Together, for the time budget"
+        time = ("" if plan.estimate.complete else "≥ ") + _time(plan.estimate.time_us)
+        findings.append(Finding(title, _plan_text(plan, estimate), layers_of(plan.sites), figure=f"takes {time}"))
+    return AdviceSection(sentences, findings)
+
+
+def _state(judged: Check | Verdict) -> str:
+    return "unsure" if judged.result == "unproven" or (judged.passed and judged.within_error_band) else judged.result
+
+
+def _by_cause(causes_by_layer: Iterable[Iterable[tuple[str, str]]], tag: str) -> list[Finding]:
+    layers: dict[tuple[str, str], list[int]] = {}
+    for index, own in enumerate(causes_by_layer):
+        for cause in dict.fromkeys(own):
+            layers.setdefault(cause, []).append(index)
+    findings = []
+    for (why, remedy), found in layers.items():
+        op, _, constraint = why.partition(": ")
+        findings.append(Finding(op, [f"{_capitalised(constraint)}.", remedy and f"Remedy: {remedy}."], found, tag))
+    return sorted(findings, key=lambda finding: -len(finding.layers))
+
+
+def _kind(suggestion: Suggestion) -> str:
+    return "exact" if suggestion.exact else "needs retraining"
+
+
+def _saving(suggestion: Suggestion, estimate: Estimate) -> str:
+    size_us = abs(suggestion.saving_us)
+    share = f" ({size_us / estimate.time_us:.1%})" if estimate.cycles else ""
+    arm = ", and saves Arm time" if suggestion.lower_bound else ""
+    return f"{'saves' if suggestion.saving_us >= 0 else 'adds'} {_time(size_us)}{share}{arm}"
+
+
+def _effects(suggestion: Suggestion) -> list[str]:
+    removed = suggestion.fallbacks_removed
+    fallback_text = f"It removes {counted(removed, 'fallback')}." if removed else ""
+    return [suggestion.how, f"{_macs_text(suggestion.macs_change)} {fallback_text}".strip()]
+
+
+def _plan_text(plan: Plan, before: Estimate) -> list[str]:
+    titles = [site.change.title for site in plan.sites]
+    changes = "; ".join(f"{title} ({counted(titles.count(title), 'place')})" for title in dict.fromkeys(titles))
+    spare = _time(abs(plan.spare_us))
+    outcome = f"That is {spare} under the limit." if plan.meets_budget else f"That is still {spare} over the limit."
+    macs = _macs_text(plan.estimate.macs - before.macs)
+    return [f"{changes}.", f"{outcome} {macs} Verdict: {plan.verdict.summary}."]
+
+
+def _macs_text(change: int) -> str:
+    return f"MACs {'rise' if change > 0 else 'fall'} by {scaled(abs(change))}." if change else ""
+
+
+def _time(time_us: float) -> str:
+    return time_text(time_us).replace("us", "µs")
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
