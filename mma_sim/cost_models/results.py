@@ -19,7 +19,7 @@ _UNMEASURED_KINDS = frozenset(
     {Kind.LOOKUP, Kind.TRANSPOSE, Kind.SOFTMAX, Kind.NORM, Kind.ARGMAX, Kind.DETECTION, Kind.UNKNOWN}
 )
 _TOTAL_KEYS = (
-    "model target bits time_us call_time_us error_band frames_per_s complete macs parameters weight_bytes ddr_bytes "
+    "model target bits time_us call_time_us dispatch_time_us error_band frames_per_s complete macs parameters weight_bytes ddr_bytes "
     "l3_peak_bytes l3_demand_bytes utilisation layer_count subgraph_count"
 ).split()
 _LAYER_KEYS = (
@@ -163,6 +163,12 @@ class Estimate:
         return self.time_us + overhead_us + sum(layer.arm_time_us or 0 for layer in self.layers)
 
     @property
+    def dispatch_time_us(self) -> float:
+        """The part of the call time that a board's C7x spends between layers. perfsim and `time_us` leave it out."""
+        target = self.deployment.target
+        return target.microseconds(self.call_work["dispatch"] * target.constants["dispatch_cycles"])
+
+    @property
     def frames_per_s(self) -> float | None:
         """With calls overlapped and the whole core to itself; None if nothing runs on the C7x."""
         return self.batch * 1e6 / self.time_us if self.cycles else None
@@ -263,7 +269,10 @@ class Estimate:
             "outputs": [{"name": tensor.name, "shape": list(tensor.shape)} for tensor in self.outputs],
             "incomplete_layers": [layer.name for layer in self.incomplete_layers],
             "fallbacks": [{"layer": layer.name, **vars(why)} for layer in self.layers for why in layer.refusals],
+            "warnings": [{"layer": name, **vars(why)} for name, whys in self.offload.warnings.items() for why in whys],
+            "subgraphs_needed": self.offload.subgraphs_needed,
             "layers": [layer.to_dict() for layer in self.layers],
+            "nodes": self.offload.verdicts(self.graph, [layer.layer for layer in self.layers]),
         }
 
     def to_frame(self) -> "pandas.DataFrame":

@@ -8,11 +8,12 @@ move no data (reshapes, casts, quantisation markers) take no layer.
 from dataclasses import dataclass
 from itertools import chain
 
+from mma_sim.graphs.detection import join_detection_tail
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import CONV_KINDS, MATRIX_KINDS, Kind, Layer, is_affine, kind_of
 from mma_sim.graphs.patterns import join_patterns
 
-PASSES = (join_patterns,)
+PASSES = (join_patterns, join_detection_tail)
 
 _VIEW_OPS = frozenset(
     "Reshape Flatten Squeeze Unsqueeze Identity Dropout Cast CastLike QuantizeLinear DequantizeLinear".split()

@@ -1,6 +1,6 @@
 """Which layers TIDL runs on the C7x, and how the rest cut the graph into subgraphs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mma_sim.cost_models.offload.checks import Scope
@@ -8,6 +8,7 @@ from mma_sim.cost_models.offload.rules import Refusal, Release, first_broken, re
 from mma_sim.cost_models.offload.subgraphs import Step, crossing_values, split
 from mma_sim.cost_models.precision import Precision
 from mma_sim.graphs.fusion import Network, is_view
+from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer
 from mma_sim.targets import Target
 
@@ -33,6 +34,20 @@ class Offload:
     @property
     def too_many_subgraphs(self) -> bool:
         return self.subgraphs_needed > self.max_subgraphs
+
+    def verdicts(self, graph: Graph, layers: Sequence[Layer]) -> list[dict[str, object]]:
+        """Where each node of `graph` runs. One that only reshapes or casts an input has no layer."""
+        owners = {node.name: layer.name for layer in layers for node in layer.source_nodes}
+        broken = {why.node: why.rule for whys in self.refusals.values() for why in reversed(whys)}
+        rows: list[dict[str, object]] = []
+        for node in graph.nodes:
+            layer, rule = owners.get(node.name), broken.get(node.name)
+            subgraph = None if rule or layer is None else self.subgraphs.get(layer)
+            side = "arm" if layer and subgraph is None else "c7x"
+            rows.append(
+                {"name": node.name, "op": node.op, "layer": layer, "runs_on": side, "subgraph": subgraph, "rule": rule}
+            )
+        return rows
 
 
 def plan_offload(network: Network, target: Target, precision: Precision) -> Offload:

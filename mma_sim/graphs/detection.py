@@ -1,0 +1,131 @@
+"""A pass that finds the decode and NMS tail of an SSD or YOLO detector, which TIDL runs as one layer of its own.
+
+A tail is weightless arithmetic from the head convolutions to the outputs that either suppresses overlaps or decodes
+boxes. To decode, it picks coordinates out of the flattened heads, adds a constant for each position (the grid or the
+anchors), and works out sizes.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from mma_sim.graphs.cutting import leading_to, read_from_outside
+from mma_sim.graphs.graph import Graph, Node, Tensor
+
+# TIDL returns a short list whatever the graph's own outputs are. Its length is set at compile time; this is typical.
+_DETECTIONS_SHAPE = (200, 6)
+_FEW_VALUES = 64  # more than a box-format matrix, a distribution's bins or an image-size input holds
+
+_BODY_OPS = frozenset(
+    "Conv ConvTranspose DeformConv Gemm MatMul Einsum Attention LSTM GRU RNN MaxPool AveragePool GlobalAveragePool "
+    "GlobalMaxPool Resize GridSample RoiAlign DepthToSpace BatchNormalization LayerNormalization GroupNormalization "
+    "InstanceNormalization Relu PRelu LeakyRelu HardSwish Swish Gelu Mish Elu".split()
+)
+_PICKING_OPS = frozenset({"Slice", "Split", "Gather"})
+_FLATTENING_OPS = frozenset({"Reshape", "Flatten"})
+_SUPPRESSING_OPS = frozenset({"NonMaxSuppression", "nms"})  # ONNX's name, and torchvision's
+
+
+def join_detection_tail(graph: Graph) -> Graph:
+    """Replace the tail by one DetectionOutput node, which keeps the nodes it stands for in `parts`."""
+    nodes = _after_last_weights(graph)
+    if not nodes:
+        return graph
+    results = _detections(graph, nodes)
+    tail = leading_to(nodes, results)
+    inside = {node.name for node in tail}
+    readers = (reader for node in tail for out in node.outputs for reader in graph.consumers.get(out.name, ()))
+    if not tail or any(reader.name not in inside for reader in readers):
+        return graph
+    heads, last = read_from_outside(tail), tail[-1]
+    batch = max(heads, key=lambda head: head.elements).shape[0]
+    detections = Tensor(last.outputs[0].name, (batch, *_DETECTIONS_SHAPE))
+    whole = Node(last.name, "DetectionOutput", heads, (detections,), {"parts": tuple(tail)}, last.module_path)
+    body = (node for node in graph.nodes if node.name not in inside)
+    written = {tensor.name for node in tail for tensor in node.outputs}
+    others = (tensor for tensor in graph.outputs if tensor.name not in written)
+    return replace(graph, nodes=(*body, whole), outputs=(*others, detections))
+
+
+def _after_last_weights(graph: Graph) -> list[Node]:
+    """The nodes between the network's body and its outputs, in order; none if they could not be a tail."""
+    found: dict[str, str] = {}
+    pending = list(graph.outputs)
+    while pending:
+        node = graph.producers.get(pending.pop().name)
+        if node and node.name not in found and not _is_body(graph, node):
+            found[node.name] = node.op
+            pending += node.feature_inputs
+    if (_PICKING_OPS | _SUPPRESSING_OPS).isdisjoint(found.values()):
+        return []
+    return [node for node in graph.nodes if node.name in found]
+
+
+def _is_body(graph: Graph, node: Node) -> bool:
+    if node.op == "MatMul":
+        return not any(tensor.constant and tensor.elements <= _FEW_VALUES for tensor in node.inputs)
+    return node.op in _BODY_OPS and not (node.op == "Conv" and _takes_expectation(graph, node))
+
+
+def _takes_expectation(graph: Graph, conv: Node) -> bool:
+    """Whether `conv` is YOLOv8's fixed one, from a Softmax over distances to their mean."""
+    source = graph.producers.get(conv.inputs[0].name)
+    if source and source.op == "Transpose":
+        source = graph.producers.get(source.inputs[0].name)
+    return source is not None and source.op == "Softmax" and conv.outputs[0].shape[1] == 1
+
+
+def _detections(graph: Graph, nodes: Sequence[Node]) -> list[Tensor]:
+    """The outputs that hold boxes, and those that hold the same positions' scores."""
+    sources = read_from_outside(nodes)
+    planes = {
+        tensor.name: tensor.shape[2:]
+        for tensor in sources
+        if len(tensor.shape) == 4 and (writer := graph.producers.get(tensor.name)) and writer.op == "Conv"
+    }
+    if not planes:
+        return []
+    strangers = {t.name for t in sources if t.name not in planes and t.elements > _FEW_VALUES}
+    impure = _made_from(nodes, _reads(strangers))
+    nodes = [node for node in nodes if node.outputs[0].name not in impure]
+    flattened = _made_from(nodes, lambda node: node.op in _FLATTENING_OPS)
+    fewest_positions = min(height * width for height, width in planes.values())
+    with_boxes = _made_from(nodes, lambda node: node.op in _SUPPRESSING_OPS)
+    with_boxes |= _decoded(nodes, fewest_positions) & flattened
+    boxes = [tensor for tensor in graph.outputs if tensor.name in with_boxes]
+    box_planes = {planes[t.name] for t in read_from_outside(leading_to(nodes, boxes)) if t.name in planes}
+    if not box_planes:
+        return []
+    other_heads = {name for name, plane in planes.items() if plane not in box_planes}
+    wanted = with_boxes | (flattened - _made_from(nodes, _reads(other_heads)))
+    return [tensor for tensor in graph.outputs if tensor.name in wanted]
+
+
+def _decoded(nodes: Sequence[Node], fewest_positions: int) -> set[str]:
+    """The maps that follow from both a box's position and its size."""
+    picked = _made_from(nodes, lambda node: node.op in _PICKING_OPS)
+
+    def adds_grid(node: Node) -> bool:
+        if node.op not in ("Add", "Sub") or not any(tensor.name in picked for tensor in node.inputs):
+            return False
+        return any(tensor.constant and tensor.elements >= max(fewest_positions, 5) for tensor in node.inputs)
+
+    def sizes_box(node: Node) -> bool:
+        """By an exponential (SSD, YOLOv3, YOLOX), a square (YOLOv5), or a distance back from the anchor (YOLOv8)."""
+        if node.op == "Sub":
+            return node.inputs[0].constant and adds_grid(node)
+        return node.op in ("Exp", "Pow") or (node.op == "Mul" and node.inputs[0] == node.inputs[1])
+
+    return _made_from(nodes, adds_grid) & _made_from(nodes, sizes_box)
+
+
+def _reads(names: set[str]) -> Callable[[Node], bool]:
+    return lambda node: any(tensor.name in names for tensor in node.inputs)
+
+
+def _made_from(nodes: Sequence[Node], is_origin: Callable[[Node], bool]) -> set[str]:
+    """The names of the maps that the origins write, and of all that follow from those."""
+    names: set[str] = set()
+    for node in nodes:
+        if any(tensor.name in names for tensor in node.inputs) or is_origin(node):
+            names.update(tensor.name for tensor in node.outputs)
+    return names
