@@ -14,14 +14,13 @@ from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, build_design, shipped_gr
 from mma_sim.errors import InputError, require_extra, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph, Shape
-from mma_sim.parsing import Size, parse_shape, parse_size
+from mma_sim.parsing import InputShape, Size, parse_size, shapes_by_name
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 if TYPE_CHECKING:
     from torch import nn
 
 Model: TypeAlias = "PathLike | Graph | nn.Module"
-InputShape: TypeAlias = str | Sequence[int] | Mapping[str, str | Sequence[int]]
 
 _FUNCTION_IN_FILE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 
@@ -66,7 +65,7 @@ def load_graph(
     """
     if input_shape is not None and size is not None:
         raise InputError("give a size or an input shape, not both")
-    graph = _read(model, _shapes_by_name(input_shape), None if size is None else parse_size(size), options or {})
+    graph = _read(model, shapes_by_name(input_shape), None if size is None else parse_size(size), options or {})
     start, end = _names(start), _names(end)
     if start or end:
         from mma_sim.graphs.cutting import cut_graph
@@ -136,15 +135,6 @@ def _capture(module: "nn.Module", name: str, shapes: Mapping[str, Shape], size: 
 
 def _image_shapes(size: Size) -> dict[str, Shape]:
     return {"": (1, 3, size.height, size.width)}
-
-
-def _shapes_by_name(input_shape: InputShape | None) -> dict[str, Shape]:
-    """Shapes by input name. The empty name stands for the first input."""
-    if input_shape is None:
-        return {}
-    if isinstance(input_shape, Mapping):
-        return {name: parse_shape(shape) for name, shape in input_shape.items()}
-    return {"": parse_shape(input_shape)}
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import index
 from typing import NamedTuple
 
 from mma_sim.errors import InputError
+
+InputShape = str | Sequence[int] | Mapping[str, str | Sequence[int]]
 
 MAX_SIDE = 2**31 - 1
 
@@ -33,6 +35,15 @@ def parse_shape(shape: str | Sequence[int]) -> tuple[int, ...]:
     if not all(1 <= side <= MAX_SIDE for side in sides):
         raise InputError(f"every side of '{shape}' must be from 1 to {MAX_SIDE:,}")
     return sides
+
+
+def shapes_by_name(input_shape: InputShape | None) -> dict[str, tuple[int, ...]]:
+    """Shapes by input name. The empty name stands for the first input."""
+    if input_shape is None:
+        return {}
+    if isinstance(input_shape, Mapping):
+        return {name: parse_shape(shape) for name, shape in input_shape.items()}
+    return {"": parse_shape(input_shape)}
 
 
 def parse_size(size: str | Sequence[int]) -> Size:

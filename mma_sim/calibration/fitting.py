@@ -32,6 +32,10 @@ class Observation:
         works = tuple(layer.work for layer in estimate.layers)
         return cls(name, group, estimate.deployment.target, works, estimate.call_work if call else {}, time_us)
 
+    def ignored(self) -> "Observation":
+        """The same, to be predicted but given no say in a fit."""
+        return replace(self, spread=np.inf)
+
 
 class Unknown(NamedTuple):
     """A constant to fit. One with a `core` applies to that core alone, and is held near the shared one."""

@@ -112,8 +112,10 @@ def _c7x_times() -> Iterator[Measurement]:
             figures.setdefault(key, []).append(float(row["time_ms"]) * 1e3)
     for (soc, network, bits, kind, disturbed), times_us in figures.items():
         name = network + (", perfsim" if kind == "perfsim" else "") + (", 16-bit" if bits == 16 else "")
-        observation = Observation.of(_board_estimate(network, soc, bits), name, network, median(times_us), call=False)
-        yield Measurement("C7x times", replace(observation, spread=0.12), in_fit=not disturbed)
+        estimate = _board_estimate(network, soc, bits)
+        observation = Observation.of(estimate, name, network, median(times_us), call=False)
+        call_work = {"dispatch": estimate.call_work["dispatch"]} if kind == "board_c7x" else {}
+        yield Measurement("C7x times", replace(observation, call_work=call_work, spread=0.12), in_fit=not disturbed)
 
 
 def _paper_networks() -> Iterator[Measurement]:

@@ -36,9 +36,7 @@ def dense_block_steps(depth: int, outputs: int, side: int) -> int:
 
 
 def pixel_blocks(planes: Planes, window: Window, lanes: Lanes) -> int:
-    """Rows lie end to end, with their padding if memory holds it. A strided kernel starts each row afresh."""
-    if window.stride_x > 1:
-        return planes.batch * planes.height * lanes.vectors(planes.width)
+    """Rows lie end to end, with their padding if memory holds it."""
     padding = (window.width - 1) * window.dilation_x // 2 * lanes.target.pads_in_memory
     return planes.batch * lanes.vectors(planes.height * (planes.width + padding) - padding)
 

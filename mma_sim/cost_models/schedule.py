@@ -61,7 +61,8 @@ def estimate_graph(graph: Graph, deployment: Deployment, *, inner_maps: frozense
                 arm_time_us=arm_time_us,
             )
         )
-    call_work = {"call": offload.subgraph_count, "host_value": offload.crossing_values}
+    dispatches = len(layers) - len(arm_times_us)
+    call_work = {"dispatch": dispatches, "call": offload.subgraph_count, "host_value": offload.crossing_values}
     return Estimate(graph, deployment, tuple(layers), offload, call_work)
 
 

@@ -11,7 +11,7 @@ from mma_sim.targets import Target
 
 
 def layer_work(layer: Layer, target: Target, precision: Precision, placement: Placement) -> Work:
-    """Count what `layer` does. A tile is half of L2, and each takes one kernel call."""
+    """Count what `layer` does. A tile is a quarter of L2, which holds two of input and two of output."""
     lanes = Lanes(target.mma_side // precision.lane_bytes(layer), target)
     input_bytes = l3_input_bytes = ddr_output_bytes = 0
     for tensor in layer.inputs:
@@ -20,12 +20,16 @@ def layer_work(layer: Layer, target: Target, precision: Precision, placement: Pl
     for tensor in layer.outputs:
         ddr_output_bytes += precision.map_bytes(tensor) - placement.l3_bytes.get(tensor.name, 0)
     ddr_input_bytes = input_bytes - l3_input_bytes
-    tiles = max(input_bytes / (target.l2_bytes / 2), 1)
+    tiles = max(input_bytes / (target.l2_bytes / 4), 1)
     weight_bytes = layer.weights * precision.weight_value_bytes(layer)
+    first_weight_bytes = min(weight_bytes, target.l2_bytes / 2)
     rest = 1 - 1 / tiles
     return Work(
         setup={"depthwise_setup" if layer.kind is Kind.DEPTHWISE else "layer_setup": 1},
-        fill={"l3_byte": l3_input_bytes / tiles, "ddr_byte": weight_bytes + ddr_input_bytes / tiles},
+        fill={"l3_byte": l3_input_bytes / tiles, "ddr_byte": first_weight_bytes + ddr_input_bytes / tiles},
         compute={**KERNELS[layer.kind](layer, lanes), "kernel_call": ceil(tiles)},
-        transfer={"l3_byte": l3_input_bytes * rest, "ddr_byte": ddr_input_bytes * rest + ddr_output_bytes},
+        transfer={
+            "l3_byte": l3_input_bytes * rest,
+            "ddr_byte": ddr_input_bytes * rest + ddr_output_bytes + weight_bytes - first_weight_bytes,
+        },
     )

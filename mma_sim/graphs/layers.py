@@ -161,7 +161,7 @@ class Layer:
 
 def kind_of(node: Node) -> Kind:
     kind = _KINDS.get(node.op, Kind.UNKNOWN)
-    if kind is Kind.CONV and node.attributes["group"] > 1 and node.inputs[1].shape[1] == 1:
+    if node.op == "Conv" and node.inputs[1].shape[:2] == (node.attributes["group"], 1):
         return Kind.DEPTHWISE
     return Kind.SCALE if kind is Kind.ELEMENTWISE and is_affine(node) else kind
 

@@ -30,6 +30,7 @@ CONSTANTS = {
     "ddr_efficiency": Constant("of DDR's peak rate that transfers reach", 0.64, 0.3, 0.9),
     "ddr_port_bytes_per_cycle": Constant("that one core's DMA can move to or from DDR", 16, 8, 32),
     "detection_us": Constant("to decode boxes and suppress overlaps; assumed, never fitted", 500, 500, 500),
+    "dispatch_cycles": Constant("that a board's runtime adds to each layer, and perfsim does not", 7000, 500, 20000),
     "call_us": Constant("for the messages of one call", 150, 50, 600),
     "host_ns_per_value": Constant("for the Arm core to convert and copy one input or output value", 0.7, 0.1, 3),
 }

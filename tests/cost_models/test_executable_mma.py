@@ -50,19 +50,20 @@ def convolve_on_mma(mma, image, weights, bias, stride, dilation):
     # Rows lie end to end, and the padding between two rows serves both.
     pitch = width + pad_x
     memory = np.pad(image, ((0, 0), (pad_y, pad_y), (pad_x, 0))).reshape(channels, -1)
-    memory = np.pad(memory, ((0, 0), (0, pad_x + side * stride)))
     taps = [(y * pitch + x) * dilation for y in range(kernel_height) for x in range(kernel_width)]
-    if stride == 1:
-        starts = range(0, height * pitch - pad_x, side)
-    else:
-        starts = [y * pitch + x for y in range(0, height, stride) for x in range(0, width, side * stride)]
+    # Output rows get the same padding. The lanes that fall in it work on whatever is there, and are dropped.
+    out_height, out_width = -(-height // stride), -(-width // stride)
+    y, x = np.divmod(np.arange(out_height * (out_width + pad_x) - pad_x), out_width + pad_x)
+    corners = (y * pitch + x) * stride
+    blocks = np.pad(corners, (0, -len(corners) % side)).reshape(-1, side)
+    memory = np.pad(memory, ((0, 0), (0, stride * pitch)))
     matrix = np.column_stack([weights.reshape(outputs, -1), bias])
     depth = matrix.shape[1]
     matrix = np.pad(matrix, ((0, 0), (0, -depth % side)))
-    sums = np.zeros((len(starts), outputs, side), np.int32)
+    sums = np.zeros((len(blocks), outputs, side), np.int32)
     jobs = []
-    for block, start in enumerate(starts):
-        rows = [plane[start + tap :: stride][:side] for plane in memory for tap in taps] + [np.ones(side)]
+    for block, lanes in enumerate(blocks):
+        rows = [plane[lanes + tap] for plane in memory for tap in taps] + [np.ones(side)]
         if depth > side:
             rows += [np.zeros(side)] * (-depth % side)
         for first in range(0, outputs, side):
@@ -71,9 +72,7 @@ def convolve_on_mma(mma, image, weights, bias, stride, dilation):
                 jobs.append((rows[top : top + side], vectors, sums[block, first : first + side]))
     mma.run(jobs)
     flat = sums.transpose(1, 0, 2).reshape(outputs, -1)
-    if stride == 1:
-        return np.pad(flat, ((0, 0), (0, pad_x)))[:, : height * pitch].reshape(outputs, height, pitch)[..., :width]
-    return flat.reshape(outputs, -(-height // stride), -1)[..., : -(-width // stride)]
+    return flat[:, : len(corners)][:, x < out_width].reshape(outputs, out_height, out_width)
 
 
 def reference_convolution(image, weights, bias, stride, dilation):
