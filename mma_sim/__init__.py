@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from mma_sim.analysis.verdicts import Verdict as Verdict
     from mma_sim.analysis.verdicts import Workload as Workload
     from mma_sim.analysis.verdicts import check as check
+    from mma_sim.calibration.profiling import Profile as Profile
+    from mma_sim.calibration.profiling import profile as profile
+    from mma_sim.calibration.user_fit import Calibration as Calibration
+    from mma_sim.calibration.user_fit import calibrate as calibrate
     from mma_sim.cost_models.results import Estimate as Estimate
     from mma_sim.designs import build_design as build_design
     from mma_sim.designs import list_designs as list_designs
@@ -30,33 +34,55 @@ if TYPE_CHECKING:
     from mma_sim.models import load_graph as load_graph
     from mma_sim.reports.page import report as report
     from mma_sim.reports.sweep_plot import plot_sweep as plot_sweep
+    from mma_sim.training.checkpoints import load_trained as load_trained
+    from mma_sim.training.evaluation import evaluate as evaluate
+    from mma_sim.training.largest import largest_designs as largest_designs
+    from mma_sim.training.loop import train as train
+    from mma_sim.training.prediction import predict as predict
+    from mma_sim.training.recipes import Acceleration as Acceleration
+    from mma_sim.training.recipes import load_recipe as load_recipe
+    from mma_sim.training.searching import search as search
+    from mma_sim.training.studies import read_study as read_study
 
 # Names load on first use, so that the command line starts without numpy, onnx or torch.
 _HOME_MODULES = {
+    "Acceleration": "training.recipes",
     "Advice": "analysis.advice.results",
     "Budget": "analysis.budgets",
+    "Calibration": "calibration.user_fit",
     "Estimate": "cost_models.results",
     "Graph": "graphs.graph",
     "InputError": "errors",
     "PAPER_BUDGET": "analysis.budgets",
+    "Profile": "calibration.profiling",
     "Verdict": "analysis.verdicts",
     "Workload": "analysis.verdicts",
-    "build_design": "designs",
-    "check": "analysis.verdicts",
     "adapt": "designs.adapt",
     "advise": "analysis.advice",
     "apply_changes": "designs.adapt",
-    "plan_changes": "designs.adapt",
+    "build_design": "designs",
+    "calibrate": "calibration.user_fit",
+    "check": "analysis.verdicts",
     "estimate": "models",
+    "evaluate": "training.evaluation",
     "export": "exporting",
+    "largest_designs": "training.largest",
     "list_designs": "designs",
     "list_options": "designs",
     "load_budget": "analysis.budget_files",
     "load_graph": "models",
-    "plot_sweep": "reports.sweep_plot",
-    "report": "reports.page",
-    "sweep": "analysis.sweeps",
+    "load_recipe": "training.recipes",
+    "load_trained": "training.checkpoints",
     "load_workloads": "analysis.budget_files",
+    "plan_changes": "designs.adapt",
+    "plot_sweep": "reports.sweep_plot",
+    "predict": "training.prediction",
+    "profile": "calibration.profiling",
+    "read_study": "training.studies",
+    "report": "reports.page",
+    "search": "training.searching",
+    "sweep": "analysis.sweeps",
+    "train": "training.loop",
 }
 __all__ = list(_HOME_MODULES)
 

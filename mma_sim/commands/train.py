@@ -1,0 +1,101 @@
+"""mmasim train"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mma_sim.commands.options import FILE, design_options, format_option
+from mma_sim.commands.training_options import acceleration_options, data_option, recipe_options, seed_option
+from mma_sim.errors import require_extra
+from mma_sim.files import read_text
+from mma_sim.reports.figures import save_figure
+from mma_sim.reports.tables import print_line, print_message, print_result
+from mma_sim.reports.training_plots import curves_figure
+from mma_sim.training.recipes import PRESETS, Acceleration, Recipe
+
+if TYPE_CHECKING:
+    from mma_sim.training.runs import Epoch
+
+
+def _show_recipe(context: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name:
+        click.echo(read_text(PRESETS[name]), nl=False)
+        context.exit()
+
+
+@click.command()
+@click.argument("design")
+@data_option(required=True)
+@click.option("--out", required=True, type=FILE, metavar="DIR", help="A new folder for the run.")
+@click.option("--size", metavar="WIDTHxHEIGHT", help="Resize the images to this.  [default: their own size]")
+@design_options
+@click.option("--adapt-to", metavar="SOC|FILE", help="First make the changes that suit this target: ReLU, conv or DSC.")
+@click.option("--adapt-size", metavar="WIDTHxHEIGHT", help="The size to adapt for.  [default: --size]")
+@recipe_options
+@click.option(
+    "--show-recipe",
+    type=click.Choice(list(PRESETS), case_sensitive=False),
+    is_eager=True,
+    expose_value=False,
+    callback=_show_recipe,
+    help="Print a preset, to copy and edit.",
+)
+@seed_option
+@click.option("--resume", is_flag=True, help="Continue the run in --out. Repeat its other options.")
+@acceleration_options
+@format_option
+def command(
+    design: str,
+    data: Path,
+    out: Path,
+    size: str | None,
+    design_options: Mapping[str, object],
+    adapt_to: str | None,
+    adapt_size: str | None,
+    recipe: Recipe,
+    seed: int,
+    resume: bool,
+    acceleration: Acceleration,
+    output_format: str,
+) -> None:
+    """Train DESIGN, a built-in name or file.py:function, to segment images.
+
+    The data is Cityscapes, CamVid, KITTI or WildDash2 as published, or a folder with images/ and masks/. The run's
+    folder gets best.pt, last.pt, history.csv, curves.png and recipe.toml.
+
+    For several GPUs or machines: torchrun --nproc-per-node 4 -m mma_sim train ...
+    """
+    require_extra("train", "Training")
+    from mma_sim.training.loop import processes, train
+
+    def report(history: Sequence["Epoch"]) -> None:
+        last = history[-1]
+        score = "" if last.val_miou is None else f", validation mIoU {last.val_miou:.1f}%"
+        print_message(
+            f"epoch {last.epoch}/{recipe.epochs}: loss {last.loss:.3f}, {last.images_per_s:.1f} images/s{score}"
+        )
+        save_figure(curves_figure(history, design), out / "curves.png")
+
+    result = train(
+        design,
+        data,
+        out,
+        recipe=recipe,
+        size=size,
+        options=design_options,
+        adapt_to=adapt_to,
+        adapt_size=adapt_size,
+        seed=seed,
+        resume=resume,
+        acceleration=acceleration,
+        progress=True,
+        on_save=report,
+    )
+    if processes().is_main_process:
+        best, rows = result.best, [asdict(epoch) for epoch in result.history]
+        document = {"checkpoint": str(result.checkpoint), "best_epoch": best.epoch, "val_miou": best.val_miou}
+        summary = f"Best validation mIoU: {best.val_miou:.1f}%, after epoch {best.epoch}, in {result.checkpoint}"
+        print_result(output_format, document | {"history": rows}, rows, lambda: print_line(summary))

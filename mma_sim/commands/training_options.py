@@ -1,0 +1,60 @@
+"""Options that train, evaluate, predict and search share."""
+
+import click
+
+from mma_sim.commands.options import FILE, Decorator, option_group
+from mma_sim.training.recipes import DEFAULT_RECIPE, PRECISIONS, PRESETS, Acceleration, Recipe, load_recipe
+
+
+def _recipe(recipe: str, epochs: int | None, batch_size: int | None) -> Recipe:
+    return load_recipe(recipe, epochs=epochs, batch_size=batch_size)
+
+
+def _acceleration(precision: str, cuda_graph: bool, compiled: bool) -> Acceleration:
+    return Acceleration(precision, cuda_graph, compiled)
+
+
+def data_option(*, required: bool) -> Decorator:
+    return click.option("--data", required=required, type=FILE, metavar="DIR", help="The data set's top folder.")
+
+
+run_size_option = click.option(
+    "--size", metavar="WIDTHxHEIGHT", help="The size that the network runs at.  [default: as it was trained]"
+)
+seed_option = click.option("--seed", type=int, default=0, show_default=True, help="Decides every random choice.")
+function_option = click.option(
+    "--model", metavar="FILE.py:FUNCTION", help="The function that builds the module, if it is not a built-in."
+)
+
+recipe_options = option_group(
+    "recipe",
+    _recipe,
+    [
+        click.option(
+            "--recipe",
+            default=DEFAULT_RECIPE,
+            show_default=True,
+            metavar="NAME|FILE",
+            help=f"A recipe file, or a preset: {', '.join(PRESETS)}.",
+        ),
+        click.option("--epochs", type=click.IntRange(min=1), help="Replaces the recipe's."),
+        click.option("--batch-size", type=click.IntRange(min=1), help="Replaces the recipe's. Over all processes."),
+    ],
+)
+
+acceleration_options = option_group(
+    "acceleration",
+    _acceleration,
+    [
+        click.option(
+            "--precision",
+            type=click.Choice(PRECISIONS, case_sensitive=False),
+            default="auto",
+            help="bf16 is mixed precision.  [default: bf16 on a GPU that has it]",
+        ),
+        click.option(
+            "--cuda-graph/--no-cuda-graph", default=True, help="Replay each step as a CUDA graph, on one GPU."
+        ),
+        click.option("--compile", "compiled", is_flag=True, help="Use torch.compile, which takes minutes to start."),
+    ],
+)

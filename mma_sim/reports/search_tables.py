@@ -1,0 +1,92 @@
+"""A search's results in the terminal."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from mma_sim.analysis.sweeps import setting_text, settings_text
+from mma_sim.reports.phrases import counted, time_text
+from mma_sim.reports.tables import Column, Row, print_line, print_table
+from mma_sim.training.candidates import Candidate, option_key
+
+if TYPE_CHECKING:
+    from mma_sim.training.largest import LargestDesigns
+    from mma_sim.training.studies import SearchResult
+
+_SHOWN = 10
+_OPTION_COLUMNS_WIDTH = 24  # wider options go in a table of their own, one option a row
+_FIGURES = (
+    Column("time", "C7x ms", "s"),
+    Column("macs", "GMACs", ",.2f", 1e9),
+    Column("parameters", "Params M", ",.2f", 1e6),
+)
+_LARGEST_COLUMNS = (*_FIGURES, Column("budget_use", "Budget used", ".1%"))
+_TRIAL_COLUMNS = (
+    Column("miou", "mIoU %", ".1f"),
+    *_FIGURES,
+    Column("i_auto", "I_auto", ".1f"),
+    Column("i_i", "I_i", ".3f"),
+    Column("on_front", "Front"),
+)
+
+
+def print_largest(result: "LargestDesigns") -> None:
+    problem = result.problem
+    if not result.designs:
+        nearest = min(
+            result.estimated, key=lambda candidate: abs(candidate.budget_use - 1) + (candidate.budget_use > 1)
+        )
+        lack = "has too few layers" if nearest.budget_use <= 1 else f"takes {nearest.budget_use:.0%} of the budget"
+        text = f"No design found fits. The nearest {lack}, at {time_text(nearest.time_us)}"
+        for line in textwrap.wrap(f"{text}: {settings_text(nearest.options)}.", 100):
+            print_line(line)
+        return
+    print_line(f"The largest designs of {problem.model} that fit, at {problem.size} on {problem.target.name}")
+    rows = [{**row, "number": rank} for rank, row in enumerate(result.to_rows(), 1)]
+    _print_candidates("Rank", _LARGEST_COLUMNS, rows, result.designs)
+
+
+def print_trials(result: "SearchResult") -> None:
+    if not result.trials:
+        print_line("No candidate found fits the budget, so none was trained.")
+        return
+    rows = [{**row, "number": row["trial"]} for row in result.to_rows()]
+    _print_candidates("Trial", _TRIAL_COLUMNS, rows, [trial.candidate for trial in result.trials])
+    print_line()
+    print_line(f"{counted(len(rows), 'candidate')} trained, {result.dropped} dropped as over budget.")
+    print_line(f"The best is trial {result.trials[0].number}, in {result.trials[0].checkpoint}.")
+
+
+def _print_candidates(
+    heading: str, figures: Sequence[Column], rows: Sequence[Row], candidates: Sequence[Candidate]
+) -> None:
+    names = list(candidates[0].options)
+    shown = [
+        {
+            **row,
+            **{option_key(name): setting_text(row[option_key(name)]) for name in names},
+            "time": f"{'' if row['complete'] else '>='}{row['time_us'] / 1e3:,.2f}",
+        }
+        for row in rows[:_SHOWN]
+    ]
+    options = [Column(option_key(name), name, "s") for name in names]
+    widths = [max(len(text) for text in [column.heading, *map(column.text, shown)]) + 2 for column in options]
+    fits_beside = sum(widths) <= _OPTION_COLUMNS_WIDTH
+    print_table([Column("number", heading, "d"), *(options if fits_beside else []), *figures], shown)
+    if not fits_beside:
+        print_line()
+        _print_options_by_row(heading, options, shown[:6])
+    if not all(row["complete"] for row in shown):
+        print_line(">= marks a lower bound: some layers are left to the Arm cores, or have no cost model.")
+    if len(rows) > _SHOWN:
+        print_line(f"--format csv lists all {len(rows)}.")
+
+
+def _print_options_by_row(heading: str, options: Sequence[Column], rows: Sequence[Row]) -> None:
+    columns = [
+        Column("option", "Option"),
+        *(Column(str(row["number"]), f"{heading} {row['number']}", "s") for row in rows),
+    ]
+    print_table(
+        columns, [{"option": each.heading, **{str(row["number"]): row[each.key] for row in rows}} for each in options]
+    )

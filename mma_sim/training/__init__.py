@@ -1,0 +1,1 @@
+"""Training, evaluation and search. This module loads no torch."""

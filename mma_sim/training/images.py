@@ -1,0 +1,85 @@
+"""Image and mask files as tensors, and the normalisation that every trained network expects."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torchvision.transforms.v2 import functional
+
+from mma_sim.errors import InputError
+from mma_sim.parsing import Size
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm")
+IGNORED = 255  # the label of pixels that count in neither the loss nor the scores
+MAX_PIXELS = 2**26
+
+# torchvision's convention, so that a user's pretrained backbone works unchanged. Stored checkpoints depend on it.
+INPUT_MEAN = (0.485, 0.456, 0.406)
+INPUT_STD = (0.229, 0.224, 0.225)
+
+
+def image_files(folder: Path) -> list[Path]:
+    """The images in and below `folder`, sorted, without hidden ones such as macOS's `._name.png`."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in IMAGE_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def read_image(path: Path) -> Tensor:
+    """3 x height x width bytes, RGB, upright."""
+    with opened_image(path) as image:
+        if image.mode.startswith(("I", "F")):
+            raise InputError(f"{path} has more than 8 bits a channel; convert it to an 8-bit image")
+        return torch.from_numpy(np.array(ImageOps.exif_transpose(image).convert("RGB"))).permute(2, 0, 1)
+
+
+def read_mask(path: Path) -> np.ndarray:
+    """A mask's numbers, height x width: grey levels, or the indexes of a palette image."""
+    with opened_image(path) as image:
+        if image.format == "JPEG":
+            raise InputError(f"the mask {path} is a JPEG, which changes class numbers; export the masks as PNG")
+        values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
+    if values.ndim == 3:
+        if (values != values[..., :1]).any():
+            raise InputError(f"the mask {path} holds colours; each pixel must be a class number (grey or palette PNG)")
+        values = values[..., 0]
+    return values.astype(np.int32)
+
+
+def size_of(image: Tensor) -> Size:
+    return Size(image.shape[-1], image.shape[-2])
+
+
+def resize_image(image: Tensor, size: Size) -> Tensor:
+    return functional.resize(image, [size.height, size.width], antialias=True)
+
+
+def resize_mask(mask: Tensor, size: Size) -> Tensor:
+    return functional.resize(mask[None], [size.height, size.width], functional.InterpolationMode.NEAREST_EXACT)[0]
+
+
+def normalized(images: Tensor) -> Tensor:
+    """A batch of RGB bytes as a network's input."""
+    # Channel by channel with plain numbers: a tensor of means would be a copy from the host, which stalls a GPU.
+    channels = zip(images.unbind(1), INPUT_MEAN, INPUT_STD, strict=True)
+    return torch.stack([(channel / 255 - mean) / std for channel, mean, std in channels], dim=-1).permute(0, 3, 1, 2)
+
+
+@contextmanager
+def opened_image(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(f"{path} is {image.width}x{image.height}, over the limit of {MAX_PIXELS:,} pixels")
+            yield image
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None

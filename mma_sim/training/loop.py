@@ -1,0 +1,227 @@
+"""The training loop. Every epoch's randomness follows from the seed and its number, so a resumed run repeats it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+import tomli_w
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast, broadcast_object_list, reduce
+from rich.console import Console
+from rich.progress import Progress
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from mma_sim.designs.adapt import plan_changes
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike, write_text
+from mma_sim.models import build_module, design_name
+from mma_sim.parsing import parse_size
+from mma_sim.targets import Target
+from mma_sim.training.augmentation import crop_size
+from mma_sim.training.batches import Pair, Pairs, resident_limit_bytes, training_batches
+from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, load_weights, write_checkpoint
+from mma_sim.training.losses import SegmentationLoss
+from mma_sim.training.metrics import accuracy_from, confusion_matrix
+from mma_sim.training.networks import build_network, check_network, stored_options
+from mma_sim.training.plans import Plan, checked_data
+from mma_sim.training.recipes import DEFAULT_ACCELERATION, DEFAULT_RECIPE, Acceleration, Recipe, load_recipe
+from mma_sim.training.runs import (
+    Epoch,
+    TrainingResult,
+    best_epoch,
+    check_folder,
+    check_same_settings,
+    claimed_folder,
+    write_history,
+)
+from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
+
+SAVE_INTERVAL_S = 30
+
+OnSave = Callable[[Sequence[Epoch]], None]
+
+
+def train(
+    model: str,
+    data: PathLike,
+    out: PathLike,
+    *,
+    recipe: PathLike | Recipe = DEFAULT_RECIPE,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    size: str | Sequence[int] | None = None,
+    options: Mapping[str, object] | None = None,
+    adapt_to: PathLike | Target | None = None,
+    adapt_size: str | Sequence[int] | None = None,
+    seed: int = 0,
+    resume: bool = False,
+    acceleration: Acceleration = DEFAULT_ACCELERATION,
+    progress: bool = False,
+    on_save: OnSave | None = None,
+) -> TrainingResult:
+    """Train a built-in design or `file.py:function` on the data set in `data`, into the new folder `out`.
+
+    `epochs` and `batch_size` replace the recipe's. `adapt_to` names a target to `adapt` the network to first, for
+    images of `adapt_size` (by default, `size`). `on_save` gets the history after each checkpoint.
+    """
+    recipe = load_recipe(recipe, epochs=epochs, batch_size=batch_size)
+    if adapt_size and not adapt_to:
+        raise InputError("a size to adapt for needs a target to adapt to, such as --adapt-to tda4vm")
+    if processes().is_main_process:
+        check_folder(Path(out), resume)
+    checked = checked_data(data, size, options or {})
+    options = stored_options(model, options or {}, len(checked.data_set.class_names))
+    width, height = parse_size(adapt_size or checked.size)
+    changes = plan_changes(build_module(model, options), (1, 3, height, width), adapt_to) if adapt_to else []
+    plan = Plan(design_name(model) or model, options, checked, recipe, seed, changes)
+    return run_plan(plan, Path(out), resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
+
+
+def processes() -> PartialState:
+    """This process's place among those that torchrun started, and its device."""
+    return PartialState(cpu=not torch.cuda.is_available())
+
+
+def run_plan(
+    plan: Plan, folder: Path, *, resume: bool, acceleration: Acceleration, progress: bool, on_save: OnSave | None = None
+) -> TrainingResult:
+    is_main = processes().is_main_process
+    try:
+        run = _Run(plan, folder)
+        with claimed_folder(folder, resume) if is_main else nullcontext() as found:
+            # Only the first process needs to see the folder.
+            if checkpoint := broadcast_object_list([found])[0]:
+                run.restore(checkpoint)
+            if is_main:
+                run.save()
+                write_text(folder / "recipe.toml", tomli_w.dumps(plan.recipe.to_dict()))
+            if len(run.history) < plan.recipe.epochs:
+                with _progress_bar(run, progress and is_main) as advance:
+                    run.train(acceleration, advance, on_save)
+    except torch.OutOfMemoryError:
+        raise InputError("the GPU ran out of memory; lower --batch-size, --size or the recipe's crop") from None
+    return TrainingResult(folder, tuple(run.history))
+
+
+class _Run:
+    """The state that changes as a plan is carried out."""
+
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self.plan, self.folder, self.group = plan, folder, processes()
+        if plan.recipe.batch_size % self.group.num_processes:
+            raise InputError(
+                f"the batch size, {plan.recipe.batch_size}, is shared among {self.group.num_processes} processes, "
+                "so it must be a multiple of that"
+            )
+        self.class_names = plan.data.data_set.class_names
+        self.crop = crop_size(plan.recipe, plan.data.size)
+        torch.manual_seed(Random(plan.seed).getrandbits(63))
+        self.module = build_network(plan.model, plan.options, "resize", plan.changes)
+        for size in {plan.data.size, self.crop}:
+            check_network(self.module, size, len(self.class_names))
+        if self.group.num_processes > 1 and self.group.device.type == "cuda":
+            self.module.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.module.network)
+        self.module.to(self.group.device)
+        if design_name(plan.model):  # a user's module may hold weights or views that this layout does not suit
+            self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizer = build_optimizer(self.module, plan.recipe)
+        self.history: list[Epoch] = []
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        if not checkpoint.run:
+            raise InputError(f"{self.folder / LAST} holds weights only, so the run cannot be resumed from it")
+        check_same_settings(checkpoint.run["settings"], self.plan.settings(), f"the run in {self.folder}")
+        load_weights(self.module.network, checkpoint, self.folder / LAST)
+        self.optimizer.load_state_dict(checkpoint.run["optimizer"])
+        self.history = [Epoch(**epoch) for epoch in checkpoint.run["history"]]
+
+    def save(self, *, is_best: bool = False) -> None:
+        """last.pt comes after best.pt: a kill in between repeats the epochs that made both."""
+        plan, weights = self.plan, dict(self.module.network.state_dict())
+        checkpoint = Checkpoint(
+            plan.model, plan.options, plan.changes, plan.data.size, self.class_names, len(self.history), weights, {}
+        )
+        if is_best:
+            write_checkpoint(self.folder / BEST, checkpoint)
+        history = [asdict(epoch) for epoch in self.history]
+        state = {"settings": plan.settings(), "optimizer": self.optimizer.state_dict(), "history": history}
+        write_checkpoint(self.folder / LAST, replace(checkpoint, run=state))
+        write_history(self.folder, self.history)
+
+    def train(self, acceleration: Acceleration, advance: Callable[[], None], on_save: OnSave | None) -> None:
+        plan, group, first_epoch = self.plan, self.group, len(self.history) + 1
+        training, validation = self._pairs()
+        step = self._step(acceleration)
+        batches = training_batches(
+            training, plan.recipe, plan.seed, first_epoch, group.process_index, group.num_processes
+        )
+        saved_at = time.monotonic()
+        started_at = saved_at - (self.history[-1].wall_s if self.history else 0)
+        for number in range(first_epoch, plan.recipe.epochs + 1):
+            loss, learning_rate, images_per_s = self._epoch(number, step, batches, advance)
+            miou = self._miou(validation) if plan.recipe.validates_after(number) else None
+            self.history.append(Epoch(number, loss, learning_rate, images_per_s, time.monotonic() - started_at, miou))
+            if group.is_main_process and (miou is not None or time.monotonic() - saved_at > SAVE_INTERVAL_S):
+                self.save(is_best=miou is not None and best_epoch(self.history).epoch == number)
+                saved_at = time.monotonic()
+                if on_save:
+                    on_save(self.history)
+
+    def _pairs(self) -> tuple[Pairs, Pairs]:
+        data, group = self.plan.data, self.group
+        training = Pairs(data.data_set.split("train"), data.size, resize_masks=True)
+        share = data.data_set.split("val")[group.process_index :: group.num_processes]
+        validation = Pairs(share, data.size, resize_masks=False)
+        if data.resident_bytes <= resident_limit_bytes(group.device):
+            training.hold_on(group.device)
+            validation.hold_on(group.device)
+        return training, validation
+
+    def _step(self, acceleration: Acceleration) -> TrainingStep:
+        plan, device, count = self.plan, self.group.device, self.group.num_processes
+        module: nn.Module = self.module.train()
+        if count > 1:
+            module = DistributedDataParallel(module, find_unused_parameters=not design_name(plan.model))
+        torch.backends.cudnn.benchmark = True
+        criterion = SegmentationLoss(plan.recipe, plan.data.train.class_pixels, count).to(device)
+        recorder = record_cuda_graph if acceleration.cuda_graph and device.type == "cuda" and count == 1 else None
+        batch_shape = (plan.recipe.batch_size // count, self.crop.height, self.crop.width)
+        return TrainingStep(module, criterion, self.optimizer, batch_shape, acceleration, recorder)
+
+    def _epoch(
+        self, number: int, step: TrainingStep, batches: Iterator[Pair], advance: Callable[[], None]
+    ) -> tuple[float, float, float]:
+        """The mean loss, the last learning rate and the images a second."""
+        recipe, steps, started_at = self.plan.recipe, self.plan.steps_per_epoch, time.monotonic()
+        torch.manual_seed(Random(f"{self.plan.seed} {number} {self.group.process_index}").getrandbits(63))
+        self.module.train()
+        total = torch.zeros((), device=self.group.device)
+        for index, (images, labels) in enumerate(islice(batches, steps), start=(number - 1) * steps):
+            learning_rate = recipe.learning_rate_at(index, recipe.epochs * steps)
+            total += step(images, labels, learning_rate)
+            advance()
+        loss = float(reduce(total, "sum")) / (steps * self.group.num_processes)
+        if not math.isfinite(loss):
+            raise InputError(f"the loss became {loss} in epoch {number}; lower the recipe's learning_rate")
+        return loss, learning_rate, steps * recipe.batch_size / (time.monotonic() - started_at)
+
+    def _miou(self, validation: Pairs) -> float:
+        broadcast(list(self.module.buffers()))  # every process scores the statistics that will be saved
+        confusion = confusion_matrix(self.module.eval(), validation, len(self.class_names), self.group.device)
+        return accuracy_from(reduce(confusion, "sum"), self.class_names).miou
+
+
+@contextmanager
+def _progress_bar(run: _Run, shown: bool) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal's standard error. Yields the function that counts a step."""
+    console, steps, epochs = Console(stderr=True), run.plan.steps_per_epoch, run.plan.recipe.epochs
+    with Progress(console=console, transient=True, disable=not (shown and console.is_terminal)) as bar:
+        task = bar.add_task("", total=epochs * steps, completed=len(run.history) * steps)
+        yield lambda: bar.update(task, advance=1, description=f"epoch {len(run.history) + 1} of {epochs}")

@@ -1,0 +1,81 @@
+"""A built-in design or the user's module behind one interface: images in, class scores or labels out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mma_sim.designs import resolved_options
+from mma_sim.designs.adapt import Change, apply_changes
+from mma_sim.errors import InputError, unknown_name
+from mma_sim.graphs.capture.user_code import describe_error
+from mma_sim.models import build_module, design_name
+from mma_sim.parsing import Size
+from mma_sim.training.images import MAX_PIXELS, size_of
+from mma_sim.training.metrics import resized_scores
+
+HEADS = ("scores", "resize", "argmax")
+
+
+class WithHead(nn.Module):
+    """`network` with a head. Of several outputs it takes `out` (as torchvision names it), or else the first."""
+
+    def __init__(self, network: nn.Module, head: str) -> None:
+        super().__init__()
+        self.network, self.head = network, head
+
+    def forward(self, image: Tensor) -> Tensor:
+        scores = self.network(image)
+        if isinstance(scores, Mapping):
+            scores = scores["out"] if "out" in scores else next(iter(scores.values()))
+        elif isinstance(scores, tuple | list):
+            scores = scores[0]
+        if self.head != "scores":
+            scores = resized_scores(scores, size_of(image))
+        return scores.argmax(1, keepdim=True) if self.head == "argmax" else scores
+
+
+def build_network(model: str, options: Mapping[str, object], head: str, changes: Sequence[Change] = ()) -> WithHead:
+    if head not in HEADS:
+        raise unknown_name("head", head, HEADS)
+    if design_name(model):  # a design has its own heads, which know how it aligns corners
+        options, head = {**options, "head": head}, "scores"
+    network = build_module(model, options)
+    return WithHead(apply_changes(network, changes) if changes else network, head)
+
+
+def inference_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def stored_options(model: str, options: Mapping[str, object], classes: int) -> dict[str, Any]:
+    """The options that rebuild `model` in any later release: all of a design's, or those given to a function."""
+    if name := design_name(model):
+        return resolved_options(name, {**options, "classes": classes, "head": "scores"})
+    if unstorable := [key for key, value in options.items() if not _is_plain(value)]:
+        raise InputError(f"a checkpoint cannot hold the option '{unstorable[0]}'; give text, numbers or lists of them")
+    return dict(options)
+
+
+def check_network(module: nn.Module, size: Size, classes: int) -> None:
+    """Refuse a network that fails on an image of `size`, or does not give one score map a class."""
+    if size.width * size.height > MAX_PIXELS:
+        raise InputError(f"the size {size} is over the limit of {MAX_PIXELS:,} pixels")
+    if not list(module.parameters()):
+        raise InputError("the network has no parameters")
+    try:
+        with torch.no_grad():
+            shape = tuple(module.eval()(torch.zeros(1, 3, size.height, size.width)).shape)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"the network cannot segment a {size} image: {describe_error(error)}") from error
+    if len(shape) != 4 or shape[1] != classes:
+        raise InputError(f"the data has {classes} classes, but the network's scores have the shape {list(shape)}")
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    return type(value) in (str, int, float, bool, type(None))

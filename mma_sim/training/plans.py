@@ -1,0 +1,83 @@
+"""Everything that decides a run's result, checked before it starts."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike
+from mma_sim.parsing import Size, parse_size, positive_count
+from mma_sim.training.batches import Survey, survey
+from mma_sim.training.layouts import DataSet, open_data_set
+from mma_sim.training.recipes import Recipe
+
+_SIDE_MULTIPLE = 8
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """A data set whose training and validation files have all been read and found sound."""
+
+    data_set: DataSet
+    train: Survey
+    val: Survey
+    size: Size
+
+    @property
+    def resident_bytes(self) -> int:
+        train_images, val_images = (len(self.data_set.split(name)) for name in ("train", "val"))
+        return (4 * train_images + 3 * val_images) * self.size.width * self.size.height + self.val.mask_bytes
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells one set of labels from another, wherever its folder is."""
+        checksum = zlib.crc32(repr((self.train.class_pixels, self.val.class_pixels)).encode())
+        return f"{self.data_set.layout} ({len(self.data_set.split('train'))} images, label checksum {checksum:08x})"
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: str
+    options: dict[str, Any]
+    data: TrainingData
+    recipe: Recipe
+    seed: int
+    changes: list[Any] = field(default_factory=list)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Whole batches only: the images left over differ from epoch to epoch."""
+        return len(self.data.data_set.split("train")) // self.recipe.batch_size
+
+    def __post_init__(self) -> None:
+        if not self.steps_per_epoch:
+            images = len(self.data.data_set.split("train"))
+            raise InputError(f"the batch size is {self.recipe.batch_size}, but there are only {images} training images")
+
+    def settings(self) -> dict[str, Any]:
+        """What a resumed run must repeat. The file of a user's function may move."""
+        return {
+            "model": self.model.rpartition(":")[2],
+            "options": self.options,
+            "changes": self.changes,
+            "data": self.data.fingerprint,
+            "size": str(self.data.size),
+            "recipe": self.recipe.to_dict(),
+            "seed": self.seed,
+        }
+
+
+def checked_data(root: PathLike, size: str | Sequence[int] | None, options: Mapping[str, object]) -> TrainingData:
+    """`size` defaults to the commonest size of the training images, with its sides rounded to multiples of 8."""
+    wanted = None if size is None else parse_size(size)
+    data_set = open_data_set(root, positive_count(options["classes"], "classes") if "classes" in options else None)
+    train, val = (survey(data_set.split(name), len(data_set.class_names)) for name in ("train", "val"))
+    present = [name for name, pixels in zip(data_set.class_names, train.class_pixels, strict=True) if pixels]
+    if len(present) < 2:
+        raise InputError(
+            f"the training masks of {root} hold only '{present[0]}'; "
+            "number the classes 0, 1, 2, ... (255 marks pixels to ignore)"
+        )
+    rounded = Size(*(_SIDE_MULTIPLE * max(1, round(side / _SIDE_MULTIPLE)) for side in train.commonest_size))
+    return TrainingData(data_set, train, val, wanted or rounded)

@@ -1,0 +1,106 @@
+"""A run's folder: its checkpoints, history and recipe, and the rules that keep an earlier run safe."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+from textwrap import shorten
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from mma_sim.errors import InputError
+from mma_sim.files import write_text
+from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, read_checkpoint
+
+_LOCK = ".lock"
+_PARTIAL_FILES = ".*.partial.*"
+
+
+@dataclass(frozen=True)
+class Epoch:
+    epoch: int
+    loss: float
+    learning_rate: float  # at its last step
+    images_per_s: float  # of the steps alone, over all processes
+    wall_s: float  # since the first step, with validation and saving, without the time between a stop and its resume
+    val_miou: float | None
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    folder: Path
+    history: tuple[Epoch, ...]
+
+    @property
+    def checkpoint(self) -> Path:
+        """The weights with the best validation mIoU."""
+        return self.folder / BEST
+
+    @property
+    def best(self) -> Epoch:
+        return best_epoch(self.history)
+
+
+def best_epoch(history: Sequence[Epoch]) -> Epoch:
+    """The earliest epoch with the highest validation mIoU."""
+    return max(history, key=lambda epoch: -1 if epoch.val_miou is None else epoch.val_miou)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write to the folder {folder}: permission denied")
+
+
+def check_folder(folder: Path, resume: bool) -> None:
+    """Refuse a folder that holds anything but the run to resume."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"cannot write the run to {folder}: it is a file")
+    if (folder / LAST).exists():
+        if not resume:
+            raise InputError(f"{folder} holds an earlier run; add --resume to continue it, or choose another --out")
+    elif any(path.name != _LOCK and not path.match(_PARTIAL_FILES) for path in folder.glob("*")):
+        reason = f"has no {LAST} to resume from" if resume else "is not empty"
+        raise InputError(f"{folder} {reason}; choose a new or empty folder for --out")
+
+
+@contextmanager
+def claimed_folder(folder: Path, resume: bool) -> Iterator[Checkpoint | None]:
+    """Hold `folder` against other runs, and yield the checkpoint to go on from, if there is one."""
+    check_folder(folder, resume)
+    make_folder(folder)
+    lock = FileLock(folder / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another run is writing to {folder}") from None
+    try:
+        check_folder(folder, resume)  # again, now that no other run can be starting
+        for leftover in folder.glob(_PARTIAL_FILES):
+            leftover.unlink()
+        yield read_checkpoint(folder / LAST) if (folder / LAST).exists() else None
+    finally:
+        lock.release()
+
+
+def check_same_settings(stored: Mapping[str, Any], given: Mapping[str, Any], what: str) -> None:
+    """Refuse to continue `what` with other settings. Keys that a later release added are not compared."""
+    for key, value in stored.items():
+        if isinstance(value, dict) and isinstance(given.get(key), dict):
+            check_same_settings(value, given[key], what)
+        elif given.get(key) != value:
+            was, now = (shorten(str(each), 120) for each in (value, given.get(key)))
+            raise InputError(f"{what} was started with {key} {was}, not {now}; repeat its settings")
+
+
+def write_history(folder: Path, history: Sequence[Epoch]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([[field.name for field in fields(Epoch)], *map(astuple, history)])
+    write_text(folder / "history.csv", text.getvalue())

@@ -1,0 +1,143 @@
+"""A search's trials in an Optuna database, which workers share and a later run continues."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy import URL
+from sqlalchemy.exc import SQLAlchemyError
+
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike, check_format_version
+from mma_sim.training.candidates import Candidate
+from mma_sim.training.objectives import Merits, i_auto, i_i, pareto_front
+from mma_sim.training.runs import check_same_settings
+
+FORMAT_VERSION = 1
+DATABASE = "study.db"
+DEFAULT_STUDY = "mmasim"
+DIRECTIONS = {"pareto": ["maximize", "minimize"], "i-auto": ["maximize"]}
+
+_HEADER = "mmasim"  # the study's attribute that holds the format version and the settings
+
+
+@dataclass(frozen=True)
+class RankedTrial:
+    number: int
+    candidate: Candidate
+    miou: float
+    i_auto: float
+    i_i: float | None  # None if no trial is above the lowest tolerable mIoU
+    on_front: bool
+    checkpoint: str  # below the --out folder of the worker that trained it
+
+    def to_row(self) -> dict[str, Any]:
+        figures = {key: getattr(self, key) for key in ("miou", "i_auto", "i_i", "on_front", "checkpoint")}
+        return {"trial": self.number, **self.candidate.to_row(), **figures}
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    objective: str
+    trials: tuple[RankedTrial, ...]  # best first
+    dropped: int  # over budget, and never trained
+    failures: tuple[str, ...]
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        return [trial.to_row() for trial in self.trials]
+
+
+def merits_of(candidate: Candidate, miou: float) -> Merits:
+    return Merits(miou, 1e6 / candidate.time_us, candidate.parameters)
+
+
+def read_study(study: PathLike, name: str = DEFAULT_STUDY, min_miou: float | None = None) -> SearchResult:
+    """The ranked trials of a search's folder, or of the study `name` at a database URL."""
+    is_url = "://" in str(study)
+    if not is_url and not Path(study, DATABASE).is_file():
+        raise InputError(f"{study} holds no {DATABASE}")
+    with database_errors():
+        try:
+            opened = optuna.load_study(study_name=name, storage=str(study) if is_url else default_storage(Path(study)))
+        except KeyError:
+            raise InputError(f"the database holds no study named '{name}'") from None
+        return ranked(opened, min_miou)
+
+
+def default_storage(folder: Path) -> str:
+    return URL.create("sqlite", database=str(folder.resolve() / DATABASE)).render_as_string()
+
+
+def open_study(storage: str, name: str, settings: Mapping[str, Any]) -> optuna.Study:
+    """A new study, or the one of this name if it has the same settings."""
+    directions = DIRECTIONS[settings["objective"]]
+    study = optuna.create_study(storage=storage, study_name=name, directions=directions, load_if_exists=True)
+    if not study.user_attrs and not study.trials:
+        study.set_user_attr(_HEADER, {"format_version": FORMAT_VERSION, "settings": dict(settings)})
+    check_same_settings(_settings(study), settings, f"the study '{name}'")
+    return study
+
+
+@contextmanager
+def database_errors() -> Iterator[None]:
+    """Word what a database raises, without its URL, which may hold a password. Optuna's own log stays quiet."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    except (SQLAlchemyError, optuna.exceptions.StorageInternalError, ImportError) as error:
+        cause = getattr(error, "orig", None) or error.__cause__ or error
+        reason = (
+            "it is not a URL such as postgresql://HOST/NAME" if "parse" in str(error) else str(cause).splitlines()[0]
+        )
+        raise InputError(f"cannot use the study's database: {reason}") from None
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def ranked(study: optuna.Study, min_miou: float | None) -> SearchResult:
+    """By I_auto, or with the Pareto front first and then by I_i. `min_miou` defaults to the lowest among the trials."""
+    objective, trials = _settings(study)["objective"], study.trials
+    trained = [trial for trial in trials if trial.state is TrialState.COMPLETE]
+    merits = [merits_of(_candidate(trial), trial.user_attrs["miou"]) for trial in trained]
+    mious = [each.miou for each in merits]
+    floor = min(mious, default=0) if min_miou is None else min_miou
+    indexes = i_i(merits, floor) if max(mious, default=0) > max(floor, 0) else [None] * len(merits)
+    front = pareto_front([(each.miou, -each.frames_per_s) for each in merits])
+    rows = [
+        RankedTrial(
+            trial.number,
+            _candidate(trial),
+            each.miou,
+            i_auto(each),
+            index,
+            row in front,
+            trial.user_attrs["checkpoint"],
+        )
+        for row, (trial, each, index) in enumerate(zip(trained, merits, indexes, strict=True))
+    ]
+    if objective == "i-auto":
+        rows.sort(key=lambda row: -row.i_auto)
+    else:
+        rows.sort(key=lambda row: (not row.on_front, -(row.miou if row.i_i is None else row.i_i)))
+    dropped = sum(trial.state is TrialState.PRUNED for trial in trials)
+    failures = tuple(
+        f"trial {trial.number}: {trial.user_attrs['error']}" for trial in trials if "error" in trial.user_attrs
+    )
+    return SearchResult(objective, tuple(rows), dropped, failures)
+
+
+def _candidate(trial: FrozenTrial) -> Candidate:
+    return Candidate(**trial.user_attrs["candidate"])
+
+
+def _settings(study: optuna.Study) -> dict[str, Any]:
+    header = study.user_attrs.get(_HEADER)
+    if not isinstance(header, dict):
+        raise InputError(f"the study '{study.study_name}' was not made by mmasim search; choose another --study")
+    check_format_version(header.get("format_version"), FORMAT_VERSION, f"the study '{study.study_name}'")
+    return header["settings"]
