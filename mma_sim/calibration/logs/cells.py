@@ -1,0 +1,62 @@
+"""Cells and numbers of a table, as TI's tools print them and as spreadsheets save them again."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_DELIMITERS = ",;\t"
+_MAX_LINE = 100_000  # far above any table's, and below the csv module's limit for one cell
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+_DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+
+
+class Header(NamedTuple):
+    """A table's column names as `key_of` spells them, and the delimiter between them."""
+
+    keys: list[str]
+    delimiter: str
+
+    def cells(self, line: str) -> list[str]:
+        return _split(line, self.delimiter)
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    return enumerate(_COLOUR_CODE.sub("", text).split("\n"), 1)
+
+
+def key_of(cell: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[^a-z0-9]", "", cell.lower().replace("µ", "u").replace("μ", "u"))
+
+
+def header_with(line: str, *wanted: str) -> Header | None:
+    """`line` as a header, if one of its columns is among `wanted`."""
+    for delimiter in _DELIMITERS:
+        if delimiter in line:
+            keys = [key_of(cell) for cell in _split(line, delimiter)]
+            if any(key in wanted for key in keys):
+                return Header(keys, delimiter)
+    return None
+
+
+def may_be_grouped(cell: str) -> bool:
+    """Whether the marks in `cell` could all separate thousands, as in 81,811 or 1.250."""
+    return bool(_GROUPED.fullmatch(cell))
+
+
+def number(cell: str, *, grouped: bool) -> float | None:
+    """The finite number in `cell`, with either decimal mark. `grouped` says how to read one like 81,811."""
+    text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell.lstrip("'"))
+    if may_be_grouped(text) and (grouped or not _DECIMAL.fullmatch(text.replace(",", "."))):
+        text = re.sub("[.,]", "", text)
+    elif "," in text:
+        whole, fraction = text[: (mark := max(text.rfind(","), text.rfind(".")))], text[mark + 1 :]
+        text = f"{re.sub('[.,]', '', whole) if may_be_grouped(whole) else whole}.{fraction}"
+    return value if _DECIMAL.fullmatch(text) and math.isfinite(value := float(text)) else None
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line[:_MAX_LINE]], delimiter=delimiter, skipinitialspace=True))]

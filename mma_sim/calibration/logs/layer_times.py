@@ -1,0 +1,181 @@
+"""TIDL's tables of cycles for each layer: the one that a board prints, and perfsim's CSV."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+from mma_sim.calibration.logs.cells import Header, header_with, key_of, number, numbered_lines
+from mma_sim.errors import InputError
+
+_MAX_SUBGRAPHS = 16
+_MAX_CYCLES = 1e15
+_TEXT_COLUMNS = ("lyrtype", "srcmemin", "dstmemout")
+_NUMBER_COLUMNS = "layercycles kernelonlycycles fr fc grp strdx strdy ni no inw inh outw outh involkb outvolkb wtvolkb"
+_INDEX = re.compile(r"(?:^|[\s\]:>|'])(\d{1,9})(?:[.,]0+)?$")  # after any prefix that a console adds
+_SUM = re.compile(r"sum of layer cycles[\s,;:\"]*(\d[\d.,]*\d|\d)", re.IGNORECASE)
+_SETTING = re.compile(
+    r"\b(CPUFREQ_MHZ|L2MEMSIZE_KB|MSMCSIZE_KB|MATPANELSIZE|NUMCORES|DATATYPE|BATCH_SIZE)\s*=\s*(\d{1,9})"
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One TIDL layer. Its columns are keyed in lower case without punctuation: `InW` is "inw"."""
+
+    index: int
+    line: int
+    numbers: Mapping[str, float]
+    words: Mapping[str, str]
+    damage: str = ""  # why it cannot be used
+
+    @property
+    def cycles(self) -> float | None:
+        return None if self.damage else self.numbers["layercycles"]
+
+
+@dataclass
+class Table:
+    """One call of one subgraph."""
+
+    header: Header
+    index_column: int
+    rows: list[Row] = field(default_factory=list)
+    stated_cycles: float | None = None  # the sum that the board printed below it
+    closed: bool = False
+
+    @property
+    def adds_up(self) -> bool:
+        cycles = sum(row.cycles or 0 for row in self.rows)
+        return self.stated_cycles is None or abs(cycles - self.stated_cycles) <= 1e-4 * cycles
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    tables: tuple[Table, ...]
+    settings: Mapping[str, int]  # from perfsim's footer
+
+    @property
+    def is_perfsim(self) -> bool:
+        return "lyrtype" in self.tables[0].header.keys
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{self.path}: the table from line {table.rows[0].line} does not add up to its 'Sum of Layer Cycles', "
+            "so some of its rows are missing or damaged"
+            for table in self.tables
+            if not table.adds_up
+        ]
+
+    def subgraphs(self, at_least: int = 1) -> tuple[list[list[Row]], int]:
+        """Each subgraph's rows with their median cycles, and the number of calls. The slower first call is left out."""
+        count = self._subgraph_count(min(at_least, len(self.tables)))
+        return [_typical_rows(self.tables[first::count]) for first in range(count)], -(-len(self.tables) // count)
+
+    def _subgraph_count(self, at_least: int) -> int:
+        """The subgraphs run in turn, so their tables repeat. One that was cut short lacks some of its rows."""
+        indices = [frozenset(row.index for row in table.rows) for table in self.tables]
+        any_closed = any(table.closed for table in self.tables)
+        partial = [not table.adds_up or (any_closed and not table.closed) for table in self.tables]
+
+        def alike(a: int, b: int) -> bool:
+            return (indices[a] <= indices[b] or partial[b]) and (indices[b] <= indices[a] or partial[a])
+
+        for count in range(at_least, max(at_least, _MAX_SUBGRAPHS) + 1):
+            if all(alike(later - count, later) for later in range(count, len(indices))):
+                return count
+        raise InputError(f"the tables in {self.path} do not repeat from call to call; give the log of one model")
+
+
+def parse_log(text: str, path: Path) -> Log | None:
+    """The tables in `text`, whatever lies around them; None if it has no such header."""
+    tables: list[Table] = []
+    settings: dict[str, int] = {}
+    for line_number, line in numbered_lines(text):
+        lower = line.lower()
+        if "cycles" in lower and (table := _new_table(line, f"{path}, line {line_number}")):
+            tables.append(table)
+        elif not tables:
+            continue
+        elif "=" in line and (setting := _SETTING.search(line.upper())):
+            settings[setting[1]] = int(setting[2])
+        elif "sum of layer cycles" in lower or "network summary" in lower:
+            total = None if tables[-1].closed else _SUM.search(line)
+            tables[-1].stated_cycles = number(total[1], grouped=True) if total else tables[-1].stated_cycles
+            tables[-1].closed = True
+        elif not tables[-1].closed and (row := _row(tables[-1], line, line_number)):
+            tables[-1].rows.append(row)
+    return _checked(Log(path, tuple(table for table in tables if table.rows), settings)) if tables else None
+
+
+def _checked(log: Log) -> Log:
+    if not log.tables:
+        raise InputError(f"{log.path} has the header of a table of layer cycles, but no rows under it")
+    if len({"lyrtype" in table.header.keys for table in log.tables}) > 1:
+        raise InputError(f"{log.path} holds both a board's table and perfsim's; give each its own file")
+    return log
+
+
+def _new_table(line: str, where: str) -> Table | None:
+    header = header_with(line, "layercycles")
+    if header is None:
+        return None
+    names = [key_of(re.split(r"[\s\]:>|]", cell)[-1]) for cell in header.cells(line)]
+    index_column = next((column for column, name in enumerate(names) if name in ("layer", "lyrnum")), None)
+    if index_column is None:
+        raise InputError(f"{where}: the table has no 'Layer' or 'lyrNum' column")
+    if repeated := [key for key in ("layercycles", *_TEXT_COLUMNS) if header.keys.count(key) > 1]:
+        raise InputError(f"{where}: the table has two columns called '{repeated[0]}'")
+    return Table(header, index_column)
+
+
+def _row(table: Table, line: str, line_number: int) -> Row | None:
+    """None for other console output. What starts like a row is one, even if the rest cannot be read."""
+    header = table.header
+    cells = header.cells(line)
+    index = _INDEX.search(cells[table.index_column]) if len(cells) > max(table.index_column, 1) else None
+    if index is None:
+        return None
+    by_key = dict(zip(header.keys, cells, strict=False))
+    # TI prints at most two decimals, so three digits after a spreadsheet's mark are thousands.
+    values = {
+        key: number(by_key.get(key, ""), grouped=header.delimiter != "," or "," in by_key.get(key, ""))
+        for key in _NUMBER_COLUMNS.split()
+        if key in header.keys
+    }
+    numbers = {key: value for key, value in values.items() if value is not None and 0 <= value < _MAX_CYCLES}
+    words = {key: by_key[key].strip("[] ") for key in _TEXT_COLUMNS if key in by_key}
+    starts_like_row = index.start() == 0 or "layercycles" in numbers or "TIDL" in words.get("lyrtype", "").upper()
+    if not starts_like_row:
+        return None
+    return Row(int(index[1]), line_number, numbers, words, _damage(header, cells, numbers))
+
+
+def _damage(header: Header, cells: Sequence[str], numbers: Mapping[str, float]) -> str:
+    columns = max(column for column, key in enumerate(header.keys) if key) + 1
+    if len(cells) < columns or any(cells[columns:]):
+        return f"the row has {sum(map(bool, cells))} cells under {columns} columns"
+    return "" if "layercycles" in numbers else "its cycles are not a number from zero"
+
+
+def _typical_rows(calls: Sequence[Table]) -> list[Row]:
+    """One row a layer, and every damaged or repeated row as it is."""
+    readings: dict[int, list[tuple[int, Row]]] = {}
+    unusable = []
+    for call, table in enumerate(calls):
+        for row in table.rows:
+            seen = readings.get(row.index)
+            if row.damage or (seen and seen[-1][0] == call):
+                unusable.append(replace(row, damage=row.damage or "its table already has a row with this number"))
+            else:
+                readings.setdefault(row.index, []).append((call, row))
+    typical = []
+    for seen in readings.values():
+        rows = [row for call, row in seen if call > 0] or [seen[0][1]]
+        keys = [key for key in ("layercycles", "kernelonlycycles") if all(key in row.numbers for row in rows)]
+        medians = {key: median(row.numbers[key] for row in rows) for key in keys}
+        typical.append(replace(rows[0], numbers={**rows[0].numbers, **medians}))
+    return typical + unusable

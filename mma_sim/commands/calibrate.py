@@ -1,0 +1,61 @@
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from mma_sim.calibration.user_fit import calibrate
+from mma_sim.calibration.validation import refit
+from mma_sim.commands.options import FILE, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.profile import layer_info_option
+from mma_sim.cost_models.deployment import Deployment
+from mma_sim.errors import InputError
+from mma_sim.files import check_output, write_text
+from mma_sim.reports.measured import print_calibration
+from mma_sim.reports.tables import print_message, print_result
+from mma_sim.reports.validation import comparison_rows, print_validation
+from mma_sim.targets import target_text
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=FILE, metavar="FILE...")
+@click.option("-o", "--output", type=FILE, metavar="FILE.toml", help="The target file to write.")
+@click.option("--published", is_flag=True, help="Fit to the published times instead, as the built-in targets were.")
+@click.option("--model", metavar="MODEL", help="The network that a board's logs are of.")
+@layer_info_option
+@model_options
+@deployment_options
+@format_option
+def command(
+    files: tuple[Path, ...],
+    output: Path | None,
+    published: bool,
+    model: str | None,
+    layer_info: tuple[Path, ...],
+    model_options: ModelOptions,
+    deployment: Deployment,
+    output_format: str,
+) -> None:
+    """Fit a target to measured times, and report the cross-validated error before and after.
+
+    A FILE is perfsim's CSV; a board's cycle log (with --model and --layer-info); or a CSV of whole models, with
+    the columns model and call_time_ms.
+    """
+    if published == bool(files):
+        raise InputError("give files of measured times, or else --published")
+    if output:
+        check_output(output, (*files, *layer_info, *deployment.target.source_files))
+    if published:
+        target, validation = refit(deployment.target)
+        if output:
+            write_text(output, target_text(target))
+        document = {"summaries": [asdict(summary) for summary in validation.summaries]}
+        print_result(output_format, document, comparison_rows(validation), lambda: print_validation(validation))
+    else:
+        result = calibrate(files, deployment, model=model_options.load(model) if model else None, layer_info=layer_info)
+        if output:
+            result.save(output)
+        for note in result.notes:
+            print_message(f"Note: {note}")
+        rows = [asdict(item) for items in (result.times, result.unused) for item in items]
+        print_result(output_format, result.to_dict(), rows, lambda: print_calibration(result))
+    print_message(f"Wrote {output}; use it with --target {output}" if output else "Give -o FILE.toml to keep the fit.")

@@ -1,0 +1,119 @@
+"""The user's own measurements in the terminal: a profile, and a calibration."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from mma_sim.calibration.profiling import SLOW_RATIO, Profile
+from mma_sim.reports.phrases import counted, listed, shortened, time_text
+from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table
+
+if TYPE_CHECKING:
+    from mma_sim.calibration.user_fit import Calibration
+
+_NAME_WIDTH = 30
+_MOST_SLOW_LAYERS = 10
+_NOTABLE_CHANGE = 0.05
+
+_LAYER_COLUMNS = (
+    Column("rows", "Row"),
+    Column("name", "Layer"),
+    Column("op", "Op"),
+    Column("measured_us", "Measured us", ",.1f"),
+    Column("predicted_us", "Predicted us", ",.1f"),
+    Column("ratio", "Ratio", ".2f"),
+)
+_SLOW_COLUMNS = (
+    *_LAYER_COLUMNS[:2],
+    Column("excess_us", "Lost us", ",.1f"),
+    Column("ratio", "Ratio", ".2f"),
+    Column("kernel_share", "In the kernel", ".0%"),
+    Column("bound", "Expected bound"),
+)
+_UNMATCHED_COLUMNS = (
+    Column("rows", "Row"),
+    Column("line", "Line", "d"),
+    Column("tensor", "Tensor"),
+    Column("measured_us", "Measured us", ",.1f"),
+    Column("reason", "Why"),
+)
+_CONSTANT_COLUMNS = (
+    Column("name", "Constant"),
+    Column("before", "Before", ",.5g"),
+    Column("after", "After", ",.5g"),
+    Column("change", "Change", "+.0%"),
+)
+_UNUSED_COLUMNS = (Column("file", "File"), Column("line", "Line", "d"), Column("name", "What"), Column("reason", "Why"))
+
+
+def profile_rows(profile: Profile) -> list[Row]:
+    """For CSV: the matched layers, then the other rows with their reason."""
+    matched = [layer.to_dict() | {"rows": " ".join(map(str, layer.rows)), "reason": None} for layer in profile.layers]
+    keys = ("subgraph", "tensor", "measured_us", "reason")
+    return [*matched, *({"rows": str(row.row)} | {key: getattr(row, key) for key in keys} for row in profile.unmatched)]
+
+
+def print_profile(profile: Profile) -> None:
+    several = any(item.subgraph for items in (profile.layers, profile.unmatched) for item in items)
+
+    def label(subgraph: int, rows: Iterable[int]) -> str:
+        return (f"{subgraph}:" if several else "") + "+".join(map(str, rows))
+
+    shown = {
+        layer.estimate.name: layer.to_dict()
+        | {
+            "rows": label(layer.subgraph, layer.rows),
+            "name": shortened(layer.estimate.name, _NAME_WIDTH),
+            "kernel_share": layer.kernel_us and layer.measured_us and layer.kernel_us / layer.measured_us,
+            "bound": layer.estimate.bound,
+        }
+        for layer in profile.layers
+    }
+    if shown:
+        print_table(_LAYER_COLUMNS, shown.values())
+        print_line()
+    if profile.unmatched:
+        rows = [
+            asdict(row) | {"rows": label(row.subgraph, [row.row]), "tensor": row.tensor and shortened(row.tensor, 22)}
+            for row in profile.unmatched
+        ]
+        print_table(_UNMATCHED_COLUMNS, rows, title=f"{counted(len(rows), 'row')} not matched to the model")
+        print_line()
+    if slow := profile.slow_layers:
+        title = f"{counted(len(slow), 'layer')} at {SLOW_RATIO:g} times the predicted time or more"
+        title += f"; the worst {_MOST_SLOW_LAYERS}" if len(slow) > _MOST_SLOW_LAYERS else ""
+        print_table(_SLOW_COLUMNS, [shown[layer.estimate.name] for layer in slow[:_MOST_SLOW_LAYERS]], title=title)
+        print_line()
+    _print_totals(profile)
+
+
+def _print_totals(profile: Profile) -> None:
+    estimate, ratio = profile.estimate, profile.median_ratio
+    calls = f", the median of {counted(profile.calls - 1, 'call')} after the first" if profile.calls > 1 else ""
+    print_paragraph(f"{time_text(profile.measured_us)} in all the log's rows{calls}", "Measured   ")
+    at_least = "" if estimate.complete else "at least "
+    band = f"error band {estimate.error_band:.0%}"
+    print_paragraph(f"{at_least}{time_text(estimate.time_us)} on {estimate.target} ({band})", "Predicted  ")
+    if ratio is None:
+        return
+    verdict = f"the median layer takes {ratio:.2f} times its predicted time"
+    verdict += "." if profile.slow_layers else ", and none stands out as slow."
+    if not 1 / SLOW_RATIO < ratio < SLOW_RATIO:
+        verdict += " Most layers are off: check --target, --bits and the clock, or fit them with `mmasim calibrate`."
+    print_paragraph(verdict, "Layers     ")
+    if missing := [layer.name for layer in profile.unmeasured]:
+        print_paragraph(f"{counted(len(missing), 'layer')} of the model: {listed(missing)}", "No row for ")
+
+
+def print_calibration(calibration: "Calibration") -> None:
+    changes = [row | {"change": row["after"] / row["before"] - 1} for row in calibration.constants]
+    if moved := [row for row in changes if abs(row["change"]) >= _NOTABLE_CHANGE]:
+        print_table(_CONSTANT_COLUMNS, moved, title=f"Constants that moved by {_NOTABLE_CHANGE:.0%} or more")
+        print_line()
+    if calibration.unused:
+        rows = [asdict(row) | {"file": shortened(row.file, 20)} for row in calibration.unused]
+        print_table(_UNUSED_COLUMNS, rows, title=f"{counted(len(rows), 'row')} not used")
+        print_line()
+    print_line(f"Median error over {counted(len(calibration.times), 'measured time')}")
+    print_line(f"  before  {calibration.error_before:6.1%}  as {calibration.base.name}")
+    print_line(f"  after   {calibration.error_after:6.1%}  cross-validated")
