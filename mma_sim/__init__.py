@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from mma_sim.analysis.budget_files import load_workloads as load_workloads
     from mma_sim.analysis.budgets import PAPER_BUDGET as PAPER_BUDGET
     from mma_sim.analysis.budgets import Budget as Budget
+    from mma_sim.analysis.comparison import compare as compare
+    from mma_sim.analysis.conv_choice import choose_conv as choose_conv
+    from mma_sim.analysis.conv_choice import choose_convs as choose_convs
+    from mma_sim.analysis.depth import depth_curves as depth_curves
     from mma_sim.analysis.sweeps import sweep as sweep
     from mma_sim.analysis.verdicts import Verdict as Verdict
     from mma_sim.analysis.verdicts import Workload as Workload
@@ -32,7 +36,10 @@ if TYPE_CHECKING:
     from mma_sim.graphs.graph import Graph as Graph
     from mma_sim.models import estimate as estimate
     from mma_sim.models import load_graph as load_graph
+    from mma_sim.reports.comparison import plot_comparison as plot_comparison
     from mma_sim.reports.page import report as report
+    from mma_sim.reports.plots import plot_depth as plot_depth
+    from mma_sim.reports.plots import plot_layers as plot_layers
     from mma_sim.reports.sweep_plot import plot_sweep as plot_sweep
     from mma_sim.training.checkpoints import load_trained as load_trained
     from mma_sim.training.evaluation import evaluate as evaluate
@@ -63,6 +70,10 @@ _HOME_MODULES = {
     "build_design": "designs",
     "calibrate": "calibration.user_fit",
     "check": "analysis.verdicts",
+    "choose_conv": "analysis.conv_choice",
+    "choose_convs": "analysis.conv_choice",
+    "compare": "analysis.comparison",
+    "depth_curves": "analysis.depth",
     "estimate": "models",
     "evaluate": "training.evaluation",
     "export": "exporting",
@@ -75,6 +86,9 @@ _HOME_MODULES = {
     "load_trained": "training.checkpoints",
     "load_workloads": "analysis.budget_files",
     "plan_changes": "designs.adapt",
+    "plot_comparison": "reports.comparison",
+    "plot_depth": "reports.plots",
+    "plot_layers": "reports.plots",
     "plot_sweep": "reports.sweep_plot",
     "predict": "training.prediction",
     "profile": "calibration.profiling",

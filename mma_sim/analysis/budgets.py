@@ -85,6 +85,12 @@ class Budget:
         return {key: value for key in BUDGET_KEYS if (value := getattr(self, key)) is not None}
 
     @property
+    def applied_limits(self) -> dict[str, float]:
+        """`limits`, and the defaults that a frame rate brings with it."""
+        rate = {"cameras": self.camera_count, "fps": self.camera_fps, "max_load": self.core_share}
+        return (rate if self.has_frame_rate else {}) | self.limits
+
+    @property
     def has_frame_rate(self) -> bool:
         return self.cameras is not None or self.fps is not None
 

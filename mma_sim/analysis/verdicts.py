@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from mma_sim.analysis.budgets import PAPER_BUDGET, SOC_KEYS, Budget
 from mma_sim.analysis.load import CoreLoad, Streams, busiest, place_cameras
+from mma_sim.analysis.naming import distinct_names
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.models import Model, as_estimate
@@ -62,6 +63,7 @@ class Check:
 class Verdict:
     """Every check of some models on one SoC. It is true if they all pass."""
 
+    names: tuple[str, ...]
     estimates: tuple[Estimate, ...]
     budgets: tuple[Budget, ...]  # as applied to each model
     checks: tuple[Check, ...]
@@ -118,8 +120,8 @@ class Verdict:
             "checks": [item.to_dict() for item in self.checks],
             "cores": [{"load": core.load, "cameras": list(core.cameras)} for core in self.cores],
             "models": [
-                estimate.totals() | {"batch": estimate.batch, "budget": _applied_limits(budget)}
-                for estimate, budget in zip(self.estimates, self.budgets, strict=True)
+                estimate.totals() | {"model": name, "batch": estimate.batch, "budget": budget.applied_limits}
+                for name, estimate, budget in zip(self.names, self.estimates, self.budgets, strict=True)
             ],
         }
 
@@ -140,11 +142,12 @@ def check(
     estimates = tuple(as_estimate(workload.model) for workload in workloads)
     if any(estimate.deployment.target != estimates[0].deployment.target for estimate in estimates):
         raise InputError("models that share a SoC must be estimated for the same target")
-    checks = [item for pair in zip(estimates, budgets, strict=True) for item in _model_checks(*pair)]
+    names = tuple(distinct_names([estimate.graph for estimate in estimates]))
+    checks = [item for model in zip(names, estimates, budgets, strict=True) for item in _model_checks(*model)]
     if not budgets[0].has_frame_rate:
-        return Verdict(estimates, budgets, tuple(checks), ())
+        return Verdict(names, estimates, budgets, tuple(checks), ())
     cores, shared_checks = _frame_rate_checks(estimates, budgets)
-    return Verdict(estimates, budgets, (*shared_checks, *checks), cores)
+    return Verdict(names, estimates, budgets, (*shared_checks, *checks), cores)
 
 
 def require_consistent(budgets: Sequence[Budget]) -> None:
@@ -158,13 +161,8 @@ def require_consistent(budgets: Sequence[Budget]) -> None:
             raise InputError(f"{key} limits the load of a frame rate, so give fps or cameras too")
 
 
-def _applied_limits(budget: Budget) -> dict[str, float]:
-    rate = {"cameras": budget.camera_count, "fps": budget.camera_fps, "max_load": budget.core_share}
-    return (rate if budget.has_frame_rate else {}) | budget.limits
-
-
-def _model_checks(estimate: Estimate, budget: Budget) -> Iterator[Check]:
-    model, band, lower_bound = estimate.model, estimate.error_band, not estimate.complete
+def _model_checks(model: str, estimate: Estimate, budget: Budget) -> Iterator[Check]:
+    band, lower_bound = estimate.error_band, not estimate.complete
     if budget.max_time_ms:
         yield Check("time", model, estimate.time_us / 1e3, budget.max_time_ms, "ms", band, lower_bound)
     if budget.max_latency_ms:

@@ -19,6 +19,7 @@ MUTED_COLOUR = "#777777"
 
 # No date goes into a file, so the same figures give the same bytes.
 _METADATA_BY_SUFFIX: dict[str, dict[str, None]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
+FIGURE_SUFFIXES = tuple(_METADATA_BY_SUFFIX)
 
 
 def new_figure(

@@ -2,9 +2,15 @@
 
 from collections.abc import Sequence
 
+from mma_sim.targets import BYTES_PER_KB
+
 
 def time_text(time_us: float) -> str:
     return f"{time_us / 1e3:,.2f} ms" if abs(time_us) >= 1e3 else f"{time_us:.1f} us"
+
+
+def kb_text(size_bytes: float) -> str:
+    return f"{size_bytes / BYTES_PER_KB:,.{1 if 0 < size_bytes < 10 * BYTES_PER_KB else 0}f} kB"
 
 
 def scaled(count: float) -> str:

@@ -4,15 +4,13 @@ from collections.abc import Iterable, Sequence
 from heapq import nlargest
 
 from mma_sim.cost_models.results import Estimate, LayerEstimate
-from mma_sim.reports.phrases import counted, listed, scaled, shortened, time_text
-from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table
+from mma_sim.reports.phrases import counted, kb_text, listed, scaled, time_text
+from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table, shortened_to_screen
 from mma_sim.reports.text import shape_text
-from mma_sim.targets import BYTES_PER_KB
 
 _SLOWEST_LAYERS = 8
 _CAUSES_SHOWN = 4
 _LABEL_WIDTH = 13
-_SCREEN_WIDTH = 100
 _MAX_SUBGRAPHS = 16
 _WINDOW_KEYS = ("kernel_shape", "strides", "dilations", "pads")
 
@@ -41,7 +39,7 @@ def print_totals(estimate: Estimate, *, every_layer: bool = False) -> None:
     """The totals, and what qualifies them."""
     print_line(title(estimate))
     print_line()
-    for label, text in _facts(estimate):
+    for label, text in facts(estimate):
         print_paragraph(text, label.ljust(_LABEL_WIDTH))
     print_lower_bound(estimate, every_layer=every_layer)
 
@@ -56,7 +54,8 @@ def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
         heading = f"The {_SLOWEST_LAYERS} slowest of {len(numbered):,} layers (--layers lists all)"
         numbered = nlargest(_SLOWEST_LAYERS, numbered, key=lambda item: item[1].cycles)
     print_line()
-    print_table(_LAYER_COLUMNS, _layer_rows(estimate, numbered, whole_names=every_layer), heading)
+    rows = _layer_rows(estimate, numbered)
+    print_table(_LAYER_COLUMNS, rows if every_layer else shortened_to_screen(_LAYER_COLUMNS, rows, "name"), heading)
 
 
 def title(estimate: Estimate) -> str:
@@ -72,10 +71,10 @@ def print_lower_bound(estimate: Estimate, *, every_layer: bool = False) -> None:
         return
     names_by_cause: dict[tuple[str, str], dict[str, None]] = {}
     for layer in estimate.incomplete_layers:
-        for cause in _causes(layer):
+        for cause in causes(layer):
             names_by_cause.setdefault(cause, {})[layer.name] = None
-    causes = sorted(names_by_cause.items(), key=lambda item: -len(item[1]))
-    shown = causes if every_layer else causes[:_CAUSES_SHOWN]
+    groups = sorted(names_by_cause.items(), key=lambda item: -len(item[1]))
+    shown = groups if every_layer else groups[:_CAUSES_SHOWN]
     print_line()
     print_paragraph(
         f"The times of {estimate.model} are a lower bound: they lack the true time of "
@@ -87,7 +86,7 @@ def print_lower_bound(estimate: Estimate, *, every_layer: bool = False) -> None:
         print_paragraph(", ".join(names) if every_layer else listed(list(names)), "    Layers: ")
         if remedy:
             print_paragraph(remedy, "    Remedy: ")
-    if hidden := len(causes) - len(shown):
+    if hidden := len(groups) - len(shown):
         print_line(f"  - and {counted(hidden, 'more cause')}; `mmasim estimate --layers` lists all")
 
 
@@ -126,7 +125,7 @@ def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
         f"max({layer.compute_cycles:,.1f}, {layer.transfer_cycles:,.1f}) = {layer.cycles:,} cycles, "
         f"or {layer.time_us:,.2f} us at {estimate.deployment.target.clock_mhz:,g} MHz"
     )
-    for constraint, remedy in _causes(layer):
+    for constraint, remedy in causes(layer):
         print_paragraph(constraint, "Not on the C7x: ")
         if remedy:
             print_paragraph(remedy, "Remedy: ")
@@ -136,14 +135,14 @@ def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
         print_line("No published time backs the formula for this kind of layer.")
 
 
-def _causes(layer: LayerEstimate) -> list[tuple[str, str]]:
+def causes(layer: LayerEstimate) -> list[tuple[str, str]]:
     """Why a layer is not timed on the C7x, each with its remedy."""
     if layer.refusals or layer.complete:
         return [(f"{refusal.op}: {refusal.constraint}", refusal.remedy) for refusal in layer.refusals]
     return [(f"{layer.op}: it has no cost model, so only the moving of its data is counted", "")]
 
 
-def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
+def facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
     target, band = estimate.deployment.target, estimate.error_band
     at_least, at_most = ("", "") if estimate.complete else ("at least ", "at most ")
     low_us, high_us = max(estimate.time_us * (1 - band), 0), estimate.time_us * (1 + band)
@@ -157,11 +156,11 @@ def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
         yield "Frames/s", f"{at_most}{estimate.frames_per_s:,.1f}{cores}{batches}"
     work = f"{scaled(estimate.macs)} in {counted(estimate.layer_count, 'convolution or matrix layer')}"
     yield "MACs", f"{work}, using {estimate.utilisation:.1%} of the MMA's peak"
-    yield "Weights", f"{_kb(estimate.weight_bytes)} for {scaled(estimate.parameters)} parameters"
+    yield "Weights", f"{kb_text(estimate.weight_bytes)} for {scaled(estimate.parameters)} parameters"
     spills = estimate.l3_demand_bytes > estimate.l3_peak_bytes
-    spill = f"; maps spill to DDR, and {_kb(estimate.l3_demand_bytes)} would hold them all" if spills else ""
-    yield "L3 peak", f"{_kb(estimate.l3_peak_bytes)} of {_kb(target.l3_bytes)}{spill}"
-    yield "DDR traffic", f"{_kb(estimate.ddr_bytes)} a call"
+    spill = f"; maps spill to DDR, and {kb_text(estimate.l3_demand_bytes)} would hold them all" if spills else ""
+    yield "L3 peak", f"{kb_text(estimate.l3_peak_bytes)} of {kb_text(target.l3_bytes)}{spill}"
+    yield "DDR traffic", f"{kb_text(estimate.ddr_bytes)} a call"
     yield "Subgraphs", _subgraph_text(estimate)
     if unmeasured := [layer for layer in estimate.layers if not layer.measured and layer.cycles]:
         share = _share(estimate, sum(layer.time_us for layer in unmeasured))
@@ -177,8 +176,8 @@ def _subgraph_text(estimate: Estimate) -> str:
     return f"{estimate.subgraph_count}, {split}{too_many if estimate.subgraph_count > _MAX_SUBGRAPHS else ''}"
 
 
-def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]], *, whole_names: bool) -> list[Row]:
-    rows = [
+def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]]) -> list[Row]:
+    return [
         {
             "number": number,
             "name": layer.name,
@@ -192,18 +191,7 @@ def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]
         }
         for number, layer in numbered
     ]
-    if whole_names or not rows:
-        return list(rows)
-    others = [column for column in _LAYER_COLUMNS if column.key != "name"]
-    room = _SCREEN_WIDTH - sum(
-        2 + max(len(column.heading), *(len(column.text(row)) for row in rows)) for column in others
-    )
-    return [{**row, "name": shortened(str(row["name"]), max(room, 16))} for row in rows]
 
 
 def _share(estimate: Estimate, time_us: float) -> float:
     return time_us / estimate.time_us if estimate.cycles else 0.0
-
-
-def _kb(size_bytes: float) -> str:
-    return f"{size_bytes / BYTES_PER_KB:,.{1 if 0 < size_bytes < 10 * BYTES_PER_KB else 0}f} kB"

@@ -14,13 +14,15 @@ from typing import Any
 
 import click
 
+from mma_sim.reports.phrases import shortened
 from mma_sim.reports.text import printable, shape_text, spreadsheet_text
 
 Row = Mapping[str, Any]
 
 _GAP = "  "
-_PARAGRAPH_WIDTH = 100
+_PAGE_WIDTH = 100
 _NARROWEST_TEXT = 10
+_NARROWEST_NAME = 20
 _compact_json = json.JSONEncoder(allow_nan=False).encode
 
 
@@ -73,9 +75,16 @@ def print_table(columns: Sequence[Column], rows: Iterable[Row], title: str = "")
     click.echo("\n".join(lines))
 
 
+def shortened_to_screen(columns: Sequence[Column], rows: Sequence[Row], key: str) -> list[Row]:
+    """`rows` with the names under `key` cut short where the table would pass 100 columns."""
+    others = [[column.heading, *map(column.text, rows)] for column in columns if column.key != key]
+    room = max(_PAGE_WIDTH - sum(len(_GAP) + max(map(len, cells)) for cells in others), _NARROWEST_NAME)
+    return [{**row, key: shortened(printable(row[key]), room)} for row in rows]
+
+
 def print_paragraph(text: str, label: str = "") -> None:
     """Sentences of a result, wrapped to the screen and indented under `label`."""
-    width = min(_screen_width(), _PARAGRAPH_WIDTH) if sys.stdout.isatty() else _PARAGRAPH_WIDTH
+    width = min(_screen_width(), _PAGE_WIDTH) if sys.stdout.isatty() else _PAGE_WIDTH
     wrapper = TextWrapper(width, label, " " * len(label), break_long_words=False, break_on_hyphens=False)
     click.echo(wrapper.fill(printable(text)))
 

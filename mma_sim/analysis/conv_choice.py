@@ -1,0 +1,197 @@
+"""Standard convolution or DSC: for one shape, and for every eligible layer of a network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+from mma_sim.analysis.budgets import limit_number, share
+from mma_sim.analysis.conv_rewrite import with_forms_swapped
+from mma_sim.cost_models.conv_forms import (
+    DEFAULT_MIN_SAVING,
+    FORMS,
+    ConvChoice,
+    ConvShape,
+    ConvSite,
+    choose_form,
+    conv_shape,
+    conv_sites,
+    time_form,
+)
+from mma_sim.cost_models.deployment import Deployment
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.files import PathLike
+from mma_sim.graphs.graph import Graph
+from mma_sim.models import Model, as_estimate
+from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+
+DEFAULT_BUDGET_MS = 8.0  # as in the MMANet paper's Table I
+FORM_TITLES = {"standard": "standard", "dsc": "DSC", "idsc": "IDSC", "cp": "CP"}
+
+
+@dataclass(frozen=True)
+class FormComparison:
+    """Every form of one convolution. The choice is between the standard form and the DSC."""
+
+    choice: ConvChoice
+    candidates: dict[str, Estimate]
+    budget_ms: float
+
+    @property
+    def decision(self) -> str:
+        return self.choice.decision
+
+    @property
+    def reason(self) -> str:
+        return _reason(self.choice)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {"form": form, **form_figures(estimate, self.budget_ms), "chosen": form == self.decision}
+            for form, estimate in self.candidates.items()
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `mmasim choose-conv --size ... --format json` prints."""
+        return {
+            "decision": self.decision,
+            "reason": self.reason,
+            "saving": self.choice.saving,
+            "min_saving": self.choice.min_saving,
+            "target": self.choice.standard.target,
+            "bits": self.choice.standard.bits,
+            **_shape_figures(self.choice.shape),
+            "budget_ms": self.budget_ms,
+            "candidates": {form: form_figures(estimate, self.budget_ms) for form, estimate in self.candidates.items()},
+        }
+
+
+class SiteChoice(NamedTuple):
+    site: ConvSite
+    choice: ConvChoice
+
+    @property
+    def changes(self) -> bool:
+        """Whether the rule asks for the other form, and TIDL would run that on the C7x."""
+        return self.choice.decision != self.site.form and getattr(self.choice, self.choice.decision).complete
+
+    def to_dict(self) -> dict[str, Any]:
+        choice = self.choice
+        return {
+            "layers": [layer.name for layer in self.site.layers],
+            **_shape_figures(self.site.shape),
+            "form": self.site.form,
+            "decision": choice.decision if self.changes else self.site.form,
+            "changes": self.changes,
+            "standard_time_us": choice.standard.time_us,
+            "dsc_time_us": choice.dsc.time_us,
+            "saving": choice.saving,
+            "reason": _reason(choice),
+        }
+
+
+@dataclass(frozen=True)
+class ConvPlan:
+    """The choice for each eligible layer, and the network before and after all the changes."""
+
+    sites: tuple[SiteChoice, ...]
+    before: Estimate
+    after: Estimate
+    min_saving: float
+
+    @property
+    def saving_us(self) -> float:
+        """Below zero where the rule gives up some time to get standard convolutions back."""
+        return self.before.time_us - self.after.time_us
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `mmasim choose-conv MODEL --format json` prints."""
+        return {
+            "model": self.before.model,
+            "target": self.before.target,
+            "min_saving": self.min_saving,
+            "saving_us": self.saving_us,
+            "before": self.before.totals(),
+            "after": self.after.totals(),
+            "sites": [site.to_dict() for site in self.sites],
+        }
+
+
+def choose_conv(
+    size: str | Sequence[int],
+    channels: int = 64,
+    out_channels: int | None = None,
+    stride: int = 1,
+    *,
+    min_saving: float | str = DEFAULT_MIN_SAVING,
+    budget_ms: float = DEFAULT_BUDGET_MS,
+    target: PathLike | Target = DEFAULT_TARGET,
+    bits: int = 8,
+) -> FormComparison:
+    """Time each form of a 3x3 convolution whose input has `size` (width, height), as it would run in a network."""
+    shape, deployment = conv_shape(size, channels, out_channels, stride), Deployment(load_target(target), bits)
+    choice = choose_form(shape, deployment, share(min_saving, "the least saving"))
+    candidates = {form: getattr(choice, form, None) or time_form(form, shape, deployment) for form in FORMS}
+    return FormComparison(choice, candidates, limit_number(budget_ms, "the time budget"))
+
+
+def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MIN_SAVING) -> ConvPlan:
+    """Apply the same rule to each square convolution and DSC of a network, and estimate the changed network."""
+    before, least = as_estimate(model), share(min_saving, "the least saving")
+    by_name = {layer.name: layer for layer in before.layers}
+
+    @cache
+    def choose(shape: ConvShape, bits: int) -> ConvChoice:
+        return choose_form(shape, Deployment(before.deployment.target, bits), least)
+
+    sites = []
+    for site in conv_sites(before):
+        layers = [by_name[layer.name] for layer in site.layers]
+        if all(layer.arm_time_us is None for layer in layers):
+            sites.append(SiteChoice(site, choose(site.shape, max(layer.bits for layer in layers))))
+    changed = [item.site for item in sites if item.changes]
+    if not changed:
+        return ConvPlan(tuple(sites), before, before, least)
+    graph = with_forms_swapped(before.graph, changed)
+    return ConvPlan(tuple(sites), before, estimate_graph(graph, _for_graph(before.deployment, graph)), least)
+
+
+def form_figures(estimate: Estimate, budget_ms: float) -> dict[str, Any]:
+    """As in the paper, a form counts as one layer of depth however many convolutions it has."""
+    return {
+        "time_us": estimate.time_us,
+        "macs": estimate.macs,
+        "weight_bytes": estimate.weight_bytes,
+        "utilisation": estimate.utilisation,
+        "layers_per_budget": int(budget_ms * 1e3 / estimate.time_us),
+        "complete": estimate.complete,
+    }
+
+
+def _for_graph(deployment: Deployment, graph: Graph) -> Deployment:
+    """`deployment` without the names of layers that `graph` no longer has."""
+    names = {node.name for node in graph.nodes} | graph.producers.keys()
+    return replace(
+        deployment,
+        layers_16bit=tuple(name for name in deployment.layers_16bit if name in names),
+        weights_16bit=tuple(name for name in deployment.weights_16bit if name in names),
+        arm_times_us={name: time_us for name, time_us in deployment.arm_times_us.items() if name in names},
+    )
+
+
+def _shape_figures(shape: ConvShape) -> dict[str, Any]:
+    return shape._asdict() | {"size": str(shape.size)}
+
+
+def _reason(choice: ConvChoice) -> str:
+    saving, least = f"{abs(choice.saving):.1%}", f"{100 * choice.min_saving:g}%"
+    if choice.standard.complete != choice.dsc.complete:
+        refused = "a DSC" if choice.standard.complete else "the standard form"
+        return f"TIDL would leave {refused} to the Arm cores"
+    if choice.decision == "dsc":
+        return f"a DSC saves {saving} of the time, which reaches the {least} asked of it"
+    if choice.saving <= 0:
+        return f"a DSC is {saving} slower"
+    work = f"{choice.standard.macs / choice.dsc.macs:.1f} times the MACs"
+    return f"a DSC saves only {saving} of the time, short of the {least} asked of it, and the standard form has {work}"

@@ -1,0 +1,59 @@
+"""Width against depth: how many layers of each form fit a time budget, as in the MMANet paper's Fig. 1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mma_sim.analysis.budgets import limit_number
+from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_figures
+from mma_sim.cost_models.conv_forms import FORMS, conv_shape, time_form
+from mma_sim.cost_models.deployment import Deployment
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike
+from mma_sim.parsing import Size, parse_size, positive_count
+from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+
+DEFAULT_SIZE = Size(80, 60)
+DEFAULT_MAX_CHANNELS = 256
+CHANNEL_RANGE = (8, 2048)
+
+
+@dataclass(frozen=True)
+class DepthCurves:
+    size: Size
+    budget_ms: float
+    deployment: Deployment
+    rows: list[dict[str, Any]]  # one for each form and channel count
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `mmasim plot depth --format json` prints."""
+        return {
+            "target": self.deployment.target.name,
+            "bits": self.deployment.bits,
+            "size": str(self.size),
+            "budget_ms": self.budget_ms,
+            "points": self.rows,
+        }
+
+
+def depth_curves(
+    size: str | Sequence[int] = DEFAULT_SIZE,
+    budget_ms: float = DEFAULT_BUDGET_MS,
+    *,
+    max_channels: int = DEFAULT_MAX_CHANNELS,
+    target: PathLike | Target = DEFAULT_TARGET,
+    bits: int = 8,
+) -> DepthCurves:
+    """Time each form of a 3x3 convolution at every channel count from 8 to `max_channels`."""
+    size, budget_ms = parse_size(size), limit_number(budget_ms, "the time budget")
+    fewest, most = CHANNEL_RANGE[0], positive_count(max_channels, "the most channels")
+    if not fewest < most <= CHANNEL_RANGE[1]:
+        raise InputError(f"the most channels must be from {fewest + 1} to {CHANNEL_RANGE[1]:,}, not {max_channels}")
+    deployment = Deployment(load_target(target), bits)
+    rows = [
+        {"form": form, "channels": channels}
+        | form_figures(time_form(form, conv_shape(size, channels), deployment), budget_ms)
+        for form in FORMS
+        for channels in range(fewest, most + 1)
+    ]
+    return DepthCurves(size, budget_ms, deployment, rows)

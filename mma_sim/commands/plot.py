@@ -1,0 +1,89 @@
+"""`mmasim plot`."""
+
+from pathlib import Path
+
+import click
+
+from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS
+from mma_sim.analysis.depth import DEFAULT_MAX_CHANNELS, DEFAULT_SIZE, depth_curves
+from mma_sim.commands.options import ModelOptions, bits_option, deployment_options, model_options, target_option
+from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
+from mma_sim.cost_models.deployment import Deployment
+from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.errors import InputError
+from mma_sim.reports.plots import plot_depth, plot_layers, print_depth
+from mma_sim.reports.summary import print_summary
+from mma_sim.reports.tables import print_result
+
+_format_option = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "json", "csv"], case_sensitive=False),
+    help="Print the numbers too.",
+)
+
+
+@click.group()
+def command() -> None:
+    """Draw channels against depth, or time along a network."""
+
+
+@command.command()
+@click.option("--size", default=str(DEFAULT_SIZE), show_default=True, metavar="WIDTHxHEIGHT", help="Of the maps.")
+@click.option("--budget-ms", default=DEFAULT_BUDGET_MS, show_default=True, help="The time to count layers into.")
+@click.option("--max-channels", default=DEFAULT_MAX_CHANNELS, show_default=True, help="Where the curves end.")
+@target_option
+@bits_option
+@outputs_option
+@_format_option
+def depth(
+    size: str,
+    budget_ms: float,
+    max_channels: int,
+    target: str,
+    bits: int,
+    outputs: tuple[Path, ...],
+    output_format: str | None,
+) -> None:
+    """How many layers of each form of 3x3 convolution fit a time budget, against their channels."""
+    _check(outputs, output_format)
+    curves = depth_curves(size, budget_ms, max_channels=max_channels, target=target, bits=bits)
+    write_outputs(outputs, lambda: plot_depth(curves), curves.rows, curves.deployment.target.source_files)
+    if output_format:
+        print_result(output_format, curves.to_dict(), curves.rows, lambda: print_depth(curves))
+
+
+@command.command()
+@click.argument("model")
+@model_options
+@deployment_options
+@outputs_option
+@_format_option
+def layers(
+    model: str,
+    model_options: ModelOptions,
+    deployment: Deployment,
+    outputs: tuple[Path, ...],
+    output_format: str | None,
+) -> None:
+    """The time of each of MODEL's layers, and the use of L3 along it."""
+    _check(outputs, output_format)
+    estimate = estimate_graph(model_options.load(model), deployment)
+    document = estimate.to_dict()
+    rows = [
+        {"number": number, **row, "live_bytes": layer.live_bytes}
+        for number, (row, layer) in enumerate(zip(document["layers"], estimate.layers, strict=True), 1)
+    ]
+    write_outputs(
+        outputs, lambda: plot_layers(estimate), rows, estimate.graph.source_files + deployment.target.source_files
+    )
+    if output_format:
+        print_result(
+            output_format, document | {"layers": rows}, rows, lambda: print_summary(estimate, every_layer=True)
+        )
+
+
+def _check(outputs: tuple[Path, ...], output_format: str | None) -> None:
+    if not outputs and not output_format:
+        raise InputError("name the plot's file, as in -o plot.png, or print its numbers with --format csv")
+    check_outputs(outputs)

@@ -1,0 +1,117 @@
+"""Plots of depth against width, and of one network's layers."""
+
+from typing import TYPE_CHECKING
+
+from mma_sim.analysis.conv_choice import FORM_TITLES
+from mma_sim.analysis.depth import DepthCurves
+from mma_sim.cost_models.results import Estimate
+from mma_sim.files import PathLike
+from mma_sim.models import Model, as_estimate
+from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, MUTED_COLOUR, new_figure, save_figure
+from mma_sim.reports.phrases import shortened, time_text
+from mma_sim.reports.summary import title
+from mma_sim.reports.tables import Column, print_table
+from mma_sim.targets import BYTES_PER_KB
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_TICKS = 8
+_LAYER_CLASSES = {
+    "compute": ("compute-bound", COLOURS[0]),
+    "memory": ("memory-bound", COLOURS[1]),
+    "setup": ("setup-bound", COLOURS[2]),
+    "incomplete": ("not on the C7x (lower bound)", COLOURS[3]),
+}
+
+
+def plot_depth(curves: DepthCurves, path: PathLike | None = None) -> "Figure":
+    """Draw the layers that fit the budget, and one layer's MACs, against the channel count. Save it to any `path`."""
+    target, bits = curves.deployment.target, curves.deployment.bits
+    heading = f"3x3 convolutions at {curves.size} on {target.name}, {bits}-bit (predicted)"
+    figure, (depth, work) = new_figure(1, 2, title=heading, size_inches=(11, 4.6), share_x=True)
+    for form, label in FORM_TITLES.items():
+        rows = [row for row in curves.rows if row["form"] == form]
+        channels = [row["channels"] for row in rows]
+        style = "--" if form == "idsc" else "-"  # it mostly lies on the DSC's curve
+        depth.plot(channels, [curves.budget_ms * 1e3 / row["time_us"] for row in rows], style, label=label)
+        work.plot(channels, [row["macs"] / 1e6 for row in rows], style, label=label)
+    lanes = target.mma_side * 8 // bits
+    step = lanes * -(-channels[-1] // (lanes * _MOST_TICKS))
+    for axes, quantity in ((depth, f"Layers that fit {curves.budget_ms:g} ms"), (work, "MACs of one layer, millions")):
+        axes.set(xlabel=f"Channels (the MMA has {lanes} lanes)", ylabel=quantity, xlim=(0, channels[-1]))
+        if channels[-1] >= 2 * step:
+            axes.set_xticks(range(0, channels[-1] + 1, step))
+    _label_log_axis(depth)
+    work.set_ylim(bottom=0)
+    depth.legend(frameon=False)
+    if path is not None:
+        save_figure(figure, path, target.source_files)
+    return figure
+
+
+def print_depth(curves: DepthCurves) -> None:
+    """The layers that fit, at every eighth channel count."""
+    by_channels: dict[int, dict[str, int]] = {}
+    for row in curves.rows:
+        by_channels.setdefault(row["channels"], {"channels": row["channels"]})[row["form"]] = row["layers_per_budget"]
+    columns = [Column(key, label, ",d") for key, label in {"channels": "Channels", **FORM_TITLES}.items()]
+    print_table(columns, list(by_channels.values())[::8], f"Layers at {curves.size} that fit {curves.budget_ms:g} ms")
+
+
+def plot_layers(model: "Estimate | Model", path: PathLike | None = None) -> "Figure":
+    """Draw each layer's time, and the use of L3, along a network. Save it to any `path`."""
+    estimate = as_estimate(model)
+    total = f"{'' if estimate.complete else 'at least '}{time_text(estimate.time_us)} predicted"
+    heading = f"{shortened(title(estimate), 80)}: {total}"
+    figure, (times, memory) = new_figure(2, title=heading, size_inches=(11, 6), share_x=True)
+    if estimate.layers:
+        _draw_times(times, estimate)
+        _draw_l3(memory, estimate)
+    times.set(ylabel="Time, us")
+    memory.set(xlabel="Layer, in the order they run", ylabel="Feature maps, kB")
+    memory.locator_params(axis="x", integer=True)
+    if path is not None:
+        save_figure(figure, path, estimate.graph.source_files + estimate.deployment.target.source_files)
+    return figure
+
+
+def _label_log_axis(axes: "Axes") -> None:
+    from matplotlib.ticker import LogLocator
+
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+
+
+def _bars(axes: "Axes", heights: list[float], label: str, colour: str) -> None:
+    """One bar a layer, all in one shape: thousands of rectangles are slow to draw."""
+    edges = [number + 0.5 for number in range(len(heights) + 1)]
+    axes.fill_between(edges, [*heights, 0], step="post", label=label, color=colour, linewidth=0, antialiased=False)
+
+
+def _legend_above(axes: "Axes") -> None:
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=9, borderaxespad=0)
+
+
+def _draw_times(axes: "Axes", estimate: Estimate) -> None:
+    layers = estimate.layers
+    classes = [layer.bound if layer.complete else "incomplete" for layer in layers]
+    for name, (label, colour) in _LAYER_CLASSES.items():
+        if name in classes:
+            heights = [layer.time_us * (own == name) for layer, own in zip(layers, classes, strict=True)]
+            _bars(axes, heights, label, colour)
+    number, slowest = max(enumerate(layers, 1), key=lambda item: item[1].cycles)
+    side = "left" if number <= len(layers) / 2 else "right"
+    axes.text(number, slowest.time_us, shortened(slowest.name, 48), ha=side, va="bottom", fontsize=8)
+    axes.set(xlim=(0.5, len(layers) + 0.5), ylim=(0, 1.1 * slowest.time_us or 1))
+    _legend_above(axes)
+
+
+def _draw_l3(axes: "Axes", estimate: Estimate) -> None:
+    if estimate.l3_demand_bytes > estimate.l3_peak_bytes:
+        _bars(axes, [layer.live_bytes / BYTES_PER_KB for layer in estimate.layers], "spilled to DDR", MUTED_COLOUR)
+    _bars(axes, [layer.l3_live_bytes / BYTES_PER_KB for layer in estimate.layers], "held in L3", COLOURS[4])
+    axes.axhline(estimate.deployment.target.l3_kb, color=LIMIT_COLOUR, linestyle="--", label="size of L3")
+    axes.set_ylim(bottom=0)
+    _legend_above(axes)
