@@ -7,7 +7,7 @@ from mma_sim.cost_models.results import Estimate, LayerEstimate
 from mma_sim.cost_models.work import prices_in_cycles
 from mma_sim.graphs.layers import Kind, Window
 from mma_sim.reports.page.graph_layout import lay_out
-from mma_sim.reports.summary import _causes as causes
+from mma_sim.reports.summary import causes
 from mma_sim.reports.text import printable, shape_text
 from mma_sim.reports.timeline import TRACK_TITLES, Slot, timeline, used_tracks
 from mma_sim.targets.constants import CONSTANTS

@@ -29,7 +29,12 @@ const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 // A name that wraps after its dots and slashes.
-const wrapping = (name) => html("span", {}, name.split(/(?<=[./])/).flatMap((part) => [part, html("wbr")]));
+const wrapping = (name) =>
+  html(
+    "span",
+    {},
+    name.split(/(?<=[./])/).flatMap((part) => [part, html("wbr")]),
+  );
 
 // Numbers
 
@@ -37,7 +42,11 @@ const numberFormat = (options) => new Intl.NumberFormat("en-US", options).format
 const whole = numberFormat({ maximumFractionDigits: 0 });
 const oneDecimal = numberFormat({ minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const exact = numberFormat({ maximumSignificantDigits: 9 });
-const brief = numberFormat({ maximumSignificantDigits: 4, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
+const brief = numberFormat({
+  maximumSignificantDigits: 4,
+  maximumFractionDigits: 0,
+  roundingPriority: "morePrecision",
+});
 const percent = numberFormat({ style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const kilobytes = (bytes) => (bytes < 10240 && bytes ? oneDecimal : whole)(bytes / 1024);
 const timeText = (layer) => `${layer.complete ? "" : "≥ "}${oneDecimal(durationNs(layer) / 1e3)}`;

@@ -8,7 +8,12 @@ function drawDetails() {
   const layer = selected;
   const share = percent(durationNs(layer) / totalNs);
   const body = [
-    html("p", { class: "muted" }, `Layer ${whole(layer.index + 1)} of ${whole(layers.length)}`, layer === slowest && ", the slowest"),
+    html(
+      "p",
+      { class: "muted" },
+      `Layer ${whole(layer.index + 1)} of ${whole(layers.length)}`,
+      layer === slowest && ", the slowest",
+    ),
     html("h2", { id: "details-name" }, wrapping(layer.name)),
     html("p", { class: "muted" }, `${layer.label} · ${layer.bits}-bit · ${data.tracks[layer.unit]}`),
     html("p", { class: "headline" }, html("b", {}, `${timeText(layer)} µs`), ` ${share} of the time`),
@@ -40,11 +45,23 @@ function termsTable(layer) {
   const overlapped = layer.compute_cycles >= layer.transfer_cycles ? "transfer" : "compute";
   const styles = { setup: "setup", fill: "dma fill", compute: layer.unit, transfer: "dma" };
   const groups = Object.entries(PHASE_TITLES).map(([phase, title]) => {
-    const terms = layer.terms.filter((term) => term[0] === phase).map(([, item, count]) => {
-      const { title, meaning, cycles } = data.items[item];
-      return html("tr", {}, html("td", { title: meaning }, title), cells(brief(count), brief(cycles), whole(count * cycles)));
-    });
-    const heading = html("th", { colspan: 3, class: `key ${styles[phase]}` }, title, phase === overlapped && " (hidden by overlap)");
+    const terms = layer.terms
+      .filter((term) => term[0] === phase)
+      .map(([, item, count]) => {
+        const { title, meaning, cycles } = data.items[item];
+        return html(
+          "tr",
+          {},
+          html("td", { title: meaning }, title),
+          cells(brief(count), brief(cycles), whole(count * cycles)),
+        );
+      });
+    const heading = html(
+      "th",
+      { colspan: 3, class: `key ${styles[phase]}` },
+      title,
+      phase === overlapped && " (hidden by overlap)",
+    );
     const total = html("tr", { class: "phase" }, heading, cells(whole(layer[`${phase}_cycles`])));
     return terms.length > 0 && html("tbody", { class: phase === overlapped ? "muted" : "" }, total, terms);
   });
@@ -86,7 +103,11 @@ function facts(layer) {
     Feeds: links(vertices.filter((vertex) => vertex.sources.includes(layer.index))),
   };
   const known = Object.entries(entries).filter(([, value]) => value);
-  return html("dl", {}, known.flatMap(([title, value]) => [html("dt", {}, title), html("dd", {}, value)]));
+  return html(
+    "dl",
+    {},
+    known.flatMap(([title, value]) => [html("dt", {}, title), html("dd", {}, value)]),
+  );
 }
 
 const showSheet = (open) => document.body.classList.toggle("sheet-open", open);
@@ -101,7 +122,8 @@ selectionListeners.push(() => {
   const wasHidden = !panel.offsetHeight;
   showSheet(true);
   // The sheet must not cover the view that opened it.
-  if (wasHidden && document.activeElement !== document.body) document.activeElement.scrollIntoView({ block: "nearest" });
+  if (wasHidden && document.activeElement !== document.body)
+    document.activeElement.scrollIntoView({ block: "nearest" });
   byId("announcer").textContent = `${selected.name}, ${timeText(selected)} microseconds`;
 });
 drawDetails();

@@ -1,11 +1,18 @@
 // The graph, coloured by time. graph_layout.py lays it out as one strip, which is cut here into lines, like text.
 
-const NODE_WIDTH = 40, NODE_HEIGHT = 16, LANE_HEIGHT = 20, MIN_COLUMN_WIDTH = 52, LINE_GAP = 16, HEAT_LEVELS = 6;
+const NODE_WIDTH = 40,
+  NODE_HEIGHT = 16,
+  LANE_HEIGHT = 20,
+  MIN_COLUMN_WIDTH = 52,
+  LINE_GAP = 16,
+  HEAT_LEVELS = 6;
 const graphBox = byId("graph-chart");
 const vertices = data.vertices.map(([column, lane, lastColumn, sources], index) => {
   return { column, lane, lastColumn, sources, index, layer: layers[index] };
 });
-let graphLines = [], lineOf, markedNode;
+let graphLines = [],
+  lineOf,
+  markedNode;
 
 // Round times, from the slowest layer's down, at which the colour changes.
 const heatStepsNs = [];
@@ -56,7 +63,8 @@ function graphLine(members, line, perLine) {
     const branches = own.flatMap((vertex) =>
       vertex.sources.map((source) => {
         const [from, to, end] = [y(vertices[source].lane), y(vertex.lane), x(vertex.column) - NODE_WIDTH / 2];
-        const start = x(vertex.column - 1) + NODE_WIDTH / 2, middle = (start + end) / 2;
+        const start = x(vertex.column - 1) + NODE_WIDTH / 2,
+          middle = (start + end) / 2;
         return `M${x(vertex.column - 1)} ${from}H${start}C${middle} ${from} ${middle} ${to} ${end} ${to}`;
       }),
     );
@@ -97,7 +105,8 @@ stepWithKeys(graphBox, () => layers);
 pointWith(graphBox, (event) => layers[event.target.closest("[data-layer]")?.dataset.layer]);
 selectionListeners.push(() => {
   const { column, lane } = vertices[selected.index];
-  const line = graphLines[lineOf(column)], top = line.element.offsetTop + lane * LANE_HEIGHT;
+  const line = graphLines[lineOf(column)],
+    top = line.element.offsetTop + lane * LANE_HEIGHT;
   line.draw();
   reveal(graphBox, top, top + LANE_HEIGHT + LINE_GAP);
   markSelectedNode();

@@ -14,16 +14,20 @@ const rooflineCursor = svg("circle", { class: "cursor" });
 
 // A log scale that takes in `values`, from pixel `from` to pixel `to`, with its powers of ten.
 function logScale(values, from, to) {
-  const low = Math.log10(smallest(values) / 2), high = Math.log10(largest(values) * 2);
+  const low = Math.log10(smallest(values) / 2),
+    high = Math.log10(largest(values) * 2);
   const place = (value) => from + ((Math.log10(value) - low) / (high - low)) * (to - from);
   const powers = ticks(low, high, Math.min(high - low, Math.abs(to - from) / 45)).map((power) => 10 ** power);
   return { place, powers, low: 10 ** low };
 }
 
 function drawRoofline() {
-  const right = rooflineChart.clientWidth - RIGHT, bottom = ROOFLINE_HEIGHT - 38;
-  const peaks = Object.entries(data.peak_macs_per_cycle), links = Object.entries(data.bytes_per_cycle);
-  const peak = largest(peaks.map(([, rate]) => rate)), fastest = largest(links.map(([, rate]) => rate));
+  const right = rooflineChart.clientWidth - RIGHT,
+    bottom = ROOFLINE_HEIGHT - 38;
+  const peaks = Object.entries(data.peak_macs_per_cycle),
+    links = Object.entries(data.bytes_per_cycle);
+  const peak = largest(peaks.map(([, rate]) => rate)),
+    fastest = largest(links.map(([, rate]) => rate));
   const ridges = links.flatMap(([, rate]) => [peak / rate / 8, (2 * peak) / rate]);
   const x = logScale([...dots.map((dot) => dot.intensity), ...ridges], LEFT, right);
   const y = logScale([...dots.map((dot) => dot.rate), peak, peak / 16], bottom, 14);

@@ -7,9 +7,8 @@ from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
 from mma_sim.analysis.edits.screening import Site
 from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.cost_models.results import Estimate
-from mma_sim.reports.phrases import counted, scaled, time_text
-from mma_sim.reports.summary import _causes as causes
-from mma_sim.reports.summary import _kb as kb_text
+from mma_sim.reports.phrases import counted, kb_text, scaled, time_text
+from mma_sim.reports.summary import causes
 from mma_sim.reports.verdicts import _check_row as check_row
 from mma_sim.reports.verdicts import _conclusion as conclusion
 from mma_sim.reports.verdicts import budget_text

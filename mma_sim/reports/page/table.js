@@ -1,11 +1,18 @@
 // The layer table. Only the rows in view exist, so its speed does not depend on the network's depth.
 
-const ROW_HEIGHT = 26, SPARE_ROWS = 12;
+const ROW_HEIGHT = 26,
+  SPARE_ROWS = 12;
 const tableBox = byId("layer-table");
 
 const textColumn = (title, key) => ({ title, value: (layer) => layer[key], text: (layer) => layer[key] });
 const numberColumn = (title, value, format) => {
-  return { title, value, text: (layer) => (value(layer) ? format(value(layer)) : "–"), isNumber: true, style: "number" };
+  return {
+    title,
+    value,
+    text: (layer) => (value(layer) ? format(value(layer)) : "–"),
+    isNumber: true,
+    style: "number",
+  };
 };
 const COLUMNS = [
   { ...numberColumn("#", (layer) => layer.index + 1, String), risesFirst: true },
@@ -65,7 +72,11 @@ function tableRow(layer, position) {
     return cell;
   });
   const state = { "aria-rowindex": position + 2, "aria-selected": layer === selected, "data-layer": layer.index };
-  const row = html("div", { role: "row", id: `row-${layer.index}`, class: layer.complete ? "" : "flagged", ...state }, cells);
+  const row = html(
+    "div",
+    { role: "row", id: `row-${layer.index}`, class: layer.complete ? "" : "flagged", ...state },
+    cells,
+  );
   row.style.top = `${position * ROW_HEIGHT}px`;
   return row;
 }

@@ -1,6 +1,10 @@
 // The timeline and L3 use: two charts on one time axis, which zoom and pan together.
 
-const LEFT = 52, RIGHT = 6, AXIS_HEIGHT = 22, TRACK_HEIGHT = 24, L3_HEIGHT = 130;
+const LEFT = 52,
+  RIGHT = 6,
+  AXIS_HEIGHT = 22,
+  TRACK_HEIGHT = 24,
+  L3_HEIGHT = 130;
 const NAME_WIDTH = 6.2; // of one character
 const timeCharts = [byId("timeline-chart"), byId("l3-chart")];
 const view = { startNs: 0, lengthNs: totalNs };
@@ -28,7 +32,8 @@ function zoom(factor, aboutNs = (selected.start_ns + selected.end_ns) / 2) {
 }
 
 function drawTimeCharts() {
-  const width = plotWidth(), endNs = view.startNs + view.lengthNs;
+  const width = plotWidth(),
+    endNs = view.startNs + view.lengthNs;
   const x = (ns) => +(LEFT + clamp((ns - view.startNs) / view.lengthNs, 0, 1) * width).toFixed(2);
   const shown = layers.filter((layer) => layer.end_ns >= view.startNs && layer.start_ns <= endNs);
   [trackMarks, l3Marks].forEach((draw, chart) => {
@@ -58,7 +63,8 @@ const box = (left, right, top, height) => `M${left} ${top}H${right}v${height}H${
 function trackMarks(shown, x) {
   const rows = { layers: "Layer", ...data.tracks };
   const top = (track) => Object.keys(rows).indexOf(track) * TRACK_HEIGHT + 3;
-  const paths = {}, names = [];
+  const paths = {},
+    names = [];
   const add = (style, track, startNs, endNs) =>
     (paths[style] = (paths[style] ?? "") + box(x(startNs), x(endNs), top(track), TRACK_HEIGHT - 5));
   for (const layer of shown) {
