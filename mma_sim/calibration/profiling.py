@@ -1,24 +1,29 @@
 """A log's times for each layer, beside the predicted ones."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
 from mma_sim.calibration.logs.layer_times import Log, Row, parse_log
-from mma_sim.calibration.logs.perfsim import check_settings
+from mma_sim.calibration.logs.matching import LayerFinder, infos_in_turn
+from mma_sim.calibration.logs.perfsim import check_settings, row_bits
 from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.cost_models.work import cycles_of, prices_in_cycles
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, read_text
-from mma_sim.graphs.layers import CONV_KINDS, Kind, Planes
 from mma_sim.models import Model, as_estimate
+from mma_sim.targets import Target
 
 # A layer is slow if it takes this many times its prediction, and the difference is more than a layer's setup varies.
 SLOW_RATIO = 1.5
 SLOW_EXCESS_US = 5.0
+
+# A board's cycles for a layer include what its runtime adds. perfsim's do not.
+BOARD_LAYER_WORK = {"dispatch": 1}
 
 NO_TABLE = (
     "has no table of layer cycles: no header such as 'Layer, Layer Cycles' (a board at debug_level 1) or 'lyrNum'"
@@ -36,14 +41,15 @@ class MeasuredLayer:
     tensor: str  # the ONNX name that the layer-info file gives the last of them
     measured_us: float
     kernel_us: float | None  # of that, in the kernel itself
+    predicted_us: float  # for a board, with what its runtime adds to each layer
 
     @property
     def ratio(self) -> float:
-        return self.measured_us / self.estimate.time_us
+        return self.measured_us / self.predicted_us
 
     @property
     def excess_us(self) -> float:
-        return self.measured_us - self.estimate.time_us
+        return self.measured_us - self.predicted_us
 
     @property
     def slow(self) -> bool:
@@ -51,8 +57,8 @@ class MeasuredLayer:
 
     def to_dict(self) -> dict[str, Any]:
         layer = {"name": self.estimate.name, "op": self.estimate.op, "tensor": self.tensor, "rows": list(self.rows)}
-        keys = ("subgraph", "measured_us", "kernel_us", "ratio", "excess_us", "slow")
-        return layer | {"predicted_us": self.estimate.time_us} | {key: getattr(self, key) for key in keys}
+        keys = ("subgraph", "measured_us", "predicted_us", "kernel_us", "ratio", "excess_us", "slow")
+        return layer | {key: getattr(self, key) for key in keys}
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Profile:
     estimate: Estimate
     layers: tuple[MeasuredLayer, ...]
     unmatched: tuple[UnmatchedRow, ...]
+    predicted_us: float  # of the whole model, counted as the log counts it
     calls: int
     notes: tuple[str, ...]
 
@@ -100,7 +107,7 @@ class Profile:
             "target": self.estimate.target,
             "calls": self.calls,
             "measured_us": self.measured_us,
-            "predicted_us": self.estimate.time_us,
+            "predicted_us": self.predicted_us,
             "median_ratio": self.median_ratio,
             "slow_layers": [layer.estimate.name for layer in self.slow_layers],
             "layers": [layer.to_dict() for layer in self.layers],
@@ -108,6 +115,12 @@ class Profile:
             "unmeasured_layers": [layer.name for layer in self.unmeasured],
             "notes": list(self.notes),
         }
+
+
+class _Match(NamedTuple):
+    subgraph: int
+    row: Row
+    tensor: str
 
 
 def profile(model: "Estimate | Model", log: PathLike, layer_info: PathLike | Iterable[PathLike] = ()) -> Profile:
@@ -125,11 +138,13 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
 def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profile:
     target = estimate.deployment.target
     notes = check_settings(log, target) + log.notes
-    subgraphs, calls = log.subgraphs(len(infos) or max(estimate.subgraph_count, 1))
-    finder = _Finder(estimate, [row for rows in subgraphs for row in rows])
-    found: dict[str, list[tuple[int, Row, str]]] = {}
+    subgraphs, calls = log.subgraphs(max(len(infos), 1))
+    if len(subgraphs) != estimate.subgraph_count:
+        notes.append(f"{log.path} holds {len(subgraphs)} subgraph(s), and {estimate.subgraph_count} were predicted")
+    finder = LayerFinder(estimate, [row for rows in subgraphs for row in rows])
+    found: dict[str, list[_Match]] = {}
     unmatched = []
-    for subgraph, (rows, info) in enumerate(zip(subgraphs, _infos_in_turn(subgraphs, infos, log), strict=True)):
+    for subgraph, (rows, info) in enumerate(zip(subgraphs, infos_in_turn(subgraphs, infos, log), strict=True)):
         for row in rows:
             tensor = info.names.get(row.index) if info else None
             layer = row.damage or (finder.by_name(row, tensor) if info else finder.by_shape(row))
@@ -137,112 +152,32 @@ def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profi
                 time_us = None if row.cycles is None else target.microseconds(row.cycles)
                 unmatched.append(UnmatchedRow(subgraph, row.index, row.line, tensor, time_us, layer))
             else:
-                found.setdefault(layer.name, []).append((subgraph, row, tensor or layer.layer.outputs[0].name))
-    layers = []
-    for name, members in found.items():
-        numbers, rows_of_layer, tensors = zip(*members, strict=True)
-        kernels = [row.numbers.get("kernelonlycycles") for row in rows_of_layer]
-        measured_us = target.microseconds(sum(row.cycles for row in rows_of_layer))
-        kernel_us = None if None in kernels else target.microseconds(sum(kernels))
-        indices = tuple(row.index for row in rows_of_layer)
-        line = rows_of_layer[0].line
-        layers.append(
-            MeasuredLayer(finder.layers[name], numbers[0], indices, line, tensors[-1], measured_us, kernel_us)
-        )
-    return Profile(estimate, tuple(layers), tuple(unmatched), calls, tuple(notes))
+                found.setdefault(layer.name, []).append(_Match(subgraph, row, tensor or layer.layer.outputs[0].name))
+    if log.is_perfsim:
+        notes += _precision_notes(log, [(finder.layers[name], matches[0]) for name, matches in found.items()])
+    dispatch_us = 0 if log.is_perfsim else target.microseconds(cycles_of(BOARD_LAYER_WORK, prices_in_cycles(target)))
+    layers = tuple(_measured(finder.layers[name], matches, target, dispatch_us) for name, matches in found.items())
+    predicted_us = estimate.time_us + (0 if log.is_perfsim else estimate.dispatch_time_us)
+    return Profile(estimate, layers, tuple(unmatched), predicted_us, calls, tuple(notes))
 
 
-def _infos_in_turn(subgraphs: Sequence[Sequence[Row]], infos: Sequence[LayerInfo], log: Log) -> list[LayerInfo | None]:
-    """The layer-info of each of the log's subgraphs. A pasted log may begin in the middle of a call."""
-    by_number = {info.subgraph: info for info in infos}
-    numbered = None not in by_number and len(by_number) == len(infos)
-    ordered: list[LayerInfo | None]
-    if len(infos) == len(subgraphs):
-        ordered = [*sorted(infos, key=lambda info: info.subgraph or 0)] if numbered else [*infos]
-    elif numbered and len(infos) < len(subgraphs):
-        ordered = [by_number.get(number) for number in range(len(subgraphs))]
-    else:
-        raise InputError(
-            f"{log.path} holds {len(subgraphs)} subgraph(s), for {len(infos)} layer-info file(s); "
-            "give one file for each, in the order in which they run"
-        )
-
-    def unknown_rows(turn: Sequence[LayerInfo | None]) -> int:
-        return sum(
-            row.index not in info.names for rows, info in zip(subgraphs, turn, strict=True) if info for row in rows
-        )
-
-    turns = [ordered[first:] + ordered[:first] for first in range(len(ordered))]
-    return min(turns, key=unknown_rows) if len(infos) == len(subgraphs) else ordered
+def _precision_notes(log: Log, matches: Iterable[tuple[LayerEstimate, _Match]]) -> list[str]:
+    wide = [match.tensor for layer, match in matches if layer.bits == 8 and row_bits(match.row, log.settings) == 16]
+    option = "--bits 16" if log.settings.get("DATATYPE") == 1 else f"--layers-16bit {','.join(wide)}"
+    return [f"{log.path} runs {len(wide)} more layer(s) at 16 bits than were predicted; give {option}"] if wide else []
 
 
-class _Finder:
-    """Finds a row's layer, or says why there is none."""
-
-    def __init__(self, estimate: Estimate, rows: Iterable[Row]) -> None:
-        self.layers = {layer.name: layer for layer in estimate.layers}
-        self._by_alias = {alias: layer for layer in estimate.layers for alias in layer.layer.aliases}
-        # Where a node and a tensor share a name, the log means the tensor.
-        self._by_alias |= {
-            tensor.name: layer
-            for layer in estimate.layers
-            for node in layer.layer.source_nodes
-            for tensor in node.outputs
-        }
-        self._layers_by_shape: dict[tuple[float, ...], list[LayerEstimate]] = {}
-        for layer in estimate.layers:
-            self._layers_by_shape.setdefault(_layer_shape(layer), []).append(layer)
-        self._rows_by_shape: dict[tuple[float, ...], int] = {}
-        for shape in map(_row_shape, rows):
-            self._rows_by_shape[shape] = self._rows_by_shape.get(shape, 0) + 1
-
-    def by_name(self, row: Row, tensor: str | None) -> LayerEstimate | str:
-        if tensor is None:
-            return "the layer-info file has no such layer"
-        layer = self._by_alias.get(tensor)
-        if layer is None:
-            decoder = self._by_alias.get(tensor.removesuffix("_det"))
-            if decoder and decoder.kind is Kind.DETECTION:
-                return decoder
-            added = tensor.endswith(("_netFormat", "_det"))
-            return "TIDL added this layer" if added else "the model has no layer with this output"
-        shape, expected = _row_shape(row), _layer_shape(layer)
-        if shape and expected and shape[:3] != expected[:3]:
-            return f"its output is {_sides(shape[:3])}, and the model's {_sides(expected[:3])}"
-        return layer if layer.cycles else "the model's layer has an Arm time"
-
-    def by_shape(self, row: Row) -> LayerEstimate | str:
-        """A convolution in perfsim's table needs no name if no other has its shapes."""
-        shape = _row_shape(row)
-        layers = self._layers_by_shape.get(shape, []) if shape else []
-        if len(layers) == 1 == self._rows_by_shape[shape] and layers[0].cycles:
-            return layers[0]
-        if shape and not layers:
-            return "the model has no convolution of these shapes"
-        return "it needs its subgraph's layer-info file"
-
-
-_SHAPE_KEYS = ("no", "outh", "outw", "ni", "inh", "inw", "grp", "fr", "fc")
-
-
-def _row_shape(row: Row) -> tuple[float, ...]:
-    """A convolution's output, input, groups and kernel; empty for any other row."""
-    layer_type = row.words.get("lyrtype", "").lower()
-    is_conv = "convolution" in layer_type or "deconv" in layer_type
-    return _values(row.numbers) if is_conv else ()
-
-
-def _values(numbers: Mapping[str, float]) -> tuple[float, ...]:
-    return tuple(numbers[key] for key in _SHAPE_KEYS) if all(key in numbers for key in _SHAPE_KEYS) else ()
-
-
-def _layer_shape(layer: LayerEstimate) -> tuple[float, ...]:
-    node = layer.layer.node
-    if layer.kind not in CONV_KINDS:
-        return ()
-    result, source = Planes.of(node.outputs[0].shape), Planes.of(layer.layer.inputs[0].shape)
-    return (*result[1:], *source[1:], node.attributes.get("group", 1), *(1, *node.inputs[1].shape[2:])[-2:])
-
-
-def _sides(shape: Sequence[float]) -> str:
-    return "x".join(f"{side:.0f}" for side in shape)
+def _measured(layer: LayerEstimate, matches: Sequence[_Match], target: Target, dispatch_us: float) -> MeasuredLayer:
+    """Several rows may run one layer, as when TIDL splits a large resize."""
+    rows = [match.row for match in matches]
+    kernel_cycles = [row.numbers["kernelonlycycles"] for row in rows if "kernelonlycycles" in row.numbers]
+    return MeasuredLayer(
+        estimate=layer,
+        subgraph=matches[0].subgraph,
+        rows=tuple(row.index for row in rows),
+        line=rows[0].line,
+        tensor=matches[-1].tensor,
+        measured_us=target.microseconds(sum(row.cycles or 0 for row in rows)),
+        kernel_us=target.microseconds(sum(kernel_cycles)) if len(kernel_cycles) == len(rows) else None,
+        predicted_us=layer.time_us + dispatch_us,
+    )

@@ -11,11 +11,11 @@ from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
 from mma_sim.calibration.logs.layer_times import Log, parse_log
 from mma_sim.calibration.logs.model_times import ModelTime, parse_model_times
 from mma_sim.calibration.logs.perfsim import check_settings, row_work
-from mma_sim.calibration.profiling import NO_TABLE, as_paths, match_log
+from mma_sim.calibration.profiling import BOARD_LAYER_WORK, NO_TABLE, as_paths, match_log
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.schedule import estimate_graph
-from mma_sim.cost_models.work import Work
+from mma_sim.cost_models.work import Counts, Work
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, read_text, write_text
 from mma_sim.graphs.graph import Graph
@@ -98,22 +98,22 @@ class _Evidence:
     unused: list[UnusedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def add_layer(self, name: str, work: Work, time_us: float) -> None:
+    def add_layer(self, name: str, work: Work, call_work: Counts, time_us: float) -> None:
         """Layers that do the same work form one group, or a repeated block would be tested on itself."""
         target = self.deployment.target
-        self.observations.append(Observation(name, repr(work), target, (work,), {}, time_us, _LAYER_SPREAD))
+        self.observations.append(Observation(name, repr(work), target, (work,), call_work, time_us, _LAYER_SPREAD))
 
     def add_perfsim(self, log: Log) -> None:
         target = self.deployment.target
         self.notes += check_settings(log, target)
-        for row in (row for rows in log.subgraphs()[0] for row in rows):
-            name = f"row {row.index} ({row.words.get('lyrtype', '')})"
+        for row in (row for table in log.tables for row in table.rows):
+            name = f"row {row.index}"
             try:
                 if not row.cycles:
                     raise InputError(row.damage or "it took no cycles")
-                self.add_layer(name, row_work(row, log.settings, target), target.microseconds(row.cycles))
+                self.add_layer(name, row_work(row, log.settings, target), {}, target.microseconds(row.cycles))
             except InputError as error:
-                self.unused.append(UnusedRow(str(log.path), row.line, f"row {row.index}", str(error)))
+                self.unused.append(UnusedRow(str(log.path), row.line, name, str(error)))
 
     def add_board_log(self, log: Log, graph: Graph | None, infos: Sequence[LayerInfo]) -> None:
         if graph is None or not infos:
@@ -123,7 +123,7 @@ class _Evidence:
         self.unused += [UnusedRow(str(log.path), row.line, f"row {row.row}", row.reason) for row in matched.unmatched]
         for layer in matched.layers:
             if layer.estimate.complete and layer.measured_us:
-                self.add_layer(layer.estimate.name, layer.estimate.work, layer.measured_us)
+                self.add_layer(layer.estimate.name, layer.estimate.work, BOARD_LAYER_WORK, layer.measured_us)
             else:
                 reason = "the cost model does not cover its layer" if layer.measured_us else "it took no cycles"
                 self.unused.append(UnusedRow(str(log.path), layer.line, f"row {layer.rows[0]}", reason))
@@ -170,9 +170,14 @@ def calibrate(
     other_sources = deployment.target.source_files + (graph.source_files if graph else ())
     evidence = _Evidence(deployment, [*paths, *info_paths, *other_sources])
     for path in paths:
+        if path.suffix.lower() == ".onnx":
+            raise InputError(f"{path} is a model; give it with --model, beside a board's log")
         text = read_text(path)
-        if log := parse_log(text, path):
-            evidence.add_perfsim(log) if log.is_perfsim else evidence.add_board_log(log, graph, infos)
+        log = parse_log(text, path)
+        if log and log.is_perfsim:
+            evidence.add_perfsim(log)
+        elif log:
+            evidence.add_board_log(log, graph, infos)
         elif times := parse_model_times(text, path):
             evidence.add_model_times(path, times)
         else:

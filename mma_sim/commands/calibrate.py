@@ -42,6 +42,8 @@ def command(
     """
     if published == bool(files):
         raise InputError("give files of measured times, or else --published")
+    if not model and any(vars(model_options).values()):
+        raise InputError("sizes, shapes and design options go with --model; a table of models has columns for them")
     if output:
         check_output(output, (*files, *layer_info, *deployment.target.source_files))
     if published:

@@ -93,7 +93,7 @@ def _print_totals(profile: Profile) -> None:
     print_paragraph(f"{time_text(profile.measured_us)} in all the log's rows{calls}", "Measured   ")
     at_least = "" if estimate.complete else "at least "
     band = f"error band {estimate.error_band:.0%}"
-    print_paragraph(f"{at_least}{time_text(estimate.time_us)} on {estimate.target} ({band})", "Predicted  ")
+    print_paragraph(f"{at_least}{time_text(profile.predicted_us)} on {estimate.target} ({band})", "Predicted  ")
     if ratio is None:
         return
     verdict = f"the median layer takes {ratio:.2f} times its predicted time"

@@ -12,7 +12,10 @@ from mma_sim.errors import InputError
 _MAX_SUBGRAPHS = 16
 _MAX_CYCLES = 1e15
 _TEXT_COLUMNS = ("lyrtype", "srcmemin", "dstmemout")
-_NUMBER_COLUMNS = "layercycles kernelonlycycles fr fc grp strdx strdy ni no inw inh outw outh involkb outvolkb wtvolkb"
+_NUMBER_COLUMNS = (
+    *("layercycles", "kernelonlycycles", "fr", "fc", "grp", "strdx", "strdy", "ni", "no"),
+    *("inw", "inh", "outw", "outh", "involkb", "outvolkb", "wtvolkb"),
+)
 _INDEX = re.compile(r"(?:^|[\s\]:>|'])(\d{1,9})(?:[.,]0+)?$")  # after any prefix that a console adds
 _SUM = re.compile(r"sum of layer cycles[\s,;:\"]*(\d[\d.,]*\d|\d)", re.IGNORECASE)
 _SETTING = re.compile(
@@ -42,13 +45,14 @@ class Table:
     header: Header
     index_column: int
     rows: list[Row] = field(default_factory=list)
-    stated_cycles: float | None = None  # the sum that the board printed below it
-    closed: bool = False
+    closed: bool = False  # by a board's sum, or perfsim's summary
+    lacks_rows: bool = False
 
-    @property
-    def adds_up(self) -> bool:
+    def close(self, line: str) -> None:
+        stated = _SUM.search(line)
+        stated_cycles = number(stated[1], grouped=True) if stated else None
         cycles = sum(row.cycles or 0 for row in self.rows)
-        return self.stated_cycles is None or abs(cycles - self.stated_cycles) <= 1e-4 * cycles
+        self.closed, self.lacks_rows = True, stated_cycles is not None and abs(cycles - stated_cycles) > 1e-4 * cycles
 
 
 @dataclass(frozen=True)
@@ -64,22 +68,21 @@ class Log:
     @property
     def notes(self) -> list[str]:
         return [
-            f"{self.path}: the table from line {table.rows[0].line} does not add up to its 'Sum of Layer Cycles', "
-            "so some of its rows are missing or damaged"
+            f"{self.path}: the table from line {table.rows[0].line} is cut short or does not add up to its sum, "
+            "so it is used only for layers that no whole table has"
             for table in self.tables
-            if not table.adds_up
+            if table.lacks_rows
         ]
 
-    def subgraphs(self, at_least: int = 1) -> tuple[list[list[Row]], int]:
+    def subgraphs(self, at_least: int) -> tuple[list[list[Row]], int]:
         """Each subgraph's rows with their median cycles, and the number of calls. The slower first call is left out."""
         count = self._subgraph_count(min(at_least, len(self.tables)))
         return [_typical_rows(self.tables[first::count]) for first in range(count)], -(-len(self.tables) // count)
 
     def _subgraph_count(self, at_least: int) -> int:
-        """The subgraphs run in turn, so their tables repeat. One that was cut short lacks some of its rows."""
-        indices = [frozenset(row.index for row in table.rows) for table in self.tables]
-        any_closed = any(table.closed for table in self.tables)
-        partial = [not table.adds_up or (any_closed and not table.closed) for table in self.tables]
+        """The subgraphs run in turn, so their tables repeat, but for rows that were lost."""
+        indices = [frozenset(row.index for row in table.rows if not row.damage) for table in self.tables]
+        partial = [table.lacks_rows or any(row.damage for row in table.rows) for table in self.tables]
 
         def alike(a: int, b: int) -> bool:
             return (indices[a] <= indices[b] or partial[b]) and (indices[b] <= indices[a] or partial[a])
@@ -102,12 +105,15 @@ def parse_log(text: str, path: Path) -> Log | None:
             continue
         elif "=" in line and (setting := _SETTING.search(line.upper())):
             settings[setting[1]] = int(setting[2])
+        elif tables[-1].closed:
+            continue
         elif "sum of layer cycles" in lower or "network summary" in lower:
-            total = None if tables[-1].closed else _SUM.search(line)
-            tables[-1].stated_cycles = number(total[1], grouped=True) if total else tables[-1].stated_cycles
-            tables[-1].closed = True
-        elif not tables[-1].closed and (row := _row(tables[-1], line, line_number)):
+            tables[-1].close(line)
+        elif row := _row(tables[-1], line, line_number):
             tables[-1].rows.append(row)
+    if any(table.closed for table in tables):
+        for table in tables:
+            table.lacks_rows |= not table.closed
     return _checked(Log(path, tuple(table for table in tables if table.rows), settings)) if tables else None
 
 
@@ -143,7 +149,7 @@ def _row(table: Table, line: str, line_number: int) -> Row | None:
     # TI prints at most two decimals, so three digits after a spreadsheet's mark are thousands.
     values = {
         key: number(by_key.get(key, ""), grouped=header.delimiter != "," or "," in by_key.get(key, ""))
-        for key in _NUMBER_COLUMNS.split()
+        for key in _NUMBER_COLUMNS
         if key in header.keys
     }
     numbers = {key: value for key, value in values.items() if value is not None and 0 <= value < _MAX_CYCLES}
@@ -174,7 +180,8 @@ def _typical_rows(calls: Sequence[Table]) -> list[Row]:
                 readings.setdefault(row.index, []).append((call, row))
     typical = []
     for seen in readings.values():
-        rows = [row for call, row in seen if call > 0] or [seen[0][1]]
+        whole = [(call, row) for call, row in seen if not calls[call].lacks_rows] or seen
+        rows = [row for call, row in whole if call > 0] or [whole[0][1]]
         keys = [key for key in ("layercycles", "kernelonlycycles") if all(key in row.numbers for row in rows)]
         medians = {key: median(row.numbers[key] for row in rows) for key in keys}
         typical.append(replace(rows[0], numbers={**rows[0].numbers, **medians}))

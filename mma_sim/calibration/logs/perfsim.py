@@ -90,7 +90,7 @@ def check_settings(log: Log, target: Target) -> list[str]:
 def row_work(row: Row, settings: Mapping[str, int], target: Target) -> Work:
     """What the cost model counts for `row`. Raises InputError, with the reason, if the row does not say enough."""
     layer = _row_layer(row, settings)
-    precision = Precision(2) if settings.get("DATATYPE") == 1 else _precision(row, layer)
+    precision = _precision(row, layer, settings)
     in_l3 = [
         tensor
         for key, tensors in (("srcmemin", layer.inputs), ("dstmemout", layer.outputs))
@@ -99,6 +99,15 @@ def row_work(row: Row, settings: Mapping[str, int], target: Target) -> Work:
     ]
     placement = Placement({tensor.name: precision.map_bytes(tensor) for tensor in in_l3}, (), ())
     return layer_work(layer, target, precision, placement)
+
+
+def row_bits(row: Row, settings: Mapping[str, int]) -> int | None:
+    """The precision that `row` computes at, if it shows."""
+    try:
+        layer = _row_layer(row, settings)
+    except InputError:
+        return None
+    return 8 * _precision(row, layer, settings).lane_bytes(layer)
 
 
 def _row_layer(row: Row, settings: Mapping[str, int]) -> Layer:
@@ -118,8 +127,10 @@ def _row_layer(row: Row, settings: Mapping[str, int]) -> Layer:
     return Layer(node, kind_of(node), (node,), node.feature_inputs, node.outputs)
 
 
-def _precision(row: Row, layer: Layer) -> Precision:
+def _precision(row: Row, layer: Layer, settings: Mapping[str, int]) -> Precision:
     """Mixed precision shows only in the volumes."""
+    if settings.get("DATATYPE") == 1:
+        return Precision(2)
 
     def is_wide(key: str, values: int) -> bool:
         volume_bytes = row.numbers.get(key, 0) * BYTES_PER_KB
