@@ -9,9 +9,7 @@ from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.phrases import counted, kb_text, scaled, time_text
 from mma_sim.reports.summary import causes
-from mma_sim.reports.verdicts import _check_row as check_row
-from mma_sim.reports.verdicts import _conclusion as conclusion
-from mma_sim.reports.verdicts import budget_text
+from mma_sim.reports.verdicts import budget_text, check_row, conclusion
 
 _VERDICT_TITLES = {"pass": "fits the budget", "fail": "misses the budget", "unproven": "not shown to fit the budget"}
 
