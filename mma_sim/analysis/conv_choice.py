@@ -1,12 +1,11 @@
 """Standard convolution or DSC: for one shape, and for every eligible layer of a network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from mma_sim.analysis.budgets import limit_number, share
-from mma_sim.analysis.conv_rewrite import with_forms_swapped
 from mma_sim.cost_models.conv_forms import (
     DEFAULT_MIN_SAVING,
     FORMS,
@@ -20,9 +19,7 @@ from mma_sim.cost_models.conv_forms import (
 )
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.files import PathLike
-from mma_sim.graphs.graph import Graph
 from mma_sim.models import Model, as_estimate
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
@@ -40,7 +37,7 @@ class FormComparison:
 
     @property
     def decision(self) -> str:
-        return self.choice.decision
+        return _decision(self.choice)
 
     @property
     def reason(self) -> str:
@@ -72,9 +69,12 @@ class SiteChoice(NamedTuple):
     choice: ConvChoice
 
     @property
+    def decision(self) -> str:
+        return _decision(self.choice)
+
+    @property
     def changes(self) -> bool:
-        """Whether the rule asks for the other form, and TIDL would run that on the C7x."""
-        return self.choice.decision != self.site.form and getattr(self.choice, self.choice.decision).complete
+        return self.decision != self.site.form
 
     def to_dict(self) -> dict[str, Any]:
         choice = self.choice
@@ -82,7 +82,7 @@ class SiteChoice(NamedTuple):
             "layers": [layer.name for layer in self.site.layers],
             **_shape_figures(self.site.shape),
             "form": self.site.form,
-            "decision": choice.decision if self.changes else self.site.form,
+            "decision": self.decision,
             "changes": self.changes,
             "standard_time_us": choice.standard.time_us,
             "dsc_time_us": choice.dsc.time_us,
@@ -138,6 +138,10 @@ def choose_conv(
 
 def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MIN_SAVING) -> ConvPlan:
     """Apply the same rule to each square convolution and DSC of a network, and estimate the changed network."""
+    from mma_sim.analysis.advice.convolutions import (
+        with_other_forms,
+    )  # slow to load, and `choose_conv` has no use for it
+
     before, least = as_estimate(model), share(min_saving, "the least saving")
     by_name = {layer.name: layer for layer in before.layers}
 
@@ -151,10 +155,7 @@ def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MI
         if all(layer.arm_time_us is None for layer in layers):
             sites.append(SiteChoice(site, choose(site.shape, max(layer.bits for layer in layers))))
     changed = [item.site for item in sites if item.changes]
-    if not changed:
-        return ConvPlan(tuple(sites), before, before, least)
-    graph = with_forms_swapped(before.graph, changed)
-    return ConvPlan(tuple(sites), before, estimate_graph(graph, _for_graph(before.deployment, graph)), least)
+    return ConvPlan(tuple(sites), before, with_other_forms(before, changed) if changed else before, least)
 
 
 def form_figures(estimate: Estimate, budget_ms: float) -> dict[str, Any]:
@@ -169,19 +170,15 @@ def form_figures(estimate: Estimate, budget_ms: float) -> dict[str, Any]:
     }
 
 
-def _for_graph(deployment: Deployment, graph: Graph) -> Deployment:
-    """`deployment` without the names of layers that `graph` no longer has."""
-    names = {node.name for node in graph.nodes} | graph.producers.keys()
-    return replace(
-        deployment,
-        layers_16bit=tuple(name for name in deployment.layers_16bit if name in names),
-        weights_16bit=tuple(name for name in deployment.weights_16bit if name in names),
-        arm_times_us={name: time_us for name, time_us in deployment.arm_times_us.items() if name in names},
-    )
-
-
 def _shape_figures(shape: ConvShape) -> dict[str, Any]:
     return shape._asdict() | {"size": str(shape.size)}
+
+
+def _decision(choice: ConvChoice) -> str:
+    """The rule's choice, unless TIDL would run only one of the two forms on the C7x."""
+    if choice.standard.complete == choice.dsc.complete:
+        return choice.decision
+    return "standard" if choice.standard.complete else "dsc"
 
 
 def _reason(choice: ConvChoice) -> str:

@@ -1,7 +1,7 @@
 """Whether networks fit their budgets, and by how much."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from mma_sim.analysis.budgets import PAPER_BUDGET, SOC_KEYS, Budget
@@ -34,6 +34,7 @@ class Check:
     error_band: float = 0.0  # of `value`, as a fraction
     lower_bound: bool = False
     is_minimum: bool = False
+    value_with_dispatch: float | None = None  # with the time that a board, unlike perfsim, spends between layers
 
     @property
     def margin(self) -> float:
@@ -55,8 +56,14 @@ class Check:
         """Whether the usual error of a prediction could turn the result round."""
         return self.result != "unproven" and abs(self.limit - self.value) < self.error_band * self.value
 
+    @property
+    def fails_with_dispatch(self) -> bool:
+        """Whether it passes on the C7x time, and would not with a board's time between layers."""
+        return self.passed and self.value_with_dispatch is not None and self.value_with_dispatch > self.limit
+
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {key: getattr(self, key) for key in ("margin", "result", "passed", "within_error_band")}
+        derived = ("margin", "result", "passed", "within_error_band", "fails_with_dispatch")
+        return vars(self) | {key: getattr(self, key) for key in derived}
 
 
 @dataclass(frozen=True)
@@ -102,10 +109,14 @@ class Verdict:
         return all(item.within_error_band for item in self.failures)
 
     @property
+    def fails_with_dispatch(self) -> bool:
+        return self.passed and any(item.fails_with_dispatch for item in self.checks)
+
+    @property
     def summary(self) -> str:
         """A few words for a table's cell: `pass`, `pass (close)` or `fail: time, layers`."""
         names = ", ".join({item.budget: None for item in self.checks if item.result == self.result})
-        close = " (close)" if self.within_error_band else ""
+        close = " (close)" if self.within_error_band or self.fails_with_dispatch else ""
         return f"pass{close}" if self.passed else f"{self.result}{close}: {names}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,6 +126,7 @@ class Verdict:
             "passed": self.passed,
             "result": self.result,
             "within_error_band": self.within_error_band,
+            "fails_with_dispatch": self.fails_with_dispatch,
             "error_band": self.target.error_band,
             "uses_paper_budget": self.uses_paper_budget,
             "checks": [item.to_dict() for item in self.checks],
@@ -146,8 +158,9 @@ def check(
     checks = [item for model in zip(names, estimates, budgets, strict=True) for item in _model_checks(*model)]
     if not budgets[0].has_frame_rate:
         return Verdict(names, estimates, budgets, tuple(checks), ())
-    cores, shared_checks = _frame_rate_checks(estimates, budgets)
-    return Verdict(names, estimates, budgets, (*shared_checks, *checks), cores)
+    cores = _placed(estimates, budgets, [estimate.time_us for estimate in estimates])
+    shared = (_load_check(estimates, budgets, cores), *_arm_and_ddr_checks(estimates, budgets))
+    return Verdict(names, estimates, budgets, (*shared, *checks), cores)
 
 
 def require_consistent(budgets: Sequence[Budget]) -> None:
@@ -161,12 +174,24 @@ def require_consistent(budgets: Sequence[Budget]) -> None:
             raise InputError(f"{key} limits the load of a frame rate, so give fps or cameras too")
 
 
+def _time_check(name: str, model: str, estimate: Estimate, limit_ms: float) -> Check:
+    timed = Check(name, model, estimate.time_us / 1e3, limit_ms, "ms", estimate.error_band, not estimate.complete)
+    return replace(timed, value_with_dispatch=(estimate.time_us + estimate.dispatch_time_us) / 1e3)
+
+
 def _model_checks(model: str, estimate: Estimate, budget: Budget) -> Iterator[Check]:
-    band, lower_bound = estimate.error_band, not estimate.complete
     if budget.max_time_ms:
-        yield Check("time", model, estimate.time_us / 1e3, budget.max_time_ms, "ms", band, lower_bound)
+        yield _time_check("time", model, estimate, budget.max_time_ms)
     if budget.max_latency_ms:
-        yield Check("latency", model, estimate.call_time_us / 1e3, budget.max_latency_ms, "ms", band, lower_bound)
+        yield Check(
+            "latency",
+            model,
+            estimate.call_time_us / 1e3,
+            budget.max_latency_ms,
+            "ms",
+            estimate.error_band,
+            not estimate.complete,
+        )
     if limit_bytes := budget.weight_limit_bytes(estimate.deployment.target):
         yield Check("weights", model, estimate.weight_bytes / BYTES_PER_KB, limit_bytes / BYTES_PER_KB, "kB")
     if budget.max_l3_kb:
@@ -176,31 +201,41 @@ def _model_checks(model: str, estimate: Estimate, budget: Budget) -> Iterator[Ch
         yield Check("layers", model, estimate.layer_count, budget.min_layers, "layers", is_minimum=True)
 
 
-def _frame_rate_checks(
-    estimates: Sequence[Estimate], budgets: Sequence[Budget]
-) -> tuple[tuple[CoreLoad, ...], list[Check]]:
-    """The cores, the Arm and DDR must each keep up. A batched call is taken to be full."""
+def _placed(
+    estimates: Sequence[Estimate], budgets: Sequence[Budget], times_us: Sequence[float]
+) -> tuple[CoreLoad, ...]:
+    """The cameras on the cores, if each call takes `times_us`. A batched call is taken to be full."""
+    streams = [
+        Streams(budget.camera_count, budget.camera_fps / estimate.batch * time_us / 1e6)
+        for estimate, budget, time_us in zip(estimates, budgets, times_us, strict=True)
+    ]
+    return place_cameras(streams, estimates[0].deployment.target.cores, min(budget.core_share for budget in budgets))
+
+
+def _load_check(estimates: Sequence[Estimate], budgets: Sequence[Budget], cores: Sequence[CoreLoad]) -> Check:
+    first = estimates[0]
+    # For one model the load says the same as its time against a frame's slot, which is what its designer works with.
+    if len(estimates) == 1 and (slot_us := budgets[0].frame_slot_us(first.deployment.target, first.batch)):
+        return _time_check("frame time", first.model, first, slot_us / 1e3)
+    limit = 100 * min(budget.core_share for budget in budgets)
+    lower_bound = not all(estimate.complete for estimate in estimates)
+    on_board = _placed(estimates, budgets, [estimate.time_us + estimate.dispatch_time_us for estimate in estimates])
+    load = Check("C7x load", None, 100 * busiest(cores), limit, "%", first.error_band, lower_bound)
+    return replace(load, value_with_dispatch=100 * busiest(on_board))
+
+
+def _arm_and_ddr_checks(estimates: Sequence[Estimate], budgets: Sequence[Budget]) -> Iterator[Check]:
+    """All the cores share these two, which must keep up with the frames as well."""
     target = estimates[0].deployment.target
-    band, lower_bound = target.error_band, not all(estimate.complete for estimate in estimates)
-    streams, ddr_gb_per_s, arm_load = [], 0.0, 0.0
+    model = estimates[0].model if len(estimates) == 1 else None
+    lower_bound = not all(estimate.complete for estimate in estimates)
+    ddr_gb_per_s = arm_load = 0.0
     for estimate, budget in zip(estimates, budgets, strict=True):
-        camera_calls_per_s = budget.camera_fps / estimate.batch
-        calls_per_s = budget.camera_count * camera_calls_per_s
-        streams.append(Streams(budget.camera_count, camera_calls_per_s * estimate.time_us / 1e6))
+        calls_per_s = budget.camera_count * budget.camera_fps / estimate.batch
         ddr_gb_per_s += calls_per_s * estimate.ddr_bytes / 1e9
         arm_load += calls_per_s * sum(layer.arm_time_us or 0 for layer in estimate.layers) / 1e6
-    max_load = min(budget.core_share for budget in budgets)
-    cores = place_cameras(streams, target.cores, max_load)
-    alone = estimates[0] if len(estimates) == 1 else None
-    model = alone.model if alone else None
-    # For one model the load says the same as its time against a frame's slot, which is what its designer works with.
-    if alone and (slot_us := budgets[0].frame_slot_us(target, alone.batch)):
-        checks = [Check("frame time", model, alone.time_us / 1e3, slot_us / 1e3, "ms", band, lower_bound)]
-    else:
-        checks = [Check("C7x load", model, 100 * busiest(cores), 100 * max_load, "%", band, lower_bound)]
     if arm_load:
-        checks.append(Check("Arm load", model, 100 * arm_load, 100, "%", lower_bound=lower_bound))
+        yield Check("Arm load", model, 100 * arm_load, 100, "%", lower_bound=lower_bound)
     sustained_gb_per_s = target.ddr_gb_per_s * target.constants["ddr_efficiency"]
-    ddr_limit = min([sustained_gb_per_s, *(budget.max_ddr_gb_per_s for budget in budgets if budget.max_ddr_gb_per_s)])
-    checks.append(Check("DDR", model, ddr_gb_per_s, ddr_limit, "GB/s", lower_bound=lower_bound))
-    return cores, checks
+    limit = min([sustained_gb_per_s, *(budget.max_ddr_gb_per_s for budget in budgets if budget.max_ddr_gb_per_s)])
+    yield Check("DDR", model, ddr_gb_per_s, limit, "GB/s", lower_bound=lower_bound)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mma_sim.analysis.comparison import Compared, Comparison
 from mma_sim.files import PathLike
-from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, MUTED_COLOUR, new_figure, save_figure
+from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, new_figure, save_figure
 from mma_sim.reports.phrases import shortened
 from mma_sim.reports.tables import Column, print_line, print_paragraph, print_table, shortened_to_screen
 from mma_sim.reports.verdicts import budget_text
@@ -21,8 +21,6 @@ _MACS = Column("macs", "MACs G", ",.2f", 1e9)
 _UTILISATION = Column("utilisation", "MMA", ".0%")
 _DDR = Column("ddr_bytes", "DDR MB", ",.1f", _BYTES_PER_MB)
 _PANELS = {"MACs, G": _MACS, "Parameters, M": _PARAMETERS, "MMA utilisation": _UTILISATION, "DDR traffic, MB": _DDR}
-_RESULT_COLOURS = {"pass": COLOURS[2], "fail": COLOURS[1], "unproven": MUTED_COLOUR}
-_RESULT_LABELS = {"pass": "meets every budget", "fail": "fails a budget", "unproven": "unproven"}
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -47,7 +45,10 @@ def print_comparison(comparison: Comparison) -> None:
     print_line()
     print_paragraph(budget_text(comparison.budget) + " Each row has its SoC to itself.")
     bands = {row["target"]: f"{row['error_band']:.1%} on {row['target']}" for row in rows}
-    print_paragraph(f"Error band of the times: {', '.join(bands.values())}. A margin inside it is marked (close).")
+    print_paragraph(
+        f"Error band of the times: {', '.join(bands.values())}. "
+        "(close) marks a verdict that this, or a board's dispatch time, could turn round."
+    )
     if not all(row["complete"] for row in rows):
         print_line("A time with >= is a lower bound; `mmasim estimate` names the layers that make it so.")
 
@@ -57,7 +58,7 @@ def plot_comparison(comparison: Comparison, path: PathLike | None = None) -> "Fi
     rows = comparison.rows()
     varying = _varying_keys(rows)
     panels = {name: column for name, column in _PANELS.items() if "model" in varying or column in (_UTILISATION, _DDR)}
-    size_inches = (12, 1.9 + 0.34 * len(rows))
+    size_inches = (13, 1.5 + 0.34 * len(rows))
     figure, (times, *others) = new_figure(
         1, 1 + len(panels), title=f"{_title(rows, varying)} (predicted)", size_inches=size_inches, share_y=True
     )
@@ -73,25 +74,22 @@ def plot_comparison(comparison: Comparison, path: PathLike | None = None) -> "Fi
     ]
     times.set_yticks(range(len(rows)), labels)
     times.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+    others[-1].secondary_yaxis("right").set_yticks(range(len(rows)), [row["verdict"] for row in rows], fontsize=9)
     if path is not None:
         save_figure(figure, path, comparison.source_files)
     return figure
 
 
 def _draw_times(axes: "Axes", entries: Sequence[Compared], rows: Sequence[dict[str, Any]]) -> None:
-    for result, colour in _RESULT_COLOURS.items():
-        if places := [place for place, entry in enumerate(entries) if entry.verdict.result == result]:
-            own = [rows[place] for place in places]
-            times_ms = [row["time_us"] / 1e3 for row in own]
-            errors_ms = [row["time_us"] / 1e3 * row["error_band"] * row["complete"] for row in own]
-            label = _RESULT_LABELS[result]
-            bars = axes.barh(places, times_ms, xerr=errors_ms, color=colour, ecolor="#444444", label=label)
-            axes.bar_label(bars, list(map(_time_text, own)), padding=3, fontsize=8)
+    times_ms = [row["time_us"] / 1e3 for row in rows]
+    errors_ms = [time_ms * row["error_band"] for time_ms, row in zip(times_ms, rows, strict=True)]
+    bars = axes.barh(range(len(rows)), times_ms, xerr=errors_ms, color=COLOURS[0], ecolor="#222222")
+    axes.bar_label(bars, list(map(_time_text, rows)), padding=3, fontsize=8)
     for place, entry in enumerate(entries):
         if limit_us := entry.verdict.budgets[0].time_limit_us(entry.verdict.target, entry.estimate.batch):
-            axes.vlines(limit_us / 1e3, place - 0.5, place + 0.5, LIMIT_COLOUR, label=None if place else "time limit")
-    axes.set(xlabel="C7x time and its error band, ms", xmargin=0.15)
+            axes.vlines(limit_us / 1e3, place - 0.5, place + 0.5, LIMIT_COLOUR, linewidth=2)
+    limit = ", and limit (line)" if limit_us else ""
+    axes.set(xlabel=f"C7x time in ms, with error band{limit}", xmargin=0.2)
     axes.grid(visible=False, axis="y")
 
 

@@ -57,12 +57,16 @@ def print_plan(plan: ConvPlan) -> None:
         )
         choice = f"{'CHANGE to' if item.changes else 'keep'} {FORM_TITLES[row['decision']]}"
         channels = f"{shape.channels} to {shape.out_channels}"
+        if item.choice.standard.complete != item.choice.dsc.complete:
+            choice += "*"
         rows.append(row | {"layer": row["layers"][0], "channels": channels, "window": window, "choice": choice})
     print_table(_SITE_COLUMNS, shortened_to_screen(_SITE_COLUMNS, rows, "layer"))
+    if any(row["choice"].endswith("*") for row in rows):
+        print_line("* TIDL would leave the other form to the Arm cores.")
     print_lower_bound(before)
     print_line()
     print_line(f"The rule: a DSC only where it saves at least {100 * plan.min_saving:g}% of the standard form's time.")
-    changed = [item.choice.decision for item in plan.sites if item.changes]
+    changed = [item.decision for item in plan.sites if item.changes]
     if not changed:
         print_line(f"Nothing to change in {counted(len(plan.sites), 'eligible layer')}.")
         return

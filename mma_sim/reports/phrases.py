@@ -31,5 +31,6 @@ def listed(names: Sequence[str], most: int = 4) -> str:
 
 
 def shortened(name: str, width: int) -> str:
-    """The end of a name that is too long, since layers' names differ most at their ends."""
-    return name if len(name) <= width else "..." + name[3 - width :]
+    """A name that is too long, without its middle: layers' names differ most at their ends."""
+    head = (width - 3) // 2
+    return name if len(name) <= width else f"{name[:head]}...{name[head + 3 - width :]}"

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Sequence
 from heapq import nlargest
 
+from mma_sim.cost_models.offload import Refusal
 from mma_sim.cost_models.results import Estimate, LayerEstimate
 from mma_sim.reports.phrases import counted, kb_text, listed, scaled, time_text
 from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table, shortened_to_screen
 from mma_sim.reports.text import shape_text
 
-_SLOWEST_LAYERS = 8
-_CAUSES_SHOWN = 4
+_SLOWEST_LAYERS = 6
+_CAUSES_SHOWN = 3
+_NAMES_SHOWN = 2
 _LABEL_WIDTH = 13
-_MAX_SUBGRAPHS = 16
 _WINDOW_KEYS = ("kernel_shape", "strides", "dilations", "pads")
 
 _SHARE_COLUMNS = (Column("time_us", "Time us", ",.1f"), Column("share", "Share", ".1%"))
@@ -39,9 +40,10 @@ def print_totals(estimate: Estimate, *, every_layer: bool = False) -> None:
     """The totals, and what qualifies them."""
     print_line(title(estimate))
     print_line()
-    for label, text in facts(estimate):
+    for label, text in _facts(estimate):
         print_paragraph(text, label.ljust(_LABEL_WIDTH))
     print_lower_bound(estimate, every_layer=every_layer)
+    _print_warnings(estimate, every_layer)
 
 
 def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
@@ -69,21 +71,42 @@ def print_lower_bound(estimate: Estimate, *, every_layer: bool = False) -> None:
     """Name the layers that make the times a lower bound, grouped by the constraint they break."""
     if estimate.complete:
         return
-    names_by_cause: dict[tuple[str, str], dict[str, None]] = {}
-    for layer in estimate.incomplete_layers:
-        for cause in causes(layer):
-            names_by_cause.setdefault(cause, {})[layer.name] = None
-    groups = sorted(names_by_cause.items(), key=lambda item: -len(item[1]))
-    shown = groups if every_layer else groups[:_CAUSES_SHOWN]
     print_line()
     print_paragraph(
         f"The times of {estimate.model} are a lower bound: they lack the true time of "
         f"{counted(len(estimate.incomplete_layers), 'layer')} ({estimate.offload.release}). "
         "Give a measured one with --arm-time-us NAME=US."
     )
-    for (constraint, remedy), names in shown:
-        print_paragraph(constraint, "  - ")
-        print_paragraph(", ".join(names) if every_layer else listed(list(names)), "    Layers: ")
+    findings = []
+    past_the_limit = 0
+    for layer in estimate.incomplete_layers:
+        if layer.refusals and layer.refusals[0].rule == "subgraph-limit":
+            past_the_limit += 1
+        else:
+            findings += [(layer.name, *cause) for cause in causes(layer)]
+    _print_findings(findings, every_layer)
+    if past_the_limit:
+        print_line(f"  - {counted(past_the_limit, 'layer')} past the last subgraph, which the Arm cores run too")
+
+
+def _print_warnings(estimate: Estimate, every_layer: bool) -> None:
+    if warnings := estimate.offload.warnings:
+        print_line()
+        print_line(f"TIDL accepts {counted(len(warnings), 'layer')} with a warning:")
+        _print_findings([(name, *_cause(why)) for name, whys in warnings.items() for why in whys], every_layer)
+
+
+def _print_findings(findings: Iterable[tuple[str, str, str]], every_layer: bool) -> None:
+    """Layers, each with a constraint and a remedy, as one entry for each constraint."""
+    names_by_cause: dict[tuple[str, str], dict[str, None]] = {}
+    for name, constraint, remedy in findings:
+        rule, _, found = constraint.partition(" (here ")
+        names_by_cause.setdefault((rule, remedy), {})[f"{name} ({found}" if found else name] = None
+    groups = sorted(names_by_cause.items(), key=lambda item: -len(item[1]))
+    shown = groups if every_layer else groups[:_CAUSES_SHOWN]
+    for (rule, remedy), names in shown:
+        print_paragraph(rule, "  - ")
+        print_paragraph(listed(list(names), len(names) if every_layer else _NAMES_SHOWN), "    Layers: ")
         if remedy:
             print_paragraph(remedy, "    Remedy: ")
     if hidden := len(groups) - len(shown):
@@ -138,18 +161,23 @@ def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
 def causes(layer: LayerEstimate) -> list[tuple[str, str]]:
     """Why a layer is not timed on the C7x, each with its remedy."""
     if layer.refusals or layer.complete:
-        return [(f"{refusal.op}: {refusal.constraint}", refusal.remedy) for refusal in layer.refusals]
+        return list(map(_cause, layer.refusals))
     return [(f"{layer.op}: it has no cost model, so only the moving of its data is counted", "")]
 
 
-def facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
+def _cause(refusal: Refusal) -> tuple[str, str]:
+    return f"{refusal.op}: {refusal.constraint}", refusal.remedy
+
+
+def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
     target, band = estimate.deployment.target, estimate.error_band
     at_least, at_most = ("", "") if estimate.complete else ("at least ", "at most ")
     low_us, high_us = max(estimate.time_us * (1 - band), 0), estimate.time_us * (1 + band)
     spread = f" +/- {band:.0%} ({time_text(low_us)} to {time_text(high_us)})" if estimate.complete else ""
     yield "C7x time", f"{at_least}{time_text(estimate.time_us)}{spread}"
     yield "Error band", f"{band:.1%}: {target.error_basis}"
-    yield "Call time", f"{at_least}{time_text(estimate.call_time_us)}, as an application sees it"
+    dispatch = f"{time_text(estimate.dispatch_time_us)} of dispatch between layers"
+    yield "Call time", f"{at_least}{time_text(estimate.call_time_us)} as an application sees it, with {dispatch}"
     if estimate.frames_per_s is not None:
         batches = f", in batches of {estimate.batch}" if estimate.batch > 1 else ""
         cores = f" on each of {target.cores} cores" if target.cores > 1 else ""
@@ -172,8 +200,9 @@ def facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
 def _subgraph_text(estimate: Estimate) -> str:
     on_arm = sum(layer.unit == "arm" for layer in estimate.layers)
     split = f"with {counted(on_arm, 'layer')} on the Arm cores" if on_arm else "all on the C7x"
-    too_many = f"; too many: TIDL runs at most {_MAX_SUBGRAPHS}, and leaves the rest to the Arm cores"
-    return f"{estimate.subgraph_count}, {split}{too_many if estimate.subgraph_count > _MAX_SUBGRAPHS else ''}"
+    offload = estimate.offload
+    too_many = f"; TOO MANY: it needs {offload.subgraphs_needed:,}, and TIDL runs at most {offload.max_subgraphs}"
+    return f"{estimate.subgraph_count}, {split}{too_many if offload.too_many_subgraphs else ''}"
 
 
 def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]]) -> list[Row]:

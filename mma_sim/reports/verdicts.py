@@ -30,17 +30,18 @@ def print_verdict(verdict: Verdict) -> None:
         print_paragraph(note)
     print_line()
     columns = [column for column in _CHECK_COLUMNS if several or column.key != "model"]
-    print_table(columns, shortened_to_screen(_CHECK_COLUMNS, list(map(_check_row, verdict.checks)), "model"))
+    print_table(columns, shortened_to_screen(_CHECK_COLUMNS, list(map(check_row, verdict.checks)), "model"))
     if verdict.cores:
         print_line()
         print_table(_CORE_COLUMNS, _core_rows(verdict))
-    for estimate in verdict.estimates:
-        print_lower_bound(estimate)
+    if any(item.lower_bound for item in verdict.checks):
+        for estimate in verdict.estimates:
+            print_lower_bound(estimate)
     print_line()
-    print_paragraph(_conclusion(verdict), f"{verdict.result.upper()}: ")
+    print_paragraph(conclusion(verdict), f"{verdict.result.upper()}: ")
 
 
-def frame_rate_text(budget: Budget) -> str:
+def _frame_rate_text(budget: Budget) -> str:
     """The frame rate that applies, with each part that was left to its default marked."""
     cameras = counted(budget.camera_count, "camera") + ("" if budget.cameras else " (assumed)")
     return f"{cameras} at {budget.camera_fps:g} frames/s" + ("" if budget.fps else " (assumed)")
@@ -50,7 +51,7 @@ def budget_text(budget: Budget) -> str:
     """One sentence on what was applied, for a result that shows only verdicts."""
     if budget == PAPER_BUDGET:
         return f"The MMANet paper's budget applies: {PAPER_BUDGET_TEXT}."
-    rate = [frame_rate_text(budget)] if budget.has_frame_rate else []
+    rate = [_frame_rate_text(budget)] if budget.has_frame_rate else []
     limits = [f"{key} {value:,g}" for key, value in budget.limits.items() if key not in ("cameras", "fps")]
     return f"Budget: {', '.join(rate + limits)}."
 
@@ -61,26 +62,34 @@ def _notes(verdict: Verdict) -> Iterator[str]:
         yield budget_text(PAPER_BUDGET) + each
     elif verdict.cores:
         for name, budget in zip(verdict.names, verdict.budgets, strict=True):
-            yield f"{name}: {frame_rate_text(budget)}."
+            yield f"{name}: {_frame_rate_text(budget)}."
         if all(budget.max_load is None for budget in verdict.budgets):
             yield "The frames may take all of a core's time; --max-load 85% keeps the MMANet paper's reserve."
     if verdict.cores and any(estimate.batch > 1 for estimate in verdict.estimates):
         yield "Batches are taken to be full, and the wait for a batch to fill is in no figure."
 
 
-def _check_row(check: Check) -> dict[str, object]:
-    def amount(number: float) -> str:
-        return f"{number:,.{_DECIMALS[check.unit]}f}" + {"%": "%", "layers": ""}.get(check.unit, f" {check.unit}")
-
+def check_row(check: Check) -> dict[str, object]:
     result = check.result if check.passed else check.result.upper()
     return {
         "budget": check.budget,
         "model": check.model or "all",
-        "value": (">= " if check.lower_bound else "") + amount(check.value),
-        "limit": ("at least " if check.is_minimum else "") + amount(check.limit),
+        "value": (">= " if check.lower_bound else "") + _amount(check.value, check.unit),
+        "limit": ("at least " if check.is_minimum else "") + _amount(check.limit, check.unit),
         "margin": check.margin,
-        "result": result + (", within the error band" if check.within_error_band else ""),
+        "result": result
+        + (
+            ", but not with dispatch"
+            if check.fails_with_dispatch
+            else ", within the error band"
+            if check.within_error_band
+            else ""
+        ),
     }
+
+
+def _amount(number: float, unit: str) -> str:
+    return f"{number:,.{_DECIMALS[unit]}f}" + {"%": "%", "layers": ""}.get(unit, f" {unit}")
 
 
 def _core_rows(verdict: Verdict) -> list[dict[str, object]]:
@@ -97,7 +106,7 @@ def _core_rows(verdict: Verdict) -> list[dict[str, object]]:
     ]
 
 
-def _conclusion(verdict: Verdict) -> str:
+def conclusion(verdict: Verdict) -> str:
     def names(result: str) -> str:
         return ", ".join({item.budget: None for item in verdict.checks if item.result == result})
 
@@ -109,4 +118,11 @@ def _conclusion(verdict: Verdict) -> str:
     if verdict.within_error_band:
         band = f"{verdict.target.error_band:.1%}"
         sentences.append(f"The margin is inside the {band} error band, so a board could give the other verdict.")
+    if verdict.fails_with_dispatch:
+        figures = ", ".join(
+            f"{item.budget} {_amount(item.value_with_dispatch or 0, item.unit)}"
+            for item in verdict.checks
+            if item.fails_with_dispatch
+        )
+        sentences.append(f"A board also spends time between layers (dispatch), and with that it would fail: {figures}.")
     return " ".join(sentences)
