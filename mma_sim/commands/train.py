@@ -99,3 +99,4 @@ def command(
         document = {"checkpoint": str(result.checkpoint), "best_epoch": best.epoch, "val_miou": best.val_miou}
         summary = f"Best validation mIoU: {best.val_miou:.1f}%, after epoch {best.epoch}, in {result.checkpoint}"
         print_result(output_format, document | {"history": rows}, rows, lambda: print_line(summary))
+    processes().destroy_process_group()

@@ -9,8 +9,8 @@ from typing import Any
 from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
 from mma_sim.analysis.sweep_grid import OPTION_PREFIX, SETTINGS, read_grid
 from mma_sim.analysis.verdicts import check
-from mma_sim.designs import DEFAULT_SIZE, options_class
-from mma_sim.errors import InputError
+from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, options_class
+from mma_sim.errors import InputError, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.models import build_module, design_name, estimate
 from mma_sim.parsing import Size, parse_size
@@ -110,6 +110,8 @@ def pose_problem(
 ) -> Problem:
     """A built-in's default space leaves out the options that `options` fix."""
     name = design_name(model)
+    if not name and ":" not in model:
+        raise InputError(f"{unknown_name('design', model, DESIGN_NAMES)} (or give file.py:function)")
     fixed = {_key(key, name): value for key, value in (options or {}).items()}
     if not space and name not in DEFAULT_SPACES:
         raise InputError(f"name the options of {model} to vary, as in --vary depth=1..8")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.parsing import Size, parse_size, positive_count
@@ -57,9 +58,11 @@ class Plan:
 
     def settings(self) -> dict[str, Any]:
         """What a resumed run must repeat. The file of a user's function may move."""
+        # A function's options are compared as a whole: one that is left out may have any value.
+        as_text = sorted(f"{key}={value}" for key, value in self.options.items())
         return {
             "model": self.model.rpartition(":")[2],
-            "options": self.options,
+            "options": self.options if self.model in DESIGN_NAMES else as_text,
             "changes": self.changes,
             "data": self.data.fingerprint,
             "size": str(self.data.size),

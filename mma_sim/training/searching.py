@@ -153,10 +153,10 @@ class _Worker:
             try:
                 return self._assess_and_train(trial, position, folder)
             except InputError as error:
-                if not self.study.get_trials(states=[TrialState.COMPLETE]):
-                    raise  # more likely a fault of the settings than of this candidate
                 trial.set_user_attr("error", str(error))
                 self.study.tell(trial, state=TrialState.FAIL)
+                if not self.study.get_trials(states=[TrialState.COMPLETE]):
+                    raise  # more likely a fault of the settings than of this candidate
                 return False
 
     def _assess_and_train(self, trial: optuna.Trial, position: Position, folder: Path) -> bool:
@@ -181,7 +181,10 @@ class _Worker:
         """A trial that began in this folder and whose lock is free has lost its worker. It goes on from its last.pt."""
         for trial in self.study.get_trials(states=[TrialState.RUNNING]):
             lock_path = self._lock_path(trial.number)
-            if "checkpoint" in trial.user_attrs and lock_path.exists():
+            # On some systems a lock's file goes when it is released, and then only the run's folder is left.
+            if "checkpoint" in trial.user_attrs and (
+                lock_path.exists() or self._folder(self._position(trial)).exists()
+            ):
                 with suppress(Timeout), FileLock(lock_path, blocking=False):
                     self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
                     self._enqueue(self._position(trial))

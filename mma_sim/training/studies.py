@@ -73,10 +73,10 @@ def default_storage(folder: Path) -> str:
 
 
 def open_study(storage: str, name: str, settings: Mapping[str, Any]) -> optuna.Study:
-    """A new study, or the one of this name if it has the same settings."""
+    """A new study, or the one of this name if it has the same settings or no trials yet."""
     directions = DIRECTIONS[settings["objective"]]
     study = optuna.create_study(storage=storage, study_name=name, directions=directions, load_if_exists=True)
-    if not study.user_attrs and not study.trials:
+    if set(study.user_attrs) <= {_HEADER} and not study.trials:
         study.set_user_attr(_HEADER, {"format_version": FORMAT_VERSION, "settings": dict(settings)})
     check_same_settings(_settings(study), settings, f"the study '{name}'")
     return study

@@ -1,0 +1,177 @@
+"""What is done with a checkpoint: loading, scoring, drawing and exporting."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+import mma_sim
+from mma_sim import InputError
+from mma_sim.training.quantization import as_network, quantized_model
+from tests.training.tiny import save, scene
+
+STORED = Path(__file__).parent / "stored"
+
+
+class Tripwire:
+    """Unpickling it would create a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def exported_labels(path, image):
+    """What the docs tell a user of the ONNX file to do."""
+    inputs = ((image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)[None].astype(np.float32)
+    return onnxruntime.InferenceSession(path).run(None, {"image": inputs})[0][0, 0]
+
+
+def test_a_version_1_checkpoint_still_gives_its_labels(tiny, tmp_path):
+    mma_sim.predict(
+        STORED / "checkpoint-v1.pt", tiny.data / "val/images/0.png", tmp_path, labels=True, model=tiny.model
+    )
+    assert (np.asarray(Image.open(tmp_path / "0_labels.png")) == scene(100)[1]).mean() > 0.9
+
+
+def test_a_version_1_run_still_resumes(tiny, tmp_path):
+    shutil.copy(STORED / "checkpoint-v1.pt", tmp_path / "last.pt")
+    result = mma_sim.train(tiny.model, tiny.data, tmp_path, recipe=tiny.recipe, resume=True)
+    assert [epoch.epoch for epoch in result.history] == [1, 2, 3, 4, 5, 6]
+    assert result.history[-1].val_miou > 80
+
+
+def test_a_checkpoint_never_runs_code(trained, tmp_path):
+    content, tripped = torch.load(trained.checkpoint), tmp_path / "tripped"
+    torch.save(content | {"options": {"width": Tripwire(tripped)}}, tmp_path / "object.pt")
+    with pytest.raises(InputError, match="only weights are loaded"):
+        mma_sim.load_trained(tmp_path / "object.pt")
+    (tmp_path / "net.py").write_text(f"open({str(tripped)!r}, 'w')")
+    torch.save(content | {"model": f"{tmp_path / 'net.py'}:build"}, tmp_path / "function.pt")
+    with pytest.raises(InputError, match="name that function with --model"):
+        mma_sim.load_trained(tmp_path / "function.pt")
+    assert not tripped.exists()
+
+
+def flip_a_weight(path):
+    data, weights = path.read_bytes(), torch.load(path)["weights"]["0.weight"].numpy().tobytes()
+    path.write_bytes(data.replace(weights, weights[::-1]))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(b""), "is damaged, or is not a checkpoint"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "is damaged"),
+        (flip_a_weight, "is damaged"),
+        (lambda path: torch.save(torch.load(path)["weights"], path), "not a checkpoint written by mmasim train"),
+        (lambda path: torch.save(torch.load(path) | {"format_version": 2}, path), "upgrade mmasim"),
+        (lambda path: torch.save(torch.load(path) | {"options": {"width": 4}}, path), "do not fit the network"),
+        (lambda path: torch.save(torch.load(path) | {"size": None}, path), "its 'size' is missing"),
+        (Path.unlink, "cannot read"),
+    ],
+)
+def test_a_bad_checkpoint_gets_a_message(tiny, trained, tmp_path, spoil, message):
+    spoil(path := Path(shutil.copy(trained.checkpoint, tmp_path)))
+    with pytest.raises(InputError, match=message):
+        mma_sim.load_trained(path, model=tiny.model)
+
+
+def test_evaluate_agrees_with_counts_from_the_exported_model(mmasim, tiny, trained):
+    mmasim("export", trained.checkpoint, "--model", tiny.model, "--head", "argmax", "-o", "labels.onnx")
+    mmasim("export", trained.checkpoint, "--model", tiny.model, "-o", "scores.onnx")
+    arguments = ("evaluate", trained.folder, "--data", tiny.data, "--model", tiny.model, "--split", "test")
+    report = json.loads(mmasim(*arguments, "--format", "json").stdout)
+    scenes = [scene(200 + number) for number in range(3)]
+    found = np.stack([exported_labels("labels.onnx", image) for image, _ in scenes])
+    truth = np.stack([mask for _, mask in scenes])
+    ious = [100 * ((found == n) & (truth == n)).sum() / ((found == n) | (truth == n)).sum() for n in range(3)]
+    assert [row["iou"] for row in report["classes"]] == pytest.approx(ious)
+    assert report["miou"] == pytest.approx(np.mean(ious))
+    assert report["miou_8bit"] == pytest.approx(report["miou"], abs=2)
+    assert report["time_us"] == pytest.approx(mma_sim.estimate("scores.onnx").time_us)
+    table = mmasim(*arguments).stdout
+    assert f"mIoU {report['miou']:.1f}% in float" in table and max(map(len, table.splitlines())) <= 100
+
+
+def test_a_smaller_size_is_still_scored_on_whole_masks(mmasim, tiny, trained):
+    arguments = ("evaluate", trained.folder, "--data", tiny.data, "--model", tiny.model, "--no-8bit", "--format", "csv")
+    means = list(csv.DictReader(mmasim(*arguments, "--size", "8x8").stdout.splitlines()))[-1]
+    assert list(means) == ["class", "iou", "precision", "recall", "f1"]
+    assert 20 < float(means["iou"]) < trained.best.val_miou - 5
+
+
+def test_data_with_other_classes_is_refused(tiny, trained, tmp_path):
+    data = shutil.copytree(tiny.data, tmp_path / "data")
+    (data / "classes.txt").write_text("Ground\nblue\nred")
+    with pytest.raises(InputError, match=r"class 1 is 'red' in .* but 'blue' in"):
+        mma_sim.evaluate(trained.folder, data, model=tiny.model)
+
+
+def test_8_bits_round_every_weight_and_activation():
+    torch.manual_seed(0)
+    convs = torch.nn.Conv2d(3, 16, 3), torch.nn.Conv2d(16, 16, 3, groups=16), torch.nn.Conv2d(16, 4, 1)
+    module = torch.nn.Sequential(
+        convs[0], torch.nn.BatchNorm2d(16), torch.nn.ReLU(), convs[1], torch.nn.PReLU(16), convs[2]
+    )
+    images = torch.rand(1, 3, 32, 32)
+    model = quantized_model(module.eval(), images.shape, images)
+    producers = {node.output[0]: node for node in model.graph.node}
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    layers = [node for node in model.graph.node if "Linear" not in node.op_type]
+    assert {producers[node.input[0]].op_type for node in layers} == {"DequantizeLinear"}
+    weights = [
+        [constants[name] for name in producers[node.input[1]].input] for node in layers if node.op_type == "Conv"
+    ]
+    assert [(values.dtype, scale.size, zero.any()) for values, scale, zero in weights] == [
+        (np.int8, scales, False) for scales in (1, 16, 1)
+    ]
+    exact, rounded = module(images).detach(), as_network(model)(images)
+    assert len(rounded.unique()) <= 256 < len(exact.unique())
+    assert (rounded - exact).abs().max() < 0.03 * exact.abs().max()
+
+
+def test_predict_draws_the_labels_that_onnxruntime_gives(mmasim, tiny, tmp_path):
+    options = ("--set", "level3_modules=1", "--set", "level4_modules=1", "--epochs", 3)
+    mmasim("train", "mmanet", "--data", tiny.data, "--recipe", tiny.recipe, "--out", "run", *options)
+    mmasim("export", "run/best.pt", "--head", "argmax", "-o", "net.onnx")
+    mmasim("predict", "run", tiny.data / "val/images", "-o", "drawn", "--labels")
+    labels = np.asarray(Image.open(tmp_path / "drawn/1_labels.png"))
+    assert len(np.unique(labels)) > 1
+    assert np.array_equal(labels, exported_labels("net.onnx", scene(101)[0]))
+
+
+def test_overlays_blend_the_legends_colours_at_the_images_own_size(mmasim, tiny, trained, tmp_path):
+    image, mask = scene(7, 64, 40)
+    save(tmp_path / "photos/day.1/a.b.png", image)
+    for _ in range(2):  # the second time, the folder holds the first time's overlay
+        result = mmasim("predict", trained.folder, "photos", "-o", "photos", "--model", tiny.model, "--format", "json")
+    report = json.loads(result.stdout)
+    assert report["overlays"] == ["photos/day.1/a.b_overlay.png"]
+    colours = np.array([list(bytes.fromhex(row["colour"][1:])) for row in report["classes"]])
+    errors = np.abs(np.asarray(Image.open(report["overlays"][0])) - (image + colours[mask]) / 2).max(-1)
+    assert (errors <= 1).mean() > 0.85
+
+
+def test_predict_replaces_nothing_of_the_users(mmasim, tiny, trained, tmp_path):
+    for name in ("a.png", "a_labels.png", "other/a.png"):
+        save(tmp_path / name, scene(0)[0])
+    before = (tmp_path / "a_labels.png").read_bytes()
+    for images, message in (
+        (["a.png"], "was not drawn by mmasim predict"),
+        (["a.png", "a_labels.png"], "it is an input"),
+        (["a.png", "other/a.png"], "would both be drawn to"),
+        (["b.png"], "there is no image or folder b.png"),
+    ):
+        result = mmasim("predict", trained.folder, *images, "-o", ".", "--labels", "--model", tiny.model, status=2)
+        assert message in result.stderr
+    assert (tmp_path / "a_labels.png").read_bytes() == before

@@ -1,0 +1,106 @@
+"""The loss, the metrics, and as much of the GPU's step as runs without one."""
+
+import math
+from copy import deepcopy
+
+import pytest
+import torch
+from torch.nn import functional
+
+from mma_sim import Acceleration, load_recipe
+from mma_sim.training.losses import SegmentationLoss, class_weights
+from mma_sim.training.metrics import accuracy_from
+from mma_sim.training.networks import build_network
+from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
+
+SMALL_DESIGNS = {
+    "lmffnet": {"m": 1, "n": 1},
+    "mmanet": {"level2_modules": 1, "level3_modules": 1, "level4_modules": 1},
+}
+
+
+def test_class_weights_follow_the_papers_formula():
+    assert class_weights([90, 10, 0], 1.1).tolist() == pytest.approx([1.4427, 5.4848, 10.4921], abs=1e-4)
+
+
+def test_the_weighted_loss_is_torchs():
+    torch.manual_seed(0)
+    scores, labels = torch.randn(2, 3, 4, 4), torch.randint(3, (2, 4, 4))
+    labels[0, 0] = 255
+    expected = functional.cross_entropy(scores, labels, class_weights([5, 3, 1], 1.1), ignore_index=255)
+    criterion = SegmentationLoss(load_recipe(), [5, 3, 1])
+    assert criterion(scores, labels.byte()) == pytest.approx(float(expected))
+    assert criterion(scores, torch.full_like(labels, 255)) == 0
+
+
+@pytest.mark.parametrize(
+    ("least", "kept"),
+    [
+        ({}, [0.2, 0.6]),
+        ({"ohem_min_pixels": 3}, [0.2, 0.6, 0.8]),
+        ({"ohem_min_share": 0.6}, [0.2, 0.6, 0.8]),
+        ({"ohem_min_pixels": 100_000}, [0.2, 0.6, 0.8, 0.9]),
+    ],
+)
+def test_ohem_keeps_the_hard_pixels(least, kept):
+    truth = torch.tensor([0.9, 0.2, 0.8, 0.6, 0.01])
+    scores, labels = torch.stack([truth, 1 - truth]).log()[None, :, None], torch.tensor([[[0, 0, 0, 0, 255]]])
+    criterion = SegmentationLoss(load_recipe(class_weight_offset=0, ohem_threshold=0.7, **least), [1, 1])
+    assert criterion(scores, labels) == pytest.approx(-sum(map(math.log, kept)) / len(kept))
+
+
+def test_a_class_that_scores_zero_counts_and_an_absent_one_does_not():
+    confusion = torch.tensor([[6, 0, 2, 0], [4, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]])
+    accuracy = accuracy_from(confusion, ["found", "missed", "imagined", "absent"])
+    found = accuracy.classes[0]
+    assert (found.iou, found.precision, found.recall, found.f1) == pytest.approx((50, 60, 75, 200 / 3))
+    assert [entry.iou for entry in accuracy.classes[1:]] == [0, 0, None]
+    assert (accuracy.miou, accuracy.pixel_accuracy) == pytest.approx((50 / 3, 50))
+
+
+def weights_after_steps(module, acceleration, recorder=None, device="cpu"):
+    """Also the losses. The recipe has OHEM."""
+    recipe, module = load_recipe("mmanet"), deepcopy(module).to(device, memory_format=torch.channels_last)
+    criterion = SegmentationLoss(recipe, [1, 1, 1]).to(device)
+    step = TrainingStep(module, criterion, build_optimizer(module, recipe), (2, 32, 32), acceleration, recorder)
+    torch.manual_seed(0)
+    batches = [(torch.randint(256, (2, 3, 32, 32)).byte(), torch.randint(3, (2, 32, 32)).byte()) for _ in range(3)]
+    losses = [step(*batch, rate).clone() for batch, rate in zip(batches, (0.02, 0.01, 0.005), strict=True)]
+    return module.state_dict(), torch.stack(losses)
+
+
+@pytest.fixture(scope="module", params=SMALL_DESIGNS)
+def design(request):
+    torch.manual_seed(0)
+    return build_network(request.param, {"classes": 3, **SMALL_DESIGNS[request.param]}, "resize")
+
+
+def test_recording_a_step_leaves_no_trace_in_the_result(design):
+    def rehearse(work):
+        work()
+        work()
+        return work
+
+    eager, recorded = (weights_after_steps(design, Acceleration(), recorder) for recorder in (None, rehearse))
+    torch.testing.assert_close(recorded, eager, rtol=0, atol=0)
+
+
+def test_a_step_never_reads_a_tensors_values(design):
+    """A CUDA graph cannot hold .item() or a boolean mask, and neither runs on the meta device."""
+    weights, losses = weights_after_steps(design, Acceleration(), device="meta")
+    assert losses.is_meta and weights.keys() == design.state_dict().keys()
+
+
+def test_bf16_changes_the_loss_a_little_and_keeps_float_weights(design):
+    (weights, mixed), (_, exact) = (weights_after_steps(design, Acceleration(name)) for name in ("bf16", "fp32"))
+    assert not torch.equal(mixed, exact)
+    torch.testing.assert_close(mixed, exact, rtol=0.05, atol=0)
+    assert {tensor.dtype for tensor in weights.values()} == {torch.float32, torch.int64}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_cuda_graph_trains_as_eager_steps_do(design):
+    eager, replayed = (
+        weights_after_steps(design, Acceleration("fp32"), recorder, "cuda") for recorder in (None, record_cuda_graph)
+    )
+    torch.testing.assert_close(replayed, eager, rtol=0.02, atol=0.01)
