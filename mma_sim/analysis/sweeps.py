@@ -15,7 +15,7 @@ from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.designs import options_class
-from mma_sim.errors import InputError
+from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph
 from mma_sim.models import InputShape, Model, design_name, load_graph
 from mma_sim.targets import BYTES_PER_KB, Target
@@ -132,6 +132,9 @@ def settings_text(settings: Mapping[str, Any]) -> str:
 
 def _with_design_values(model: Model, grid: Grid) -> Grid:
     """A built-in's options as it reads them, so that a slip in the last value is found before the first estimate."""
+    has_no_options = isinstance(model, Graph) or str(model).lower().endswith(".onnx")
+    if has_no_options and (unknown := [name for name in grid if name not in SETTINGS]):
+        raise InputError(f"{unknown_name('setting', unknown[0], SETTINGS)} (only a design or a function has options)")
     if not (design := design_name(model)):
         return grid
     read: Grid = {}
