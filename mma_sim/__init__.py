@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from mma_sim.analysis.conv_choice import choose_conv as choose_conv
     from mma_sim.analysis.conv_choice import choose_convs as choose_convs
     from mma_sim.analysis.depth import depth_curves as depth_curves
+    from mma_sim.analysis.optimizer import Optimization as Optimization
+    from mma_sim.analysis.optimizer import optimize as optimize
     from mma_sim.analysis.sweeps import sweep as sweep
     from mma_sim.analysis.verdicts import Verdict as Verdict
     from mma_sim.analysis.verdicts import Workload as Workload
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from mma_sim.reports.plots import plot_depth as plot_depth
     from mma_sim.reports.plots import plot_layers as plot_layers
     from mma_sim.reports.sweep_plot import plot_sweep as plot_sweep
+    from mma_sim.reports.trace import write_trace as write_trace
     from mma_sim.training.checkpoints import load_trained as load_trained
     from mma_sim.training.evaluation import evaluate as evaluate
     from mma_sim.training.largest import largest_designs as largest_designs
@@ -60,6 +63,7 @@ _HOME_MODULES = {
     "Estimate": "cost_models.results",
     "Graph": "graphs.graph",
     "InputError": "errors",
+    "Optimization": "analysis.optimizer",
     "PAPER_BUDGET": "analysis.budgets",
     "Profile": "calibration.profiling",
     "Verdict": "analysis.verdicts",
@@ -97,6 +101,8 @@ _HOME_MODULES = {
     "search": "training.searching",
     "sweep": "analysis.sweeps",
     "train": "training.loop",
+    "write_trace": "reports.trace",
+    "optimize": "analysis.optimizer",
 }
 __all__ = list(_HOME_MODULES)
 
