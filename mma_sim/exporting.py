@@ -56,7 +56,7 @@ def export(
         source = _load(model, options or {}, function)
     output = Path(f"{source.name}.onnx" if path is None else path)
     check_output(output, source.files)
-    shape = _image_shape(size or source.size) if input_shape is None else parse_shape(input_shape)
+    shape = _image_shape(source.size if size is None else size) if input_shape is None else parse_shape(input_shape)
     exported = onnx_model(source.module, shape, weights=weights)
     mark = {_UNTRAINED_KEY: _graph_hash(exported)} if design_name(model) or not weights else {}
     set_model_props(exported, {**source.metadata, **mark})

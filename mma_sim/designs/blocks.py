@@ -12,8 +12,8 @@ from mma_sim.designs.options import DesignOptions
 
 Kernel = int | tuple[int, int]  # a side, or (height, width)
 
-# A residual branch starts this much weaker than its skip, so that a deep network starts out nearly shallow.
-_RESIDUAL_GAIN = 0.2
+# Residual branches and the classifier start weak, so that a deep network starts out nearly shallow and undecided.
+_STARTING_GAIN = 0.2
 
 
 def series(**steps: nn.Module | None) -> nn.Sequential:
@@ -226,21 +226,20 @@ class Segmenter(nn.Module):
 
     @torch.no_grad()
     def initialise(self) -> None:
-        """Draw weights for training from scratch: Kaiming-normal convolutions and weak residual branches."""
+        """Draw weights for training from scratch: Kaiming-normal, with weak residual branches and classifier."""
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
-        for module in self.modules():
-            if isinstance(module, Residual):
-                for weight in _last_weights(module.body):
-                    weight.mul_(_RESIDUAL_GAIN)
+        for part in (self, *(module.body for module in self.modules() if isinstance(module, Residual))):
+            for weight in _last_weights(part):
+                weight.mul_(_STARTING_GAIN)
 
 
 def _last_weights(module: nn.Module) -> list[Tensor]:
     """The weights that set the scale of `module`'s output."""
-    if isinstance(module, nn.Conv2d | nn.BatchNorm2d):
+    if isinstance(module, nn.Conv2d | nn.ConvTranspose2d | nn.BatchNorm2d):
         return [module.weight]
     each_child = [weights for child in module.children() if (weights := _last_weights(child))]
-    if isinstance(module, ChannelAttention) or not each_child:
+    if not each_child:
         return []
     return [weight for weights in each_child for weight in weights] if isinstance(module, Branches) else each_child[-1]

@@ -84,6 +84,9 @@ def _traced(module: nn.Module, input_shape: Sequence[int]) -> bytes:
             torch.no_grad(),
             _UnevenPoolsSpelledOut(),
         ):
+            # The exporter would turn the defaults of forward()'s other parameters into tensors, and into inputs.
+            forward = module.forward
+            vars(module)["forward"] = lambda image: forward(image)
             torch.onnx.export(
                 module.eval(),
                 (like.new_zeros(tuple(input_shape)),),
@@ -103,7 +106,10 @@ def _traced(module: nn.Module, input_shape: Sequence[int]) -> bytes:
 
 
 class _UnevenPoolsSpelledOut(TorchFunctionMode):
-    """ONNX has no adaptive pool, and the exporter refuses one whose bins do not divide the map."""
+    """ONNX has no adaptive pool, and the exporter refuses one whose bins do not divide the map.
+
+    Any such mode also keeps attention off PyTorch's fused kernels, which have no ONNX form.
+    """
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
