@@ -1,0 +1,136 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.small_models import chain, with_arm_layers
+
+# As the first release wrote it down: this must open in every later one.
+VERSION_1 = """\
+format_version = 1
+fps = 30
+max_load = "80%"
+
+[[models]]
+model = "nets/a.onnx"
+cameras = 4
+min_layers = 2
+
+[[models]]
+model = "nets/b.onnx"
+fps = 10
+bits = 16
+arm_times_us = { pool0 = 100 }
+"""
+
+
+def words(result):
+    return " ".join(result.stdout.split())
+
+
+def test_with_no_budget_the_papers_applies_and_it_says_so(mmasim):
+    text = words(mmasim("check", chain("a.onnx"), status=1))
+    assert "paper's budget applies: 6 cameras at 20 frames/s in 85% of the time" in text
+    assert "7.083 ms" in text
+    assert "FAIL: not met: layers." in text
+    assert "paper's budget" in mmasim("check", "a.onnx", "--format", "csv", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "said", "limit"),
+    [
+        ("--fps 25", "1 camera (assumed) at 25 frames/s", "40.000 ms"),
+        ("--cameras 4", "4 cameras at 20 frames/s (assumed)", "12.500 ms"),
+        ("--cameras 6 --fps 20", "6 cameras at 20 frames/s.", "8.333 ms"),
+        ("--cameras 6 --fps 20 --max-load 85%", "6 cameras at 20 frames/s.", "7.083 ms"),
+    ],
+)
+def test_a_frame_rate_alone_brings_no_other_budget(mmasim, options, said, limit):
+    text = words(mmasim("check", chain("a.onnx"), *options.split()))
+    assert said in text
+    assert limit in text
+    assert "layers " not in text
+
+
+def test_a_lower_bound_exits_with_1_and_names_the_layer(mmasim):
+    text = words(mmasim("check", with_arm_layers("arm.onnx"), "--fps", 1, status=1))
+    assert "UNPROVEN: a lower bound cannot pass" in text
+    assert "pool0" in text
+
+
+def test_a_close_verdict_says_so(mmasim):
+    time_us = json.loads(mmasim("estimate", chain("a.onnx"), "--format", "json").stdout)["time_us"]
+    text = words(mmasim("check", "a.onnx", "--max-time-ms", time_us * 1.001e-3))
+    assert "error band, so a board could give the other verdict" in text
+    assert "between layers (dispatch)" in text
+
+
+def test_repeated_options_go_to_the_models_in_order(mmasim):
+    options = ["--cameras", 6, "--cameras", 2, "--fps", 30, "--target", "am69a", "--format", "json"]
+    result = json.loads(mmasim("check", chain("a.onnx"), chain("b.onnx"), *options).stdout)
+    assert [(item["model"], item["budget"]["cameras"], item["budget"]["fps"]) for item in result["models"]] == [
+        ("a", 6, 30),
+        ("b", 2, 30),
+    ]
+    assert [sum(core["cameras"]) for core in result["cores"]] == [2, 2, 2, 2]
+
+
+def test_a_file_lists_models_beside_itself_and_options_override_it(mmasim):
+    Path("project/nets").mkdir(parents=True)
+    chain("project/nets/a.onnx")
+    with_arm_layers("project/nets/b.onnx")
+    Path("project/budget.toml").write_text(VERSION_1)
+    first, second = json.loads(mmasim("check", "--budget", "project/budget.toml", "--format", "json").stdout)["models"]
+    assert first["budget"] == {"cameras": 4, "fps": 30, "max_load": 0.8, "min_layers": 2}
+    assert (second["budget"], second["bits"]) == ({"cameras": 1, "fps": 10, "max_load": 0.8}, 16)
+    assert "not met: layers" in mmasim("check", "--budget", "project/budget.toml", "--min-layers", 3, status=1).stdout
+    assert "lists its own models" in mmasim("check", "mmanet", "--budget", "project/budget.toml", status=2).stderr
+    assert "in its entry" in mmasim("check", "--budget", "project/budget.toml", "--bits", 16, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "text", ["max_time_ms = 50\n", '\ufeff# mine\r\n\r\nMax-Time-MS = "50"\r\n', "format_version=1\nmax_time_ms=5e1"]
+)
+def test_a_file_reads_the_same_however_it_was_saved(mmasim, text):
+    Path("budget.toml").write_bytes(text.encode())
+    result = mmasim("check", chain("a.onnx"), "--budget", "budget.toml", "--format", "csv")
+    assert [(row["budget"], row["limit"]) for row in csv.DictReader(result.stdout.splitlines())] == [("time", "50.0")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "sets no limit"),
+        ("camera = 4", "did you mean 'cameras'"),
+        ("format_version = 2\nfps = 3", "upgrade mmasim"),
+        ("fps = true", "fps must be a number"),
+        ("fps = 30", "lists no models"),
+        ("[models]\nmodel = 'mmanet'", "[[models]]"),
+        ("[[models]]\nfps = 3", "entry 1: name its model"),
+        ("[[models]]\nmodel = 'net.py:build'", "runs no code"),
+        ("[[models]]\nmodel = 'mmanet'\nmax_load = 0.5", "move it above"),
+        ("[[models]]\nmodel = 'mmanet'\nsize = 640", "whole numbers"),
+        ("[[models]]\nmodel = 'mmanet'\nstart = [1]", "list of names"),
+        ("[[models]]\nmodel = 'mmanet'\n" * 65, "limit is 64"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_file_gets_a_message(mmasim, text, message):
+    Path("budget.toml").write_text(text)
+    assert message in mmasim("check", "--budget", "budget.toml", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "give a MODEL"),
+        ("mmanet --fps 1 --fps 2", "--fps is given 2 times"),
+        ("mmanet cgnet erfnet --fps 1 --fps 2", "once for each of the 3 models"),
+        ("mmanet --fps fast", "--fps must be a number"),
+        ("mmanet --fps 1 --max-load 85", "such as 0.85 or 85%"),
+        ("mmanet --budget absent.toml", "cannot read absent.toml"),
+    ],
+)
+def test_bad_options_get_a_message(mmasim, arguments, message):
+    assert message in mmasim("check", *arguments.split(), status=2).stderr
