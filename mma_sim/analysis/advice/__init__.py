@@ -1,15 +1,17 @@
 """What to change in a network, ranked by the time that each change saves."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from mma_sim.analysis.advice.channels import TO_FIT_L3, TO_MULTIPLES
 from mma_sim.analysis.advice.convolutions import TO_DSC, TO_SQUARE, TO_STANDARD
+from mma_sim.analysis.advice.fallbacks import NEAREST_LISTED, remaining_fallbacks
 from mma_sim.analysis.advice.plans import make_plan
 from mma_sim.analysis.advice.results import Advice, Suggestion
 from mma_sim.analysis.advice.structure import ARGMAX_FIRST, DROP_ATTENTION, READ_IMAGE_ONCE, TO_RELU
 from mma_sim.analysis.budgets import Budget
-from mma_sim.analysis.edits.screening import Site, best_together, find_sites
-from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.analysis.edits.screening import Site, best_together, by_change, find_sites
+from mma_sim.analysis.edits.survey import Survey
+from mma_sim.analysis.rewrites import REWRITES
 from mma_sim.cost_models.results import Estimate
 from mma_sim.models import Model, as_estimate
 
@@ -32,16 +34,24 @@ def advise(model: "Estimate | Model", budget: Budget | None = None) -> Advice:
     Give an Estimate to set the target, the precision or the input's size.
     """
     survey = Survey(as_estimate(model))
-    sites = list(find_sites(survey, REDESIGNS))
-    suggestions = sorted(_suggestions(survey, sites), key=lambda suggestion: -suggestion.saving_us)
+    sites = list(find_sites(survey, REWRITES + REDESIGNS))
+    rewritten = _offloaded(site for site in sites if site.change.exact)
+    sites += (site for site in find_sites(survey, [NEAREST_LISTED]) if site.edit.subject not in rewritten)
+    # These sites stand for changes that are not known, so no plan counts on them.
+    unknown = find_sites(survey, remaining_fallbacks(survey, _offloaded(sites)))
+    suggestions = sorted(_suggestions(survey, [*sites, *unknown]), key=lambda suggestion: -suggestion.saving_us)
     return Advice(survey.estimate, tuple(suggestions), budget and make_plan(survey, sites, budget))
 
 
-def _suggestions(survey: Survey, sites: Iterable[Site]) -> Iterator[Suggestion]:
-    by_change: dict[Change, list[Site]] = {}
-    for site in sites:
-        by_change.setdefault(site.change, []).append(site)
-    for group in filter(None, map(best_together, by_change.values())):
+def _offloaded(sites: Iterable[Site]) -> set[str]:
+    return {node.name for site in sites if site.fallbacks_removed > 0 for node in site.edit.removed}
+
+
+def _suggestions(survey: Survey, sites: Sequence[Site]) -> Iterator[Suggestion]:
+    """Of the exact rewrites for one place only the best is shown, which is the one that `optimize` would make."""
+    exact = by_change(best_together(site for site in sites if site.change.exact))
+    others = map(best_together, by_change(site for site in sites if not site.change.exact))
+    for group in filter(None, [*exact, *others]):
         suggestion = Suggestion.of(group, survey.estimate, survey.after([site.edit for site in group]))
         if suggestion.is_gain:
             yield suggestion

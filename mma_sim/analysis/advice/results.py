@@ -8,7 +8,6 @@ from mma_sim.analysis.edits.screening import Site, fallback_count
 from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
 
-_SUGGESTION_KEYS = "change title exact saving_us call_saving_us macs_change fallbacks_removed lower_bound how".split()
 _OUTCOME_KEYS = ("time_us", "call_time_us", "macs", "complete")
 
 
@@ -53,7 +52,10 @@ class Suggestion:
         return tuple(site.edit.subject for site in self.sites)
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _SUGGESTION_KEYS} | {"sites": [s.to_dict() for s in self.sites]}
+        return {**self.figures(), "sites": [site.to_dict() for site in self.sites]}
+
+    def figures(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "sites"}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from mma_sim.graphs.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind, Planes, is_affine, kind_of
 
-_ACTIVATIONS = frozenset("PRelu LeakyRelu Elu Selu Celu Gelu Swish HardSwish Mish Softplus".split())
+_ACTIVATIONS = {"PRelu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Swish", "HardSwish", "Mish", "Softplus"}
 _GATES = frozenset({"Sigmoid", "HardSigmoid", "Softmax"})
 _MAX_BRANCH_NODES = 16  # between a global pool and the place where its result joins the main path
 _MAX_IMAGE_CHANNELS = 4

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from mma_sim.analysis.edits.widths import with_widths
-from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.graphs.graph import Graph, Node
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Array: TypeAlias = "NDArray[Any]"
-Values: TypeAlias = Callable[[Tensor], Array]  # gives a constant's values
+Values: TypeAlias = Callable[[Node, int], Array]  # gives the values of a node's constant input, by position
 Recipe: TypeAlias = Callable[[Values], Array]  # makes a new constant from the old ones; run only to write a file
 Step = TypeVar("Step")
 

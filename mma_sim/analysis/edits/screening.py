@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from mma_sim.analysis.edits.edit import Claims, Edit, apply_edits
-from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.analysis.edits.survey import SUBGRAPH_LIMIT, Change, Survey
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Graph, Node
 
-SUBGRAPH_LIMIT = "subgraph-limit"
 _MAX_READERS = 8  # of a map whose width changes; in a densely connected block every later layer is one
 
 
@@ -20,12 +19,14 @@ class Site:
     change: Change
     edit: Edit
     saving_us: float  # of C7x time
+    dispatch_saving_us: float  # of the time between layers, which a board spends too
     macs_change: int
     fallbacks_removed: int
 
     @property
     def is_gain(self) -> bool:
-        return (self.fallbacks_removed, self.saving_us) > (0, 0)
+        """A fallback goes, or the time falls both with the dispatch and without."""
+        return (self.fallbacks_removed, self.saving_us + min(self.dispatch_saving_us, 0)) > (0, 0)
 
     def to_dict(self) -> dict[str, Any]:
         figures = {key: getattr(self, key) for key in ("saving_us", "macs_change", "fallbacks_removed")}
@@ -33,7 +34,7 @@ class Site:
 
 
 def find_sites(survey: Survey, changes: Iterable[Change]) -> Iterator[Site]:
-    """Every edit that `changes` offer, whether it gains or not."""
+    """Every edit that `changes` offer, whether it gains or not, unless its new nodes would be on the Arm cores."""
     befores: dict[tuple[str, ...], tuple[Graph, frozenset[str], Estimate]] = {}
     for change in changes:
         for edit in change.find(survey):
@@ -45,8 +46,17 @@ def find_sites(survey: Survey, changes: Iterable[Change]) -> Iterator[Site]:
                 befores[key] = graph, inner, survey.estimate_of(graph, inner=inner)
             graph, inner, before = befores[key]
             after = survey.estimate_of(apply_edits(graph, [edit]), [edit], inner)
-            saving_us, macs_change = before.time_us - after.time_us, after.macs - before.macs
-            yield Site(change, edit, saving_us, macs_change, fallback_count(before) - fallback_count(after))
+            refused = {why.node for item in after.layers for why in item.refusals}
+            if any(node.name in refused for node in edit.added):
+                continue
+            yield Site(
+                change,
+                edit,
+                before.time_us - after.time_us,
+                before.dispatch_time_us - after.dispatch_time_us,
+                after.macs - before.macs,
+                fallback_count(before) - fallback_count(after),
+            )
 
 
 def best_together(sites: Iterable[Site]) -> list[Site]:
@@ -60,20 +70,29 @@ def without_clashes(sites: Iterable[Site]) -> list[Site]:
     return [site for site in sites if claims.take(site.edit)]
 
 
+def by_change(sites: Iterable[Site]) -> list[list[Site]]:
+    groups: dict[Change, list[Site]] = {}
+    for site in sites:
+        groups.setdefault(site.change, []).append(site)
+    return list(groups.values())
+
+
 def fallback_count(estimate: Estimate) -> int:
     """The layers that are on the Arm cores for a fault of their own."""
     return sum(any(why.rule != SUBGRAPH_LIMIT for why in item.refusals) for item in estimate.layers if item.refusals)
 
 
 def _surroundings(survey: Survey, edit: Edit) -> list[Node]:
-    """The whole layers that `edit` touches, and those before it that new nodes might fuse into."""
+    """The whole layers that `edit` touches, and those before it that new nodes read from afresh or fuse into."""
     graph = survey.graph
     touched = list(edit.removed)
     for name in edit.widths:
         touched += [graph.producers[name], *graph.consumers.get(name, ())[:_MAX_READERS]]
+    read_before = {tensor.name for node in edit.removed for tensor in node.inputs}
     for node in edit.added:
-        if node.op != "Conv" and (writer := graph.producers.get(node.inputs[0].name)):
-            touched.append(writer)
+        source = node.inputs[0].name
+        if (node.op != "Conv" or source not in read_before) and source in graph.producers:
+            touched.append(graph.producers[source])
     nodes: dict[str, Node] = {}
     for node in touched:
         if node.name not in nodes:

@@ -25,11 +25,13 @@ class Sketch:
             self._recipes[tensor.name] = recipe
         return tensor
 
-    def add(self, op: str, inputs: Sequence[Tensor], result: Tensor | Shape, **attributes: Any) -> Tensor:
+    def add(
+        self, op: str, inputs: Sequence[Tensor], result: Tensor | Shape, *, dtype: str = "", **attributes: Any
+    ) -> Tensor:
         """Add a node. `result` is the shape of a new map, or a map of the graph that it now writes."""
         name = self._new_name(op)
         if not isinstance(result, Tensor):
-            result = Tensor(f"{name}_output", result, inputs[0].dtype)
+            result = Tensor(f"{name}_output", result, dtype or inputs[0].dtype)
         self._nodes.append(Node(name, op, tuple(inputs), (result,), attributes, self._subject.module_path))
         return result
 
@@ -39,6 +41,16 @@ class Sketch:
         pads = window["pads"]
         plane = [(side + pads[i] + pads[i + 2] - kernel) // stride + 1 for i, (side, kernel, stride) in enumerate(axes)]
         return self.add(op, [source], result or (*source.shape[:2], *plane), dilations=(1, 1), **window)
+
+    def reshape(self, source: Tensor, result: Tensor | Shape) -> Tensor:
+        """Add a reshape that keeps the first axis, whatever its size."""
+        shape = result.shape if isinstance(result, Tensor) else result
+        return self.add("Reshape", [source], result, shape=(0, *shape[1:]))
+
+    def split(self, source: Tensor, results: Sequence[Tensor]) -> None:
+        attributes = {"axis": 1, "split": tuple(result.shape[1] for result in results)}
+        name, path = self._new_name("Split"), self._subject.module_path
+        self._nodes.append(Node(name, "Split", (source,), tuple(results), attributes, path))
 
     def edit(self, what: str, *, fixed_size: bool = False, widths: Mapping[str, int] | None = None) -> Edit:
         graph = self._survey.graph

@@ -12,6 +12,8 @@ from mma_sim.graphs.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind
 
+SUBGRAPH_LIMIT = "subgraph-limit"  # the rule of a layer that is refused only because there are too many subgraphs
+
 
 @dataclass(frozen=True, eq=False)
 class Survey:
@@ -51,7 +53,7 @@ class Survey:
 
     def falls_back(self, node: Node) -> bool:
         item = self.layer_of.get(node.name)
-        return item is not None and bool(item.refusals)
+        return item is not None and any(why.node == node.name and why.rule != SUBGRAPH_LIMIT for why in item.refusals)
 
     def in_detection_layer(self, node: Node) -> bool:
         item = self.layer_of.get(node.name)

@@ -8,8 +8,8 @@ from mma_sim.graphs.layers import Kind, kind_of
 
 _PLANE_BY_PLANE = frozenset({Kind.ELEMENTWISE, Kind.SCALE, Kind.LOOKUP, Kind.POOL, Kind.RESIZE, Kind.DEPTHWISE})
 _KEEPING_OPS = frozenset(
-    "Identity Dropout Cast QuantizeLinear DequantizeLinear Flatten Reshape Squeeze Unsqueeze Pad Slice "
-    "GlobalAveragePool GlobalMaxPool ReduceMean InstanceNormalization".split()
+    {"Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
+    | {"Pad", "Slice", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "InstanceNormalization"}
 )
 
 

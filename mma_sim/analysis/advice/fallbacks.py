@@ -1,0 +1,78 @@
+"""Layers on the Arm cores that no exact rewrite brings back."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+from math import log2
+
+from mma_sim.analysis.advice.convolutions import POINTWISE, add_conv
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.sketch import Sketch, describe
+from mma_sim.analysis.edits.survey import SUBGRAPH_LIMIT, Change, Survey
+from mma_sim.graphs.graph import Node, Tensor
+
+_LINEAR = {"mode": "linear", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_floor"}
+_THREE = {"kernel_shape": (3, 3), "dilations": (1, 1), "pads": (1, 1, 1, 1)}
+
+
+def _nearest_listed(survey: Survey) -> Iterator[Edit]:
+    """Halve with 2x2 pools or double with a resize, do the work with a listed window, and crop to the size."""
+    for node in filter(survey.falls_back, survey.nodes("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize")):
+        source, result = node.inputs[0], node.outputs[0]
+        if len(source.shape) != 4 or len(node.feature_inputs) > 1 or len(node.outputs) > 1:
+            continue
+        sketch = Sketch(survey, node)
+        growth = max(new / old for old, new in zip(source.shape[2:], result.shape[2:], strict=True))
+        halvings = max(round(-log2(growth)), 0)
+        stride = 2 if halvings and node.op != "Resize" else 1
+        for _ in range(halvings - stride // 2):
+            source = sketch.pool("AveragePool", source, None, kernel_shape=(2, 2), strides=(2, 2), pads=(0,) * 4)
+        if node.op.endswith("Pool"):
+            source = sketch.pool(node.op, source, None, kernel_shape=(3, 3), strides=(stride,) * 2, pads=(1,) * 4)
+        elif node.op != "Resize":
+            window = (_THREE if max(node.attributes["kernel_shape"]) > 1 else POINTWISE) | {"strides": (stride,) * 2}
+            shape = (*result.shape[:2], *(-(-side // stride) for side in source.shape[2:]))
+            source = add_conv(sketch, source, shape, node.attributes["group"], **window)
+        if min(source.shape) > 0:
+            _fit(sketch, source, result)
+            yield sketch.edit(describe(node))
+
+
+def _fit(sketch: Sketch, source: Tensor, result: Tensor) -> None:
+    shortfall = max(-(-new // old) for old, new in zip(source.shape[2:], result.shape[2:], strict=True))
+    scale = 1 << (shortfall - 1).bit_length()
+    source = sketch.add(
+        "Resize", [source], (*source.shape[:2], *(side * scale for side in source.shape[2:])), **_LINEAR
+    )
+    sketch.add("Slice", [source], result, starts=(0, 0), ends=result.shape[2:], axes=(2, 3), steps=(1, 1))
+
+
+def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change]:
+    """A change for each rule that nodes other than the `settled` ones break. Each stands for the rule's remedy."""
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for item in survey.estimate.layers:
+        for why in item.refusals:
+            if why.rule != SUBGRAPH_LIMIT and why.node not in settled:
+                groups.setdefault((why.rule, why.remedy), []).append(survey.graph.nodes[survey.positions[why.node]])
+    changes = []
+    for (rule, remedy), nodes in groups.items():
+        ops = list(dict.fromkeys(node.op for node in nodes))
+        title = f"Replace {', '.join(ops[:2])}" + (f" and {len(ops) - 2} more" if len(ops) > 2 else "")
+        changes.append(Change(f"arm-{rule}", title, f"{remedy[0].upper()}{remedy[1:]}.", partial(_stand_ins, nodes)))
+    return changes
+
+
+def _stand_ins(nodes: list[Node], survey: Survey) -> Iterator[Edit]:
+    """What takes each node's place is not known, so it counts as the least that would do: a copy of its maps."""
+    for node in nodes:
+        sketch = Sketch(survey, node)
+        for result in node.outputs:
+            sketch.add("Concat", node.feature_inputs, result, axis=max(len(node.feature_inputs[0].shape) - 1, 0))
+        yield sketch.edit(describe(node))
+
+
+NEAREST_LISTED = Change(
+    "listed-window",
+    "Use a window or scale that TIDL lists",
+    "Use 3x3 kernels at stride 1 or 2, shrink with 2x2 pools, and enlarge by a power of two and crop.",
+    _nearest_listed,
+)

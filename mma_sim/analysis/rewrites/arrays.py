@@ -1,0 +1,81 @@
+"""The arithmetic on weights. It runs only when a file is written, so numpy loads in each function.
+
+Weights are (outputs, inputs of a group, height, width), as in ONNX.
+"""
+
+from collections.abc import Sequence
+
+from mma_sim.analysis.edits.edit import Array
+
+
+def one_hot(order: Sequence[int], channels: int, block: int) -> Array:
+    """Weights whose output i is value `order[i]` of a channels x block x block patch."""
+    import numpy as np
+
+    return np.eye(len(order))[list(order)].reshape(len(order), channels, block, block)
+
+
+def filled(shape: Sequence[int], value: float) -> Array:
+    import numpy as np
+
+    return np.full(shape, value)
+
+
+def stacked(arrays: Sequence[Array]) -> Array:
+    import numpy as np
+
+    return np.concatenate(arrays)
+
+
+def block_diagonal(weights: Array, groups: int, new_groups: int) -> Array:
+    """Join neighbouring groups, with zeros between each one's outputs and the others' inputs."""
+    import numpy as np
+
+    joined, (outputs, inputs, *kernel) = groups // new_groups, weights.shape
+    blocks = weights.reshape(new_groups, joined, outputs // groups, inputs, *kernel)
+    result = np.zeros((*blocks.shape[:3], joined, inputs, *kernel))
+    for index in range(joined):
+        result[:, index, :, index] = blocks[:, index]
+    return result.reshape(outputs, joined * inputs, *kernel)
+
+
+def placed(weights: Array, kernel: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Array:
+    """A larger kernel with the taps of `weights` at `rows` and `columns`, and zeros elsewhere."""
+    import numpy as np
+
+    result = np.zeros((*weights.shape[:2], *kernel))
+    result[(..., *np.ix_(rows, columns))] = weights
+    return result
+
+
+def composed(
+    first: Array, second: Array, groups: int, rows: Sequence[Sequence[int]], columns: Sequence[Sequence[int]]
+) -> Array:
+    """Two convolutions with the same groups as one. `rows[i]` is where the first's taps land for the second's tap i."""
+    import numpy as np
+
+    kernel = (rows[-1][-1] + 1, columns[-1][-1] + 1)
+    result = np.zeros((len(second), first.shape[1], *kernel))
+    inner = first.reshape(groups, len(first) // groups, -1)
+    for y, x in np.ndindex(second.shape[2:]):
+        product = second[:, :, y, x].reshape(groups, len(second) // groups, -1) @ inner
+        result[(..., *np.ix_(rows[y], columns[x]))] += product.reshape(len(second), *first.shape[1:])
+    return result
+
+
+def response_to_bias(
+    weights: Array, groups: int, bias: Array, rows: Sequence[Sequence[bool]], columns: Sequence[Sequence[bool]]
+) -> Array:
+    """A convolution's output for planes of one value each. `rows[y]` says which taps of row y are not padding."""
+    import numpy as np
+
+    grouped = weights.reshape(groups, -1, *weights.shape[1:])
+    taps = np.einsum("goiab,gi->goab", grouped, bias.reshape(groups, -1)).reshape(-1, *weights.shape[2:])
+    return np.array(rows, float) @ taps @ np.array(columns, float).T
+
+
+def pooling_matrix(rows: Sequence[Sequence[bool]], columns: Sequence[Sequence[bool]], factor: float) -> Array:
+    """Pixels by outputs. `rows[y]` says which input rows output row y takes in."""
+    import numpy as np
+
+    return factor * np.kron(np.array(rows, float), np.array(columns, float)).T

@@ -1,0 +1,226 @@
+"""A linear map that one 2-D convolution can compute, and the algebra that makes one from others.
+
+Only shapes are worked out here. The weights are recipes, which nothing runs unless a file is written.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import gcd
+from typing import NamedTuple
+
+from mma_sim.analysis.edits.edit import Array, Recipe, Values
+from mma_sim.analysis.edits.sketch import Sketch
+from mma_sim.analysis.rewrites import arrays
+from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
+from mma_sim.graphs.layers import is_affine
+
+FLOATS = ("float32", "float16")
+
+
+class Axis(NamedTuple):
+    """A window along the height or the width."""
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def taps(self) -> range:
+        """Where each tap reads, from the pixel that its output stands for."""
+        return range(-self.before, self.span - self.before, self.dilation)
+
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.before or self.after)
+
+    @property
+    def shrink(self) -> int:
+        """Windows with the same stride and shrink give outputs of the same size, whatever the input's."""
+        return self.span - self.before - self.after
+
+    def outputs(self, side: int) -> int:
+        return (side - self.shrink) // self.stride + 1
+
+    def over(self, taps: Sequence[int]) -> "Axis":
+        """The smallest window that has all of `taps` and gives the same size."""
+        first, last = min(taps), max(taps)
+        dilation = gcd(*(tap - first for tap in taps)) or 1
+        return Axis((last - first) // dilation + 1, self.stride, dilation, -first, last + 1 - self.shrink)
+
+    def inside(self, side: int) -> list[list[bool]]:
+        """For each output, which taps read the input and not its padding. One row stands for all if none do."""
+        starts = range(self.outputs(side) if self.is_padded else 1)
+        return [[0 <= start * self.stride + tap < side for tap in self.taps] for start in starts]
+
+
+def axes_of(node: Node) -> tuple[Axis, ...]:
+    found = node.attributes
+    pads = found["pads"]
+    sides = zip(found["kernel_shape"], found["strides"], found["dilations"], pads[:2], pads[2:], strict=True)
+    return tuple(Axis(kernel, stride, dilation if kernel > 1 else 1, *pad) for kernel, stride, dilation, *pad in sides)
+
+
+def is_planes(tensor: Tensor) -> bool:
+    return len(tensor.shape) == 4 and tensor.dtype in FLOATS and not tensor.constant
+
+
+@dataclass(frozen=True)
+class Linear:
+    source: Tensor
+    result: Tensor
+    axes: tuple[Axis, ...]
+    groups: int
+    weights: Recipe
+    bias: Recipe | None = None
+
+    @classmethod
+    def of(cls, node: Node) -> "Linear | None":
+        """`node`, if it is a 2-D convolution with constant weights."""
+        if node.op != "Conv" or not is_planes(node.inputs[0]) or len(node.feature_inputs) > 1:
+            return None
+        bias = (lambda values: values(node, 2)) if len(node.inputs) > 2 else None
+        groups = node.attributes["group"]
+        return cls(node.inputs[0], node.outputs[0], axes_of(node), groups, lambda values: values(node, 1), bias)
+
+    @classmethod
+    def identity(cls, source: Tensor) -> "Linear":
+        channels = source.shape[1]
+        return cls(source, source, (Axis(), Axis()), channels, lambda values: arrays.filled((channels, 1, 1, 1), 1))
+
+    def with_norms(self, graph: Graph) -> "Linear":
+        """This map and the batch norms, scales and shifts that follow it with nothing else reading in between."""
+        linear = self
+        while (node := graph.sole_consumer(linear.result)) and scales_channels(node):
+            linear = linear.scaled_by(node)
+        return linear
+
+    def scaled_by(self, node: Node) -> "Linear":
+        def weights(values: Values) -> Array:
+            return self.weights(values) * _scale_and_shift(node, values)[0].reshape(-1, 1, 1, 1)
+
+        def bias(values: Values) -> Array:
+            scale, shift = _scale_and_shift(node, values)
+            return self.bias_values(values) * scale + shift
+
+        shifts = self.bias or node.op not in ("Identity", "Mul", "Div")
+        return replace(self, result=node.outputs[0], weights=weights, bias=bias if shifts else None)
+
+    def bias_values(self, values: Values) -> Array:
+        return self.bias(values) if self.bias else arrays.filled(self.result.shape[1:2], 0)
+
+    def in_groups(self, groups: int) -> "Linear":
+        """The same map in fewer, wider groups."""
+        return replace(
+            self, groups=groups, weights=lambda v: arrays.block_diagonal(self.weights(v), self.groups, groups)
+        )
+
+    def in_window(self, axes: Sequence[Axis]) -> "Linear":
+        """The same map with a window that has all its taps, and zeros at the others."""
+        rows, columns = ([new.taps.index(tap) for tap in old.taps] for old, new in zip(self.axes, axes, strict=True))
+        kernel = [axis.kernel for axis in axes]
+        return replace(self, axes=tuple(axes), weights=lambda v: arrays.placed(self.weights(v), kernel, rows, columns))
+
+    def in_odd_square(self) -> "Linear":
+        """In the nearest window that TIDL may take: square, odd, and dilated only at stride 1."""
+        is_strided = any(axis.stride > 1 for axis in self.axes)
+        dilation = 1 if is_strided else gcd(*(axis.dilation for axis in self.axes if axis.kernel > 1)) or 1
+        kernel = max((axis.span - 1) // dilation + 1 for axis in self.axes) | 1
+        axes = []
+        for axis in self.axes:
+            added = kernel - (axis.span - 1) // dilation - 1
+            before, after = axis.before + (added + 1) // 2 * dilation, axis.after + added // 2 * dilation
+            axes.append(Axis(kernel, axis.stride, dilation, before, after))
+        return self.in_window(axes)
+
+    def then(self, second: "Linear") -> "Linear | None":
+        """This map and `second` as one, without this one's bias: see `bias_through`.
+
+        Where `second` pads, it reads zeros. One convolution does the same only if this map's windows tile its input,
+        so that a place in the padding of its output is wholly in the padding of its input.
+        """
+        axes, landings = [], []
+        for inner, outer, side in zip(self.axes, second.axes, self.source.shape[2:], strict=True):
+            if outer.is_padded and (inner.is_padded or inner.span != inner.stride or side % inner.stride):
+                return None
+            taps = [[tap * inner.stride + offset for offset in inner.taps] for tap in outer.taps]
+            shrink = inner.shrink + (outer.shrink - 1) * inner.stride
+            axis = Axis(stride=inner.stride * outer.stride, after=1 - shrink).over([tap for row in taps for tap in row])
+            axes.append(axis)
+            landings.append([[axis.taps.index(tap) for tap in row] for row in taps])
+        groups = gcd(self.groups, second.groups)
+
+        def weights(values: Values) -> Array:
+            pair = (linear.in_groups(groups).weights(values) for linear in (self, second))
+            return arrays.composed(next(pair), next(pair), groups, *landings)
+
+        return Linear(self.source, second.result, tuple(axes), groups, weights, second.bias)
+
+    def bias_through(self, second: "Linear") -> tuple[Shape, Recipe]:
+        """What this map's bias adds to `second`'s output. It is less near a padded border, so it can be a plane."""
+        sides = list(zip(second.axes, second.source.shape[2:], strict=True))
+
+        def response(values: Values) -> Array:
+            rows, columns = (axis.inside(side) for axis, side in sides)
+            return arrays.response_to_bias(
+                second.weights(values), second.groups, self.bias_values(values), rows, columns
+            )
+
+        plane = (axis.outputs(side) if axis.is_padded else 1 for axis, side in sides)
+        return (1, second.result.shape[1], *plane), response
+
+    def add_to(self, sketch: Sketch, *, last: bool = True) -> Tensor:
+        """Add the convolution. It writes `result` if it is the `last` new node, and otherwise a new map."""
+        (height, width), dtype, channels = self.axes, self.source.dtype, self.result.shape[1]
+        shape = (channels, self.source.shape[1] // self.groups, height.kernel, width.kernel)
+        inputs = [self.source, sketch.constant("weight", shape, dtype, self.weights)]
+        inputs += [sketch.constant("bias", (channels,), dtype, self.bias)] if self.bias else []
+        plane = (axis.outputs(side) for axis, side in zip(self.axes, self.source.shape[2:], strict=True))
+        kernel, strides, dilations, before, after = zip(height, width, strict=True)
+        window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": before + after}
+        result = self.result if last else (self.source.shape[0], channels, *plane)
+        return sketch.add("Conv", inputs, result, group=self.groups, **window)
+
+
+def aligned(linears: Sequence[Linear]) -> list[Linear]:
+    """Maps of one source, all in one window; none if their outputs do not keep in step."""
+    axes = []
+    for same in zip(*(linear.axes for linear in linears), strict=True):
+        if len({(axis.stride, axis.shrink) for axis in same}) > 1:
+            return []
+        axes.append(same[0].over([tap for axis in same for tap in axis.taps]))
+    return [linear.in_window(axes) for linear in linears]
+
+
+def scales_channels(node: Node) -> bool:
+    """Whether `node` multiplies or shifts each plane of one map by a constant."""
+    if len(node.feature_inputs) != 1 or len(node.outputs) != 1 or len(node.outputs[0].shape) != 4:
+        return False
+    if node.op in ("Identity", "BatchNormalization"):
+        return not node.inputs[0].constant and not node.attributes.get("training_mode")
+    if not is_affine(node) or node.feature_inputs[0].shape != node.outputs[0].shape:
+        return False
+    constant = next(tensor for tensor in node.inputs if tensor.constant)
+    return constant.elements == (1, 1, 1, *constant.shape)[-3]
+
+
+def _scale_and_shift(node: Node, values: Values) -> tuple[Array, Array]:
+    one, zero = arrays.filled((1,), 1), arrays.filled((1,), 0)
+    if node.op == "Identity":
+        return one, zero
+    if node.op == "BatchNormalization":
+        gain, offset, mean, variance = (values(node, index) for index in range(1, 5))
+        scale = gain / (variance + node.attributes.get("epsilon", 1e-5)) ** 0.5
+        return scale, offset - mean * scale
+    constant_first = node.inputs[0].constant
+    constant = values(node, 0 if constant_first else 1).reshape(-1)
+    if node.op in ("Mul", "Div"):
+        return constant if node.op == "Mul" else 1 / constant, zero
+    if node.op == "Sub":
+        return (-one, constant) if constant_first else (one, -constant)
+    return one, constant

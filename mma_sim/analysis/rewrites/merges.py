@@ -1,0 +1,202 @@
+"""Several convolutions as one: in series, side by side, or summed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from math import gcd
+from typing import NamedTuple
+
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.sketch import Sketch, describe
+from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.analysis.rewrites import arrays
+from mma_sim.analysis.rewrites.linear import Linear, aligned, is_planes, scales_channels
+from mma_sim.graphs.graph import Graph, Node, Tensor
+
+
+class Branch(NamedTuple):
+    """A convolution with its batch norms, and the ReLU or clip that fuses into it."""
+
+    node: Node
+    linear: Linear
+    activation: Node | None
+
+    @property
+    def result(self) -> Tensor:
+        return self.activation.outputs[0] if self.activation else self.linear.result
+
+    @property
+    def activation_key(self) -> tuple[object, ...]:
+        return (self.activation.op, *sorted(self.activation.attributes.items())) if self.activation else ()
+
+    def add_to(self, sketch: Sketch, linear: Linear, result: Tensor | None = None) -> Tensor:
+        """Add `linear`, and this branch's activation after it. They write `result`, or a new map."""
+        if not self.activation:
+            return replace(linear, result=result).add_to(sketch) if result else linear.add_to(sketch, last=False)
+        sums = linear.add_to(sketch, last=False)
+        return sketch.add(self.activation.op, [sums], result or sums.shape, **self.activation.attributes)
+
+
+def branch_of(graph: Graph, node: Node) -> Branch | None:
+    if not (linear := Linear.of(node)):
+        return None
+    linear = linear.with_norms(graph)
+    reader = graph.sole_consumer(linear.result)
+    fuses = reader and reader.op in ("Relu", "Clip") and len(reader.inputs) == 1
+    return Branch(node, linear, reader if fuses else None)
+
+
+def merged_with_next(survey: Survey, subject: Node, first: Linear, what: str) -> Iterator[Edit]:
+    """`first` and the convolution that alone reads it, in their own window and in the nearest odd square."""
+    reader = survey.graph.sole_consumer(first.result)
+    if not reader or not (second := Linear.of(reader)):
+        return
+    second = second.with_norms(survey.graph)
+    if not (merged := first.then(second)):
+        return
+    shape, through = first.bias_through(second)
+    has_border = bool(first.bias) and any(axis.is_padded for axis in second.axes)
+    if first.bias and not has_border:
+        merged = replace(merged, bias=lambda values: second.bias_values(values) + through(values).reshape(-1))
+    pairs = zip(first.axes, second.axes, strict=True)
+    needs_whole_tiles = subject.op == "Conv" and any(inner.stride > 1 and outer.is_padded for inner, outer in pairs)
+    for linear in {option.axes: option for option in (merged.in_odd_square(), merged)}.values():
+        sketch = Sketch(survey, subject)
+        result = linear.add_to(sketch, last=not has_border)
+        if has_border:
+            sketch.add("Add", [result, sketch.constant("border_bias", shape, result.dtype, through)], merged.result)
+        kernel = "x".join(str(axis.kernel) for axis in second.axes)
+        yield sketch.edit(f"{what}, and a {kernel}", fixed_size=has_border or needs_whole_tiles)
+
+
+def _in_series(survey: Survey) -> Iterator[Edit]:
+    for node in survey.nodes("Conv"):
+        if (branch := branch_of(survey.graph, node)) and not branch.activation:
+            yield from merged_with_next(survey, node, branch.linear, describe(node))
+
+
+def _side_by_side(survey: Survey) -> Iterator[Edit]:
+    graph, siblings = survey.graph, []
+    for node in survey.nodes("Conv"):
+        if node.attributes["group"] == 1 and len(graph.consumers.get(node.inputs[0].name, ())) > 1:
+            siblings += filter(None, [branch_of(graph, node)])
+    yield from _into_concat(survey, {branch.result.name: branch for branch in siblings})
+    alike: dict[object, list[Branch]] = {}
+    for branch in siblings:
+        alike.setdefault((branch.linear.source.name, branch.linear.axes), []).append(branch)
+    for branches in alike.values():
+        if len(branches) > 1:
+            yield _with_split(survey, branches)
+
+
+def _into_concat(survey: Survey, by_result: dict[str, Branch]) -> Iterator[Edit]:
+    """Neighbours in a concatenation need no splitting afterwards, and their windows may differ."""
+
+    def run_key(tensor: Tensor) -> object:
+        branch = by_result.get(tensor.name) if survey.graph.sole_consumer(tensor) else None
+        return (branch.linear.source.name, branch.activation_key) if branch else object()
+
+    for concat in survey.nodes("Concat"):
+        if concat.attributes["axis"] != 1 or concat.feature_inputs != concat.inputs:
+            continue
+        start = 0
+        for _, run in groupby(concat.inputs, run_key):
+            branches = [by_result.get(tensor.name) for tensor in run]
+            before, start = concat.inputs[:start], start + len(branches)
+            if len(branches) > 1 and (linear := _stacked(members := list(filter(None, branches)))):
+                sketch, is_whole = Sketch(survey, members[0].node), len(members) == len(concat.inputs)
+                joined = members[0].add_to(sketch, linear, concat.outputs[0] if is_whole else None)
+                if not is_whole:
+                    sketch.add("Concat", [*before, joined, *concat.inputs[start:]], concat.outputs[0], axis=1)
+                yield sketch.edit(_side_by_side_text(members))
+
+
+def _with_split(survey: Survey, branches: Sequence[Branch]) -> Edit:
+    if len({branch.activation_key for branch in branches}) > 1:
+        branches = [branch._replace(activation=None) for branch in branches]
+    sketch, linear = Sketch(survey, branches[0].node), _stacked(branches)
+    assert linear, "equal windows are always in step"
+    sketch.split(branches[0].add_to(sketch, linear), [branch.result for branch in branches])
+    return sketch.edit(_side_by_side_text(branches))
+
+
+def _stacked(branches: Sequence[Branch]) -> Linear | None:
+    if not (linears := aligned([branch.linear for branch in branches])):
+        return None
+    batch, _, *plane = linears[0].result.shape
+    shape = (batch, sum(linear.result.shape[1] for linear in linears), *plane)
+    return replace(
+        linears[0],
+        result=replace(linears[0].result, shape=shape),
+        weights=lambda values: arrays.stacked([linear.weights(values) for linear in linears]),
+        bias=lambda values: arrays.stacked([linear.bias_values(values) for linear in linears]),
+    )
+
+
+def _side_by_side_text(branches: Sequence[Branch]) -> str:
+    return f"{describe(branches[0].node)}, and {len(branches) - 1} more"
+
+
+def _summed(survey: Survey) -> Iterator[Edit]:
+    """A sum of two convolutions of one map, or of a convolution and the map itself."""
+    for node in survey.nodes("Add"):
+        if not all(is_planes(tensor) and tensor.shape == node.outputs[0].shape for tensor in node.inputs):
+            continue
+        for term, other in (node.inputs, node.inputs[::-1]):
+            conv, linear = _traced(survey.graph, term, None)
+            partner = _traced(survey.graph, other, linear.source)[1]
+            if conv and partner.source.name == linear.source.name and (pair := aligned([linear, partner])):
+                sketch = Sketch(survey, conv)
+                _sum(*pair, node.outputs[0]).add_to(sketch)
+                yield sketch.edit(f"{describe(conv)}, and what is added to it")
+                break
+
+
+def _traced(graph: Graph, tensor: Tensor, source: Tensor | None) -> tuple[Node | None, Linear]:
+    """The convolution that gives `tensor`, if any, and the map up to it. The trace stops at `source`."""
+    norms: list[Node] = []
+    conv, linear = None, None
+    while tensor != source and graph.sole_consumer(tensor) and (writer := graph.producers.get(tensor.name)):
+        if not scales_channels(writer):
+            conv = writer if (linear := Linear.of(writer)) else None
+            break
+        norms.append(writer)
+        tensor = writer.feature_inputs[0]
+    linear = linear or Linear.identity(tensor)
+    for norm in reversed(norms):
+        linear = linear.scaled_by(norm)
+    return conv, linear
+
+
+def _sum(one: Linear, other: Linear, result: Tensor) -> Linear:
+    groups = gcd(one.groups, other.groups)
+    return replace(
+        one,
+        result=result,
+        groups=groups,
+        weights=lambda values: one.in_groups(groups).weights(values) + other.in_groups(groups).weights(values),
+        bias=(lambda values: one.bias_values(values) + other.bias_values(values)) if one.bias or other.bias else None,
+    )
+
+
+IN_SERIES = Change(
+    "merge-series",
+    "Merge convolutions in series",
+    "Nothing non-linear lies between them, so one convolution does both.",
+    _in_series,
+    exact=True,
+)
+SIDE_BY_SIDE = Change(
+    "merge-parallel",
+    "Merge parallel convolutions",
+    "They read one map, so one convolution gives all their channels.",
+    _side_by_side,
+    exact=True,
+)
+SUMMED = Change(
+    "merge-sum",
+    "Fold a sum into its convolution",
+    "Both terms are linear in one map, so their weights add.",
+    _summed,
+    exact=True,
+)

@@ -1,0 +1,144 @@
+"""Pools that TIDL does not take, as ones that it does, and pools that are computed twice."""
+
+from collections.abc import Iterator, Sequence
+
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.sketch import Sketch, describe
+from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.analysis.rewrites import arrays
+from mma_sim.analysis.rewrites.linear import Axis, axes_of, is_planes
+from mma_sim.graphs.graph import Node, Tensor
+
+_MAX_MATRIX_VALUES = 2**21
+
+
+def _pool_axes(node: Node) -> tuple[Axis, ...]:
+    """A plain 2-D pool's window, or that of a reduction of whole planes. Nothing for any other node."""
+    source, result = node.inputs[0], node.outputs[0]
+    if not is_planes(source) or len(node.inputs) > 1 or len(node.outputs) > 1:
+        return ()
+    if "kernel_shape" not in node.attributes:
+        over_planes = sorted(node.attributes.get("axes", (2, 3))) == [2, 3]
+        return tuple(Axis(side) for side in source.shape[2:]) if over_planes else ()
+    axes = axes_of(node)
+    sides = zip(axes, source.shape[2:], result.shape[2:], strict=True)
+    return axes if all(axis.dilation == 1 and axis.outputs(side) == count for axis, side, count in sides) else ()
+
+
+def _chains(survey: Survey) -> Iterator[Edit]:
+    centred: dict[str, dict[int, Node]] = {}
+    for node in survey.nodes("MaxPool", "AveragePool"):
+        if not (axes := _pool_axes(node)) or axes[0][:2] != axes[1][:2] or axes[0].kernel < 3:
+            continue
+        (kernel, stride, *_), pads = axes[0], node.attributes["pads"]
+        if kernel == stride and kernel.bit_count() == 1 and not any(pads):
+            yield _halvings(survey, node, kernel.bit_length() - 1)
+        elif node.op == "MaxPool" and kernel % 2 and stride <= 2 and max(pads) <= kernel // 2:
+            if kernel > 3:
+                yield _threes(survey, [node])
+            if stride == 1 and min(pads) == kernel // 2:
+                centred.setdefault(node.inputs[0].name, {})[kernel] = node
+    for by_kernel in centred.values():
+        if len(by_kernel) > 1:
+            yield _threes(survey, [by_kernel[kernel] for kernel in sorted(by_kernel)])
+
+
+def _halvings(survey: Survey, node: Node, count: int) -> Edit:
+    sketch, tensor = Sketch(survey, node), node.inputs[0]
+    for index in range(1, count + 1):
+        result = node.outputs[0] if index == count else None
+        tensor = sketch.pool(node.op, tensor, result, kernel_shape=(2, 2), strides=(2, 2), pads=(0,) * 4)
+    return sketch.edit(describe(node))
+
+
+def _threes(survey: Survey, nodes: Sequence[Node]) -> Edit:
+    """One chain of 3x3 max pools for the largest of `nodes`, which gives the smaller ones on its way, as in SPP."""
+    largest = nodes[-1]
+    results = {node.attributes["kernel_shape"][0] // 2: node.outputs[0] for node in nodes}
+    sketch, tensor, count = Sketch(survey, largest), largest.inputs[0], max(results)
+    for index in range(1, count + 1):
+        pads = tuple(int(index <= pad) for pad in largest.attributes["pads"])
+        strides = largest.attributes["strides"] if index == count else (1, 1)
+        tensor = sketch.pool("MaxPool", tensor, results.get(index), kernel_shape=(3, 3), strides=strides, pads=pads)
+    return sketch.edit(describe(largest) + (f", and {len(nodes) - 1} smaller" if len(nodes) > 1 else ""))
+
+
+def _large_pools(survey: Survey) -> Iterator[Edit]:
+    refused = filter(survey.falls_back, survey.nodes("GlobalAveragePool", "AveragePool", "GlobalMaxPool", "ReduceMax"))
+    for node in [*refused, *survey.nodes("ReduceMean", "ReduceSum")]:
+        if not (axes := _pool_axes(node)) or any(axis.is_padded for axis in axes):
+            continue
+        source, result = node.inputs[0], node.outputs[0]
+        if "Max" in node.op:
+            yield _as_column(survey, node)
+            continue
+        pixels, outputs = source.shape[2] * source.shape[3], result.elements // (source.shape[0] * source.shape[1])
+        if pixels * outputs <= _MAX_MATRIX_VALUES:
+            yield _as_product(survey, node, axes, (pixels, outputs))
+        if "Pool" in node.op and tuple(axis.kernel for axis in axes) == source.shape[2:]:
+            sketch = Sketch(survey, node)
+            sketch.add("ReduceMean", [source], result, axes=(2, 3), keepdims=1)
+            yield sketch.edit(describe(node), fixed_size=node.op == "AveragePool")
+
+
+def _as_product(survey: Survey, node: Node, axes: Sequence[Axis], shape: tuple[int, int]) -> Edit:
+    source, sketch = node.inputs[0], Sketch(survey, node)
+    factor = 1 if node.op == "ReduceSum" else 1 / (axes[0].kernel * axes[1].kernel)
+    height, width = zip(axes, source.shape[2:], strict=True)
+    matrix = sketch.constant(
+        "matrix", shape, source.dtype, lambda values: arrays.pooling_matrix(_taken(*height), _taken(*width), factor)
+    )
+    rows = sketch.reshape(source, (*source.shape[:2], shape[0]))
+    sketch.reshape(sketch.add("MatMul", [rows, matrix], (*source.shape[:2], shape[1])), node.outputs[0])
+    return sketch.edit(describe(node), fixed_size=True)
+
+
+def _taken(axis: Axis, side: int) -> list[list[bool]]:
+    starts = range(0, axis.outputs(side) * axis.stride, axis.stride)
+    return [[start <= pixel < start + axis.kernel for pixel in range(side)] for start in starts]
+
+
+def _as_column(survey: Survey, node: Node) -> Edit:
+    (batch, channels, height, width), sketch = node.inputs[0].shape, Sketch(survey, node)
+    column = sketch.reshape(node.inputs[0], (batch, channels, height * width, 1))
+    sketch.reshape(sketch.add("ReduceMax", [column], (batch, channels, 1, 1), axes=(2,), keepdims=1), node.outputs[0])
+    return sketch.edit(describe(node), fixed_size=True)
+
+
+def _repeats(survey: Survey) -> Iterator[Edit]:
+    """A pool that repeats an earlier one, as where each stage shrinks the image afresh."""
+    firsts: dict[object, Tensor] = {}
+    originals: dict[str, Tensor] = {}
+    repeats = []
+    for node in survey.graph.nodes:
+        if node.op in ("AveragePool", "MaxPool", "GlobalAveragePool") and len(node.outputs) == 1:
+            source, result = originals.get(node.inputs[0].name, node.inputs[0]), node.outputs[0]
+            first = firsts.setdefault((node.op, source.name, *sorted(node.attributes.items())), result)
+            if first is not result:
+                originals[result.name] = first
+                repeats.append(node)
+    for node in repeats:
+        reader = survey.graph.sole_consumer(node.outputs[0])
+        if not (reader and reader.outputs[0].name in originals):
+            sketch = Sketch(survey, node)
+            sketch.add("Identity", [originals[node.outputs[0].name]], node.outputs[0])
+            yield sketch.edit(describe(node))
+
+
+CHAINS = Change(
+    "pool-chain",
+    "Large pools as chains of small ones",
+    "TIDL takes 2x2 and 3x3 pools, and a chain of them covers the same window.",
+    _chains,
+    exact=True,
+)
+LARGE_POOLS = Change(
+    "pool-product",
+    "Pools over large planes as reductions",
+    "TIDL takes a matrix product or a reduction of any size.",
+    _large_pools,
+    exact=True,
+)
+REPEATS = Change(
+    "pool-once", "Compute repeated pools once", "An earlier pool gives the same map.", _repeats, exact=True
+)

@@ -1,0 +1,99 @@
+"""Space-to-depth in its three spellings, as a strided convolution: alone, or merged with the one after it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import isqrt
+
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.sketch import Sketch
+from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.analysis.rewrites import arrays
+from mma_sim.analysis.rewrites.linear import Axis, Linear, is_planes
+from mma_sim.analysis.rewrites.merges import merged_with_next
+from mma_sim.graphs.graph import Graph, Node, Tensor
+
+Pick = tuple[int, int, int]  # the channel, row and column within a block that an output channel takes
+
+
+def _as_convolutions(survey: Survey) -> Iterator[Edit]:
+    for node in survey.nodes(*_SPELLINGS):
+        if is_planes(node.outputs[0]) and (linear := _SPELLINGS[node.op](survey.graph, node)):
+            _, channels, height, width = linear.source.shape
+            what = f"{linear.axes[0].stride}x{linear.axes[1].stride} blocks of {channels} channels at {width}x{height}"
+            sketch = Sketch(survey, node)
+            linear.add_to(sketch)
+            yield sketch.edit(what)
+            yield from merged_with_next(survey, node, linear.with_norms(survey.graph), what)
+
+
+def _picking(source: Tensor, result: Tensor, block: int, picks: Sequence[Pick]) -> Linear | None:
+    if not is_planes(source) or block < 2:
+        return None
+    batch, channels, height, width = source.shape
+    if result.shape != (batch, channels * block**2, height / block, width / block):
+        return None
+    order = [(channel * block + row) * block + column for channel, row, column in picks]
+    return Linear(source, result, (Axis(block, block),) * 2, 1, lambda values: arrays.one_hot(order, channels, block))
+
+
+def _from_operator(graph: Graph, node: Node) -> Linear | None:
+    source, block = node.inputs[0], node.attributes["blocksize"]
+    if node.attributes.get("mode", "DCR") != "DCR":
+        return None
+    picks = [(channel, y, x) for y, x, channel in product(range(block), range(block), range(source.shape[1]))]
+    return _picking(source, node.outputs[0], block, picks)
+
+
+def _from_shuffle(graph: Graph, last: Node) -> Linear | None:
+    """Reshape to N, C, H/b, b, W/b, b; move the two b to the channels; reshape again. PyTorch's PixelUnshuffle."""
+    moving = graph.producers.get(last.inputs[0].name)
+    first = moving and moving.op == "Transpose" and graph.producers.get(moving.inputs[0].name)
+    if not moving or not first or first.op != "Reshape":
+        return None
+    source, split, order = first.inputs[0], first.outputs[0].shape, moving.attributes["perm"]
+    if len(split) != 6 or order[0] or order[4:] != (2, 4):
+        return None
+    block = split[3]
+    if (*split[:2], split[2] * block, split[4] * block) != source.shape or split[5] != block:
+        return None
+    places = (dict(zip(order[1:4], index, strict=True)) for index in product(*(range(split[a]) for a in order[1:4])))
+    return _picking(source, last.outputs[0], block, [(place[1], place[3], place[5]) for place in places])
+
+
+def _from_slices(graph: Graph, concat: Node) -> Linear | None:
+    """YOLO's Focus: x[..., i::b, j::b] for each i and j, joined along the channels."""
+    block = isqrt(len(concat.inputs))
+    if concat.attributes["axis"] != 1 or block < 2 or block**2 != len(concat.inputs):
+        return None
+    traces = [_sliced_from(graph, tensor, block) for tensor in concat.inputs]
+    source = traces[0][0]
+    if any(origin != source or len(starts) != 2 for origin, starts in traces):
+        return None
+    picks = [(channel, starts[2], starts[3]) for _, starts in traces for channel in range(source.shape[1])]
+    return _picking(source, concat.outputs[0], block, picks)
+
+
+def _sliced_from(graph: Graph, tensor: Tensor, block: int) -> tuple[Tensor, dict[int, int]]:
+    """The map that `tensor` takes every `block`th row and column of, and the first one by axis."""
+    starts: dict[int, int] = {}
+    while len(starts) < 2 and (node := graph.producers.get(tensor.name)) and node.op == "Slice":
+        found, shape = node.attributes, node.inputs[0].shape
+        for axis, start, step in zip(found["axes"], found["starts"], found["steps"], strict=True):
+            if step == 1 and tensor.shape[axis] == shape[axis]:
+                continue
+            if axis < 2 or axis in starts or step != block or start >= block:
+                return tensor, {}
+            starts[axis] = start
+        tensor = node.inputs[0]
+    return tensor, starts
+
+
+_SPELLINGS = {"SpaceToDepth": _from_operator, "Reshape": _from_shuffle, "Concat": _from_slices}
+
+AS_CONVOLUTION = Change(
+    "space-to-depth",
+    "Space-to-depth as a convolution",
+    "A strided convolution picks the same values, and can take in the convolution after it.",
+    _as_convolutions,
+    exact=True,
+)

@@ -1,0 +1,117 @@
+"""One convolution in another shape: wider groups, a window that TIDL takes, or fewer taps."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.sketch import Sketch, describe
+from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.analysis.rewrites.linear import Axis, Linear
+from mma_sim.analysis.rewrites.merges import branch_of
+from mma_sim.graphs.graph import Node
+
+_SUBSAMPLINGS = ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3))  # the strides of TIDL's 1x1 MaxPool
+
+
+def _replaced(survey: Survey, node: Node, linear: Linear, note: str, *, fixed_size: bool = False) -> Edit:
+    sketch = Sketch(survey, node)
+    linear.add_to(sketch)
+    return sketch.edit(f"{describe(node)}, {note}", fixed_size=fixed_size)
+
+
+def _wider_groups(survey: Survey) -> Iterator[Edit]:
+    """Offer the widest groups within half the MMA's side and within its side, and one dense convolution."""
+    for node in survey.nodes("Conv"):
+        groups = node.attributes["group"]
+        if groups == 1 or not (linear := Linear.of(node)):
+            continue
+        channels, side = max(linear.source.shape[1], linear.result.shape[1]), survey.mma_side
+        if channels == groups > side and not survey.falls_back(node):
+            continue  # a wide depthwise layer has a kernel of its own
+        divisors = [count for count in range(1, groups) if groups % count == 0]
+        fitting = {next((count for count in divisors if channels <= count * most), 1) for most in (side // 2, side)}
+        for count in sorted(fitting | {1}):
+            yield _replaced(survey, node, linear.in_groups(count), f"{groups} groups to {count}")
+
+
+def _odd_squares(survey: Survey) -> Iterator[Edit]:
+    for node in filter(survey.falls_back, survey.nodes("Conv")):
+        if (linear := Linear.of(node)) and (square := linear.in_odd_square()).axes != linear.axes:
+            yield _replaced(survey, node, square, f"as {square.axes[0].kernel}x{square.axes[1].kernel}")
+
+
+def _subsampled(survey: Survey) -> Iterator[Edit]:
+    """A convolution at stride 1 or 2, and 1x1 max pools that drop the outputs between the wanted ones."""
+    for node in filter(survey.falls_back, survey.nodes("Conv")):
+        if not (branch := branch_of(survey.graph, node)):
+            continue
+        for stride in (1, 2):
+            pools = _subsamplings(*(axis.stride / stride for axis in branch.linear.axes))
+            inner = replace(branch.linear, axes=tuple(axis._replace(stride=stride) for axis in branch.linear.axes))
+            for linear in {option.axes: option for option in (inner.in_odd_square(), inner)}.values() if pools else ():
+                sketch = Sketch(survey, node)
+                tensor = branch.add_to(sketch, linear)
+                for index, strides in enumerate(pools, 1):
+                    result = branch.result if index == len(pools) else None
+                    tensor = sketch.pool("MaxPool", tensor, result, kernel_shape=(1, 1), strides=strides, pads=(0,) * 4)
+                yield sketch.edit(f"{describe(node)}, at stride {stride}")
+
+
+def _subsamplings(stride_y: float, stride_x: float) -> list[tuple[int, int]]:
+    """Pools whose strides multiply to these, or none if there are no such pools."""
+    pools = []
+    for step_y, step_x in _SUBSAMPLINGS:
+        while stride_y % step_y == stride_x % step_x == 0:
+            pools.append((step_y, step_x))
+            stride_y, stride_x = stride_y / step_y, stride_x / step_x
+    return pools if stride_y == stride_x == 1 else []
+
+
+def _without_idle_taps(survey: Survey) -> Iterator[Edit]:
+    for node in survey.nodes("Conv"):
+        if max(node.attributes["pads"]) >= min(node.outputs[0].shape[2:]) and (linear := Linear.of(node)):
+            cropped = _cropped(linear)
+            if cropped and cropped.axes != linear.axes:
+                kernel = "x".join(str(axis.kernel) for axis in cropped.axes)
+                yield _replaced(survey, node, cropped, f"as {kernel}", fixed_size=True)
+
+
+def _cropped(linear: Linear) -> Linear | None:
+    """`linear` without the outer taps that read only padding."""
+    axes: list[Axis] = []
+    kept = []
+    for axis, side in zip(linear.axes, linear.source.shape[2:], strict=True):
+        used = [index for index, reads in enumerate(zip(*axis.inside(side), strict=True)) if any(reads)]
+        if not used:
+            return None
+        kept.append(slice(used[0], used[-1] + 1))
+        axes.append(axis.over(axis.taps[kept[-1]]))
+    if any(min(axis.before, axis.after) < 0 for axis in axes):
+        return None
+    return replace(linear, axes=tuple(axes), weights=lambda values: linear.weights(values)[..., kept[0], kept[1]])
+
+
+WIDER_GROUPS = Change(
+    "join-groups",
+    "Join narrow groups",
+    "Block-diagonal weights fill the MMA in fewer passes. They add zeros to the weights.",
+    _wider_groups,
+    exact=True,
+)
+ODD_SQUARES = Change(
+    "pad-kernel", "Pad kernels to an odd square", "TIDL takes it with zeros added.", _odd_squares, exact=True
+)
+SUBSAMPLED = Change(
+    "subsample",
+    "Convolve at a lower stride, then subsample",
+    "TIDL does not take the stride, but a 1x1 max pool can drop outputs.",
+    _subsampled,
+    exact=True,
+)
+CROPPED = Change(
+    "crop-kernel",
+    "Drop taps that read only padding",
+    "The dilation or kernel reaches past the whole input.",
+    _without_idle_taps,
+    exact=True,
+)

@@ -1,0 +1,41 @@
+"""`mmasim optimize`."""
+
+from pathlib import Path
+
+import click
+
+from mma_sim.analysis.optimizer import optimize
+from mma_sim.commands.options import FILE, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.cost_models.deployment import Deployment
+from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.reports.advice import print_optimization, suggestion_row
+from mma_sim.reports.tables import print_message, print_result
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", type=FILE, metavar="OUT.onnx", help="Where to write the rewritten model.")
+@click.option("--layers", "every_layer", is_flag=True, help="List every place that was rewritten.")
+@model_options
+@deployment_options
+@format_option
+def command(
+    model: str,
+    output: Path | None,
+    every_layer: bool,
+    model_options: ModelOptions,
+    deployment: Deployment,
+    output_format: str,
+) -> None:
+    """Make the rewrites that keep MODEL's function and are predicted to gain, or take a layer off the Arm cores.
+
+    Both models are run in onnxruntime, and nothing is written unless they agree. For a model that is not an ONNX file
+    with its weights, only the gain is reported.
+    """
+    result = optimize(estimate_graph(model_options.load(model), deployment), output)
+    rows = list(map(suggestion_row, result.rewrites))
+    print_result(output_format, result.to_dict(), rows, lambda: print_optimization(result, every_layer))
+    if result.path:
+        print_message(f"Wrote {result.path}")
+    elif output:
+        print_message(f"{output} was not written: {model} is not an ONNX file with all its weights.")
