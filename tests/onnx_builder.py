@@ -35,7 +35,7 @@ class OnnxBuilder:
         return self.constant(self.random.normal(0, 0.1, shape), np.float32, name)
 
     def op(self, op, *inputs, name=None, outputs=1, domain="", **attributes):
-        """Add a node and return its output's name, or a list of them. An input that is not a name becomes a constant."""
+        """Add a node and return its output's name, or a list of them. An input that is no name becomes a constant."""
         name = f"{self.prefix}{op.lower()}{len(self.nodes)}" if name is None else name
         names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         results = [f"{self.prefix}t{len(self.nodes)}" + (f"_{index}" if index else "") for index in range(outputs)]

@@ -64,8 +64,8 @@ _ATTRIBUTE_TYPES = {
         _INTS: "axes dilations ends kernel_shape output_padding output_shape pads perm split starts strides "
         "scan_input_axes scan_output_axes value_ints",
         _FLOAT: "alpha beta epsilon max min value_float",
-        _FLOATS: "scales value_floats",
-        _STRING: "auto_pad coordinate_transformation_mode direction equation mode nearest_mode",
+        _FLOATS: "activation_params scales value_floats",
+        _STRING: "activation auto_pad coordinate_transformation_mode direction equation mode nearest_mode",
         _GRAPH: "body else_branch then_branch",
     }.items()
     for name in names.split()
@@ -105,11 +105,11 @@ def bound_attributes(node: "NodeProto", arguments: Mapping[str, "AttributeProto"
     return attributes
 
 
-def attribute_values(attributes: Iterable["AttributeProto"], standard: bool) -> dict[str, Any]:
+def attribute_values(attributes: Iterable["AttributeProto"], checked: bool) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for attribute in attributes:
         name, kind = attribute.name, attribute.type
-        if standard and _ATTRIBUTE_TYPES.get(name, kind) != kind:
+        if checked and _ATTRIBUTE_TYPES.get(name, kind) != kind:
             raise InputError(f"its attribute '{name}' has the wrong type")
         if kind == _INTS:  # most are
             values[name] = tuple(attribute.ints[:])

@@ -6,7 +6,7 @@ from math import prod
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Tensor
 from mma_sim.graphs.onnx_reader.ordering import Step
-from mma_sim.graphs.onnx_reader.protos import DTYPE_CODES, dtype_name
+from mma_sim.graphs.onnx_reader.protos import DTYPE_CODES, attribute_values, dtype_name
 from mma_sim.graphs.onnx_reader.scopes import Scope
 from mma_sim.graphs.onnx_reader.tracer import Expansion, Results, Tracer
 from mma_sim.graphs.onnx_reader.values import Call, Value, checked_shape, listed_value, stored_value
@@ -61,6 +61,7 @@ def _plain(op: str, operands: tuple[int, ...] | slice, dtype: str = "") -> Expan
     def read(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
         if call.attributes.get("channels_last"):
             raise InputError("it was laid out for one runtime; give the model as it was before that optimisation")
+        call.attributes = attribute_values(call.attribute_protos, checked=True)
         indices = range(len(call.inputs))[operands] if isinstance(operands, slice) else operands
         call.op, call.opset = op, scope.opsets.get("", 1)
         call.inputs = [call.inputs[index] if call.has(index) else None for index in indices]
@@ -72,6 +73,7 @@ def _plain(op: str, operands: tuple[int, ...] | slice, dtype: str = "") -> Expan
 def _fused(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
     """onnxruntime's FusedConv and FusedGemm: the operator, then an optional sum, then an activation."""
     name = call.output_names[0]
+    call.attributes = attribute_values(call.attribute_protos, checked=True)
     activation = call.attributes.get("activation", "Identity")
     if activation not in ("Clip", "HardSigmoid", "Identity", "LeakyRelu", "Relu", "Sigmoid", "Tanh"):
         raise InputError(f"its activation '{activation}' is not known")

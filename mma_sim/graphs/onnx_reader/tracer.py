@@ -83,7 +83,7 @@ class Tracer:
                 if value:
                     scope.values[name] = value
 
-    def apply(self, origin: Call, op: str, inputs: Results, names: Sequence[str], **attributes: Any) -> Results:
+    def apply(self, origin: Call, op: str, inputs: Results, names: Sequence[str], /, **attributes: Any) -> Results:
         """Add a standard operator that does part of `origin`'s work, and name its outputs `names`."""
         self.count_nodes(1)
         call = Call(origin.name, op, list(inputs), attributes, list(names), origin.opset, self.constants)
@@ -158,11 +158,13 @@ class Tracer:
         else:
             self.module_path = "" if step.op == "Constant" else module_path(proto, name)
             protos = proto.attribute[:]
-        attributes, opset = attribute_values(protos, not domain), scope.opsets.get(domain, 1)
+        expansion, ruled = self.expansions.get((domain, step.op)), not domain and step.op in RULES
+        attributes = attribute_values(protos, checked=ruled or (not domain and expansion is not None))
+        opset = scope.opsets.get(domain, 1)
         call = Call(name, step.op, inputs, attributes, names, opset, self.constants, bounded, protos)
-        if expansion := self.expansions.get((domain, step.op)):
+        if expansion:
             return expansion(self, call, step, scope)
-        if domain or step.op not in RULES:
+        if not ruled:
             return self._read_rare(call, domain, step, scope)
         try:
             return self.emit_by_rule(call)

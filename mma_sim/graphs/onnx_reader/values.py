@@ -146,6 +146,7 @@ class Constants:
         if isinstance(source, Call):
             from mma_sim.graphs.onnx_reader.folding import fold
 
+            self.elements_left -= sum(operand.tensor.elements for operand in source.inputs if operand)
             value.numbers = fold(source, value)
         elif source is not None:
             raw, size_bytes = source.raw_data, byte_count(tensor.dtype, tensor.elements)

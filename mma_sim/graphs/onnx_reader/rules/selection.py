@@ -20,6 +20,8 @@ def slice_(call: Call) -> list[Shape]:
         raise InputError("its starts, ends, axes and steps do not match in number, or a step is 0")
     spans = []
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):  # to onnxruntime, these mean "to the end" in either direction
+            end = -(2**63)
         # Unlike Python, ONNX moves a backward start that lies before the first element onto it.
         spans.append(range(sides[axis])[max(start, -sides[axis]) : end : step])
         sides[axis] = len(spans[-1])

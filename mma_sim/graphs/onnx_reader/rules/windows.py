@@ -69,7 +69,7 @@ def pool(call: Call) -> list[Shape]:
 def max_unpool(call: Call) -> list[Shape]:
     shape = call.shape(0, 3)
     if asked := call.integers(2):
-        return [shape[:2] + asked[2 - len(shape) :]]
+        return [(*shape[:2], *asked[2 - len(shape) :])]
     rank = len(shape) - 2
     strides, extents, pads, _ = _geometry(call, rank, _per_axis(call, "kernel_shape", rank, 1))
     sides = [(shape[2 + axis] - 1) * strides[axis] + extents[axis] - sum(pads[axis::rank]) for axis in range(rank)]
