@@ -98,7 +98,8 @@ class Problem:
             softened = misses * np.sqrt(2 / (1 + np.sqrt(1 + misses**2)))
             return np.concatenate([softened, (logs - centres) / self._prior_spreads])
 
-        low, high = np.log([CONSTANTS[unknown.name][-2:] for unknown in self._unknowns]).T
+        limits = [CONSTANTS[unknown.name] for unknown in self._unknowns]
+        low, high = np.log([(limit.low, limit.high) for limit in limits]).T
         start = np.clip(self._log_priors, low, high)
         return self._as_fit(least_squares(residuals, start, bounds=(low, high), ftol=1e-5).x)
 

@@ -10,7 +10,6 @@ from mma_sim.files import PathLike
 from mma_sim.targets import Target, load_target
 from mma_sim.targets.constants import CONSTANTS
 
-_PRIOR_SPREAD = 0.6
 # The small core has another MMA and another memory system, so these may differ on it.
 _CORE_SPREAD = 0.5
 _OWN_CONSTANTS = {"c7500": ("mma_step_cycles", "ddr_efficiency", "dispatch_cycles")}
@@ -88,9 +87,10 @@ def refit(target: PathLike | Target) -> tuple[Target, Validation]:
 
 def _problem(measurements: Sequence[Measurement]) -> Problem:
     priors = {name: constant.prior for name, constant in CONSTANTS.items()}
+    shared = [item._replace(spread=CONSTANTS[item.name].spread) for item in unknowns_near(priors, 1)]
     own = [Unknown(name, priors[name], _CORE_SPREAD, core) for core, names in _OWN_CONSTANTS.items() for name in names]
     observations = [item.observation if item.in_fit else item.observation.ignored() for item in measurements]
-    return Problem(observations, unknowns_near(priors, _PRIOR_SPREAD) + own)
+    return Problem(observations, shared + own)
 
 
 def _compare(measurements: Sequence[Measurement], fit: Fit) -> tuple[Comparison, ...]:

@@ -67,13 +67,20 @@ def deconv(layer: Layer, lanes: Lanes) -> Counts:
 
 
 def depthwise(layer: Layer, lanes: Lanes) -> Counts:
-    """Column flow: planes x h x ceil(w / S) x kh x stride. Other windows run as one-channel groups."""
+    """Column flow: planes x h x ceil(w / S) x stride x the rows that the window spans.
+
+    A dilated window runs as a square one with zeros between its taps. An undilated column has no such kernel, and
+    runs in row flow as groups of one channel.
+    """
     planes, window = Planes.of(layer.node.outputs[0].shape), Window.of(layer.node)
-    if window.width == 1 < window.height:
-        return conv(layer, lanes)
-    count = planes.batch * planes.channels
     rows = (window.height - 1) * window.dilation_y + 1
-    return {"mma_step": count * planes.height * lanes.vectors(planes.width) * rows * window.stride_x, "plane": count}
+    if window.width == 1 < window.height == rows:
+        return conv(layer, lanes)
+    if window.dilation_x > 1 and planes.height > 1:
+        rows = max(rows, (window.width - 1) * window.dilation_x + 1)
+    count = planes.batch * planes.channels
+    steps = count * planes.height * lanes.vectors(planes.width) * window.stride_x * rows
+    return {"column_step": steps, "plane": count}
 
 
 def matmul(layer: Layer, lanes: Lanes) -> Counts:
@@ -85,11 +92,12 @@ def matmul(layer: Layer, lanes: Lanes) -> Counts:
 
 
 def pool(layer: Layer, lanes: Lanes) -> Counts:
-    """planes x h x kh x ceil(input width / S)."""
+    """Along each input row in 1 + log2(kw) steps a vector, then down the columns in kh steps an output vector."""
     source, planes = Planes.of(layer.node.inputs[0].shape), Planes.of(layer.node.outputs[0].shape)
-    count = planes.batch * planes.channels
-    rows = planes.height * Window.of(layer.node).height
-    return {"pool_step": count * rows * lanes.vectors(source.width), "plane": count}
+    count, window = planes.batch * planes.channels, Window.of(layer.node)
+    along_rows = source.height * lanes.vectors(source.width) * (1 + (window.width - 1).bit_length())
+    down_columns = planes.height * lanes.vectors(planes.width) * window.height
+    return {"pool_step": count * (along_rows + down_columns), "plane": count}
 
 
 def reduce(layer: Layer, lanes: Lanes) -> Counts:
@@ -110,8 +118,8 @@ def scale(layer: Layer, lanes: Lanes) -> Counts:
 
 
 def lookup(layer: Layer, lanes: Lanes) -> Counts:
-    """One table lookup a vector."""
-    return {"lookup_step": lanes.vectors(layer.outputs[0].elements)}
+    """One table lookup a vector. A core without the tables works in floats, on a quarter of the lanes."""
+    return {"lookup_step": lanes.vectors(layer.outputs[0].elements) * (1 if lanes.target.lookup_tables else 4)}
 
 
 def resize(layer: Layer, lanes: Lanes) -> Counts:
@@ -124,9 +132,14 @@ def resize(layer: Layer, lanes: Lanes) -> Counts:
     return {"resize_step": count * planes.height * lanes.vectors(planes.width), "plane": count}
 
 
+def concat(layer: Layer, lanes: Lanes) -> Counts:
+    """Each input that is copied is rescaled to the output's range: two steps a vector, as in `scale`."""
+    return {"vector_step": 2 * sum(lanes.vectors(tensor.elements) for tensor in layer.inputs)}
+
+
 def copy(layer: Layer, lanes: Lanes) -> Counts:
     """One step a vector written."""
-    return {"copy_step": sum(lanes.vectors(tensor.elements) for tensor in layer.outputs)}
+    return {"vector_step": sum(lanes.vectors(tensor.elements) for tensor in layer.outputs)}
 
 
 def transpose(layer: Layer, lanes: Lanes) -> Counts:
@@ -134,13 +147,13 @@ def transpose(layer: Layer, lanes: Lanes) -> Counts:
     result = layer.outputs[0]
     order = layer.node.attributes.get("perm", ())
     if order and order[-1] == len(order) - 1:
-        return {"copy_step": prod(result.shape[:-1]) * lanes.vectors(result.shape[-1])}
+        return {"vector_step": prod(result.shape[:-1]) * lanes.vectors(result.shape[-1])}
     return {"vector_step": 4 * lanes.vectors(result.elements)}
 
 
 def softmax(layer: Layer, lanes: Lanes) -> Counts:
     """Three passes (maximum, exponent and sum, scale), the last two on widened values."""
-    return _row_statistics(layer, lanes, passes=5) | {"lookup_step": lanes.vectors(layer.outputs[0].elements)}
+    return _row_statistics(layer, lanes, passes=5) | dict(lookup(layer, lanes))
 
 
 def norm(layer: Layer, lanes: Lanes) -> Counts:
@@ -181,7 +194,7 @@ KERNELS: dict[Kind, Callable[[Layer, Lanes], Counts]] = {
     Kind.SCALE: scale,
     Kind.LOOKUP: lookup,
     Kind.RESIZE: resize,
-    Kind.CONCAT: copy,
+    Kind.CONCAT: concat,
     Kind.COPY: copy,
     Kind.TRANSPOSE: transpose,
     Kind.SOFTMAX: softmax,

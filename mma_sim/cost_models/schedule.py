@@ -52,11 +52,7 @@ def estimate_graph(graph: Graph, deployment: Deployment, *, inner_maps: frozense
                 weight_bytes=layer.weights * precision.weight_value_bytes(layer),
                 l3_live_bytes=l3_live_bytes,
                 live_bytes=live_bytes,
-                spill_bytes=sum(
-                    precision.map_bytes(tensor) - placement.l3_bytes[tensor.name]
-                    for tensor in layer.outputs
-                    if tensor.name not in in_ddr
-                ),
+                spill_bytes=sum([placement.spill_bytes.get(tensor.name, 0) for tensor in layer.outputs]),
                 refusals=offload.refusals.get(layer.name, ()),
                 arm_time_us=arm_time_us,
             )

@@ -1,35 +1,64 @@
 """A layer's kernel and its transfers together: input comes to L2 a tile at a time, while the last one is worked on."""
 
+from dataclasses import replace
 from math import ceil
 
 from mma_sim.cost_models.kernels import KERNELS, Lanes
 from mma_sim.cost_models.placement import Placement
 from mma_sim.cost_models.precision import Precision
 from mma_sim.cost_models.work import Work
-from mma_sim.graphs.layers import Kind, Layer
+from mma_sim.graphs.layers import Kind, Layer, Window
 from mma_sim.targets import Target
 
 
 def layer_work(layer: Layer, target: Target, precision: Precision, placement: Placement) -> Work:
-    """Count what `layer` does. A tile is a quarter of L2, which holds two of input and two of output."""
-    lanes = Lanes(target.mma_side // precision.lane_bytes(layer), target)
+    """Count what `layer` does.
+
+    L2 holds two tiles of input and two of output, and each tile takes one kernel call. The kernel starts when the first
+    tile and the first half-L2 of weights are in. Weights then come from L3 again for every tile.
+    """
     input_bytes = l3_input_bytes = ddr_output_bytes = 0
-    for tensor in layer.inputs:
-        input_bytes += precision.map_bytes(tensor)
-        l3_input_bytes += placement.l3_bytes.get(tensor.name, 0)
     for tensor in layer.outputs:
         ddr_output_bytes += precision.map_bytes(tensor) - placement.l3_bytes.get(tensor.name, 0)
+    for tensor in layer.inputs:
+        size_bytes, l3_bytes = precision.map_bytes(tensor), placement.l3_bytes.get(tensor.name, 0)
+        if tensor.name in placement.joined_in:
+            ddr_output_bytes -= size_bytes - l3_bytes
+        else:
+            input_bytes += size_bytes
+            l3_input_bytes += l3_bytes
+    lane_bytes = precision.lane_bytes(layer)
+    if layer.kind is Kind.CONCAT:
+        layer = replace(layer, inputs=tuple(part for part in layer.inputs if part.name not in placement.joined_in))
     ddr_input_bytes = input_bytes - l3_input_bytes
-    tiles = max(input_bytes / (target.l2_bytes / 4), 1)
+    half_l2_bytes = target.l2_bytes / 2
+    tiles = max(2 * input_bytes / half_l2_bytes, 1)
+    later_share = _input_passes(layer, half_l2_bytes / lane_bytes) - 1 / tiles
     weight_bytes = layer.weights * precision.weight_value_bytes(layer)
-    first_weight_bytes = min(weight_bytes, target.l2_bytes / 2)
-    rest = 1 - 1 / tiles
+    first_weight_bytes = min(weight_bytes, half_l2_bytes)
+    kernel = KERNELS[layer.kind](layer, Lanes(target.mma_side // lane_bytes, target))
     return Work(
-        setup={"depthwise_setup" if layer.kind is Kind.DEPTHWISE else "layer_setup": 1},
-        fill={"l3_byte": l3_input_bytes / tiles, "ddr_byte": first_weight_bytes + ddr_input_bytes / tiles},
-        compute={**KERNELS[layer.kind](layer, lanes), "kernel_call": ceil(tiles)},
+        setup={"depthwise_setup" if layer.kind is Kind.DEPTHWISE else "layer_setup": 1 if layer.inputs else 0},
+        fill={"l3_byte": l3_input_bytes / tiles, "ddr_byte": ddr_input_bytes / tiles + first_weight_bytes},
+        compute={**kernel, "kernel_call": ceil(tiles)},
         transfer={
-            "l3_byte": l3_input_bytes * rest,
-            "ddr_byte": ddr_input_bytes * rest + ddr_output_bytes + weight_bytes - first_weight_bytes,
+            "l3_byte": l3_input_bytes * later_share + _reread_weight_bytes(layer, weight_bytes, tiles),
+            "ddr_byte": ddr_input_bytes * later_share + ddr_output_bytes + weight_bytes - first_weight_bytes,
         },
     )
+
+
+def _input_passes(layer: Layer, l2_values: float) -> int:
+    """The rows under a window stay in L2 from tile to tile. If they do not fit, each window row reads them anew."""
+    if layer.kind is not Kind.CONV:
+        return 1
+    window, (source, weights, *_) = Window.of(layer.node), layer.node.inputs
+    rows = (window.height - 1) * window.dilation_y + 1
+    return 1 if rows * source.shape[-1] * weights.shape[1] <= l2_values else window.height
+
+
+def _reread_weight_bytes(layer: Layer, weight_bytes: int, tiles: float) -> float:
+    """Every tile of a convolution needs all of its group's weights."""
+    if layer.kind not in (Kind.CONV, Kind.DECONV, Kind.MATMUL):
+        return weight_bytes
+    return weight_bytes * max(tiles / layer.node.attributes.get("group", 1), 1)

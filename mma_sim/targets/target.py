@@ -23,6 +23,7 @@ class Target:
     ddr_gb_per_s: float  # the peak, shared by the whole SoC
     pads_in_memory: bool  # rows carry their padding, so the MMA works through it
     bias_in_weights: bool  # the bias is one more row of the weight matrix
+    lookup_tables: bool  # smooth activations and softmax are accelerated
     constants: Mapping[str, float] = field(repr=False)  # see constants.py
     error_band: float  # the mean error on networks left out of the fit, as a fraction
     error_basis: str  # what that figure rests on
