@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from mma_sim.calibration.logs.cells import Header, header_with, key_of, number, numbered_lines
+from mma_sim.calibration.logs.cells import Header, header_with, number, numbered_lines
 from mma_sim.errors import InputError
 
 _MAX_SUBGRAPHS = 16
@@ -17,6 +17,7 @@ _NUMBER_COLUMNS = (
     *("inw", "inh", "outw", "outh", "involkb", "outvolkb", "wtvolkb"),
 )
 _INDEX = re.compile(r"(?:^|[\s\]:>|'])(\d{1,9})(?:[.,]0+)?$")  # after any prefix that a console adds
+_INDEX_HEADING = re.compile(r"(?:^|[\s\]:>|])(?:layer|lyr[ _]?num)$", re.IGNORECASE)
 _SUM = re.compile(r"sum of layer cycles[\s,;:\"]*(\d[\d.,]*\d|\d)", re.IGNORECASE)
 _SETTING = re.compile(
     r"\b(CPUFREQ_MHZ|L2MEMSIZE_KB|MSMCSIZE_KB|MATPANELSIZE|NUMCORES|DATATYPE|BATCH_SIZE)\s*=\s*(\d{1,9})"
@@ -27,7 +28,7 @@ _SETTING = re.compile(
 class Row:
     """One TIDL layer. Its columns are keyed in lower case without punctuation: `InW` is "inw"."""
 
-    index: int
+    index: int  # -1 if it has none
     line: int
     numbers: Mapping[str, float]
     words: Mapping[str, str]
@@ -129,8 +130,7 @@ def _new_table(line: str, where: str) -> Table | None:
     header = header_with(line, "layercycles")
     if header is None:
         return None
-    names = [key_of(re.split(r"[\s\]:>|]", cell)[-1]) for cell in header.cells(line)]
-    index_column = next((column for column, name in enumerate(names) if name in ("layer", "lyrnum")), None)
+    index_column = next((column for column, cell in enumerate(header.cells(line)) if _INDEX_HEADING.search(cell)), None)
     if index_column is None:
         raise InputError(f"{where}: the table has no 'Layer' or 'lyrNum' column")
     if repeated := [key for key in ("layercycles", *_TEXT_COLUMNS) if header.keys.count(key) > 1]:
@@ -139,25 +139,27 @@ def _new_table(line: str, where: str) -> Table | None:
 
 
 def _row(table: Table, line: str, line_number: int) -> Row | None:
-    """None for other console output. What starts like a row is one, even if the rest cannot be read."""
+    """None for other console output. What looks like a row is one, even if part of it cannot be read."""
     header = table.header
     cells = header.cells(line)
-    index = _INDEX.search(cells[table.index_column]) if len(cells) > max(table.index_column, 1) else None
-    if index is None:
+    if len(cells) <= max(table.index_column, 1):
         return None
     by_key = dict(zip(header.keys, cells, strict=False))
-    # TI prints at most two decimals, so three digits after a spreadsheet's mark are thousands.
-    values = {
-        key: number(by_key.get(key, ""), grouped=header.delimiter != "," or "," in by_key.get(key, ""))
-        for key in _NUMBER_COLUMNS
-        if key in header.keys
-    }
-    numbers = {key: value for key, value in values.items() if value is not None and 0 <= value < _MAX_CYCLES}
+    numbers = {}
+    for key in _NUMBER_COLUMNS:
+        if cell := by_key.get(key):
+            # TI prints at most two decimals, so three digits after a spreadsheet's mark are thousands.
+            value = number(cell, grouped=header.delimiter != "," or "," in cell)
+            if value is not None and 0 <= value < _MAX_CYCLES:
+                numbers[key] = value
     words = {key: by_key[key].strip("[] ") for key in _TEXT_COLUMNS if key in by_key}
-    starts_like_row = index.start() == 0 or "layercycles" in numbers or "TIDL" in words.get("lyrtype", "").upper()
-    if not starts_like_row:
-        return None
-    return Row(int(index[1]), line_number, numbers, words, _damage(header, cells, numbers))
+    is_typed = words.get("lyrtype", "").upper().startswith("TIDL")
+    index = _INDEX.search(cells[table.index_column])
+    if index and (index.start() == 0 or is_typed or "layercycles" in numbers):
+        return Row(int(index[1]), line_number, numbers, words, _damage(header, cells, numbers))
+    if is_typed or not _damage(header, cells, numbers):
+        return Row(-1, line_number, numbers, words, "the row has no layer number")
+    return None
 
 
 def _damage(header: Header, cells: Sequence[str], numbers: Mapping[str, float]) -> str:

@@ -9,6 +9,7 @@ from mma_sim.errors import InputError, unknown_name
 
 _TIME_COLUMNS = {"call_time_ms": 1e3, "call_time_us": 1.0, "time_ms": 1e3, "time_us": 1.0}  # microseconds in one
 _COLUMNS = {key_of(name): name for name in ("model", *_TIME_COLUMNS, "size", "input_shape", "bits", "note")}
+_COLUMNS |= dict.fromkeys(("notes", "comment", "comments", "remark", "remarks"), "note")
 _MAX_TIME_US = 1e10
 
 
@@ -35,7 +36,7 @@ def parse_model_times(text: str, path: Path) -> list[ModelTime] | None:
     rows = {}
     for line_number, line in lines:
         cells = header.cells(line)
-        if any(cells) and not cells[0].startswith("#") and list(map(key_of, cells)) != header.keys:
+        if any(cells) and not cells[0].startswith(("#", "```")) and list(map(key_of, cells)) != header.keys:
             if any(cell for column, cell in enumerate(cells) if column >= len(names) or not names[column]):
                 raise InputError(f"{path}, line {line_number}: a cell has no column; put quotes round any with a comma")
             rows[line_number] = {name: cell for name, cell in zip(names, cells, strict=False) if cell}

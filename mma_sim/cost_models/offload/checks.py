@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from math import prod
 
 from mma_sim.cost_models.precision import Precision
-from mma_sim.graphs.fusion import Network
+from mma_sim.graphs.fusion import Network, is_view
 from mma_sim.graphs.graph import Node, Shape
 from mma_sim.graphs.layers import Kind, Layer
 from mma_sim.targets import Target
@@ -133,7 +133,7 @@ def operand_values(per_channel: bool = False) -> Test:
 def _window_text(kernel: Shape, strides: Shape, dilations: Shape) -> str:
     """Such as "3x3 s2", "1x2 s1x2" or "3x3 s1 dilated". The importer makes a 1-D window one row."""
     dilated = any(dilation > 1 and side > 1 for dilation, side in zip(dilations, kernel, strict=True))
-    kernel, strides = (1, *kernel)[-2:], (1, *strides)[-2:]
+    kernel, strides = (1, *kernel)[-2:], (strides * 2 if kernel == (1,) else (1, *strides)[-2:])
     stride = strides[0] if strides[0] == strides[1] else _sides(strides)
     return f"{_sides(kernel)} s{stride}" + " dilated" * dilated
 
@@ -290,4 +290,9 @@ def one_channel_updates() -> Test:
 
 def at_boundary() -> Test:
     """A cast of an input belongs to no layer, so only the outputs need looking at."""
-    return lambda node, layer, scope: None if layer.outputs[0].name in scope.output_names else ""
+
+    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+        is_last = all(map(is_view, layer.nodes[layer.nodes.index(node) :]))
+        return None if is_last and layer.outputs[0].name in scope.output_names else ""
+
+    return test
