@@ -43,6 +43,9 @@ class ConvChoice:
 
     @property
     def decision(self) -> str:
+        """DSC where it saves enough, unless TIDL would run only one of the two forms on the C7x."""
+        if self.standard.complete != self.dsc.complete:
+            return "standard" if self.standard.complete else "dsc"
         return "dsc" if self.saving >= self.min_saving else "standard"
 
 
@@ -92,7 +95,7 @@ def form_graph(form: str, shape: ConvShape) -> Graph:
     k, stride = shape.kernel, shape.stride
     pointwise = ("1x1", (1, 1), (1, 1), shape.out_channels)
     depthwise = (f"depthwise {k}x{k}", (k, k), (stride, stride), None)
-    steps: list[tuple[str, tuple[int, int], tuple[int, int], int | None]] = {
+    steps: dict[str, list[tuple[str, tuple[int, int], tuple[int, int], int | None]]] = {
         "standard": [(f"{k}x{k}", (k, k), (stride, stride), shape.out_channels)],
         "dsc": [depthwise, pointwise],
         "idsc": [pointwise, depthwise],
@@ -102,10 +105,10 @@ def form_graph(form: str, shape: ConvShape) -> Graph:
             (f"depthwise {k} tall", (k, 1), (stride, 1), None),
             pointwise,
         ],
-    }[form]  # type: ignore[assignment]
+    }
     source = tensor = Tensor("input", (shape.batch, shape.channels, shape.size.height, shape.size.width))
     nodes = []
-    for name, kernel, strides, out_channels in steps:
+    for name, kernel, strides, out_channels in steps[form]:
         nodes.append(conv_node(name, tensor, out_channels, kernel, strides, shape.dilation))
         tensor = nodes[-1].outputs[0]
     return Graph(form, (source,), (tensor,), tuple(nodes))
