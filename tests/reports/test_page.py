@@ -1,20 +1,16 @@
 """The report, opened from its file in a real Chromium."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import mma_sim
 from mma_sim.analysis.budgets import Budget
 from tests.onnx_builder import OnnxBuilder
+from tests.reports.browser import chromium
 from tests.reports.networks import MARKUP, deep_network, small_network
 
-QUIET_FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update "
-    "--disable-sync"
-).split()
 NAMES = ["stem", MARKUP[0], MARKUP[1], "sum", "softplus", "head\\n1"]
 WIDE, NARROW = {"width": 1400, "height": 900}, {"width": 400, "height": 800}
 
@@ -23,11 +19,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def tab():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.fail("these tests need Chromium on PATH: `make test` installs it, as does `apt-get install chromium`")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_FLAGS).new_page()
+    with chromium() as browser:
+        yield browser.new_page()
 
 
 @pytest.fixture
@@ -217,7 +210,12 @@ def test_at_2000_layers_only_what_is_in_view_is_built(open_report, tmp_path):
     page.locator("#layer-table").press("End")
     expect(page.locator("#row-1999")).to_be_in_viewport()
     assert page.get_attribute(".node.selected", "data-layer") == "1999"
-    assert page.locator("#table-rows > *").count() < 60
+    page.keyboard.press("PageUp")
+    page.keyboard.press("PageUp")
+    numbers = [int(text) for text in page.locator("#table-rows > * > :first-child").all_text_contents()]
+    assert numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    assert 1980 in numbers
+    assert len(numbers) < 60
     assert page.locator(".node").count() < 1000
     assert page.locator("#timeline-chart *").count() < 100
 

@@ -1,7 +1,7 @@
 // The layer table. Only the rows in view exist, so its speed does not depend on the network's depth.
 
 const ROW_HEIGHT = 26,
-  SPARE_ROWS = 12;
+  SPARE_ROWS = 6;
 const tableBox = byId("layer-table");
 
 const textColumn = (title, key) => ({ title, value: (layer) => layer[key], text: (layer) => layer[key] });
@@ -53,6 +53,7 @@ function arrangeRows() {
   }
   tableBox.setAttribute("aria-rowcount", rows.length + 1);
   byId("table-rows").style.height = `${rows.length * ROW_HEIGHT}px`;
+  byId("table-rows").replaceChildren();
   tableBox.scrollTop = 0;
   drawRows();
 }
@@ -60,7 +61,15 @@ function arrangeRows() {
 function drawRows() {
   const first = Math.max(Math.floor(tableBox.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
   const shown = rows.slice(first, first + Math.ceil(tableBox.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
-  byId("table-rows").replaceChildren(...shown.map((layer, offset) => tableRow(layer, first + offset)));
+  // Rows that stay in view are kept, and new ones join at either end.
+  const body = byId("table-rows");
+  for (const row of [...body.children]) if (!shown.includes(layers[row.dataset.layer])) row.remove();
+  let next = body.firstChild;
+  shown.forEach((layer, offset) => {
+    const row = byId(`row-${layer.index}`) ?? body.insertBefore(tableRow(layer, first + offset), next);
+    row.setAttribute("aria-selected", layer === selected);
+    next = row.nextSibling;
+  });
   tableBox.setAttribute("aria-activedescendant", shown.includes(selected) ? `row-${selected.index}` : "");
 }
 
@@ -71,7 +80,7 @@ function tableRow(layer, position) {
     if (column.bar) cell.style.setProperty("--bar", `${100 * column.bar(layer)}%`);
     return cell;
   });
-  const state = { "aria-rowindex": position + 2, "aria-selected": layer === selected, "data-layer": layer.index };
+  const state = { "aria-rowindex": position + 2, "data-layer": layer.index };
   const row = html(
     "div",
     { role: "row", id: `row-${layer.index}`, class: layer.complete ? "" : "flagged", ...state },

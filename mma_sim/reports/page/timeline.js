@@ -31,18 +31,25 @@ function zoom(factor, aboutNs = (selected.start_ns + selected.end_ns) / 2) {
   setView(aboutNs - (place >= 0 && place <= 1 ? place : 0.5) * lengthNs, lengthNs);
 }
 
+const isInView = (layer) => layer.end_ns > view.startNs && layer.start_ns < view.startNs + view.lengthNs;
+const timeScale = (width) => (ns) => +(LEFT + clamp((ns - view.startNs) / view.lengthNs, 0, 1) * width).toFixed(2);
+
+function moveCursors() {
+  const [left, right] = [selected.start_ns, selected.end_ns].map(timeScale(plotWidth()));
+  const place = { x: left, width: isInView(selected) ? Math.max(right - left, 1) : 0 };
+  for (const chart of timeCharts) filled(chart.querySelector(".cursor"), place, []);
+}
+
 function drawTimeCharts() {
-  const width = plotWidth(),
-    endNs = view.startNs + view.lengthNs;
-  const x = (ns) => +(LEFT + clamp((ns - view.startNs) / view.lengthNs, 0, 1) * width).toFixed(2);
-  const shown = layers.filter((layer) => layer.end_ns >= view.startNs && layer.start_ns <= endNs);
+  const width = plotWidth();
+  const x = timeScale(width);
+  const shown = layers.filter(isInView);
   [trackMarks, l3Marks].forEach((draw, chart) => {
     const { height, marks } = draw(shown, x, LEFT + width);
-    const cursorWidth = Math.max(x(selected.end_ns) - x(selected.start_ns), 1);
-    const cursor = svg("rect", { class: "cursor", x: x(selected.start_ns), y: 1, width: cursorWidth, height });
-    const parts = [timeAxis(x, height, LEFT + width), marks, shown.includes(selected) && cursor];
+    const parts = [timeAxis(x, height, LEFT + width), marks, svg("rect", { class: "cursor", y: 1, height })];
     timeCharts[chart].replaceChildren(svg("svg", { width: "100%", height: height + AXIS_HEIGHT }, ...parts));
   });
+  moveCursors();
 }
 
 function timeAxis(x, height, right) {
@@ -145,8 +152,8 @@ for (const button of document.querySelectorAll("[data-zoom]")) {
   button.addEventListener("click", () => zoom(+button.dataset.zoom));
 }
 selectionListeners.push(() => {
-  const inView = selected.end_ns > view.startNs && selected.start_ns < view.startNs + view.lengthNs;
-  setView(inView ? view.startNs : (selected.start_ns + selected.end_ns - view.lengthNs) / 2, view.lengthNs);
+  if (isInView(selected)) moveCursors();
+  else setView((selected.start_ns + selected.end_ns - view.lengthNs) / 2, view.lengthNs);
 });
 drawTimelineLegend();
 drawToWidth(timeCharts[0], drawTimeCharts);
