@@ -3,7 +3,7 @@ BIN := .venv/bin
 MMASIM := $(abspath $(BIN))/mmasim
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test lint wheel-test bench chromium
+.PHONY: demo test lint wheel-test bench fit chromium
 
 # `check` exits with 1 when a budget fails; the demo shows the verdict either way.
 demo: .venv/with-torch
@@ -29,6 +29,12 @@ wheel-test: .venv/with-dev
 
 bench: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m benchmarks.speed
+
+# Refits the shipped constants and error bands to the published times.
+fit: .venv/with-dev
+	for soc in tda4vm am62a am67a am68a am69a; do \
+		$(MMASIM) calibrate --published --target $$soc -o mma_sim/targets/fitted/$$soc.toml >/dev/null || exit; \
+	done
 
 chromium:
 	@command -v chromium >/dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq chromium; }

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mma_sim.calibration.profiling import profile as profile
     from mma_sim.calibration.user_fit import Calibration as Calibration
     from mma_sim.calibration.user_fit import calibrate as calibrate
+    from mma_sim.calibration.validation import validate as validate
     from mma_sim.cost_models.results import Estimate as Estimate
     from mma_sim.designs import build_design as build_design
     from mma_sim.designs import list_designs as list_designs
@@ -44,6 +45,8 @@ if TYPE_CHECKING:
     from mma_sim.reports.plots import plot_layers as plot_layers
     from mma_sim.reports.sweep_plot import plot_sweep as plot_sweep
     from mma_sim.reports.trace import write_trace as write_trace
+    from mma_sim.targets import Target as Target
+    from mma_sim.targets import load_target as load_target
     from mma_sim.training.checkpoints import load_trained as load_trained
     from mma_sim.training.evaluation import evaluate as evaluate
     from mma_sim.training.largest import largest_designs as largest_designs
@@ -86,6 +89,9 @@ _HOME_MODULES = {
     "list_options": "designs",
     "load_budget": "analysis.budget_files",
     "load_graph": "models",
+    "load_target": "targets",
+    "Target": "targets",
+    "validate": "calibration.validation",
     "load_recipe": "training.recipes",
     "load_trained": "training.checkpoints",
     "load_workloads": "analysis.budget_files",
