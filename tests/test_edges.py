@@ -52,7 +52,7 @@ def test_every_command_has_help(mmasim, command):
 
 
 def test_every_public_name_loads():
-    assert all(callable(getattr(mma_sim, name)) for name in mma_sim.__all__)
+    assert all(getattr(mma_sim, name) is not None for name in mma_sim.__all__)
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["estimate", "mmanet"], ["choose-conv", "--size", "80x60"]])

@@ -36,7 +36,7 @@ def test_a_concatenation_copies_only_the_inputs_that_others_read_too():
     net, x = started(1, 16, 64, 64)
     shared = net.conv(x, 16, 16)
     first = net.op("Concat", net.conv(shared, 16, 16), net.conv(shared, 16, 16), axis=1)
-    net.conv(net.op("Concat", first, shared, axis=1), 48, 16)
+    net.conv(net.op("Concat", net.conv(first, 32, 16), shared, axis=1), 32, 16)
     estimate = estimate_of(net)
     joins = [layer for layer in estimate.layers if layer.op == "Concat"]
     assert [layer.l3_bytes for layer in joins] == [0, MAP_BYTES]
