@@ -8,7 +8,7 @@ from mma_sim.analysis.edits.screening import Site, by_change, fallback_count
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.phrases import counted, listed, scaled, shortened, time_text
 from mma_sim.reports.summary import title
-from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table
+from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table, shortened_to_screen
 from mma_sim.reports.verdicts import budget_text, conclusion
 
 if TYPE_CHECKING:
@@ -114,7 +114,8 @@ def _print_suggestions(suggestions: Sequence[Suggestion], before: Estimate, with
         for number, item in enumerate(suggestions, 1)
     ]
     shown = {"kind": with_kind, "fallbacks_removed": any(item.fallbacks_removed for item in suggestions)}
-    print_table([column for column in _COLUMNS if shown.get(column.key, True)], rows)
+    columns = [column for column in _COLUMNS if shown.get(column.key, True)]
+    print_table(columns, shortened_to_screen(columns, rows, "title"))
 
 
 def _remarks(suggestions: Sequence[Suggestion]) -> str:

@@ -48,8 +48,8 @@ def _narrowed(survey: Survey, maps: Sequence[Tensor], width: int) -> Edit:
 
 TO_MULTIPLES = Change(
     "channels",
-    "Trim channels to a multiple of the MMA's side",
-    "A few channels past a multiple cost a whole pass. Layers joined by a sum change together.",
+    "Trim channels to whole MMA passes",
+    "A few channels past a multiple of the MMA's side cost a pass. Layers joined by a sum change together.",
     _to_multiples,
 )
 TO_FIT_L3 = Change(

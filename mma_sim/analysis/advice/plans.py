@@ -48,7 +48,8 @@ def _save_time(survey: Survey, sites: Sequence[Site], budget: Budget) -> tuple[l
     offloading = [site for site in sites if site.fallbacks_removed > 0]
     forced = without_clashes(sorted(offloading, key=lambda site: (_cost(site), -site.saving_us)))
     taken = {part for site in forced for part in claimed_parts(site.edit)}
-    candidates = _candidates([site for site in sites if site.is_gain and taken.isdisjoint(claimed_parts(site.edit))])
+    free = [site for site in sites if site.is_gain and taken.isdisjoint(claimed_parts(site.edit))]
+    candidates = _candidates(free, with_dispatch=budget.max_latency_ms is not None)
 
     @cache
     def trial(index: int) -> tuple[list[Site], Estimate]:
@@ -91,13 +92,14 @@ def _cost_per_us(sites: Sequence[Site]) -> float:
     return sum(map(_cost, sites)) / max(sum(site.saving_us for site in sites), 1e-9)
 
 
-def _candidates(sites: Sequence[Site]) -> list[_Candidate]:
+def _candidates(sites: Sequence[Site], with_dispatch: bool) -> list[_Candidate]:
     """The sets that no other beats on both cost and saving, the cheapest first: a knapsack, for all budgets at once."""
     frontier = [_Candidate(0, 0)]
     for rivals in sorted(_rivals(sites), key=_cost_per_us):
         grown = list(frontier)
         for option in _options(rivals):
-            cost, saving_us = sum(map(_cost, option)), sum(site.saving_us for site in option)
+            cost = sum(map(_cost, option))
+            saving_us = sum(site.saving_us + with_dispatch * site.dispatch_saving_us for site in option)
             grown += [_Candidate(old.cost + cost, old.saving_us + saving_us, option, old) for old in frontier]
         grown.sort(key=lambda candidate: (candidate.cost, -candidate.saving_us))
         frontier = grown[:1]

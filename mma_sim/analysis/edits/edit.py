@@ -20,7 +20,7 @@ Step = TypeVar("Step")
 class Edit:
     """One place's change. The added nodes write again every tensor that the rest of the graph reads."""
 
-    what: str  # such as "3x3 conv, 64 to 64 at 80x60"
+    what: str  # such as "3x3 conv, 32 to 64 at 80x60"
     subject: str  # the node that it is named after
     removed: tuple[Node, ...] = ()
     added: tuple[Node, ...] = ()

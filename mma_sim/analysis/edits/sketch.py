@@ -81,11 +81,11 @@ class Sketch:
 
 
 def describe(node: Node) -> str:
-    """A node in a few words: `3x3 conv, 64 to 64 at 80x60`."""
+    """A node in a few words: `3x3 conv, 32 to 64 at 80x60`, or `Gelu of 1x56x56x384`."""
     source, result = (node.feature_inputs or node.inputs)[0].shape, node.outputs[0].shape
-    if len(source) != 4 or len(result) != 4:
+    if len(source) != 4 or len(result) != 4 or "kernel_shape" not in node.attributes:
         return f"{node.op} of {'x'.join(map(str, source))}"
-    kernel = "x".join(map(str, node.attributes.get("kernel_shape", ())))
+    kernel = "x".join(map(str, node.attributes["kernel_shape"]))
     op = {Kind.CONV: "conv", Kind.DEPTHWISE: "depthwise"}.get(kind_of(node), node.op)
     channels = f"{source[1]} to {result[1]}" if source[1] != result[1] else f"{source[1]} channels"
-    return f"{kernel} {op}, {channels} at {source[3]}x{source[2]}".lstrip()
+    return f"{kernel} {op}, {channels} at {source[3]}x{source[2]}"

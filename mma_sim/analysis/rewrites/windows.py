@@ -103,7 +103,7 @@ ODD_SQUARES = Change(
 )
 SUBSAMPLED = Change(
     "subsample",
-    "Convolve at a lower stride, then subsample",
+    "Lower the stride and subsample",
     "TIDL does not take the stride, but a 1x1 max pool can drop outputs.",
     _subsampled,
     exact=True,

@@ -1,0 +1,277 @@
+"""Each kind of advice against the same network built with the change made, and plans against every possible set."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import combinations
+
+import pytest
+
+import mma_sim
+from mma_sim.analysis.advice import REDESIGNS
+from mma_sim.analysis.advice.convolutions import TO_DSC, TO_STANDARD, with_other_forms
+from mma_sim.analysis.edits.screening import find_sites, without_clashes
+from mma_sim.analysis.edits.survey import Survey
+from mma_sim.analysis.rewrites import REWRITES
+from mma_sim.cost_models.conv_forms import conv_sites
+from mma_sim.graphs.onnx_reader import graph_from_proto
+from mma_sim.targets import load_target
+from tests.analysis.rewrite_cases import Net
+
+TIGHT_L3 = replace(load_target("tda4vm"), l3_kb=64 * 32 * 32 * 1.5 / 1024)
+
+
+def estimate(build, *arguments, **settings):
+    net = Net()
+    build(net, *arguments)
+    return mma_sim.estimate(graph_from_proto(net.model(), "net"), **settings)
+
+
+def layer(net, x, channels, outputs, kernel=1, **attributes):
+    return net.op("Relu", net.conv(x, channels, outputs, kernel, **attributes))
+
+
+def start(net, channels):
+    return layer(net, net.input((1, 8, 32, 32)), 8, channels)
+
+
+def separable(net, is_separable):
+    x = start(net, 256)
+    x = layer(net, layer(net, x, 256, 256, 5, group=256), 256, 256) if is_separable else layer(net, x, 256, 256, 5)
+    layer(net, x, 256, 8)
+
+
+def factorised(net, changed):
+    x = start(net, 16)
+    for kernel in [(3, 3)] if changed else [(3, 1), (1, 3)]:
+        x = net.op("Relu", net.window(x, 16, 16, kernel, dilations=[2 if side > 1 else 1 for side in kernel]))
+
+
+def residual_width(net, changed):
+    width = 64 if changed else 72
+    x = start(net, width)
+    x = net.op("Add", x, layer(net, net.batch_norm(layer(net, x, width, width, 3, group=width), width), width, width))
+    x = net.op("Concat", x, layer(net, "x", 8, 16), axis=1)
+    x = net.op("Flatten", net.op("GlobalAveragePool", x))
+    net.op("Gemm", x, net.weight(70, width + 16), transB=1)
+
+
+def activations(net, changed):
+    def hard_swish(x):
+        return net.op("Mul", x, net.op("Div", net.op("Clip", net.op("Add", x, 3.0), 0.0, 6.0), 6.0))
+
+    x = net.input((1, 8, 32, 32))
+    for activation in (
+        lambda x: net.op("PRelu", x, net.weight(8, 1, 1)),
+        lambda x: net.op("Mul", x, net.op("Sigmoid", x)),
+        hard_swish,
+    ):
+        x = net.conv(x, 8, 8)
+        x = net.op("Relu", x) if changed else activation(x)
+
+
+def attention(net, changed):
+    x = start(net, 16)
+    if not changed:
+        gate = net.op("Sigmoid", net.conv(layer(net, net.op("GlobalAveragePool", x), 16, 4), 4, 16, 1))
+        x = net.op("Mul", x, gate)
+    parts = [layer(net, x, 16, 16), layer(net, x, 16, 16, 3)]
+    if not changed:
+        pooled = layer(net, net.op("GlobalAveragePool", x), 16, 16)
+        parts.append(net.op("Resize", pooled, "", [1.0, 1.0, 32.0, 32.0], mode="linear"))
+    layer(net, net.op("Concat", *parts, axis=1), 16 * len(parts), 8)
+
+
+def injection(net, changed):
+    stem = layer(net, net.input((1, 3, 64, 64)), 3, 16, 3, stride=2)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    net.op("Concat", stem, net.conv(stem, 16, 3, 1) if changed else net.op("AveragePool", "x", **window), axis=1)
+
+
+def spilling(net, changed):
+    width = 48 if changed else 64  # two such maps are live at once, in an L3 that holds 96 channels
+    layer(net, layer(net, start(net, width), width, width), width, 8)
+
+
+def head(net, changed):
+    x = net.conv(net.input((1, 8, 32, 32)), 8, 19)
+    scales = ("", [1.0, 1.0, 4.0, 4.0])
+    if changed:
+        nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        net.op("Resize", net.op("ArgMax", x, axis=1), *scales, **nearest)
+    else:
+        net.op("ArgMax", net.op("Resize", x, *scales, mode="linear"), axis=1)
+
+
+PAIRS = {
+    "dsc": separable,
+    "standard": lambda net, changed: separable(net, not changed),
+    "square": factorised,
+    "channels": residual_width,
+    "relu": activations,
+    "attention": attention,
+    "image-reads": injection,
+    "spills": spilling,
+    "argmax-first": head,
+}
+
+
+def layer_outline(estimate):
+    return [(item.op, item.output_shape, item.macs, item.weight_bytes, item.cycles) for item in estimate.layers]
+
+
+@pytest.mark.parametrize("change", REDESIGNS, ids=lambda change: change.key)
+def test_a_change_gives_the_network_that_a_designer_would_build(change):
+    settings = {"target": TIGHT_L3} if change.key == "spills" else {}
+    before, wanted = (estimate(PAIRS[change.key], changed, **settings) for changed in (False, True))
+    survey = Survey(before)
+    assert layer_outline(survey.after(list(change.find(survey)))) == layer_outline(wanted)
+    assert not change.exact
+
+
+def test_a_saving_is_the_difference_of_two_whole_estimates():
+    before, after = estimate(activations, False), estimate(activations, True)
+    suggestion = next(item for item in mma_sim.advise(before).suggestions if item.change == "relu")
+    assert suggestion.saving_us == pytest.approx(before.time_us - after.time_us)
+    assert (len(suggestion.sites), suggestion.macs_change, suggestion.lower_bound) == (3, 0, False)
+
+
+def test_sites_turn_into_the_other_form():
+    before = estimate(separable, False)
+    assert layer_outline(with_other_forms(before, conv_sites(before))) == layer_outline(estimate(separable, True))
+
+
+@pytest.mark.parametrize("reader", ["output", "groups", "reshape"])
+def test_channels_that_something_fixes_are_not_trimmed(reader):
+    def build(net):
+        x = start(net, 72)
+        if reader == "groups":
+            layer(net, layer(net, x, 72, 8, group=2), 8, 8)
+        elif reader == "reshape":
+            net.op("Tanh", net.op("Reshape", x, [1, 9, 8, 1024]))
+
+    assert "channels" not in [item.change for item in mma_sim.advise(estimate(build)).suggestions]
+
+
+def test_every_fallback_gets_advice_and_a_lower_bound_is_flagged():
+    def build(net):
+        x = net.op("MaxPool", start(net, 8), kernel_shape=[5, 5], pads=[2] * 4)
+        x = net.op("Pad", layer(net, x, 8, 8, 9), [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect")
+        layer(net, x, 8, 8)
+
+    before = estimate(build)
+    advice = mma_sim.advise(before, mma_sim.Budget(max_time_ms=1000))
+    found = {item.change: item for item in advice.suggestions if item.fallbacks_removed}
+    assert {key: item.exact for key, item in found.items()} == {
+        "pool-chain": True,
+        "listed-window": False,
+        "arm-pad-form": False,
+    }
+    assert all(item.lower_bound for item in found.values())
+    assert found["arm-pad-form"].how == "Retrain with zero padding."
+    assert advice.plan.verdict.result == "unproven"
+
+
+def test_a_given_arm_time_counts_in_the_saving():
+    def build(net):
+        net.op("MaxPool", start(net, 8), kernel_shape=[5, 5], pads=[2] * 4, name="wide")
+
+    savings_us = []
+    for time_us in (1000, 5000):
+        (suggestion,) = mma_sim.advise(estimate(build, arm_times_us={"wide": time_us})).suggestions
+        assert not suggestion.lower_bound
+        savings_us.append(suggestion.call_saving_us)
+    assert savings_us[1] - savings_us[0] == pytest.approx(4000)
+
+
+def wide_chain(net, is_separable):
+    x, channels = start(net, 128), 128
+    for outputs, kernel in ((192, 7), (128, 5), (256, 5), (128, 7), (192, 5)):
+        if is_separable:
+            x = layer(net, layer(net, x, channels, channels, kernel, group=channels), channels, outputs)
+        else:
+            x = layer(net, x, channels, outputs, kernel)
+        channels = outputs
+    layer(net, x, channels, 8)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.7, 0.95])
+def test_the_plan_gives_up_the_fewest_macs_of_any_set(share):
+    survey = Survey(estimate(wide_chain, False))
+    edits = [site.edit for site in find_sites(survey, [TO_DSC])]
+    assert len(edits) == 5
+    results = [survey.after(chosen) for count in range(6) for chosen in combinations(edits, count)]
+    limit_us = (1 - share) * results[0].time_us + share * results[-1].time_us
+    plan = mma_sim.advise(survey.estimate, mma_sim.Budget(max_time_ms=limit_us / 1e3)).plan
+    assert plan.meets_budget and plan.verdict.passed and not plan.has_time_to_spare
+    assert plan.estimate.macs == max(result.macs for result in results if result.time_us <= limit_us)
+
+
+def test_a_budget_out_of_reach_gets_the_closest_set():
+    plan = mma_sim.advise(estimate(wide_chain, False), mma_sim.Budget(max_latency_ms=0.001)).plan
+    closest = estimate(wide_chain, True)
+    assert not plan.meets_budget
+    assert plan.spare_us == pytest.approx(1 - closest.call_time_us)
+
+
+def test_spare_time_buys_standard_convolutions():
+    separable, standard = estimate(wide_chain, True), estimate(wide_chain, False)
+
+    def plan(share, **limits):
+        limit_us = (1 - share) * separable.time_us + share * standard.time_us
+        return mma_sim.advise(separable, mma_sim.Budget(max_time_ms=limit_us / 1e3, **limits)).plan
+
+    assert not plan(0).sites
+    assert layer_outline(plan(1.001).estimate) == layer_outline(standard)
+    half = plan(0.5)
+    assert half.has_time_to_spare and half.verdict.passed and 0 < len(half.sites) < 5
+    assert {site.change for site in half.sites} == {TO_STANDARD}
+    assert len(plan(1.001, min_layers=separable.layer_count - 2).sites) == 2
+
+
+@pytest.mark.parametrize("name", ["lmffnet", "cgnet", "espnetv2", "edanet", "fastscnn"])
+def test_all_changes_together_leave_a_sound_graph(name):
+    survey = Survey(mma_sim.estimate(name, target=replace(TIGHT_L3, l3_kb=2048)))
+    sites = without_clashes(find_sites(survey, REDESIGNS + REWRITES))
+    graph = survey.after([site.edit for site in sites]).graph
+    known = {tensor.name: tensor for tensor in graph.inputs}
+    for node in graph.nodes:
+        assert all(known[tensor.name] == tensor for tensor in node.feature_inputs)
+        if node.op == "Conv":
+            assert node.inputs[0].shape[1] == node.inputs[1].shape[1] * node.attributes["group"]
+            assert node.outputs[0].shape[1] == node.inputs[1].shape[0]
+        known |= {tensor.name: tensor for tensor in node.outputs}
+    assert graph.outputs == survey.graph.outputs
+    assert len({node.name for node in graph.nodes}) == len(graph.nodes)
+
+
+def test_the_answer_fits_a_screen(mmasim):
+    lines = mmasim("advise", "lmffnet").stdout.splitlines()
+    assert len(lines) <= 32
+    assert max(map(len, lines)) <= 100
+    assert lines[1].startswith("Now: at least")
+
+
+def test_json_and_csv_hold_the_ranking_and_the_plan(mmasim):
+    budget = ("--max-time-ms", mma_sim.estimate("dabnet").time_us * 0.9 / 1e3)
+    document = json.loads(mmasim("advise", "dabnet", *budget, "--format", "json").stdout)
+    savings_us = [item["saving_us"] for item in document["suggestions"]]
+    assert savings_us == sorted(savings_us, reverse=True)
+    assert not document["complete"]
+    assert document["plan"]["complete"] and document["plan"]["meets_budget"]
+    rows = list(csv.DictReader(io.StringIO(mmasim("advise", "dabnet", *budget, "--format", "csv").stdout)))
+    planned = [name for row in rows if row["planned_layers"] for name in row["planned_layers"].split("; ")]
+    assert sorted(planned) == sorted(change["layer"] for change in document["plan"]["changes"])
+    assert "giving up the fewest MACs" in mmasim("advise", "dabnet", *budget, "--layers").stdout
+
+
+def test_a_budget_without_a_time_is_refused(mmasim):
+    assert "limit on time" in mmasim("advise", "fastscnn", "--min-layers", 10, status=2).stderr
+
+
+def test_advice_loads_no_heavy_library():
+    code = "import sys, mma_sim; mma_sim.advise('fastscnn'); print(*{'numpy', 'onnx', 'torch'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
