@@ -6,7 +6,7 @@ no simulator, so a stored plan rebuilds the same module whatever later releases 
 
 import copy
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, TypedDict
@@ -23,7 +23,7 @@ from mma_sim.files import PathLike
 from mma_sim.graphs.capture import capture_module
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.graphs.patterns import join_patterns
-from mma_sim.parsing import parse_shape
+from mma_sim.parsing import InputShape, shapes_by_name
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 CHANGES = ("relu", "dsc", "standard")
@@ -31,8 +31,6 @@ CHANGES = ("relu", "dsc", "standard")
 # Those shaped like a ReLU. Sigmoids and tanh are gates, and ReLU6 fuses as it is.
 _RECTIFIERS = frozenset({"PRelu", "LeakyRelu", "Gelu", "Swish", "HardSwish", "Mish", "Elu", "Selu", "Celu"})
 _REMOVABLE_OPS = _RECTIFIERS | {"BatchNormalization", "Relu", "Clip"}
-
-InputShape = str | Sequence[int] | Mapping[str, str | Sequence[int]]
 
 
 class Change(TypedDict):
@@ -54,7 +52,7 @@ def adapt(
     plan = plan_changes(module, input_shape, target, changes=changes, keep=keep, bits=bits, min_saving=min_saving)
     adapted = apply_changes(module, plan)
     try:
-        _capture(adapted, input_shape)
+        capture_module(adapted, shapes_by_name(input_shape), type(module).__name__)
     except InputError as error:
         raise InputError(
             f"the adapted module does not run, so name the submodules that it depends on in `keep`: {error}"
@@ -80,7 +78,7 @@ def plan_changes(
     """
     wanted = {_change_name(name) for name in _listed(changes)}
     deployment = Deployment(load_target(target), bits)
-    graph = _capture(module, input_shape)
+    graph = capture_module(module, shapes_by_name(input_shape), type(module).__name__)
     kept = _kept_paths(module, _listed(keep))
     nodes_by_path = _nodes_by_path(join_patterns(graph))
     choose = cache(lambda shape: choose_form(shape, deployment, min_saving))
@@ -112,11 +110,6 @@ def apply_changes(module: nn.Module, plan: Iterable[Change]) -> nn.Module:
         return copy.deepcopy(module, replacements)
     except (RuntimeError, TypeError) as error:
         raise InputError(f"cannot copy {type(module).__name__}: {error}") from error
-
-
-def _capture(module: nn.Module, input_shape: InputShape) -> Graph:
-    by_name = input_shape if isinstance(input_shape, Mapping) else {"": input_shape}
-    return capture_module(module, {key: parse_shape(shape) for key, shape in by_name.items()}, type(module).__name__)
 
 
 def _listed(names: Iterable[str]) -> list[str]:
@@ -164,7 +157,8 @@ def _conv_changes(
     choose: Callable[[ConvShape], ConvChoice],
 ) -> Iterator[Change]:
     graph = join_patterns(estimate.graph)
-    sites = [site for site in conv_sites(estimate) if _gains(site, choose(site.shape))]
+    on_arm = {layer.name for layer in estimate.incomplete_layers}
+    sites = [site for site in conv_sites(estimate) if _gains(site, choose(site.shape), on_arm)]
     # A convolution that is called several times changes only if every call gains.
     for path, calls in Counter(site.layers[0].node.module_path for site in sites if site.form == "standard").items():
         if _is_plain_conv(module.get_submodule(path)) and calls == sum(n.op == "Conv" for n in nodes_by_path[path]):
@@ -182,9 +176,10 @@ def _conv_changes(
                 yield Change(change="standard", modules=paths)
 
 
-def _gains(site: ConvSite, choice: ConvChoice) -> bool:
-    """Whether the rule asks for the other form, and TIDL would run that on the C7x."""
-    return choice.decision != site.form and getattr(choice, choice.decision).complete
+def _gains(site: ConvSite, choice: ConvChoice, on_arm: set[str]) -> bool:
+    """Whether the rule asks for the other form, and that takes no layer off the C7x."""
+    offloads = getattr(choice, choice.decision).complete
+    return choice.decision != site.form and (offloads or any(layer.name in on_arm for layer in site.layers))
 
 
 def _chain(graph: Graph, site: ConvSite) -> list[Node]:
@@ -199,6 +194,7 @@ def _merges(depthwise: nn.Module, pointwise: nn.Module) -> bool:
     return (
         _is_plain_conv(depthwise)
         and _is_plain_conv(pointwise)
+        and depthwise.kernel_size != (1, 1)
         and depthwise.groups == depthwise.in_channels
         and depthwise.out_channels == pointwise.in_channels
         and (pointwise.kernel_size, pointwise.stride, pointwise.groups) == ((1, 1), (1, 1), 1)
@@ -219,7 +215,7 @@ def _checked(change: Change, originals: Mapping[str, nn.Module]) -> tuple[str, l
     first, last = originals[paths[0]], originals[paths[-1]]
     fits = {
         "relu": len(paths) == 1 and not list(first.children()) and all(each.dim() < 2 for each in first.parameters()),
-        "dsc": len(paths) == 1 and _is_plain_conv(first) and first.groups == 1,
+        "dsc": len(paths) == 1 and _is_plain_conv(first) and first.groups == 1 and first.kernel_size != (1, 1),
         "standard": len(paths) > 1 and _merges(first, last),
     }
     if not fits[name]:
@@ -230,9 +226,9 @@ def _checked(change: Change, originals: Mapping[str, nn.Module]) -> tuple[str, l
 def _conv(weight: torch.Tensor, bias: torch.Tensor | None, like: nn.Conv2d, groups: int = 1) -> nn.Conv2d:
     """A convolution with these values, and with the window of `like` unless it is 1x1."""
     out_channels, channels, height, width = weight.shape
-    window: Any = (like.stride, like.padding, like.dilation) if (height, width) == like.kernel_size else ()
-    conv = nn.Conv2d(channels * groups, out_channels, (height, width), *window, groups=groups, device="meta")
-    conv.padding_mode = like.padding_mode if window else "zeros"
+    settings = ("stride", "padding", "dilation", "padding_mode") if (height, width) != (1, 1) else ()
+    window = {name: getattr(like, name) for name in settings}
+    conv = nn.Conv2d(channels * groups, out_channels, (height, width), groups=groups, device="meta", **window)
     trains = like.weight.requires_grad
     conv.weight = nn.Parameter(weight.to(like.weight, copy=True).contiguous(), trains)
     conv.bias = None if bias is None else nn.Parameter(bias.to(like.weight, copy=True), trains)
@@ -254,9 +250,9 @@ def _merged(depthwise: nn.Conv2d, *rest: Any) -> list[nn.Module]:
     *between, pointwise = rest
     kernels = depthwise.weight.float()[:, 0]
     shift = kernels.new_zeros(len(kernels)) if depthwise.bias is None else depthwise.bias.float()
-    norms = [layer for layer in between if isinstance(layer, nn.BatchNorm2d)]
+    norms: list[Any] = [layer for layer in between if isinstance(layer, nn.BatchNorm2d)]
     for norm in norms:
-        scale = (norm.running_var + norm.eps).rsqrt() * (norm.weight if norm.affine else 1)  # type: ignore[operator]
+        scale = (norm.running_var + norm.eps).rsqrt() * (norm.weight if norm.affine else 1)
         kernels = kernels * scale[:, None, None]
         shift = (shift - norm.running_mean) * scale + (norm.bias if norm.affine else 0)
     mixing = pointwise.weight.float()[:, :, 0, 0]

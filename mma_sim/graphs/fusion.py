@@ -11,13 +11,13 @@ from itertools import chain
 from mma_sim.graphs.detection import join_detection_tail
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import CONV_KINDS, MATRIX_KINDS, Kind, Layer, is_affine, kind_of
+from mma_sim.graphs.normal_forms import normalise
 from mma_sim.graphs.patterns import join_patterns
 
-PASSES = (join_patterns, join_detection_tail)
+PASSES = (join_patterns, join_detection_tail, normalise)
 
-_VIEW_OPS = frozenset(
-    "Reshape Flatten Squeeze Unsqueeze Identity Dropout Cast CastLike QuantizeLinear DequantizeLinear".split()
-)
+_CAST_OPS = frozenset({"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"})
+_VIEW_OPS = _CAST_OPS | {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"}
 _IDLE_WHEN_SAME_SIZE = frozenset({"Concat", "Expand", "Gather", "Resize", "Split", "Tile"})
 
 

@@ -3,21 +3,27 @@
 The new node keeps the nodes it stands for in its `parts` attribute.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
 
+Matcher = Callable[[Graph, Node], Node | None]
+
 
 def join_patterns(graph: Graph) -> Graph:
     """Replace each spelled-out GELU, SiLU, Mish or layer norm by one node."""
+    return join_matches(graph, _MATCHERS)
+
+
+def join_matches(graph: Graph, matchers: Mapping[str, Matcher]) -> Graph:
+    """Try each node on its operator's matcher. A match runs in the place of the part whose name it takes."""
     joined: dict[str, Node | None] = {}
     for node in graph.nodes:
-        if node.op in _MATCHERS and node.name not in joined:
-            whole = _MATCHERS[node.op](graph, node)
+        if node.op in matchers and node.name not in joined:
+            whole = matchers[node.op](graph, node)
             if whole and not any(part.name in joined for part in whole.attributes["parts"]):
-                *earlier, last = whole.attributes["parts"]
-                joined |= {part.name: None for part in earlier} | {last.name: whole}
+                joined |= {part.name: None for part in whole.attributes["parts"]} | {whole.name: whole}
     if not joined:
         return graph
     return replace(graph, nodes=tuple(filter(None, (joined.get(node.name, node) for node in graph.nodes))))
@@ -43,7 +49,7 @@ def _whole(op: str, source: Tensor, parts: Sequence[Node], axis: int | None = No
     return Node(parts[-1].name, op, (source,), parts[-1].outputs, attributes, parts[-1].module_path)
 
 
-def _self_gate(op: str, ops: Sequence[str]) -> Callable[[Graph, Node], Node | None]:
+def _self_gate(op: str, ops: Sequence[str]) -> Matcher:
     """A matcher for x * f(x)."""
 
     def match(graph: Graph, first: Node) -> Node | None:
@@ -84,7 +90,7 @@ def _layer_norm(graph: Graph, mean: Node) -> Node | None:
     return _whole("LayerNormalization", mean.inputs[0], centring + rest, mean.attributes["axes"][0])
 
 
-_MATCHERS: dict[str, Callable[[Graph, Node], Node | None]] = {
+_MATCHERS: dict[str, Matcher] = {
     "Erf": _gelu,
     "ReduceMean": _layer_norm,
     "Sigmoid": _self_gate("Swish", ("Mul",)),

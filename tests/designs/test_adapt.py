@@ -27,7 +27,7 @@ def trained_norm(channels):
 
 
 def dsc(*between, channels=64):
-    return nn.Sequential(nn.Conv2d(64, channels, 3, 2, 2, 2, groups=64), *between, nn.Conv2d(channels, 32, 1))
+    return nn.Sequential(nn.Conv2d(64, channels, 3, 1, 2, 2, groups=64), *between, nn.Conv2d(channels, 32, 1))
 
 
 def wide_net():
@@ -70,10 +70,15 @@ def test_each_layer_ends_in_the_form_that_the_rule_gives(channels, out_channels,
 @pytest.mark.parametrize("channels", [64, 128])
 def test_a_merged_dsc_computes_the_same(channels):
     net = dsc(trained_norm(channels), channels=channels).eval()
-    adapted = mma_sim.adapt(net, SHAPE, **ALWAYS_STANDARD)
+    adapted = mma_sim.apply_changes(net, [{"change": "standard", "modules": ["0", "1", "2"]}])
     assert kinds(adapted) == "Identity Identity Conv2d" and not adapted[2].training
     x = torch.randn(1, 64, 9, 9)
     torch.testing.assert_close(adapted(x), net(x), atol=1e-5, rtol=1e-5)
+
+
+def test_what_lies_inside_a_dsc_goes_with_it():
+    net = dsc(nn.BatchNorm2d(64), nn.SiLU())
+    assert mma_sim.plan_changes(net, SHAPE, **ALWAYS_STANDARD) == [{"change": "standard", "modules": list("0123")}]
 
 
 def test_a_separable_convolution_is_separated_exactly():
@@ -127,6 +132,17 @@ def test_a_change_that_breaks_forward_is_reported():
     net = Lambda(lambda x, conv: conv(x) * conv.out_channels, nn.Conv2d(256, 256, 3))
     with pytest.raises(InputError, match=r"`keep`.*out_channels"):
         mma_sim.adapt(net, (1, 256, 60, 80))
+
+
+def test_lmffnet_in_half_the_time_and_wholly_offloaded():
+    shape = (1, 3, 480, 640)
+    original = mma_sim.estimate("lmffnet")
+    switched = mma_sim.build_design("lmffnet", {"attention": "none", "block": "bottleneck"})
+    for changes in ("relu", "relu,dsc,standard"):
+        adapted = mma_sim.estimate(mma_sim.adapt(switched, shape, changes=changes), shape)
+        assert adapted.complete and not original.complete
+        assert adapted.time_us <= original.time_us / 2
+        assert adapted.outputs[0].shape == original.outputs[0].shape
 
 
 @pytest.mark.parametrize(

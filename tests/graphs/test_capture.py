@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import pytest
@@ -26,6 +27,10 @@ OPERATORS = {
     "conv 1d": (nn.Sequential(nn.Flatten(2), nn.Conv1d(8, 4, 3, 2)), "Reshape Conv"),
     "conv 3d": (nn.Sequential(nn.Unflatten(1, (2, 4)), nn.Conv3d(2, 4, 3)), "Reshape Conv"),
     "deconv": (nn.ConvTranspose2d(8, 6, 3, 2, 1, 1, groups=2), "ConvTranspose"),
+    "deformable": (
+        Lambda(lambda x, conv, offset: conv(x, offset(x)), torchvision.ops.DeformConv2d(8, 4, 3), nn.Conv2d(8, 18, 3)),
+        "Conv DeformConv",
+    ),
     "linear": (nn.Sequential(nn.Flatten(), nn.Linear(8 * 12 * 18, 5)), "Reshape Gemm"),
     "linear on maps": (nn.Linear(18, 5), "MatMul Add"),
     "batch norm": (nn.BatchNorm2d(8, affine=False), "BatchNormalization"),
@@ -235,12 +240,24 @@ def test_no_feature_map_is_allocated():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "wrap", [torch.jit.script, torch.fx.symbolic_trace, nn.DataParallel, nn.Module.half, lambda net: net.to("meta")]
+    "wrap",
+    [
+        torch.jit.script,
+        torch.fx.symbolic_trace,
+        nn.DataParallel,
+        nn.Module.half,
+        partial(nn.Module.to, device="meta"),
+        partial(torch.compile, backend="eager"),
+    ],
 )
 def test_wrapped_and_converted_modules(wrap):
     module = wrap(nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.ReLU(True)))
     assert ops(capture(module)) == "Conv BatchNormalization Relu"
     assert all(each.training for each in module.modules())
+
+
+def test_an_input_may_be_indices():
+    assert capture(nn.Embedding(10, 4), (1, 5)).outputs[0].shape == (1, 5, 4)
 
 
 def test_weights_that_are_computed_are_constants():

@@ -5,8 +5,9 @@ the shapes of its results, and writes it down as ONNX's operator.
 """
 
 import inspect
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import is_dataclass
 from traceback import walk_tb
 from typing import Any
@@ -60,8 +61,15 @@ def _operators_kept_whole() -> Iterator[None]:
     """Skip autograd, which breaks up `linear` and the like, and the fused kernels, which hide their operators."""
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
+    # Only a process that has loaded dynamo can hold compiled code, and loading it takes seconds.
+    uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
     try:
-        with torch.no_grad(), torch.jit.optimized_execution(False), torch._C._AutoDispatchBelowADInplaceOrView():
+        with (
+            uncompiled,
+            torch.no_grad(),
+            torch.jit.optimized_execution(False),
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+        ):
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
@@ -96,12 +104,13 @@ def _refuse_lazy(submodules: list[tuple[str, nn.Module]]) -> None:
 
 def _swap_tensors(path: str, module: nn.Module, recorder: Recorder) -> None:
     """Put stand-ins in the place of a module's own tensors, which names them and keeps forward() from changing them."""
-    for table in (module._parameters, module._buffers, vars(module)):
+    tables: list[Any] = [module._parameters, module._buffers, vars(module)]
+    for table in tables:
         for key, tensor in list(table.items()):
             if not isinstance(tensor, torch.Tensor):
                 continue
             stand_in = recorder.stand_in(tensor, f"{path}.{key}".lstrip("."))
-            stand_in._is_param = isinstance(tensor, nn.Parameter)  # type: ignore[attr-defined]
+            stand_in._is_param = isinstance(tensor, nn.Parameter)
             if isinstance(table, dict):  # TorchScript's tables are not, and its code cannot rebind a tensor's data
                 table[key] = stand_in
 

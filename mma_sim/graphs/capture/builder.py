@@ -20,6 +20,7 @@ class GraphBuilder:
     def __init__(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
         self._paths = {id(module): path for path, module in modules}
         self._nodes: list[Node] = []
+        self._results: dict[object, tuple[Tensor, ...]] = {}
         self._main_ops: dict[str, str] = {}
         self._names: Counter[str] = Counter()
 
@@ -35,8 +36,12 @@ class GraphBuilder:
         return "", None
 
     def add(self, translation: Translation, layouts: Sequence[Layout]) -> tuple[Tensor, ...]:
-        """Append a node, and return its outputs."""
+        """The outputs of a node that does this, which is appended unless there is one already."""
         op, operands, attributes = translation
+        # Exporters work a repeated expression out once. An unknown operator may be random, or have hidden settings.
+        key = op, *(getattr(operand, "name", operand) for operand in operands), None, *attributes.items(), *layouts
+        if op[0].isupper() and key in self._results:
+            return self._results[key]
         path, owner = self.submodule_in(sys._getframe())
         # A plain layer's node is `features.0`; one of several that a block runs itself is `layer1.0.add`.
         is_leaf = path and owner is not None and not owner._modules
@@ -50,6 +55,7 @@ class GraphBuilder:
         ]
         outputs = tuple([layout.tensor(self.unique(f"{name}:{index}")) for index, layout in enumerate(layouts)])
         self._nodes.append(Node(name, op, tuple(inputs), outputs, attributes, path))
+        self._results[key] = outputs
         return outputs
 
     def graph(self, name: str, inputs: Sequence[Tensor], results: Mapping[str, Tensor]) -> Graph:

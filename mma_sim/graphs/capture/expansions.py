@@ -140,6 +140,13 @@ def _masked_index(arguments: Arguments) -> Any:
     return torch.ops.aten.index(arguments["self"], [index for part in parts for index in part])
 
 
+def _einsum(arguments: Arguments) -> Any:
+    """Three or more operands go two at a time, as torch takes them, so that each product's MACs are counted."""
+    if len(arguments["tensors"]) <= 2:
+        return NotImplemented
+    return torch.ops.aten.einsum.default.decompose(**arguments)
+
+
 def _copy(arguments: Arguments) -> Any:
     target, source = arguments["self"], arguments["src"]
     return torch.as_tensor(source).to(target.dtype).expand(target.shape)
@@ -168,6 +175,7 @@ EXPANSIONS: dict[str, Callable[[Arguments], Any]] = {
     "silu": lambda a: a["self"] * a["self"].sigmoid(),
     "relu6": lambda a: functional.hardtanh(a["self"], 0.0, 6.0),
     "log_sigmoid": lambda a: a["self"].sigmoid().log(),
+    "einsum": _einsum,
     "glu": _glu,
     "group_norm": _group_norm,
     "rms_norm": _rms_norm,

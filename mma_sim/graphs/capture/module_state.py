@@ -1,7 +1,7 @@
 """Puts a module back as it was, whatever its forward() did."""
 
 import random
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -14,20 +14,29 @@ import torch
 from torch import nn
 
 _CONTAINERS = (dict, list, set, deque)
+_PLAIN_CONTAINERS = frozenset({*_CONTAINERS, OrderedDict})
+_LEFT_ALONE = (torch.Tensor, ModuleType, type)
+_ATOMS = frozenset({str, int, float, bool, type(None)})
 
 
 @contextmanager
 def preserved(module: nn.Module) -> Iterator[None]:
     """On leaving, restore every attribute of every submodule, what those hold, and the random generators."""
-    saved = _containers(module)
+    saved, empty = _containers(module)
     # TorchScript keeps its mode outside Python.
-    scripted = [(each, each.training) for each in module.modules() if isinstance(each, torch.jit.ScriptModule)]
+    scripted = [
+        (each, getattr(each, "training", False))
+        for each in module.modules()
+        if isinstance(each, torch.jit.ScriptModule)
+    ]
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield
     finally:
         for container, items in saved:
             _refill(container, items)
+        for container in filter(None, empty):
+            container.clear()
         for each, training in scripted:
             each.training = training
         random.setstate(states[0])
@@ -40,31 +49,36 @@ def _items(container: Any) -> list[Any]:
     return list(chain.from_iterable(container.items()) if isinstance(container, dict) else container)
 
 
-def _containers(module: nn.Module) -> list[tuple[Any, list[Any]]]:
-    """Each mutable container that the module reaches, with its items.
+def _containers(module: nn.Module) -> tuple[list[tuple[Any, list[Any]]], list[Any]]:
+    """The mutable containers that the module reaches: those with items, and the many empty ones (torch's hook tables).
 
     The walk enters the module's own helper objects, but not the objects that they hold, which may be a whole program.
     """
-    saved = []
+    saved, empty = [], []
     seen = set()
     pending: list[tuple[Any, bool]] = [(module, False)]
     while pending:
         holder, in_helper = pending.pop()
         if not isinstance(holder, (*_CONTAINERS, tuple)):
-            if in_helper or isinstance(holder, torch.Tensor | ModuleType | type) or not hasattr(holder, "__dict__"):
+            is_helper = not isinstance(holder, nn.Module)
+            if (is_helper and in_helper) or isinstance(holder, _LEFT_ALONE) or not hasattr(holder, "__dict__"):
                 continue
-            holder, in_helper = vars(holder), not isinstance(holder, nn.Module)
+            holder, in_helper = vars(holder), is_helper
         if id(holder) not in seen:
             seen.add(id(holder))
-            items = _items(holder) if holder else []
+            items = _items(holder)
             if isinstance(holder, _CONTAINERS):
                 saved.append((holder, items))
-            pending += [(item, in_helper) for item in items if not isinstance(item, str | int | float)]
-    return saved
+            for item in items:
+                if type(item) in _PLAIN_CONTAINERS and not item:
+                    empty.append(item)
+                elif type(item) not in _ATOMS:
+                    pending.append((item, in_helper))
+    return saved, empty
 
 
 def _refill(container: Any, items: list[Any]) -> None:
-    now = _items(container) if container else []
+    now = _items(container)
     if len(now) == len(items) and all(map(is_, now, items)):
         return
     container.clear()

@@ -73,6 +73,13 @@ def _convolution(arguments: Arguments, _: Shape) -> Translation:
     return Translation(op, (arguments["input"], arguments["weight"], arguments["bias"]), attributes)
 
 
+def _deformable(arguments: Arguments, _: Shape) -> Translation:
+    settings = ((arguments[f"{key}_h"], arguments[f"{key}_w"]) for key in ("stride", "pad", "dilation"))
+    attributes = _window(arguments["weight"].shape[2:], *settings) | {"group": arguments["groups"]}
+    inputs = [arguments[key] for key in ("input", "weight", "offset", "bias")]
+    return Translation("DeformConv", (*inputs, arguments["mask"] if arguments["use_mask"] else None), attributes)
+
+
 def _pool(op: str, rank: int, arguments: Arguments, _: Shape) -> Translation:
     flags = {key: int(arguments[key]) for key in ("ceil_mode", "count_include_pad") if key in arguments}
     return Translation(op, (arguments["self"],), _window(*pool_window(arguments, rank)) | flags)
@@ -189,6 +196,10 @@ def _recurrent(op: str, arguments: Arguments, _: Shape) -> Translation:
     return _unknown(op, arguments)
 
 
+def _einsum(arguments: Arguments, _: Shape) -> Translation:
+    return Translation("Einsum", tuple(arguments["tensors"]), {"equation": arguments["equation"]})
+
+
 def _where(arguments: Arguments, _: Shape) -> Translation:
     return Translation("Where", (arguments["mask"], arguments["value"], arguments["self"]))
 
@@ -254,6 +265,7 @@ _GROUPS: list[tuple[str, Translator]] = [
     ("hardtanh", partial(_clip, "min_val", "max_val")),
     ("clamp clamp_min clamp_max", partial(_clip, "min", "max")),
     ("convolution _convolution", _convolution),
+    ("torchvision::deform_conv2d", _deformable),
     ("linear", _linear),
     ("addmm", _addmm),
     ("batch_norm instance_norm", _normalisation),
@@ -291,6 +303,7 @@ _GROUPS: list[tuple[str, Translator]] = [
     ("lstm", partial(_recurrent, "LSTM")),
     ("gru", partial(_recurrent, "GRU")),
     ("rnn_tanh rnn_relu", partial(_recurrent, "RNN")),
+    ("einsum", _einsum),
     ("embedding", _embedding),
     ("_softmax", partial(_along_axis, "Softmax")),
     ("_log_softmax", partial(_along_axis, "LogSoftmax")),

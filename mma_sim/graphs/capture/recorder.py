@@ -167,8 +167,8 @@ class Recorder(TorchDispatchMode):
     def _write(self, slot: Slot, content: Content) -> None:
         """Give `slot` new content, and pass the change on to all that shares its memory."""
         changes = [(slot, content)]
-        while slot.view:
-            slot, content = slot.view.base, self._written_back(slot.view, content)
+        while view := slot.view:
+            slot, content = view.base, self._written_back(view, content)
             changes.append((slot, content))
         through = None
         for slot, content in changes:

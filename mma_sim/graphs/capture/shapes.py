@@ -150,6 +150,11 @@ def _linear(arguments: Arguments) -> Shape | None:
     return (*shape[:-1], weight[0]) if shape[-1:] == weight[1:] else None
 
 
+def _embedding(arguments: Arguments) -> Shape:
+    """Unlike torch, this takes indices of any type: capture's inputs are all floats."""
+    return (*arguments["indices"].shape, *arguments["weight"].shape[1:])
+
+
 def _matrix_product(arguments: Arguments) -> Shape | None:
     left, right = (operand.shape for operand in arguments.values())
     if min(len(left), len(right)) < 2 or left[-1] != right[-2] or (batch := _broadcast(left[:-2], right[:-2])) is None:
@@ -180,6 +185,7 @@ _RULES: dict[str, Callable[[Arguments], Shape | None]] = {
         (_resized, "adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d"),
         (_concatenation, "cat"),
         (_reduction, "mean sum amax argmax"),
+        (_embedding, "embedding"),
         (_linear, "linear"),
         (_matrix_product, "matmul bmm mm"),
         (_padded, "constant_pad_nd"),

@@ -13,6 +13,8 @@ from mma_sim.graphs.graph import Shape, Tensor
 
 Compute = Callable[[], torch.Tensor]
 
+_CPU = torch.device("cpu")
+
 
 class NeedsDataError(Exception):
     """forward() asked for values that only a real run would give."""
@@ -88,9 +90,9 @@ class StandIn(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls, slot: Slot, read: Callable[[Slot], Content]) -> "StandIn":  # type: ignore[no-untyped-def]
+    def __new__(cls, slot: Slot, read: Callable[[Slot], Content]) -> "StandIn":
         shape, dtype, strides, offset = slot.layout
-        self = torch.Tensor._make_wrapper_subclass(cls, shape, strides, offset or None, dtype=dtype, device="cpu")
+        self = torch.Tensor._make_wrapper_subclass(cls, shape, strides, offset or None, dtype=dtype, device=_CPU)
         self.slot, self.read = slot, read
         return self
 
@@ -129,7 +131,7 @@ class StandIn(torch.Tensor):
     def __deepcopy__(self, memo: object) -> torch.Tensor:
         return self.clone()
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"tensor(..., size={tuple(self.shape)})"
 
     def __format__(self, format_spec: str) -> str:

@@ -1,0 +1,102 @@
+"""A pass that gives one form to what PyTorch and its two exporters each write in their own way.
+
+Without it, the same network would get different layers and times by different routes.
+"""
+
+from dataclasses import replace
+from math import prod
+
+from mma_sim.graphs.graph import Graph, Node, Shape
+from mma_sim.graphs.patterns import Matcher, join_matches
+
+
+def normalise(graph: Graph) -> Graph:
+    return join_matches(graph, _MATCHERS)
+
+
+def _nested_concats(graph: Graph, outer: Node) -> Node | None:
+    """A concatenation of concatenations along the same axis is one."""
+    if _joins_into_next(graph, outer):
+        return None
+    inputs, parts, pending = [], {outer.name: outer}, list(reversed(outer.inputs))
+    while pending:
+        tensor = pending.pop()
+        inner = graph.producers.get(tensor.name)
+        if inner and _joins_into_next(graph, inner):
+            parts[inner.name] = inner
+            pending += reversed(inner.inputs)
+        else:
+            inputs.append(tensor)
+    if len(parts) == 1:
+        return None
+    return replace(outer, inputs=tuple(inputs), attributes={**outer.attributes, "parts": (*reversed(parts.values()),)})
+
+
+def _joins_into_next(graph: Graph, node: Node) -> bool:
+    reader = graph.sole_consumer(node.outputs[0]) if node.op == "Concat" else None
+    if reader is None or reader.op != "Concat" or reader.attributes["axis"] != node.attributes["axis"]:
+        return False
+    return sum(tensor.name == node.outputs[0].name for tensor in reader.inputs) == 1
+
+
+def _slices_of_a_split(graph: Graph, first: Node) -> Node | None:
+    """Slices that share a map out along one axis, as `chunk` is exported, are one Split."""
+    source, axes = first.inputs[0], first.attributes["axes"]
+    slices = (reader for reader in graph.consumers.get(source.name, ()) if reader.op == "Slice")
+    if len(axes) != 1 or next(slices, None) is not first:
+        return None
+    parts = sorted([first, *slices], key=lambda part: part.attributes["starts"])
+    end = 0
+    for part in parts:
+        if (part.attributes["axes"], part.attributes["starts"], part.attributes["steps"]) != (axes, (end,), (1,)):
+            return None
+        end += part.outputs[0].shape[axes[0]]
+    if len(parts) == 1 or end != source.shape[axes[0]]:
+        return None
+    outputs = tuple(part.outputs[0] for part in parts)
+    return replace(first, op="Split", outputs=outputs, attributes={"axis": axes[0], "parts": tuple(parts)})
+
+
+def _cancelling_transposes(graph: Graph, first: Node) -> Node | None:
+    """A transpose and its inverse do nothing."""
+    second = graph.sole_consumer(first.outputs[0])
+    if second is None or second.op != "Transpose":
+        return None
+    order = [first.attributes["perm"][axis] for axis in second.attributes["perm"]]
+    if order != sorted(order):
+        return None
+    return replace(second, op="Identity", inputs=first.inputs, attributes={"parts": (first, second)})
+
+
+def _einsum_product(graph: Graph, node: Node) -> Node | None:
+    """An Einsum that is a batch of matrix products costs what they do."""
+    terms, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
+    if len(node.inputs) != 2:
+        return None
+    left, right = (_axes(term, tensor.shape) for term, tensor in zip(terms.split(","), node.inputs, strict=True))
+    unshared = {label for label in left.keys() | right.keys() if terms.count(label) == 1}
+    kept = {label for label in left | right if label[0] == "." or label in (result if arrow else unshared)}
+    shared = left.keys() & right.keys()
+    sides = [prod(left[label] for label in group) for group in (shared & kept, left.keys() - shared, shared - kept)]
+    batch, rows, depth, columns = *sides, prod(right[label] for label in right.keys() - shared)
+    elements = [tensor.elements for tensor in (*node.inputs, *node.outputs)]
+    if depth == 1 or elements != [batch * rows * depth, batch * depth * columns, batch * rows * columns]:
+        return None
+    shapes = (batch, rows, depth), (batch, depth, columns)
+    inputs = tuple(replace(tensor, shape=shape) for tensor, shape in zip(node.inputs, shapes, strict=True))
+    return replace(node, op="MatMul", inputs=inputs, attributes={"parts": (node,)})
+
+
+def _axes(term: str, shape: Shape) -> dict[str, int]:
+    """An operand's sides above 1, by label. Those that `...` stands for are numbered from the last."""
+    before, _, after = term.partition("...")
+    unnamed = [f".{index}" for index in reversed(range(len(shape) - len(before) - len(after)))]
+    return {label: side for label, side in zip([*before, *unnamed, *after], shape, strict=False) if side > 1}
+
+
+_MATCHERS: dict[str, Matcher] = {
+    "Concat": _nested_concats,
+    "Einsum": _einsum_product,
+    "Slice": _slices_of_a_split,
+    "Transpose": _cancelling_transposes,
+}

@@ -1,0 +1,85 @@
+"""A module and its ONNX export give the same layers, which rests on the normal forms."""
+
+import pytest
+import torch
+import torchvision
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import mma_sim
+from tests.graphs.modules import SHAPE, Lambda
+
+
+def in_place_block(x, conv, norm):
+    y = norm(conv(x))
+    y += x
+    return y.relu_()
+
+
+BLOCKS = {
+    "residual": (Lambda(in_place_block, nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)), "Conv Add"),
+    "chunk": (Lambda(lambda x: torch.mul(*x.chunk(2, 1))), "Split Mul"),
+    "slices that leave a gap": (Lambda(lambda x: x[:, :3] * x[:, 5:]), "Slice Slice Mul"),
+    "roll": (Lambda(lambda x: x.roll(3, 2)), "Split Concat"),
+    "nested concats": (Lambda(lambda x: torch.cat([x, torch.cat([x.tanh(), x], 1)], 1)), "Tanh Concat"),
+    "concats across": (Lambda(lambda x: torch.cat([torch.cat([x, x], 2)] * 2, 1)), "Concat Concat"),
+    "cancelling transposes": (Lambda(lambda x: x.tanh().permute(0, 2, 3, 1).permute(0, 3, 1, 2).exp()), "Tanh Exp"),
+    "repeated expression": (Lambda(lambda x: x.tanh() * x.tanh()), "Tanh Mul"),
+    "einsum": (Lambda(lambda x: torch.einsum("bchw,bdhw->bcd", x, x.exp())), "Exp MatMul"),
+    "activations": (nn.Sequential(nn.GELU(), nn.SiLU(), nn.Mish(), nn.Hardswish()), "Gelu Swish Mish HardSwish"),
+    "group norm": (nn.GroupNorm(2, 8), "InstanceNormalization"),
+    "resize": (nn.Sequential(nn.AdaptiveAvgPool2d(6), nn.Upsample(scale_factor=2)), "AveragePool Resize"),
+}
+
+
+def exported(module, shape, path, dynamo=False):
+    torch.onnx.export(module.eval(), (torch.zeros(shape),), path, dynamo=dynamo, opset_version=18 if dynamo else 17)
+    return mma_sim.estimate(path)
+
+
+def layers(estimate):
+    return [(layer.kind, layer.output_shape, layer.macs) for layer in estimate.layers]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("module", "expected"), BLOCKS.values(), ids=BLOCKS)
+def test_blocks(module, expected, tmp_path):
+    captured, export = mma_sim.estimate(module, SHAPE), exported(module, SHAPE, tmp_path / "block.onnx")
+    assert " ".join(layer.op for layer in captured.layers) == expected
+    assert layers(captured) == layers(export)
+    assert captured.time_us == pytest.approx(export.time_us, rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("build", "dynamo"),
+    [
+        (torchvision.models.shufflenet_v2_x0_5, False),
+        (torchvision.models.mobilenet_v3_small, False),
+        (lambda: torchvision.models.VisionTransformer(64, 16, 2, 4, 64, 128), False),
+        (lambda: torchvision.models.SwinTransformer([4, 4], 16, [2, 1], [2, 2], [4, 4]), False),
+        (torchvision.models.squeezenet1_1, True),
+    ],
+)
+def test_networks(build, dynamo, tmp_path):
+    module, shape = build(), (1, 3, 64, 64)
+    captured, export = mma_sim.estimate(module, shape), exported(module, shape, tmp_path / "net.onnx", dynamo)
+    assert sorted(layer.kind for layer in captured.layers) == sorted(layer.kind for layer in export.layers)
+    assert (captured.macs, captured.time_us) == (export.macs, pytest.approx(export.time_us, rel=0.01))
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bhid,bhjd->bhij", [(2, 3, 4, 5), (2, 3, 6, 5)]),
+        ("...ij, jk", [(2, 3, 4, 5), (5, 6)]),
+        ("b...i,b...i->b...", [(2, 3, 4, 5), (2, 1, 4, 5)]),
+        ("ij,jk,kl->il", [(2, 3), (3, 4), (4, 5)]),
+        ("bi,bj->bij", [(2, 3), (2, 4)]),
+    ],
+)
+def test_an_einsum_has_torchs_macs(equation, shapes):
+    module = Lambda(lambda x: torch.einsum(equation, x, *map(torch.ones, shapes[1:])))
+    with FlopCounterMode(display=False) as counter:
+        module(torch.ones(shapes[0]))
+    assert mma_sim.estimate(module, shapes[0]).macs == counter.get_total_flops() // 2
