@@ -10,19 +10,20 @@ from dataclasses import replace
 
 from mma_sim.graphs.cutting import leading_to, read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.graphs.layers import MATRIX_KINDS, Kind, kind_of
 
 # TIDL returns a short list whatever the graph's own outputs are. Its length is set at compile time; this is typical.
 _DETECTIONS_SHAPE = (200, 6)
 _FEW_VALUES = 64  # more than a box-format matrix, a distribution's bins or an image-size input holds
 
+_BODY_KINDS = MATRIX_KINDS | {Kind.POOL, Kind.RESIZE, Kind.NORM}
 _BODY_OPS = frozenset(
-    "Conv ConvTranspose DeformConv Gemm MatMul Einsum Attention LSTM GRU RNN MaxPool AveragePool GlobalAveragePool "
-    "GlobalMaxPool Resize GridSample RoiAlign DepthToSpace BatchNormalization LayerNormalization GroupNormalization "
-    "InstanceNormalization Relu PRelu LeakyRelu HardSwish Swish Gelu Mish Elu".split()
+    {"BatchNormalization", "Relu", "PRelu", "LeakyRelu", "HardSwish", "Swish", "Gelu", "Mish", "Elu"}
+    | {"GlobalAveragePool", "GlobalMaxPool", "GridSample", "RoiAlign", "DepthToSpace", "Einsum", "Attention"}
+    | {"LSTM", "GRU", "RNN"}
 )
 _PICKING_OPS = frozenset({"Slice", "Split", "Gather"})
 _FLATTENING_OPS = frozenset({"Reshape", "Flatten"})
-_SUPPRESSING_OPS = frozenset({"NonMaxSuppression", "nms"})  # ONNX's name, and torchvision's
 
 
 def join_detection_tail(graph: Graph) -> Graph:
@@ -55,7 +56,7 @@ def _after_last_weights(graph: Graph) -> list[Node]:
         if node and node.name not in found and not _is_body(graph, node):
             found[node.name] = node.op
             pending += node.feature_inputs
-    if (_PICKING_OPS | _SUPPRESSING_OPS).isdisjoint(found.values()):
+    if (_PICKING_OPS | {"NonMaxSuppression"}).isdisjoint(found.values()):
         return []
     return [node for node in graph.nodes if node.name in found]
 
@@ -63,7 +64,9 @@ def _after_last_weights(graph: Graph) -> list[Node]:
 def _is_body(graph: Graph, node: Node) -> bool:
     if node.op == "MatMul":
         return not any(tensor.constant and tensor.elements <= _FEW_VALUES for tensor in node.inputs)
-    return node.op in _BODY_OPS and not (node.op == "Conv" and _takes_expectation(graph, node))
+    if node.op == "Conv":
+        return not _takes_expectation(graph, node)
+    return node.op in _BODY_OPS or kind_of(node) in _BODY_KINDS
 
 
 def _takes_expectation(graph: Graph, conv: Node) -> bool:
@@ -89,7 +92,7 @@ def _detections(graph: Graph, nodes: Sequence[Node]) -> list[Tensor]:
     nodes = [node for node in nodes if node.outputs[0].name not in impure]
     flattened = _made_from(nodes, lambda node: node.op in _FLATTENING_OPS)
     fewest_positions = min(height * width for height, width in planes.values())
-    with_boxes = _made_from(nodes, lambda node: node.op in _SUPPRESSING_OPS)
+    with_boxes = _made_from(nodes, lambda node: node.op == "NonMaxSuppression")
     with_boxes |= _decoded(nodes, fewest_positions) & flattened
     boxes = [tensor for tensor in graph.outputs if tensor.name in with_boxes]
     box_planes = {planes[t.name] for t in read_from_outside(leading_to(nodes, boxes)) if t.name in planes}
