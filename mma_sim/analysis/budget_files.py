@@ -96,7 +96,7 @@ def _entry(written: Mapping[str, Any], number: int, shared: Budget, folder: Path
         if misplaced := [key for key in SOC_KEYS if key in table]:
             raise InputError(f"{misplaced[0]} limits all the models together, so move it above the first entry")
         model = table.pop("model", None)
-        if not isinstance(model, str):
+        if not (isinstance(model, str) and model):
             raise InputError('name its model, as in model = "network.onnx"')
         if ".py:" in model.lower():
             raise InputError(f"a budget file runs no code; export {model} to ONNX, or name it on the command line")

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from mma_sim.errors import InputError
 from mma_sim.parsing import positive_count, positive_number
 from mma_sim.targets import BYTES_PER_KB, Target
 
-MAX_CAMERAS = 10_000
+_MAX_CAMERAS = 10_000
+_MAX_LAYERS = 1_000_000
 DEFAULT_FPS = 20.0  # the MMANet paper's
 _NUMBER_RANGE = (1e-6, 1e12)
 
@@ -37,15 +39,15 @@ def _limit_share(value: object, name: str) -> float:
     return limit_number(share(value, name), name)
 
 
-def _camera_count(value: object, name: str) -> int:
-    if (count := positive_count(value, name)) > MAX_CAMERAS:
-        raise InputError(f"{name} must be at most {MAX_CAMERAS:,}, not {value!r}")
+def count_up_to(most: int, value: object, name: str) -> int:
+    if (count := positive_count(value, name)) > most:
+        raise InputError(f"{name} must be at most {most:,}, not {value!r}")
     return count
 
 
 # Each key of a budget, and how its value is read.
 BUDGET_KEYS: Mapping[str, Callable[[object, str], float]] = {
-    "cameras": _camera_count,
+    "cameras": partial(count_up_to, _MAX_CAMERAS),
     "fps": limit_number,
     "max_load": _limit_share,
     "max_ddr_gb_per_s": limit_number,
@@ -54,7 +56,7 @@ BUDGET_KEYS: Mapping[str, Callable[[object, str], float]] = {
     "max_weight_kb": limit_number,
     "max_weight_share": _limit_share,
     "max_l3_kb": limit_number,
-    "min_layers": positive_count,
+    "min_layers": partial(count_up_to, _MAX_LAYERS),
 }
 SOC_KEYS = ("max_load", "max_ddr_gb_per_s")  # these limit all the models together
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from mma_sim.analysis.budgets import limit_number, share
+from mma_sim.analysis.budgets import count_up_to, limit_number, share
 from mma_sim.cost_models.conv_forms import (
     DEFAULT_MIN_SAVING,
     FORMS,
@@ -24,6 +24,7 @@ from mma_sim.models import Model, as_estimate
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 DEFAULT_BUDGET_MS = 8.0  # as in the MMANet paper's Table I
+MAX_CHANNELS = 1_000_000
 FORM_TITLES = {"standard": "standard", "dsc": "DSC", "idsc": "IDSC", "cp": "CP"}
 
 
@@ -37,7 +38,7 @@ class FormComparison:
 
     @property
     def decision(self) -> str:
-        return _decision(self.choice)
+        return self.choice.decision
 
     @property
     def reason(self) -> str:
@@ -70,7 +71,7 @@ class SiteChoice(NamedTuple):
 
     @property
     def decision(self) -> str:
-        return _decision(self.choice)
+        return self.choice.decision
 
     @property
     def changes(self) -> bool:
@@ -131,6 +132,8 @@ def choose_conv(
 ) -> FormComparison:
     """Time each form of a 3x3 convolution whose input has `size` (width, height), as it would run in a network."""
     shape, deployment = conv_shape(size, channels, out_channels, stride), Deployment(load_target(target), bits)
+    for count in (shape.channels, shape.out_channels):
+        count_up_to(MAX_CHANNELS, count, "the channels")
     choice = choose_form(shape, deployment, share(min_saving, "the least saving"))
     candidates = {form: getattr(choice, form, None) or time_form(form, shape, deployment) for form in FORMS}
     return FormComparison(choice, candidates, limit_number(budget_ms, "the time budget"))
@@ -172,13 +175,6 @@ def form_figures(estimate: Estimate, budget_ms: float) -> dict[str, Any]:
 
 def _shape_figures(shape: ConvShape) -> dict[str, Any]:
     return shape._asdict() | {"size": str(shape.size)}
-
-
-def _decision(choice: ConvChoice) -> str:
-    """The rule's choice, unless TIDL would run only one of the two forms on the C7x."""
-    if choice.standard.complete == choice.dsc.complete:
-        return choice.decision
-    return "standard" if choice.standard.complete else "dsc"
 
 
 def _reason(choice: ConvChoice) -> str:

@@ -115,7 +115,8 @@ class Verdict:
     @property
     def summary(self) -> str:
         """A few words for a table's cell: `pass`, `pass (close)` or `fail: time, layers`."""
-        names = ", ".join({item.budget: None for item in self.checks if item.result == self.result})
+        broken = list({item.budget: None for item in self.checks if item.result == self.result})
+        names = ", ".join(broken) if len(broken) <= 3 else f"{broken[0]} and {len(broken) - 1} more"
         close = " (close)" if self.within_error_band or self.fails_with_dispatch else ""
         return f"pass{close}" if self.passed else f"{self.result}{close}: {names}"
 

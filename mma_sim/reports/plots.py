@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_TICKS = 8
+_MOST_BARS = 1000
 _LAYER_CLASSES = {
     "compute": ("compute-bound", COLOURS[0]),
     "memory": ("memory-bound", COLOURS[1]),
@@ -87,7 +88,8 @@ def _label_log_axis(axes: "Axes") -> None:
 def _bars(axes: "Axes", heights: list[float], label: str, colour: str) -> None:
     """One bar a layer, all in one shape: thousands of rectangles are slow to draw."""
     edges = [number + 0.5 for number in range(len(heights) + 1)]
-    axes.fill_between(edges, [*heights, 0], step="post", label=label, color=colour, linewidth=0, antialiased=False)
+    outline = 0.6 if len(heights) > _MOST_BARS else 0  # so that a bar thinner than a pixel still shows
+    axes.fill_between(edges, [*heights, 0], step="post", label=label, color=colour, lw=outline, antialiased=False)
 
 
 def _legend_above(axes: "Axes") -> None:

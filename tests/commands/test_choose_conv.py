@@ -72,6 +72,7 @@ def test_a_lower_bound_is_flagged(mmasim):
         ("--size 80", "WIDTHxHEIGHT"),
         ("--size 80x60 --min-saving 15", "share from 0 to 1"),
         ("--size 80x60 --budget-ms nan", "time budget"),
+        ("--size 80x60 --out-channels 2000000", "at most 1,000,000"),
         ("--size 80x60 --start conv", "--start applies only with a MODEL"),
         ("mmanet --channels 32", "--channels applies only without a MODEL"),
     ],
