@@ -130,7 +130,7 @@ class _Run:
             self.module.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.module.network)
         self.module.to(self.group.device)
         if design_name(plan.model):  # a user's module may hold weights or views that this layout does not suit
-            self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.module.to(memory_format=torch.channels_last)
         self.optimizer = build_optimizer(self.module, plan.recipe)
         self.history: list[Epoch] = []
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import SQLAlchemyError
@@ -20,7 +21,7 @@ from mma_sim.training.runs import check_same_settings
 FORMAT_VERSION = 1
 DATABASE = "study.db"
 DEFAULT_STUDY = "mmasim"
-DIRECTIONS = {"pareto": ["maximize", "minimize"], "i-auto": ["maximize"]}
+DIRECTIONS = {"pareto": [StudyDirection.MAXIMIZE, StudyDirection.MINIMIZE], "i-auto": [StudyDirection.MAXIMIZE]}
 
 _HEADER = "mmasim"  # the study's attribute that holds the format version and the settings
 
