@@ -128,7 +128,9 @@ def conv_node(
     weights = Tensor(f"{name}.weight", (out_channels or channels, channels // groups, *kernel), constant=True)
     result = Tensor(f"{name}.output", (batch, weights.shape[0], -(-height // strides[0]), -(-width // strides[1])))
     dilations = tuple(dilation if side > 1 else 1 for side in kernel)
-    reach = [(side - 1) * dilation for side in kernel]
+    # Patches that tile the plane need no padding, and TIDL runs most of them only without it.
+    tiles_plane = kernel == strides and height % kernel[0] == width % kernel[1] == 0
+    reach = [0 if tiles_plane and dilation == 1 else (side - 1) * dilation for side in kernel]
     pads = (*(span // 2 for span in reach), *(span - span // 2 for span in reach))
     attributes = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": pads, "group": groups}
     return Node(name, "Conv", (source, weights), (result,), attributes)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from mma_sim.cost_models.conv_forms import conv_shape, time_form
+from mma_sim.cost_models.conv_forms import choose_form, conv_shape, time_form
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.targets import load_target
 from tests.cost_models.building import estimate_of, started
@@ -107,3 +107,8 @@ def test_an_operator_without_a_model_costs_its_transfers_and_makes_a_lower_bound
     assert timed.complete
     assert timed.time_us == 0
     assert timed.call_time_us >= 5000
+
+
+def test_a_patch_convolution_stays_standard_since_its_dsc_would_leave_the_c7x():
+    choice = choose_form(conv_shape("224x224", 96, 192, stride=4)._replace(kernel=4), Deployment())
+    assert (choice.standard.complete, choice.dsc.complete, choice.decision) == (True, False, "standard")
