@@ -149,7 +149,7 @@ def conv_sites(estimate: Estimate) -> list[ConvSite]:
             following = following_layers.get(layer.name)
             if not (following and _is_square_2d(following) and Window.of(following.node)[:4] == (1, 1, 1, 1)):
                 continue
-            members = (layer, following)
+            members += (following,)
         if members[-1].node.attributes["group"] == 1:
             batch, channels, height, width = layer.node.inputs[0].shape
             window, out_channels = Window.of(layer.node), members[-1].node.outputs[0].shape[1]

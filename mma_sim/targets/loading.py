@@ -86,7 +86,8 @@ def _soc(name: str) -> Target:
     return Target(
         name=name,
         soc=name,
-        **hardware | {"aliases": tuple(hardware["aliases"])},
+        aliases=tuple(hardware.pop("aliases")),
+        **hardware,
         constants=MappingProxyType(fitted["constants"]),
         error_band=fitted["error_band"],
         error_basis=fitted["error_basis"],
@@ -104,8 +105,9 @@ def _user_target(path: Path) -> Target:
         changes: dict[str, Any] = {key: _USER_KEYS[key](value, key) for key, value in table.items()}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    defaults = {"name": path.stem, "error_basis": f"that of the {base.name}, unchecked with this file's changes"}
-    return replace(base, aliases=(), constants=constants, source_files=(path,), **defaults | changes)
+    changes.setdefault("name", path.stem)
+    changes.setdefault("error_basis", f"that of the {base.name}, unchecked with this file's changes")
+    return replace(base, aliases=(), constants=constants, source_files=(path,), **changes)
 
 
 def _user_constants(table: object) -> dict[str, float]:
