@@ -101,7 +101,7 @@ def bound_attributes(node: "NodeProto", arguments: Mapping[str, "AttributeProto"
             attributes.append(attribute)
         elif attribute.ref_attr_name in arguments:
             attributes.append(copy(arguments[attribute.ref_attr_name]))
-            attributes[-1].name = attribute.name
+            attributes[-1].name = str(attribute.name)
     return attributes
 
 
@@ -109,6 +109,8 @@ def attribute_values(attributes: Iterable["AttributeProto"], checked: bool) -> d
     values: dict[str, Any] = {}
     for attribute in attributes:
         name, kind = attribute.name, attribute.type
+        if not name or not isinstance(name, str):  # protobuf gives bytes for what is not UTF-8
+            raise InputError("one of its attributes has no readable name")
         if checked and _ATTRIBUTE_TYPES.get(name, kind) != kind:
             raise InputError(f"its attribute '{name}' has the wrong type")
         if kind == _INTS:  # most are

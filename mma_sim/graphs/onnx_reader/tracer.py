@@ -160,6 +160,7 @@ class Tracer:
             protos = proto.attribute[:]
         expansion, ruled = self.expansions.get((domain, step.op)), not domain and step.op in RULES
         attributes = attribute_values(protos, checked=ruled or (not domain and expansion is not None))
+        attributes.pop("parts", None)  # the fusion passes keep this name for the nodes that they join
         opset = scope.opsets.get(domain, 1)
         call = Call(name, step.op, inputs, attributes, names, opset, self.constants, bounded, protos)
         if expansion:
@@ -194,8 +195,8 @@ class Tracer:
         """An operator without a rule takes its shapes from ONNX's inference, or else from the file's records."""
         from mma_sim.graphs.onnx_reader.onnx_library import inferred_types, is_standard
 
-        if not all(isinstance(text, str) for text in (call.op, domain, *call.attributes)) or not call.op:
-            raise InputError("its operator or one of its attributes has no readable name")
+        if not (call.op and isinstance(call.op, str) and isinstance(domain, str)):
+            raise InputError("its operator has no readable name")
         outer = {name: scope.find(name) for name in step.needs[len(step.inputs) :]}
         types = inferred_types(call, domain, outer) or scope.recorded_types(step, self.symbols, self.resized)
         if types is None:
@@ -204,7 +205,7 @@ class Tracer:
                 "file records no shape for its output at this input size; add one to the model's value_info, "
                 "or export the model without this node"
             )
-        if domain and is_standard(call.op):  # it need not do what its namesake does
+        if domain and (is_standard(call.op) or call.op == "DetectionOutput"):  # it need not do what its namesake does
             call.op = f"{domain}.{call.op}"
         call.inputs += outer.values()
         call.attributes = {name: value for name, value in call.attributes.items() if isinstance(value, _PLAIN_DATA)}
