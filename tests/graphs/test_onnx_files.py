@@ -25,7 +25,7 @@ def saved(model, path, **options):
 def test_only_large_values_differ_from_onnx_load(tmp_path):
     def model_with(weights):
         net = OnnxBuilder()
-        for side in (1, 3, 40):
+        for side in (1, 3, 30):
             net.weight(side, side)
         net.initializers += [weights("raw", True), weights("listed", False)]
         constant = helper.make_node("Constant", [], ["c"], value=weights("in_node", True), doc_string="long" * 5000)
@@ -46,9 +46,18 @@ def test_only_large_values_differ_from_onnx_load(tmp_path):
     )
 
 
-def test_the_measured_networks_read_the_same_through_onnx_load(networks_folder):
+@pytest.mark.parametrize("held_parsed", [0, 4000])
+def test_the_measured_networks_read_the_same_through_onnx_load(networks_folder, monkeypatch, held_parsed):
+    monkeypatch.setattr("mma_sim.graphs.onnx_reader._MAX_NODES_HELD_PARSED", held_parsed)
     for path in networks_folder.glob("*.onnx"):
         assert read_onnx(path) == graph_from_proto(onnx.load(path, load_external_data=False), path.stem)
+
+
+def test_a_large_weight_in_a_constant_node_keeps_its_shape(tmp_path):
+    net = OnnxBuilder()
+    weights = net.op("Constant", value=numpy_helper.from_array(np.ones((100, 50), np.float32)))
+    net.op("MatMul", net.input((1, 100)), weights)
+    assert read_onnx(net.save(tmp_path / "model.onnx")).outputs[0].shape == (1, 50)
 
 
 def test_element_types_are_spelled_as_onnx_has_them():
@@ -73,7 +82,7 @@ def test_memory_grows_with_neither_weights_nor_image(tmp_path):
 def test_an_ordinary_network_loads_neither_onnx_nor_numpy(networks_folder):
     code = (
         "import sys; from mma_sim.graphs.onnx_reader import read_onnx, protos; read_onnx(sys.argv[1]);"
-        "assert not {'onnx', 'numpy'} & set(sys.modules); import onnx; assert protos.model_class() is onnx.ModelProto"
+        "assert not {'onnx', 'numpy'} & set(sys.modules); import onnx; assert protos.onnx_messages().ModelProto is onnx.ModelProto"
     )
     subprocess.run([sys.executable, "-c", code, networks_folder / "mobilenet_v2.onnx"], check=True)
 

@@ -1,6 +1,6 @@
 """Reads an ONNX model as a Graph with static shapes, without the values of its weights. See docs/onnx.md."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from mma_sim.graphs.onnx_reader.control_flow import CONTROL_FLOW, function_expan
 from mma_sim.graphs.onnx_reader.external_data import external_files
 from mma_sim.graphs.onnx_reader.loading import load_structure
 from mma_sim.graphs.onnx_reader.ordering import Step, live_steps
-from mma_sim.graphs.onnx_reader.protos import dtype_name
+from mma_sim.graphs.onnx_reader.protos import NodeSource, dtype_name, parsed_node
 from mma_sim.graphs.onnx_reader.scopes import Scope
 from mma_sim.graphs.onnx_reader.sequences import SEQUENCES, tensors_in
 from mma_sim.graphs.onnx_reader.spellings import SPELLINGS
@@ -24,6 +24,8 @@ from mma_sim.parsing import Size
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto
 
+_MAX_NODES_HELD_PARSED = 4000  # in a larger graph, memory matters more than parsing each node twice
+
 
 def read_onnx(path: Path, input_shapes: Mapping[str, Shape] = {}, size: Size | None = None) -> Graph:
     """The Graph of an ONNX file.
@@ -31,9 +33,11 @@ def read_onnx(path: Path, input_shapes: Mapping[str, Shape] = {}, size: Size | N
     `input_shapes` replaces inputs' shapes by name, where "" means the first input. `size` sets only the image's.
     """
     path = Path(path)
-    model = load_structure(path)
+    encoded: list[bytes] = []
+    model = load_structure(path, encoded)
     try:
-        graph = _read(model, path.stem, input_shapes, size, path.parent)
+        nodes = encoded if len(encoded) > _MAX_NODES_HELD_PARSED else list(map(parsed_node, encoded))
+        graph = _read(model, [*nodes, *model.graph.node], path.stem, input_shapes, size, path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return replace(graph, source_files=(path, *external_files(model.graph, path.parent)))
@@ -43,18 +47,25 @@ def graph_from_proto(
     model: "ModelProto", name: str, input_shapes: Mapping[str, Shape] = {}, size: Size | None = None
 ) -> Graph:
     """The Graph of a model in memory, which is left unchanged. See `read_onnx`."""
-    return _read(model, name, input_shapes, size, None)
+    return _read(model, model.graph.node, name, input_shapes, size, None)
 
 
-def _read(model: "ModelProto", name: str, given: Mapping[str, Shape], size: Size | None, folder: Path | None) -> Graph:
+def _read(
+    model: "ModelProto",
+    nodes: Sequence[NodeSource],
+    name: str,
+    given: Mapping[str, Shape],
+    size: Size | None,
+    folder: Path | None,
+) -> Graph:
     graph, opsets = model.graph, opset_versions(model.opset_import)
     if not opsets:
         raise InputError("the model names no opset, so the file may be truncated")
     output_names = list(dict.fromkeys(info.name for info in graph.output))
     if not output_names:
         raise InputError("the model has no outputs")
-    steps = live_steps(graph.node, output_names)
-    tracer = Tracer(Constants(folder), {**SPELLINGS, **SEQUENCES, **CONTROL_FLOW, **function_expansions(model)})
+    steps = live_steps(nodes, output_names)
+    tracer = Tracer(Constants(folder), {**SPELLINGS, **SEQUENCES, **CONTROL_FLOW, **function_expansions(model, steps)})
     scope = Scope(opsets, [graph.input, graph.value_info, graph.output])
     tracer.add_initializers(graph, scope)
     real_inputs = _add_inputs(tracer, graph, scope, steps, given, size)

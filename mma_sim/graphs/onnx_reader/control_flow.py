@@ -3,7 +3,7 @@
 Control flow that has to run on the device also leaves a node of its own, from the body's results to its outputs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from mma_sim.errors import InputError
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 _FunctionKey = tuple[str, str, str]  # domain, name, overload
 
 
-def function_expansions(model: "ModelProto") -> dict[tuple[str, str], Expansion]:
+def function_expansions(model: "ModelProto", steps: Sequence[Step]) -> dict[tuple[str, str], Expansion]:
     """An entry for each function that the model defines."""
     functions = {(standard_domain(each.domain), each.name, each.overload): each for each in model.functions}
     if functions:
-        _inlined_count(model.graph.node, functions, {}, 0)
+        _inlined_count((step.proto for step in steps), functions, {}, 0)
     bodies: dict[_FunctionKey, list[Step]] = {}
 
     def inline(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
@@ -43,18 +43,18 @@ def _function_key(node: "NodeProto") -> _FunctionKey:
 
 
 def _inlined_count(
-    nodes: Sequence["NodeProto"],
+    nodes: Iterable["NodeProto"],
     functions: Mapping[_FunctionKey, "FunctionProto"],
     counts: dict[_FunctionKey, int],
     depth: int,
 ) -> int:
     """Refuses functions that multiply out past the limits, before any time goes into inlining them."""
     check_nesting(depth)
-    total = len(nodes)
+    total = 0
     for key in map(_function_key, nodes):
         if key in functions and key not in counts:
             counts[key] = _inlined_count(functions[key].node, functions, counts, depth + 1)
-        total += counts.get(key, 0)
+        total += 1 + counts.get(key, 0)
         check_node_count(total)
     return total
 
@@ -71,8 +71,8 @@ def _inline(tracer: Tracer, call: Call, caller: Scope, function: "FunctionProto"
         values={name: value for name, value in zip(function.input, call.inputs, strict=False) if value},
     )
     if absent := set(function.input) - set(scope.values):
-        body = [step._replace(inputs=["" if name in absent else name for name in step.inputs]) for step in body]
-    tracer.run(body, scope)
+        body = [step._replace(inputs=tuple("" if name in absent else name for name in step.inputs)) for step in body]
+    tracer.run([*body], scope)
     return [scope.find(name) for name in function.output]
 
 
@@ -184,7 +184,7 @@ def _leave_node(
     stacked = rows[0] if rows else []
     if not stacked and all(value.tensor.constant for value in operands):
         return results
-    names = call.output_names + [""] * (len(results) + len(stacked))
+    names = [*call.output_names] + [""] * (len(results) + len(stacked))
     groups = [tensors_in([result]) for result in results]
     types: list[TensorType] = [(item.tensor.shape, item.tensor.dtype) for group in groups for item in group]
     for value, axis in zip(stacked, call.attributes.get("scan_output_axes", ()) + (0,) * len(stacked), strict=False):

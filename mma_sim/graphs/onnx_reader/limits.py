@@ -10,6 +10,6 @@ MAX_ELEMENTS = 2**48
 MAX_SEQUENCE_LENGTH = 4096
 MAX_LOOP_PASSES = 1024  # a longer loop is read for one pass, and is not refused
 
-MAX_STORED_BYTES = 8 * 1024  # a larger tensor is a weight, whose values are stepped over
+MAX_STORED_BYTES = 4 * 1024  # a larger tensor is a weight, whose values are stepped over
 MAX_FOLDED_ELEMENTS = 2**16  # in one constant that a shape depends on
 MAX_FOLDED_TOTAL = 2**21  # read and written in working them all out

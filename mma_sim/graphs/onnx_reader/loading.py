@@ -14,7 +14,7 @@ from mma_sim.graphs.onnx_reader.limits import (
     MAX_STORED_BYTES,
     MAX_STRUCTURE_BYTES,
 )
-from mma_sim.graphs.onnx_reader.protos import model_class
+from mma_sim.graphs.onnx_reader.protos import onnx_messages
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -32,6 +32,7 @@ _FIELDS: Mapping[str, Mapping[int, str]] = {
 }
 # By wire type. The other two start with a varint: type 0 is that number, and type 2 is that many bytes.
 _FIXED_BYTES = {0: 0, 1: 8, 2: 0, 5: 4}
+_NODE_KEY = 1 << 3 | 2  # in a graph: field 1, of wire type 2
 _HEADER_BYTES = 20  # the most that a key and a length take
 _WINDOW_BYTES = 4096
 
@@ -54,13 +55,16 @@ _SIGNATURES = {
 }
 
 
-def load_structure(path: Path) -> "ModelProto":
-    """The model in `path`, with the values of its large tensors left out."""
+def load_structure(path: Path, nodes: list[bytes] | None = None) -> "ModelProto":
+    """The model in `path`, with the values of its large tensors left out.
+
+    If `nodes` is given, the nodes of any but a tiny main graph are left out too, and are added to it unparsed.
+    """
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is {'a folder' if path.is_dir() else 'a device or pipe'}, not an ONNX file")
         with path.open("rb", buffering=_WINDOW_BYTES) as file:
-            if model := _parse(file, path):
+            if model := _parse(file, path, nodes):
                 return model
             file.seek(0)
             raise InputError(f"{path} {_what_it_is(path, file.read(32))}")
@@ -68,14 +72,15 @@ def load_structure(path: Path) -> "ModelProto":
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _parse(file: BinaryIO, path: Path) -> "ModelProto | None":
+def _parse(file: BinaryIO, path: Path, nodes: list[bytes] | None) -> "ModelProto | None":
     size_bytes = path.stat().st_size
     if size_bytes > MAX_FILE_BYTES:
         if path.suffix.lower() in _OTHER_FORMATS:
             return None
         raise InputError(f"{path} is larger than the limit of 2 GB for an ONNX file; save its weights as external data")
     try:
-        model = model_class().FromString(_Walker(file, path).without_weights("model", 0, size_bytes, 0))
+        content = _Walker(file, path, nodes).without_weights("model", 0, size_bytes, 0)
+        model = onnx_messages().ModelProto.FromString(content)
     except (DecodeError, IndexError, UnicodeDecodeError):
         return None
     return model if model.HasField("graph") else None
@@ -93,8 +98,8 @@ def _what_it_is(path: Path, start: bytes) -> str:
 class _Walker:
     """Copies protobuf fields from a file, looks inside only the large ones, and steps over large values."""
 
-    def __init__(self, file: BinaryIO, path: Path) -> None:
-        self.file, self.path = file, path
+    def __init__(self, file: BinaryIO, path: Path, nodes: list[bytes] | None) -> None:
+        self.file, self.path, self.nodes = file, path, nodes
         self.window, self.window_start = b"", 0
         self.fields_left, self.bytes_left = MAX_FIELDS, MAX_STRUCTURE_BYTES
 
@@ -103,16 +108,25 @@ class _Walker:
         if depth > 3 * MAX_NESTING + 6:  # a subgraph is three messages down: node, attribute, graph
             raise InputError(f"{self.path} nests subgraphs deeper than the limit of {MAX_NESTING}")
         inner_messages, kept, position = _FIELDS[message], [], start
+        nodes = self.nodes if message == "graph" and depth == 1 else None
         while position < end:
             key, content_start, after = self._field_at(position)
             if after > end:
                 raise DecodeError
-            if after - content_start > MAX_STORED_BYTES and (inner := inner_messages.get(key >> 3)):
-                kept.append(self._copy(start, position))
+            inner = inner_messages.get(key >> 3) if after - content_start > MAX_STORED_BYTES else None
+            set_aside = nodes if key == _NODE_KEY else None
+            if inner or set_aside is not None:
+                if start < position:
+                    kept.append(self._copy(start, position))
                 start = after
-                if inner != _VALUES:
-                    content = self.without_weights(inner, content_start, after, depth + 1)
+            if inner and inner != _VALUES:
+                content = self.without_weights(inner, content_start, after, depth + 1)
+                if set_aside is None:
                     kept += _encoded_varint(key), _encoded_varint(len(content)), content
+                else:
+                    set_aside.append(content)
+            elif set_aside is not None:
+                set_aside.append(self._copy(content_start, after))
             position = after
         kept.append(self._copy(start, end))
         return b"".join(kept)

@@ -3,10 +3,12 @@
 import heapq
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
+from sys import intern
 from typing import TYPE_CHECKING, NamedTuple
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.onnx_reader.limits import MAX_NESTING, MAX_NODES
+from mma_sim.graphs.onnx_reader.protos import NodeSource, parsed_node
 
 if TYPE_CHECKING:
     from onnx import GraphProto, NodeProto
@@ -17,15 +19,19 @@ _WITH_SUBGRAPHS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 class Step(NamedTuple):
     """A node, with the fields that every pass reads taken out of the protobuf once."""
 
-    proto: "NodeProto"
+    source: NodeSource
     op: str
-    inputs: list[str]
-    outputs: list[str]
-    needs: list[str]  # its inputs, then the outer tensors that its subgraphs read
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    needs: tuple[str, ...]  # its inputs, then the outer tensors that its subgraphs read
     label: str  # its name, or else its first output's
 
+    @property
+    def proto(self) -> "NodeProto":
+        return parsed_node(self.source)
 
-def live_steps(nodes: Sequence["NodeProto"], outputs: Iterable[str]) -> list[Step]:
+
+def live_steps(nodes: Sequence[NodeSource], outputs: Iterable[str]) -> list[Step]:
     """The `nodes` that reach `outputs`. They keep the file's order as far as it can run."""
     check_node_count(len(nodes))
     needed, live = set(outputs), []
@@ -47,13 +53,20 @@ def check_nesting(depth: int) -> None:
         raise InputError(f"subgraphs or functions nest deeper than the limit of {MAX_NESTING}, or call themselves")
 
 
-def _step(node: "NodeProto", depth: int) -> Step:
-    op = node.op_type
-    inputs = needs = node.input[:]
+def _step(source: NodeSource, depth: int) -> Step:
+    node = parsed_node(source)
+    try:  # each name is kept once, however many nodes read it
+        op, inputs, outputs = (
+            intern(node.op_type),
+            tuple(map(intern, node.input[:])),
+            tuple(map(intern, node.output[:])),
+        )
+    except TypeError:  # protobuf gives bytes for these
+        raise InputError(f"node {node.name!r} has an operator or a tensor whose name is not UTF-8 text") from None
+    needs = inputs
     if op in _WITH_SUBGRAPHS:
-        needs = inputs + [name for attribute in node.attribute for name in _outer_names(attribute.g, depth + 1)]
-    outputs = node.output[:]
-    return Step(node, op, inputs, outputs, needs, node.name or next(filter(None, outputs), op))
+        needs += tuple(name for attribute in node.attribute for name in _outer_names(attribute.g, depth + 1))
+    return Step(source, op, inputs, outputs, needs, node.name or next(filter(None, outputs), op))
 
 
 def _outer_names(graph: "GraphProto", depth: int) -> list[str]:

@@ -1,19 +1,23 @@
 """ONNX's protobuf messages as plain Python values."""
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from google.protobuf.message import DecodeError
 
 from mma_sim.errors import InputError
 
 if TYPE_CHECKING:
-    from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+    from onnx import AttributeProto, NodeProto, TensorProto, ValueInfoProto
 
+NodeSource: TypeAlias = "NodeProto | bytes"  # parsed, a node takes ten times the memory of its bytes
 Numbers = tuple[Any, ...]  # a tensor's values, flattened
 DeclaredShape = tuple[int | str, ...]  # an open side is its symbol, or "?" if it has none
 
@@ -45,7 +49,7 @@ _STORAGE = {
 }
 
 _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS, _SPARSE_TENSOR = 1, 2, 3, 4, 5, 6, 7, 8, 11
-_ATTRIBUTE_READERS = {
+_ATTRIBUTE_READERS: Mapping[int, Callable[[Any], Any]] = {
     _FLOAT: attrgetter("f"),
     _INT: attrgetter("i"),
     _STRING: lambda attribute: attribute.s.decode(errors="replace"),
@@ -73,10 +77,10 @@ _ATTRIBUTE_TYPES = {
 
 
 @cache
-def model_class() -> "type[ModelProto]":
-    """`onnx.ModelProto`, from its own module: `import onnx` takes longer than all the rest of an estimate.
+def onnx_messages() -> ModuleType:
+    """ONNX's message classes, from their own module: `import onnx` takes longer than all the rest of an estimate.
 
-    protobuf keeps one class for each message, so `import onnx`, before or after, has this same one.
+    protobuf keeps one class for each message, so `import onnx`, before or after, has these same ones.
     """
     package = find_spec("onnx")
     spec = package and PathFinder.find_spec("onnx.onnx_ml_pb2", package.submodule_search_locations)
@@ -84,7 +88,16 @@ def model_class() -> "type[ModelProto]":
         raise ModuleNotFoundError("No module named 'onnx'")
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
-    return module.ModelProto
+    return module
+
+
+def parsed_node(node: NodeSource) -> "NodeProto":
+    if not isinstance(node, bytes):
+        return node
+    try:
+        return onnx_messages().NodeProto.FromString(node)
+    except (DecodeError, UnicodeDecodeError):
+        raise InputError("a node cannot be decoded, so the file is damaged or is not an ONNX model") from None
 
 
 def dtype_name(code: int) -> str:

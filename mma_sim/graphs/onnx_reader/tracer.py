@@ -8,7 +8,7 @@ from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.onnx_reader.limits import MAX_RANK
 from mma_sim.graphs.onnx_reader.module_paths import module_path
 from mma_sim.graphs.onnx_reader.ordering import Step, check_node_count
-from mma_sim.graphs.onnx_reader.protos import attribute_values, bound_attributes, dtype_name
+from mma_sim.graphs.onnx_reader.protos import attribute_values, bound_attributes, dtype_name, parsed_node
 from mma_sim.graphs.onnx_reader.rules import RULES
 from mma_sim.graphs.onnx_reader.scopes import Scope, TensorType, UniqueNames
 from mma_sim.graphs.onnx_reader.values import (
@@ -67,10 +67,12 @@ class Tracer:
         self.node_count += count
         check_node_count(self.node_count)
 
-    def run(self, steps: Sequence[Step], scope: Scope) -> None:
-        """Read `steps`, and add what they produce to `scope`."""
+    def run(self, steps: list[Step], scope: Scope) -> None:
+        """Read `steps`, and add what they produce to `scope`. The list is emptied, to make room for the nodes."""
         self.count_nodes(len(steps))
-        for step in steps:
+        steps.reverse()
+        while steps:
+            step = steps.pop()
             try:
                 results = self._read(step, scope)
                 if len(results) < len(step.outputs) and any(step.outputs[len(results) :]):
@@ -144,7 +146,7 @@ class Tracer:
         return Tensor(self.tensor_names.take(name), shape, dtype, True, None, _parameters_behind(operands))
 
     def _read(self, step: Step, scope: Scope) -> Results:
-        proto, values, names = step.proto, scope.values, step.outputs
+        proto, values, names = parsed_node(step.source), scope.values, step.outputs
         domain, name = standard_domain(proto.domain), step.label
         inputs, bounded = [], False
         for input_name in step.inputs:
@@ -153,7 +155,7 @@ class Tracer:
             bounded = bounded or (value is not None and value.bounded)
         if scope.depth:
             self.module_path = module_path(proto, name) or self.module_path
-            name, names = f"{scope.prefix}{name}", [scope.outer_name(name) for name in names]
+            name, names = f"{scope.prefix}{name}", tuple(map(scope.outer_name, names))
             protos = bound_attributes(proto, scope.arguments)
         else:
             self.module_path = "" if step.op == "Constant" else module_path(proto, name)
@@ -195,7 +197,7 @@ class Tracer:
         """An operator without a rule takes its shapes from ONNX's inference, or else from the file's records."""
         from mma_sim.graphs.onnx_reader.onnx_library import inferred_types, is_standard
 
-        if not (call.op and isinstance(call.op, str) and isinstance(domain, str)):
+        if not call.op or not isinstance(domain, str):
             raise InputError("its operator has no readable name")
         outer = {name: scope.find(name) for name in step.needs[len(step.inputs) :]}
         types = inferred_types(call, domain, outer) or scope.recorded_types(step, self.symbols, self.resized)

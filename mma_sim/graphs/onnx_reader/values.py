@@ -43,7 +43,7 @@ class Call:
     op: str
     inputs: list[Value | None]
     attributes: dict[str, Any]
-    output_names: list[str]  # empty where an optional output is not wanted
+    output_names: Sequence[str]  # empty where an optional output is not wanted
     opset: int
     constants: "Constants"
     bounded: bool = False
