@@ -95,7 +95,7 @@ def sweep(
     replaces a fixed one. The other arguments are those of `load_graph`. With no budget, the MMANet paper's applies.
     """
     if isinstance(model, Estimate):
-        model, deployment = model.graph, deployment or model.deployment
+        deployment, model = deployment or model.deployment, model.graph
     deployment = deployment or Deployment()
     budget = budget if budget and budget.limits else PAPER_BUDGET
     require_consistent([budget])

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _CURVE_COLOURS = tuple(colour for colour in COLOURS if colour != LIMIT_COLOUR)
 _MARKERS = "osDv"
+_LINE_CHARACTERS = 100  # of small text that fit across the figure
 MAX_CURVES = len(_CURVE_COLOURS) * len(_MARKERS)
 
 _BUDGET_STYLE: Mapping[str, Any] = {"linestyle": "--", "linewidth": 1.3}
@@ -137,22 +138,23 @@ def _draw_limits(axes: "Axes", panel: _Panel, curves: Sequence[_Curve]) -> None:
     shared = limits[0][0]
     if any(limit != shared for own in limits for limit in own):
         for curve, own in zip(curves, limits, strict=True):
-            style = {"linestyle": curve.style["linestyle"] and "--", "marker": "_", "markersize": 16}
-            colour = LIMIT_COLOUR if all(other == own for other in limits) else curve.style["color"]
+            joined = curve.style["linestyle"]
+            style = {"linestyle": joined and "--", "marker": "_", "markersize": 12}
+            # Curves on a scale share their places, so only colour tells their limits apart.
+            colour = curve.style["color"] if joined and any(other != own for other in limits) else LIMIT_COLOUR
             axes.plot(curve.places, own, color=colour, gid="budget", **{**_BUDGET_STYLE, **style})
     elif shared:
         axes.axhline(shared, color=LIMIT_COLOUR, gid="budget", **_BUDGET_STYLE)
         label = f"{panel.limit_word} {shared:,.{0 if shared >= 100 or not panel.is_time else 2}f}"
-        place = {"xycoords": ("axes fraction", "data"), "xytext": (4, 0), "textcoords": "offset points"}
-        axes.annotate(label, (1, shared), color=LIMIT_COLOUR, fontsize=9, va="center", **place)
+        axes.text(1.01, shared, label, transform=axes.get_yaxis_transform(), color=LIMIT_COLOUR, size=9, va="center")
 
 
 def _label_x(axes: "Axes", name: str, values: list[Any]) -> None:
     axes.set_xlabel(name)
     if not _is_scale(values):
         labels = [setting_text(value) for value in values]
-        slant = {"rotation": 35, "ha": "right"} if sum(len(label) + 2 for label in labels) > 80 else {}
-        axes.set_xticks(range(len(values)), labels, **slant)
+        crowded = sum(len(label) + 2 for label in labels) > _LINE_CHARACTERS
+        axes.set_xticks(range(len(values)), labels, rotation=35 * crowded, ha="right" if crowded else "center")
         axes.set_xlim(-0.5, len(values) - 0.5)
     elif len(values) <= 16:
         axes.set_xticks(values)
@@ -170,5 +172,7 @@ def _add_legend(axes: "Axes", curves: Sequence[_Curve], title: str) -> None:
     if not all(each["complete"] for each in figures):
         entries.append(("lower bound", {"color": MUTED_COLOUR, **_LOWER_BOUND_STYLE}))
     handles, labels = [Line2D([], [], **style) for _, style in entries], [label for label, _ in entries]
-    place = {"loc": "outside lower center", "ncols": min(len(labels), max(90 // (max(map(len, labels)) + 8), 1))}
-    axes.figure.legend(handles, labels, title=title, fontsize=9, title_fontsize=9, frameon=False, **place)
+    columns = max(_LINE_CHARACTERS // (max(map(len, labels)) + 6), 1)
+    axes.figure.legend(
+        handles, labels, loc="outside lower center", ncols=columns, title=title, fontsize=9, frameon=False
+    )

@@ -177,6 +177,13 @@ def test_a_lower_bound_passes_no_time_budget_until_the_arm_time_is_given(open_re
     assert page.text_content("#details .headline b") == "250.0 µs"
 
 
+def test_a_pass_that_a_board_could_undo_is_not_shown_as_safe(open_report):
+    estimate = mma_sim.estimate("mmanet")
+    page = open_report(estimate, Budget(max_time_ms=(estimate.time_us + 1) / 1e3))
+    assert page.text_content("#verdict-text h2").endswith("but not with a board's dispatch time")
+    assert page.get_attribute("#verdict-text", "class") == "unsure"
+
+
 def test_advice_is_listed_and_leads_to_its_layers(open_report):
     estimate = mma_sim.estimate("lmffnet")
     page = open_report(estimate, Budget(max_weight_kb=1))

@@ -6,6 +6,7 @@ const NODE_WIDTH = 40,
   MIN_COLUMN_WIDTH = 52,
   LINE_GAP = 16,
   HEAT_LEVELS = 6;
+const FIRST_LINES = 16; // as many as the box can show
 const graphBox = byId("graph-chart");
 const vertices = data.vertices.map(([column, lane, lastColumn, sources], index) => {
   return { column, lane, lastColumn, sources, index, layer: layers[index] };
@@ -46,6 +47,8 @@ function drawGraph() {
   lineWatcher.disconnect();
   graphLines = members.map((inLine, line) => graphLine(inLine, line, perLine));
   graphBox.replaceChildren(...graphLines.map((line) => line.element));
+  // The watcher answers only after the next frame, which would show the first lines blank.
+  for (const line of graphLines.slice(0, FIRST_LINES)) line.draw();
 }
 
 function graphLine(members, line, perLine) {

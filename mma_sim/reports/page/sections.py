@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
-from mma_sim.analysis.edits.screening import Site
+from mma_sim.analysis.edits.screening import Site, by_change
 from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.phrases import counted, kb_text, scaled, time_text
@@ -44,6 +44,8 @@ class AdviceSection(NamedTuple):
 
 def verdict_section(verdict: Verdict) -> VerdictSection:
     title = _capitalised(("probably " if verdict.within_error_band else "") + _VERDICT_TITLES[verdict.result])
+    if verdict.fails_with_dispatch:
+        title = "Fits the budget on C7x time, but not with a board's dispatch time"
     rows = [check_row(item) | {"margin": f"{item.margin:+,.1%}", "state": _state(item)} for item in verdict.checks]
     sentences = [_capitalised(conclusion(verdict)), budget_text(verdict.budgets[0])]
     return VerdictSection(_state(verdict), title, sentences, rows)
@@ -59,7 +61,11 @@ def key_figures(estimate: Estimate) -> list[KeyFigure]:
     on_arm = sum(layer.unit == "arm" for layer in estimate.layers)
     return [
         KeyFigure("C7x time", at_least + _time(estimate.time_us), band),
-        KeyFigure("Call time", at_least + _time(estimate.call_time_us), "as an application sees it"),
+        KeyFigure(
+            "Call time",
+            at_least + _time(estimate.call_time_us),
+            f"{_time(estimate.dispatch_time_us)} of it is dispatch",
+        ),
         KeyFigure("Frames/s", rate, f"on one {target.clock_mhz:,g} MHz core"),
         KeyFigure("MACs", scaled(estimate.macs), f"{estimate.utilisation:.1%} of the MMA's peak"),
         KeyFigure("Weights", kb_text(estimate.weight_bytes), f"{scaled(estimate.parameters)} parameters"),
@@ -102,7 +108,8 @@ def advice_section(advice: Advice) -> AdviceSection:
 
 
 def _state(judged: Check | Verdict) -> str:
-    return "unsure" if judged.result == "unproven" or (judged.passed and judged.within_error_band) else judged.result
+    is_close = judged.within_error_band or judged.fails_with_dispatch
+    return "unsure" if judged.result == "unproven" or (judged.passed and is_close) else judged.result
 
 
 def _by_cause(causes_by_layer: Iterable[Iterable[tuple[str, str]]], tag: str) -> list[Finding]:
@@ -113,7 +120,7 @@ def _by_cause(causes_by_layer: Iterable[Iterable[tuple[str, str]]], tag: str) ->
     findings = []
     for (why, remedy), found in layers.items():
         op, _, constraint = why.partition(": ")
-        findings.append(Finding(op, [f"{_capitalised(constraint)}.", remedy and f"Remedy: {remedy}."], found, tag))
+        findings.append(Finding(op, [f"Cause: {constraint}.", remedy and f"Remedy: {remedy}."], found, tag))
     return sorted(findings, key=lambda finding: -len(finding.layers))
 
 
@@ -135,10 +142,10 @@ def _effects(suggestion: Suggestion) -> list[str]:
 
 
 def _plan_text(plan: Plan, before: Estimate) -> list[str]:
-    titles = [site.change.title for site in plan.sites]
-    changes = "; ".join(f"{title} ({counted(titles.count(title), 'place')})" for title in dict.fromkeys(titles))
+    changes = "; ".join(f"{sites[0].change.title} ({counted(len(sites), 'place')})" for sites in by_change(plan.sites))
     spare = _time(abs(plan.spare_us))
-    outcome = f"That is {spare} under the limit." if plan.meets_budget else f"That is still {spare} over the limit."
+    subject = "That" if plan.estimate.complete else "That lower bound"
+    outcome = f"{subject} is {spare} {'under' if plan.meets_budget else 'over'} the limit."
     macs = _macs_text(plan.estimate.macs - before.macs)
     return [f"{changes}.", f"{outcome} {macs} Verdict: {plan.verdict.summary}."]
 

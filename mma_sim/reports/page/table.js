@@ -45,8 +45,9 @@ function arrangeRows() {
     .filter((layer) => choices.every(([key, wanted]) => layer[key] === wanted))
     .sort((a, b) => (order.rising ? 1 : -1) * compare(value(a), value(b)));
   const ns = rows.reduce((sum, layer) => sum + durationNs(layer), 0);
-  byId("row-count").textContent =
-    `${whole(rows.length)} of ${whole(layers.length)} layers · ${oneDecimal(ns / 1e3)} µs · ${percent(ns / totalNs)} of the time`;
+  const time = timeText({ start_ns: 0, end_ns: ns, complete: rows.every((layer) => layer.complete) });
+  const count = `${whole(rows.length)} of ${whole(layers.length)} layers`;
+  byId("row-count").textContent = `${count} · ${time} µs · ${percent(ns / totalNs)} of the time`;
   for (const column of COLUMNS) {
     const direction = order.rising ? "ascending" : "descending";
     column.heading.setAttribute("aria-sort", column === order.column ? direction : "none");
