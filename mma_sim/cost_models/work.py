@@ -8,8 +8,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from mma_sim.targets import Target
+from mma_sim.targets.constants import CONSTANTS
 
 Counts = Mapping[str, float]
+
+_PRICED_DIRECTLY = [(name.removesuffix("_cycles"), name) for name in CONSTANTS if name.endswith("_cycles")]
 
 
 class Work(NamedTuple):
@@ -24,7 +27,7 @@ class Work(NamedTuple):
 def prices_in_cycles(target: Target) -> dict[str, float]:
     """The price of one of each thing that is counted."""
     constants = target.constants
-    prices = {name.removesuffix("_cycles"): value for name, value in constants.items() if name.endswith("_cycles")}
+    prices = {item: constants[name] for item, name in _PRICED_DIRECTLY}
     return prices | {
         "l3_byte": 1 / constants["l3_bytes_per_cycle"],
         "ddr_byte": 1 / target.ddr_bytes_per_cycle,
