@@ -68,6 +68,15 @@ def _cancelling_transposes(graph: Graph, first: Node) -> Node | None:
     return replace(second, op="Identity", inputs=first.inputs, attributes={"parts": (first, second)})
 
 
+def _repeated_pool(graph: Graph, pool: Node) -> Node | None:
+    """The TorchScript exporter merges repeated work, but not near in-place operators, as in DLA's shortcuts."""
+    readers = graph.consumers.get(pool.inputs[0].name, ())
+    first = next((node for node in readers if (node.op, node.attributes) == (pool.op, pool.attributes)), pool)
+    if first is pool or len(pool.outputs) > 1 or first.outputs[0].shape != pool.outputs[0].shape:
+        return None
+    return replace(pool, op="Identity", inputs=first.outputs[:1], attributes={"parts": (pool,)})
+
+
 def _einsum_product(graph: Graph, node: Node) -> Node | None:
     """An Einsum that is a batch of matrix products costs what they do."""
     terms, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
@@ -95,8 +104,10 @@ def _axes(term: str, shape: Shape) -> dict[str, int]:
 
 
 _MATCHERS: dict[str, Matcher] = {
+    "AveragePool": _repeated_pool,
     "Concat": _nested_concats,
     "Einsum": _einsum_product,
+    "MaxPool": _repeated_pool,
     "Slice": _slices_of_a_split,
     "Transpose": _cancelling_transposes,
 }

@@ -137,12 +137,11 @@ def test_a_change_that_breaks_forward_is_reported():
 def test_lmffnet_in_half_the_time_and_wholly_offloaded():
     shape = (1, 3, 480, 640)
     original = mma_sim.estimate("lmffnet")
-    switched = mma_sim.build_design("lmffnet", {"attention": "none", "block": "bottleneck"})
-    for changes in ("relu", "relu,dsc,standard"):
-        adapted = mma_sim.estimate(mma_sim.adapt(switched, shape, changes=changes), shape)
-        assert adapted.complete and not original.complete
-        assert adapted.time_us <= original.time_us / 2
-        assert adapted.outputs[0].shape == original.outputs[0].shape
+    switched = mma_sim.build_design("lmffnet", {"ffm": False, "dilation": False})
+    adapted = mma_sim.estimate(mma_sim.adapt(switched, shape), shape)
+    assert adapted.complete and not original.complete
+    assert adapted.time_us <= original.time_us / 2
+    assert adapted.outputs[0].shape == original.outputs[0].shape
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,13 @@ def in_place_block(x, conv, norm):
     return y.relu_()
 
 
+def pooled_twice(x, pool):
+    y = x.tanh().relu_()
+    return (pool(y) + 1).relu_() * pool(y)
+
+
 BLOCKS = {
+    "repeated pool": (Lambda(pooled_twice, nn.MaxPool2d(2)), "Tanh Relu MaxPool Add Mul"),
     "residual": (Lambda(in_place_block, nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)), "Conv Add"),
     "chunk": (Lambda(lambda x: torch.mul(*x.chunk(2, 1))), "Split Mul"),
     "slices that leave a gap": (Lambda(lambda x: x[:, :3] * x[:, 5:]), "Slice Slice Mul"),
