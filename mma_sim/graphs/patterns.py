@@ -30,10 +30,16 @@ def join_matches(graph: Graph, matchers: Mapping[str, Matcher]) -> Graph:
 
 
 def _chain(graph: Graph, first: Node, ops: Sequence[str]) -> list[Node]:
-    """`first` and the nodes of `ops` that follow it with nothing else reading in between, or nothing."""
+    """`first` and the nodes of `ops` that follow it with nothing else reading in between, or nothing.
+
+    The quantisation markers of a QDQ model may lie between them, and are taken along.
+    """
     nodes = [first]
     for op in ops:
         following = graph.sole_consumer(nodes[-1].outputs[0])
+        while following and following.op in ("QuantizeLinear", "DequantizeLinear"):
+            nodes.append(following)
+            following = graph.sole_consumer(following.outputs[0])
         if following is None or following.op != op:
             return []
         nodes.append(following)
@@ -81,7 +87,7 @@ def _layer_norm(graph: Graph, mean: Node) -> Node | None:
     centring = _chain(graph, mean, ("Sub",))
     if not centring or len(mean.attributes["axes"]) != 1:
         return None
-    readers = graph.consumers.get(centring[1].outputs[0].name, [])
+    readers = graph.consumers.get(centring[-1].outputs[0].name, [])
     if len(readers) != 2 or readers[0].op not in ("Pow", "Mul"):
         return None
     rest = _chain(graph, readers[0], ("ReduceMean", "Add", "Sqrt", "Div"))
