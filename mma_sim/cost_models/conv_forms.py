@@ -170,7 +170,7 @@ def next_layers(estimate: Estimate) -> dict[str, Layer]:
     for layer in reversed([item.layer for item in estimate.layers]):
         result = layer.outputs[0]
         is_output = not estimate.graph.output_names.isdisjoint(node.outputs[0].name for node in layer.nodes)
-        if len(found := readers.get(result.name, ())) == 1 and not is_output:
+        if len(found := readers.get(result.name, [])) == 1 and not is_output:
             is_activation = found[0].kind in (Kind.SCALE, Kind.LOOKUP)
             reader = following.get(found[0].name) if is_activation else found[0]
             if reader and reader.node.inputs[0].shape[:2] == result.shape[:2]:

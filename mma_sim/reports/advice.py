@@ -85,7 +85,8 @@ def print_optimization(result: "Optimization", every_layer: bool) -> None:
     for reason, layers in layers_by_reason.items():
         print_paragraph(f"{_names(list(layers), every_layer)}: {reason}.", "Skipped: ")
     if result.rewrites and result.max_error is not None:
-        print_paragraph(f"in onnxruntime the outputs differ by {result.max_error:.1g} of their range.", "Checked: ")
+        finding = f"differ by {result.max_error:.1g} of their largest value" if result.max_error else "are the same"
+        print_paragraph(f"in onnxruntime the outputs {finding}.", "Checked: ")
     elif result.rewrites:
         print_line("The model has no weights to rewrite, so this is only the predicted gain.")
 

@@ -209,7 +209,7 @@ def test_a_wrong_rewrite_is_caught_though_the_outputs_are_tiny(files, monkeypatc
     monkeypatch.setattr(arrays, "placed", lambda *arguments: 1.01 * placed(*arguments))
     result = mma_sim.optimize(source)
     assert not result.rewrites
-    assert "differ by 0.0" in result.skipped[0].reason
+    assert "differs by 0.0" in result.skipped[0].reason
     monkeypatch.setitem(agreement.REWRITE_TOLERANCE, "float32", 1)
     with pytest.raises(mma_sim.InputError, match="nothing was written"):
         mma_sim.optimize(source, output)

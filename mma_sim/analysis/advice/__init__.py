@@ -40,7 +40,7 @@ def advise(model: "Estimate | Model", budget: Budget | None = None) -> Advice:
     # These sites stand for changes that are not known, so no plan counts on them.
     unknown = find_sites(survey, remaining_fallbacks(survey, _offloaded(sites)))
     suggestions = sorted(_suggestions(survey, [*sites, *unknown]), key=lambda suggestion: -suggestion.saving_us)
-    return Advice(survey.estimate, tuple(suggestions), budget and make_plan(survey, sites, budget))
+    return Advice(survey.estimate, tuple(suggestions), make_plan(survey, sites, budget) if budget else None)
 
 
 def _offloaded(sites: Iterable[Site]) -> set[str]:

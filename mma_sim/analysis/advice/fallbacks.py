@@ -62,11 +62,11 @@ def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change
 
 
 def _stand_ins(nodes: list[Node], survey: Survey) -> Iterator[Edit]:
-    """What takes each node's place is not known, so it counts as the least that would do: a copy of its maps."""
+    """What takes each node's place is not known, so it counts as one plain pass over its maps."""
     for node in nodes:
         sketch = Sketch(survey, node)
         for result in node.outputs:
-            sketch.add("Concat", node.feature_inputs, result, axis=max(len(node.feature_inputs[0].shape) - 1, 0))
+            sketch.add("Abs", node.feature_inputs, result)
         yield sketch.edit(describe(node))
 
 

@@ -15,7 +15,7 @@ from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 
-_MAX_CANDIDATES = 512  # the choice is the best possible while no more sets than this are worth keeping
+_MAX_CANDIDATES = 256  # the choice is the best possible while no more sets than this are worth keeping
 
 
 class _Candidate(NamedTuple):
@@ -95,9 +95,11 @@ def _cost_per_us(sites: Sequence[Site]) -> float:
 def _candidates(sites: Sequence[Site], with_dispatch: bool) -> list[_Candidate]:
     """The sets that no other beats on both cost and saving, the cheapest first: a knapsack, for all budgets at once."""
     frontier = [_Candidate(0, 0)]
-    for rivals in sorted(_rivals(sites), key=_cost_per_us):
+    groups = sorted(_rivals(sites), key=_cost_per_us)
+    batch = len(groups) // _MAX_CANDIDATES + 1  # in a huge network, places of like worth are taken or left together
+    for first in range(0, len(groups), batch):
         grown = list(frontier)
-        for option in _options(rivals):
+        for option in _options([site for group in groups[first : first + batch] for site in group], batch == 1):
             cost = sum(map(_cost, option))
             saving_us = sum(site.saving_us + with_dispatch * site.dispatch_saving_us for site in option)
             grown += [_Candidate(old.cost + cost, old.saving_us + saving_us, option, old) for old in frontier]
@@ -135,10 +137,11 @@ def _rivals(sites: Sequence[Site]) -> list[list[Site]]:
     return groups
 
 
-def _options(rivals: Sequence[Site]) -> list[list[Site]]:
-    """Each site alone, and the sets without clashes that are the cheapest for their saving or the fastest."""
-    cheapest = without_clashes(sorted(rivals, key=lambda site: _cost_per_us([site])))
-    return [[site] for site in rivals] + [several for several in (cheapest, best_together(rivals)) if len(several) > 1]
+def _options(sites: Sequence[Site], singly: bool) -> list[tuple[Site, ...]]:
+    """The sets without clashes that are the cheapest for their saving and the fastest, and each site alone."""
+    cheapest = without_clashes(sorted(sites, key=lambda site: _cost_per_us([site])))
+    sets = [cheapest, best_together(sites), *([site] for site in sites if singly)]
+    return list(dict.fromkeys(map(tuple, sets)))
 
 
 def _members(candidate: _Candidate | None) -> Iterator[Site]:

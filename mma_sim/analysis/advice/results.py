@@ -1,13 +1,14 @@
 """What advice holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mma_sim.analysis.edits.screening import Site, fallback_count
 from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
 
+_SUMMED_KEYS = ("sites", "saving_us", "call_saving_us", "macs_change", "fallbacks_removed")
 _OUTCOME_KEYS = ("time_us", "call_time_us", "macs", "complete")
 
 
@@ -41,6 +42,11 @@ class Suggestion:
             fallback_count(before) - fallback_count(after),
             len(after.incomplete_layers) < len(before.incomplete_layers),
         )
+
+    def followed_by(self, later: "Suggestion") -> "Suggestion":
+        """This and more of the same change, which was estimated with this one made."""
+        sums = {key: getattr(self, key) + getattr(later, key) for key in _SUMMED_KEYS}
+        return replace(self, lower_bound=self.lower_bound or later.lower_bound, **sums)
 
     @property
     def is_gain(self) -> bool:

@@ -25,13 +25,11 @@ class Sketch:
             self._recipes[tensor.name] = recipe
         return tensor
 
-    def add(
-        self, op: str, inputs: Sequence[Tensor], result: Tensor | Shape, *, dtype: str = "", **attributes: Any
-    ) -> Tensor:
+    def add(self, op: str, inputs: Sequence[Tensor], result: Tensor | Shape, **attributes: Any) -> Tensor:
         """Add a node. `result` is the shape of a new map, or a map of the graph that it now writes."""
         name = self._new_name(op)
         if not isinstance(result, Tensor):
-            result = Tensor(f"{name}_output", result, dtype or inputs[0].dtype)
+            result = Tensor(f"{name}_output", result, "int64" if op in ("ArgMax", "ArgMin") else inputs[0].dtype)
         self._nodes.append(Node(name, op, tuple(inputs), (result,), attributes, self._subject.module_path))
         return result
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mma_sim.analysis.advice.results import Suggestion, outcome
+from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.screening import Site, best_together, by_change, find_sites
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.rewrites import REWRITES
@@ -32,7 +33,7 @@ class Skipped(NamedTuple):
 class Optimization:
     before: Estimate
     after: Estimate
-    rewrites: tuple[Suggestion, ...]  # in the order made; each saving is over the one before, so they add up
+    rewrites: tuple[Suggestion, ...]  # one a kind; each was estimated with the earlier ones made, so they add up
     skipped: tuple[Skipped, ...] = ()
     has_weights: bool = False  # without them nothing can be checked or written
     max_error: float | None = None  # between the two models' outputs, as a share of an output's largest value
@@ -86,24 +87,25 @@ def optimize(model: "Estimate | Model", output: PathLike | None = None) -> Optim
 def _rewritten(
     estimate: Estimate, file: "OnnxFile | None"
 ) -> tuple[Estimate, tuple[Suggestion, ...], tuple[Skipped, ...]]:
-    made: list[Suggestion] = []
+    made: dict[str, Suggestion] = {}
     refused: dict[tuple[object, ...], Skipped] = {}
     for _ in range(_MAX_ROUNDS):
-        survey, progress = Survey(estimate), (len(made), len(refused))
+        survey, refusals = Survey(estimate), len(refused)
         sites = [site for site in find_sites(survey, REWRITES) if _key(site) not in refused]
-        edits = []
+        edits: list[Edit] = []
         for group in by_change(_allowed(best_together(sites), file, refused)):
             trial = survey.after(edits + [site.edit for site in group])
             if (step := Suggestion.of(group, estimate, trial)).is_gain:
                 edits += [site.edit for site in group]
-                made.append(step)
+                made[step.change] = made[step.change].followed_by(step) if step.change in made else step
                 estimate = trial
         if file:
             file.apply(edits)
-        if progress == (len(made), len(refused)):
+        if not edits and len(refused) == refusals:
             break
     still_there = {node.name for node in estimate.graph.nodes}
-    return estimate, tuple(made), tuple(item for item in dict.fromkeys(refused.values()) if item.layer in still_there)
+    skipped = tuple(item for item in dict.fromkeys(refused.values()) if item.layer in still_there)
+    return estimate, tuple(made.values()), skipped
 
 
 def _allowed(sites: Iterable[Site], file: "OnnxFile | None", refused: dict[tuple[object, ...], Skipped]) -> list[Site]:

@@ -13,7 +13,7 @@ from mma_sim.graphs.onnx_reader.protos import declared_shape
 def dynamic_axes(model: onnx.ModelProto, graph: Graph) -> dict[str, list[int]]:
     """The axes that the file leaves open, for each input that has any. `graph` must have the sides that it fixes."""
     stated = {info.name: declared_shape(info) for info in model.graph.input}
-    open_axes = {}
+    open_axes: dict[str, list[int]] = {}
     for tensor in graph.inputs:
         sides = stated[tensor.name] or ("?",) * len(tensor.shape)
         axes = [axis for axis, side in enumerate(sides) if isinstance(side, str) or side < 1]

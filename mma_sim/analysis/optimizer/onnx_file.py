@@ -164,7 +164,7 @@ class OnnxFile:
             return f"onnxruntime cannot check it: {error}"
         worst = max(agreement.difference(values, found[name]) for name, values in expected.items())
         is_close = worst <= _tolerance(agreement.REWRITE_TOLERANCE, results)
-        return None if is_close else f"rounding makes its result differ by {worst:.2g} of the largest value"
+        return None if is_close else f"when run, its result differs by {worst:.2g} of the largest value"
 
     def _values(self, node: Node, index: int) -> Array:
         return self._constant(self._table.writers[node.outputs[0].name].inputs[index]).astype(np.float64)

@@ -44,7 +44,7 @@ def placed(weights: Array, kernel: Sequence[int], rows: Sequence[int], columns: 
     import numpy as np
 
     result = np.zeros((*weights.shape[:2], *kernel))
-    result[(..., *np.ix_(rows, columns))] = weights
+    result[:, :, np.array(rows)[:, None], columns] = weights
     return result
 
 
@@ -59,7 +59,7 @@ def composed(
     inner = first.reshape(groups, len(first) // groups, -1)
     for y, x in np.ndindex(second.shape[2:]):
         product = second[:, :, y, x].reshape(groups, len(second) // groups, -1) @ inner
-        result[(..., *np.ix_(rows[y], columns[x]))] += product.reshape(len(second), *first.shape[1:])
+        result[:, :, np.array(rows[y])[:, None], columns[x]] += product.reshape(len(second), *first.shape[1:])
     return result
 
 

@@ -76,7 +76,8 @@ def _in_series(survey: Survey) -> Iterator[Edit]:
 
 
 def _side_by_side(survey: Survey) -> Iterator[Edit]:
-    graph, siblings = survey.graph, []
+    graph = survey.graph
+    siblings: list[Branch] = []
     for node in survey.nodes("Conv"):
         if node.attributes["group"] == 1 and len(graph.consumers.get(node.inputs[0].name, ())) > 1:
             siblings += filter(None, [branch_of(graph, node)])
@@ -147,7 +148,7 @@ def _summed(survey: Survey) -> Iterator[Edit]:
             partner = _traced(survey.graph, other, linear.source)[1]
             if conv and partner.source.name == linear.source.name and (pair := aligned([linear, partner])):
                 sketch = Sketch(survey, conv)
-                _sum(*pair, node.outputs[0]).add_to(sketch)
+                _sum(pair[0], pair[1], node.outputs[0]).add_to(sketch)
                 yield sketch.edit(f"{describe(conv)}, and what is added to it")
                 break
 

@@ -12,7 +12,7 @@ from mma_sim.graphs.graph import Node, Tensor
 
 def _softmax_over_width(survey: Survey, node: Node) -> Edit | None:
     source, axis = node.inputs[0], node.attributes["axis"]
-    order = tuple(index for index in range(len(source.shape)) if index != axis) + (axis,)  # noqa: RUF005
+    order = (*range(axis), *range(axis + 1, len(source.shape)), axis)
     sketch = Sketch(survey, node)
     moved = sketch.add("Transpose", [source], tuple(source.shape[index] for index in order), perm=order)
     shares = sketch.add("Softmax", [moved], moved.shape, axis=len(order) - 1)
@@ -70,7 +70,7 @@ def _keeping_the_axis(survey: Survey, node: Node) -> Edit | None:
         return None
     axes, sketch = found.get("axes") or (found.get("axis", 0),), Sketch(survey, node)
     shape = tuple(1 if axis in axes else side for axis, side in enumerate(source.shape))
-    kept = sketch.add(node.op, [source], shape, dtype=result.dtype, **{**found, "keepdims": 1})
+    kept = sketch.add(node.op, [source], shape, **{**found, "keepdims": 1})
     sketch.add("Squeeze", [kept], result, axes=axes)
     return sketch.edit(describe(node))
 
