@@ -148,7 +148,8 @@ def _print_plan(plan: Plan, before: Estimate, every_layer: bool) -> None:
         )
         print_paragraph(f"{fits}, and {which}")
     elif plan.meets_budget:
-        print_line("These changes meet it while giving up the fewest MACs:")
+        meet = "meet it" if plan.estimate.complete else "bring its lower bound within it"
+        print_line(f"These changes {meet} while giving up the fewest MACs:")
     else:
         closest = "The closest set is" if plan.sites else "It stays"
         print_line(f"No set of known changes meets it. {closest} {time_text(-plan.spare_us)} over.")

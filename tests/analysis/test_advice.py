@@ -172,6 +172,7 @@ def test_every_fallback_gets_advice_and_a_lower_bound_is_flagged():
     }
     assert all(item.lower_bound for item in found.values())
     assert found["arm-pad-form"].how == "Retrain with zero padding."
+    assert {site.change.key for site in advice.plan.sites} == {"pool-chain", "listed-window"}
     assert advice.plan.verdict.result == "unproven"
 
 

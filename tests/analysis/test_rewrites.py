@@ -8,6 +8,7 @@ from mma_sim.analysis.edits.edit import apply_edits
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.optimizer.onnx_file import OnnxFile
 from mma_sim.analysis.rewrites import REWRITES
+from mma_sim.analysis.rewrites.merges import IN_SERIES
 from tests.analysis.rewrite_cases import CASES, Net, assert_same_function
 
 DRAWS = 24
@@ -16,6 +17,13 @@ OPSETS = (9, 11, 13, 18, 21)
 
 def outline(graph):
     return [(node.name, node.op, [tensor.shape for tensor in node.inputs + node.outputs]) for node in graph.nodes]
+
+
+@pytest.mark.parametrize(("side", "pad", "merges"), [(12, 0, True), (13, 0, False), (12, 1, False)])
+def test_a_padded_convolution_merges_only_with_windows_that_tile_the_input(side, pad, merges, tmp_path):
+    net = Net()
+    net.conv(net.conv(net.input((1, 3, side, side)), 3, 4, kernel=2, stride=2, pads=[pad] * 4), 4, 4)
+    assert bool(list(IN_SERIES.find(Survey(mma_sim.estimate(net.save(tmp_path / "model.onnx")))))) == merges
 
 
 @pytest.mark.parametrize("change", REWRITES, ids=lambda change: change.key)

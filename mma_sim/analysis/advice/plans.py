@@ -28,8 +28,14 @@ class _Candidate(NamedTuple):
 
 
 def make_plan(survey: Survey, sites: Sequence[Site], budget: Budget) -> Plan:
-    has_time_to_spare = _spare_us(survey.estimate, budget) >= 0
-    chosen, estimate = (_spend_time if has_time_to_spare else _save_time)(survey, sites, budget)
+    """A lower bound meets no budget, so whatever the time, the layers that can come off the Arm cores do."""
+    offloading = [site for site in sites if site.fallbacks_removed > 0 and not survey.estimate.complete]
+    forced = without_clashes(sorted(offloading, key=lambda site: (_cost(site), -site.saving_us)))
+    has_time_to_spare = _spare_us(survey.estimate, budget) >= 0 and not forced
+    if has_time_to_spare:
+        chosen, estimate = _spend_time(survey, sites, budget)
+    else:
+        chosen, estimate = _save_time(survey, sites, forced, budget)
     return Plan(tuple(chosen), estimate, check(estimate, budget), _spare_us(estimate, budget), has_time_to_spare)
 
 
@@ -43,10 +49,10 @@ def _spare_us(estimate: Estimate, budget: Budget) -> float:
     raise InputError("advice needs a limit on time: give max_time_ms, max_latency_ms, or cameras and fps")
 
 
-def _save_time(survey: Survey, sites: Sequence[Site], budget: Budget) -> tuple[list[Site], Estimate]:
-    """The cheapest set that meets the budget, or the fastest. No budget is met on the Arm cores, so those go first."""
-    offloading = [site for site in sites if site.fallbacks_removed > 0]
-    forced = without_clashes(sorted(offloading, key=lambda site: (_cost(site), -site.saving_us)))
+def _save_time(
+    survey: Survey, sites: Sequence[Site], forced: Sequence[Site], budget: Budget
+) -> tuple[list[Site], Estimate]:
+    """The cheapest set with `forced` in it that meets the budget, or else the fastest."""
     taken = {part for site in forced for part in claimed_parts(site.edit)}
     free = [site for site in sites if site.is_gain and taken.isdisjoint(claimed_parts(site.edit))]
     candidates = _candidates(free, with_dispatch=budget.max_latency_ms is not None)
