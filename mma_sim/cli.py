@@ -1,12 +1,14 @@
 """The `mmasim` command. A subcommand's module loads only when it is called."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
 from mma_sim import __version__
-from mma_sim.errors import InputError
+from mma_sim.errors import InputError, unknown_name
 from mma_sim.reports.text import printable
 
 # Kept here so that `mmasim --help` imports no command.
@@ -31,6 +33,7 @@ _SUMMARIES = {
     "predict": "Draw a checkpoint's labels over images.",
     "search": "Search a design's options for accuracy within a time budget.",
 }
+_INTERRUPTED = 130  # as a shell reports Ctrl-C; click's 1 would read as a failed budget
 
 
 class _BadInput(click.ClickException):
@@ -46,13 +49,29 @@ class _LazyGroup(click.Group):
             return None
         return import_module(f"mma_sim.commands.{cmd_name.replace('-', '_')}").command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _SUMMARIES and not ctx.resilient_parsing:
+            ctx.fail(printable(str(unknown_name("command", args[0], _SUMMARIES))))
+        return super().resolve_command(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        commands = [CompletionItem(name, help=text) for name, text in _SUMMARIES.items() if name.startswith(incomplete)]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_SUMMARIES.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
         except InputError as error:
             raise _BadInput(printable(str(error))) from None
 

@@ -13,10 +13,10 @@ PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES = 64 * 2**20
 
 
-def read_text(path: PathLike) -> str:
+def read_text(path: PathLike, errors: str = "strict") -> str:
     """The text of a UTF-8 file, with any byte-order mark dropped and every line end as a newline."""
     try:
-        with Path(path).open(encoding="utf-8-sig") as file:
+        with Path(path).open(encoding="utf-8-sig", errors=errors) as file:
             text = file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -31,7 +31,7 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path).replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
@@ -53,6 +53,8 @@ def checked_keys(table: Mapping[str, Any], known: Collection[str], where: str) -
 
 def check_format_version(version: object, newest: int, where: str) -> None:
     """Refuse a stored file whose `format_version` this release cannot read."""
+    if isinstance(version, str) and version.isdecimal() and len(version) < 10:
+        version = int(version)
     if type(version) is not int or version < 1:
         raise InputError(f"{where}: format_version must be a whole number from 1, not {version!r}")
     if version > newest:
@@ -61,27 +63,39 @@ def check_format_version(version: object, newest: int, where: str) -> None:
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Refuse an output that is one of `inputs` or cannot be a file. Call it before slow work."""
-    path = Path(path)
+    try:
+        obstacle = _obstacle(Path(path), inputs)
+    except OSError as error:
+        obstacle = error.strerror
+    if obstacle:
+        raise InputError(f"cannot write {path}: {obstacle}")
+
+
+def _obstacle(path: Path, inputs: Iterable[PathLike]) -> str | None:
     if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise InputError(f"cannot write {path}: it is not a regular file")
-    if any(Path(source).exists() and path.samefile(source) for source in inputs):
-        raise InputError(f"cannot write {path}: it is an input; choose another name")
+        return f"the folder {path.parent} does not exist"
+    if path.exists():
+        if not path.is_file():
+            return "it is not a regular file"
+        if any(Path(source).exists() and path.samefile(source) for source in inputs):
+            return "it is an input; choose another name"
+        if not os.access(path, os.W_OK):
+            return "it is read-only"
+    return None if os.access(Path(os.path.realpath(path)).parent, os.W_OK) else "its folder is not writable"
 
 
 @contextmanager
 def atomic_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces `path` only if the block finishes."""
     check_output(path, inputs)
-    final = Path(path).resolve()
+    final = Path(os.path.realpath(path))
     scratch = final.with_name(f".{os.urandom(6).hex()}.partial{final.suffix}")
     try:
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
+        if final.exists():
+            scratch.chmod(final.stat().st_mode)
         scratch.replace(final)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None

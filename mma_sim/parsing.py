@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from operator import index
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def parse_size(size: str | Sequence[int]) -> Size:
 def positive_number(value: object, name: str) -> float:
     """`value` as a finite number above zero. Text that holds a number counts."""
     try:
-        number = float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
+        number = float(value) if isinstance(value, Real | str) and not isinstance(value, bool) else math.nan
     except (ValueError, OverflowError):
         number = math.nan
     if not 0 < number < math.inf:
@@ -65,9 +66,31 @@ def positive_number(value: object, name: str) -> float:
     return number
 
 
-def positive_count(value: object, name: str) -> int:
-    """`value` as a whole number above zero."""
+def number_within(value: object, name: str, low: float = 1e-6, high: float = 1e12) -> float:
+    """`value` as a number from `low` to `high`. The default range is one in which no sum or margin overflows."""
+    number = positive_number(value, name)
+    if not low <= number <= high:
+        raise InputError(f"{name} must be from {low:,g} to {high:,g}, not {value!r}")
+    return number
+
+
+def positive_count(value: object, name: str, most: float = math.inf) -> int:
+    """`value` as a whole number from 1 to `most`."""
     number = positive_number(value, name)
     if not number.is_integer():
         raise InputError(f"{name} must be a whole number, not {value!r}")
+    if number > most:
+        raise InputError(f"{name} must be at most {most:,}, not {value!r}")
     return int(number)
+
+
+def share(value: object, name: str) -> float:
+    """`0.85` or `85%` as a fraction from 0 to 1."""
+    text = str(value).strip()
+    try:
+        fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        fraction = -1
+    if not 0 <= fraction <= 1:
+        raise InputError(f"{name} must be a share from 0 to 1, such as 0.85 or 85%, not {value!r}")
+    return fraction

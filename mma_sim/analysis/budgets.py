@@ -5,58 +5,30 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from mma_sim.errors import InputError
-from mma_sim.parsing import positive_count, positive_number
+from mma_sim.parsing import number_within, positive_count, share
 from mma_sim.targets import BYTES_PER_KB, Target
 
 _MAX_CAMERAS = 10_000
 _MAX_LAYERS = 1_000_000
 DEFAULT_FPS = 20.0  # the MMANet paper's
-_NUMBER_RANGE = (1e-6, 1e12)
-
-
-def share(value: object, name: str) -> float:
-    """`0.85` or `85%` as a fraction from 0 to 1."""
-    text = str(value).strip()
-    try:
-        fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        fraction = -1
-    if not 0 <= fraction <= 1:
-        raise InputError(f"{name} must be a share from 0 to 1, such as 0.85 or 85%, not {value!r}")
-    return fraction
-
-
-def limit_number(value: object, name: str) -> float:
-    """`value` as a number above zero, in a range where no margin overflows."""
-    number, (low, high) = positive_number(value, name), _NUMBER_RANGE
-    if not low <= number <= high:
-        raise InputError(f"{name} must be from {low:g} to {high:g}, not {value!r}")
-    return number
 
 
 def _limit_share(value: object, name: str) -> float:
-    return limit_number(share(value, name), name)
-
-
-def count_up_to(most: int, value: object, name: str) -> int:
-    if (count := positive_count(value, name)) > most:
-        raise InputError(f"{name} must be at most {most:,}, not {value!r}")
-    return count
+    return number_within(share(value, name), name)
 
 
 # Each key of a budget, and how its value is read.
 BUDGET_KEYS: Mapping[str, Callable[[object, str], float]] = {
-    "cameras": partial(count_up_to, _MAX_CAMERAS),
-    "fps": limit_number,
+    "cameras": partial(positive_count, most=_MAX_CAMERAS),
+    "fps": number_within,
     "max_load": _limit_share,
-    "max_ddr_gb_per_s": limit_number,
-    "max_time_ms": limit_number,
-    "max_latency_ms": limit_number,
-    "max_weight_kb": limit_number,
+    "max_ddr_gb_per_s": number_within,
+    "max_time_ms": number_within,
+    "max_latency_ms": number_within,
+    "max_weight_kb": number_within,
     "max_weight_share": _limit_share,
-    "max_l3_kb": limit_number,
-    "min_layers": partial(count_up_to, _MAX_LAYERS),
+    "max_l3_kb": number_within,
+    "min_layers": partial(positive_count, most=_MAX_LAYERS),
 }
 SOC_KEYS = ("max_load", "max_ddr_gb_per_s")  # these limit all the models together
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from mma_sim.analysis.budgets import count_up_to, limit_number, share
 from mma_sim.cost_models.conv_forms import (
     DEFAULT_MIN_SAVING,
     FORMS,
@@ -21,10 +20,10 @@ from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
 from mma_sim.files import PathLike
 from mma_sim.models import Model, as_estimate
+from mma_sim.parsing import number_within, share
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 DEFAULT_BUDGET_MS = 8.0  # as in the MMANet paper's Table I
-MAX_CHANNELS = 1_000_000
 FORM_TITLES = {"standard": "standard", "dsc": "DSC", "idsc": "IDSC", "cp": "CP"}
 
 
@@ -132,18 +131,15 @@ def choose_conv(
 ) -> FormComparison:
     """Time each form of a 3x3 convolution whose input has `size` (width, height), as it would run in a network."""
     shape, deployment = conv_shape(size, channels, out_channels, stride), Deployment(load_target(target), bits)
-    for count in (shape.channels, shape.out_channels):
-        count_up_to(MAX_CHANNELS, count, "the channels")
     choice = choose_form(shape, deployment, share(min_saving, "the least saving"))
     candidates = {form: getattr(choice, form, None) or time_form(form, shape, deployment) for form in FORMS}
-    return FormComparison(choice, candidates, limit_number(budget_ms, "the time budget"))
+    return FormComparison(choice, candidates, number_within(budget_ms, "the time budget"))
 
 
 def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MIN_SAVING) -> ConvPlan:
     """Apply the same rule to each square convolution and DSC of a network, and estimate the changed network."""
-    from mma_sim.analysis.advice.convolutions import (
-        with_other_forms,
-    )  # slow to load, and `choose_conv` has no use for it
+    # Slow to load, and `choose_conv` has no use for it.
+    from mma_sim.analysis.advice.convolutions import with_other_forms
 
     before, least = as_estimate(model), share(min_saving, "the least saving")
     by_name = {layer.name: layer for layer in before.layers}

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mma_sim.analysis.budgets import limit_number
 from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_figures
 from mma_sim.cost_models.conv_forms import FORMS, conv_shape, time_form
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
-from mma_sim.parsing import Size, parse_size, positive_count
+from mma_sim.parsing import Size, number_within, parse_size, positive_count
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 DEFAULT_SIZE = Size(80, 60)
@@ -45,7 +44,7 @@ def depth_curves(
     bits: int = 8,
 ) -> DepthCurves:
     """Time each form of a 3x3 convolution at every channel count from 8 to `max_channels`."""
-    size, budget_ms = parse_size(size), limit_number(budget_ms, "the time budget")
+    size, budget_ms = parse_size(size), number_within(budget_ms, "the time budget")
     fewest, most = CHANNEL_RANGE[0], positive_count(max_channels, "the most channels")
     if not fewest < most <= CHANNEL_RANGE[1]:
         raise InputError(f"the most channels must be from {fewest + 1} to {CHANNEL_RANGE[1]:,}, not {max_channels}")

@@ -237,6 +237,6 @@ def _arm_and_ddr_checks(estimates: Sequence[Estimate], budgets: Sequence[Budget]
         arm_load += calls_per_s * sum(layer.arm_time_us or 0 for layer in estimate.layers) / 1e6
     if arm_load:
         yield Check("Arm load", model, 100 * arm_load, 100, "%", lower_bound=lower_bound)
-    sustained_gb_per_s = target.ddr_gb_per_s * target.constants["ddr_efficiency"]
-    limit = min([sustained_gb_per_s, *(budget.max_ddr_gb_per_s for budget in budgets if budget.max_ddr_gb_per_s)])
+    asked_gb_per_s = [budget.max_ddr_gb_per_s for budget in budgets if budget.max_ddr_gb_per_s]
+    limit = min([target.sustained_ddr_gb_per_s, *asked_gb_per_s])
     yield Check("DDR", model, ddr_gb_per_s, limit, "GB/s", lower_bound=lower_bound)

@@ -218,4 +218,4 @@ def _error_band(base: Target, observations: Sequence[Observation], times: Sequen
     floor = 0.01
     if len(networks) < _FEW_NETWORKS and base.error_band > mean_error:
         floor, basis = base.error_band, f"that of {base.name}, as few whole networks were measured; {basis}"
-    return {"error_band": round(min(max(mean_error, floor), 100), 3), "error_basis": basis}
+    return {"error_band": round(min(max(mean_error, floor), 1), 3), "error_basis": basis}

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from mma_sim.calibration.fitting import Fit, Problem, Unknown, unknowns_near
 from mma_sim.calibration.measurements import Measurement, published_measurements
+from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.targets import Target, load_target
 from mma_sim.targets.constants import CONSTANTS
@@ -69,7 +70,10 @@ class Validation:
 
 def validate(target: str | None = None) -> Validation:
     """Predicted beside published for every measurement, or for those of one SoC. The left-out fits run afresh."""
-    soc = target and load_target(target).soc
+    chosen = None if target is None else load_target(target)
+    if chosen and chosen.source_files:
+        raise InputError(f"the published times are of the built-in SoCs, and not of {target}; give {chosen.soc}")
+    soc = chosen and chosen.soc
     measurements = published_measurements()
     comparisons = _compare(measurements, Fit({}))
     return Validation(tuple(item for item in comparisons if soc in (None, item.soc)))
@@ -114,6 +118,5 @@ def _error_band(summaries: Sequence[ErrorSummary], soc: str) -> tuple[float, str
     elif boards.figures < _FEW_NETWORKS:
         on_boards = f"few reference times for this SoC; {on_boards}"
     basis = f"{on_boards}, {paper.left_out_mean_error:.0%} on {paper.figures} segmentation networks in TI's simulator"
-    return max(
-        boards.left_out_mean_error, paper.left_out_mean_error
-    ), f"{basis} (mean errors, each left out of the fit)"
+    band = max(boards.left_out_mean_error, paper.left_out_mean_error)
+    return band, f"{basis} (mean errors, each left out of the fit)"

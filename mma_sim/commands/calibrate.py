@@ -5,7 +5,7 @@ import click
 
 from mma_sim.calibration.user_fit import calibrate
 from mma_sim.calibration.validation import refit
-from mma_sim.commands.options import FILE, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.commands.profile import layer_info_option
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.errors import InputError
@@ -20,7 +20,7 @@ from mma_sim.targets import target_text
 @click.argument("files", nargs=-1, type=FILE, metavar="FILE...")
 @click.option("-o", "--output", type=FILE, metavar="FILE.toml", help="The target file to write.")
 @click.option("--published", is_flag=True, help="Fit to the published times instead, as the built-in targets were.")
-@click.option("--model", metavar="MODEL", help="The network that a board's logs are of.")
+@click.option("--model", type=MODEL, metavar="MODEL", help="The network that a board's logs are of.")
 @layer_info_option
 @model_options
 @deployment_options

@@ -4,7 +4,7 @@ import click
 
 from mma_sim.analysis.verdicts import Workload, check
 from mma_sim.commands.budget_options import BudgetOptions, budget_options_by_model
-from mma_sim.commands.options import ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.errors import InputError
@@ -13,7 +13,7 @@ from mma_sim.reports.verdicts import budget_text, print_verdict
 
 
 @click.command()
-@click.argument("models", nargs=-1, metavar="[MODEL]...")
+@click.argument("models", type=MODEL, nargs=-1, metavar="[MODEL]...")
 @budget_options_by_model
 @model_options
 @deployment_options

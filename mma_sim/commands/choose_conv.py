@@ -4,7 +4,7 @@ import click
 from click.core import ParameterSource
 
 from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, choose_conv, choose_convs
-from mma_sim.commands.options import ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.schedule import estimate_graph
@@ -17,7 +17,7 @@ _OPTIONS_OF_BOTH_MODES = {"model", "size", "min_saving", "target", "bits", "outp
 
 
 @click.command()
-@click.argument("model", required=False)
+@click.argument("model", type=MODEL, required=False)
 @click.option("--channels", type=click.IntRange(min=1), default=64, show_default=True, help="Input channels.")
 @click.option("--out-channels", type=click.IntRange(min=1), help="Output channels.  [default: as the input]")
 @click.option("--stride", type=click.IntRange(min=1), default=1, show_default=True)

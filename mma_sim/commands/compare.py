@@ -1,5 +1,6 @@
 """`mmasim compare`."""
 
+from os.path import lexists
 from pathlib import Path
 
 import click
@@ -7,7 +8,7 @@ import click
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.comparison import compare
 from mma_sim.commands.budget_options import budget_options
-from mma_sim.commands.options import ModelOptions, format_option, model_options
+from mma_sim.commands.options import MODEL, TARGET, ModelOptions, format_option, model_options
 from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
 from mma_sim.reports.comparison import plot_comparison, print_comparison
 from mma_sim.reports.tables import print_result
@@ -15,10 +16,11 @@ from mma_sim.targets import DEFAULT_TARGET
 
 
 @click.command()
-@click.argument("models", nargs=-1, required=True, metavar="MODEL...")
+@click.argument("models", type=MODEL, nargs=-1, required=True, metavar="MODEL...")
 @click.option(
     "--target",
     "targets",
+    type=TARGET,
     multiple=True,
     metavar="SOC|FILE|all",
     help=f"Repeat it, or use commas, for several.  [default: {DEFAULT_TARGET}; for a single model, all]",
@@ -42,7 +44,7 @@ def command(
     The budget is set as for `mmasim check`. A failed budget does not change the exit status.
     """
     check_outputs(outputs)
-    names = [name.strip() for text in targets for name in ([text] if Path(text).is_file() else text.split(","))]
+    names = [name.strip() for text in targets for name in ([text] if lexists(text) else text.split(","))]
     if not names and len(models) == 1 and len(bits) < 2:
         names = ["all"]
     comparison = compare([model_options.load(model) for model in models], names, bits=bits, budget=budget)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from mma_sim.commands.options import FILE, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.precision import named_layers
 from mma_sim.cost_models.results import Estimate, LayerEstimate
@@ -16,7 +16,7 @@ from mma_sim.reports.tables import print_line, print_message, print_result
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", type=MODEL)
 @model_options
 @deployment_options
 @click.option("--layers", "every_layer", is_flag=True, help="List every layer, and not only the slowest.")

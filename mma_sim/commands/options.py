@@ -9,16 +9,32 @@ from typing import Any
 import click
 
 from mma_sim.cost_models.deployment import Deployment
+from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.models import load_graph
-from mma_sim.parsing import positive_number
-from mma_sim.targets import DEFAULT_TARGET, load_target
+from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES, load_target
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
+
+class _NameOrFile(click.types.StringParamType):
+    """Text that a shell completes as a file or, where no file begins that way, as a built-in name."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = tuple(names)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name) for name in self.names if name.startswith(incomplete.lower())]
+        return names if names and not any(Path().glob(f"{incomplete}*")) else [CompletionItem(incomplete, "file")]
+
+
 FILE = click.Path(path_type=Path)
+MODEL = _NameOrFile(DESIGN_NAMES)
+TARGET = _NameOrFile(SOC_NAMES)
 
 format_option = click.option(
     "--format",
@@ -28,7 +44,12 @@ format_option = click.option(
     help="How to print the result.",
 )
 target_option = click.option(
-    "--target", default=DEFAULT_TARGET, show_default=True, metavar="SOC|FILE", help="A SoC's name or a target file."
+    "--target",
+    type=TARGET,
+    default=DEFAULT_TARGET,
+    show_default=True,
+    metavar="SOC|FILE",
+    help="A SoC's name or a target file.",
 )
 bits_option = click.option(
     "--bits", type=click.Choice([8, 16]), default=8, show_default=True, help="Precision of features and weights."
@@ -112,10 +133,7 @@ def _model_options(
 def _deployment(
     target: str, bits: int, layers_16bit: tuple[str, ...], weights_16bit: tuple[str, ...], arm_time_us: tuple[str, ...]
 ) -> Deployment:
-    arm_times_us = {
-        name: positive_number(time_us, f"the Arm time of '{name}'")
-        for name, time_us in assignments(arm_time_us, "--arm-time-us").items()
-    }
+    arm_times_us: Mapping[str, Any] = assignments(arm_time_us, "--arm-time-us")  # Deployment reads the numbers
     return Deployment(
         load_target(target), bits, _listed_names(layers_16bit), _listed_names(weights_16bit), arm_times_us
     )

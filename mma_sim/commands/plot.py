@@ -6,7 +6,7 @@ import click
 
 from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS
 from mma_sim.analysis.depth import DEFAULT_MAX_CHANNELS, DEFAULT_SIZE, depth_curves
-from mma_sim.commands.options import ModelOptions, bits_option, deployment_options, model_options, target_option
+from mma_sim.commands.options import MODEL, ModelOptions, bits_option, deployment_options, model_options, target_option
 from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.schedule import estimate_graph
@@ -54,7 +54,7 @@ def depth(
 
 
 @command.command()
-@click.argument("model")
+@click.argument("model", type=MODEL)
 @model_options
 @deployment_options
 @outputs_option

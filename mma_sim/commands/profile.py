@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from mma_sim.calibration.profiling import profile
-from mma_sim.commands.options import FILE, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.reports.measured import print_profile, profile_rows
@@ -15,7 +15,7 @@ layer_info_option = click.option(
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", type=MODEL)
 @click.argument("log", type=FILE)
 @layer_info_option
 @model_options

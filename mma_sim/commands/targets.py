@@ -1,14 +1,15 @@
 import click
 
-from mma_sim.commands.options import format_option
-from mma_sim.reports.tables import Column, Row, print_line, print_result, print_table
+from mma_sim.commands.options import TARGET, format_option
+from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_result, print_table
+from mma_sim.reports.text import printable
 from mma_sim.targets import SOC_NAMES, Target, load_target
 from mma_sim.targets.constants import CONSTANTS
 
 _COLUMNS = (
     Column("name", "Target"),
     Column("cores", "Cores", "d"),
-    Column("mma_side", "MMA side", "d"),
+    Column("mma_side", "MMA", "d"),
     Column("clock_mhz", "MHz", ",.0f"),
     Column("l2_kb", "L2 kB", ",.0f"),
     Column("l3_kb", "L3 kB", ",.0f"),
@@ -20,7 +21,7 @@ _CONSTANT_COLUMNS = (Column("name", "Constant"), Column("value", "Value", ",.5g"
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[SOC|FILE]...")
+@click.argument("names", type=TARGET, nargs=-1, metavar="[SOC|FILE]...")
 @format_option
 def command(names: tuple[str, ...], output_format: str) -> None:
     """List the SoCs and their validation error. Name a SoC or a target file to see its constants too."""
@@ -34,9 +35,9 @@ def command(names: tuple[str, ...], output_format: str) -> None:
 def _print(targets: list[Target], rows: list[Row], *, with_constants: bool) -> None:
     print_table(_COLUMNS, rows)
     print_line()
-    print_line("The error is the larger of these means, with each network left out of the fit in turn:")
+    print_line("What each error rests on (it is the larger, where there are two):")
     for target in targets:
-        print_line(f"  {target.name}: {target.error_basis}")
+        print_paragraph(target.error_basis, f"  {printable(target.name)}: ")
     for target in targets if with_constants else ():
         print_line()
         constants = [

@@ -15,6 +15,7 @@ from mma_sim.parsing import Size, parse_size, positive_count
 DEFAULT_MIN_SAVING = 0.15  # a standard convolution does several times the work, so a DSC has to earn its place
 FORMS = ("standard", "dsc", "idsc", "cp")
 _IMAGE_CHANNELS = 3
+_MAX_COUNT = 1_000_000
 
 
 class ConvShape(NamedTuple):
@@ -71,9 +72,9 @@ def conv_shape(size: str | Sequence[int], channels: int, out_channels: int | Non
     """A checked 3x3 shape."""
     return ConvShape(
         parse_size(size),
-        positive_count(channels, "channels"),
-        positive_count(channels if out_channels is None else out_channels, "out_channels"),
-        positive_count(stride, "stride"),
+        positive_count(channels, "the channels", _MAX_COUNT),
+        positive_count(channels if out_channels is None else out_channels, "the output channels", _MAX_COUNT),
+        positive_count(stride, "the stride", _MAX_COUNT),
     )
 
 

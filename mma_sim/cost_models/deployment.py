@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mma_sim.errors import InputError
-from mma_sim.parsing import positive_number
+from mma_sim.parsing import number_within
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 
@@ -21,5 +21,12 @@ class Deployment:
     def __post_init__(self) -> None:
         if self.bits not in (8, 16):
             raise InputError(f"bits must be 8 or 16, not {self.bits!r}: a board runs no other precision")
-        for name, time_us in self.arm_times_us.items():
-            positive_number(time_us, f"the Arm time of '{name}'")
+        checked = {
+            "target": load_target(self.target),
+            "bits": int(self.bits),
+            "arm_times_us": {
+                name: number_within(time_us, f"the Arm time of '{name}'") for name, time_us in self.arm_times_us.items()
+            },
+        }
+        for key, value in checked.items():
+            object.__setattr__(self, key, value)

@@ -19,13 +19,15 @@ _UNMEASURED_KINDS = frozenset(
     {Kind.LOOKUP, Kind.TRANSPOSE, Kind.SOFTMAX, Kind.NORM, Kind.ARGMAX, Kind.DETECTION, Kind.UNKNOWN}
 )
 _TOTAL_KEYS = (
-    "model target bits time_us call_time_us dispatch_time_us error_band frames_per_s complete macs parameters weight_bytes ddr_bytes "
-    "l3_peak_bytes l3_demand_bytes utilisation layer_count subgraph_count"
-).split()
+    *("model", "target", "bits", "time_us", "call_time_us", "dispatch_time_us", "error_band", "frames_per_s"),
+    *("complete", "macs", "parameters", "weight_bytes", "ddr_bytes", "l3_peak_bytes", "l3_demand_bytes"),
+    *("utilisation", "layer_count", "subgraph_count"),
+)
 _LAYER_KEYS = (
-    "name op kind output_shape macs cycles time_us unit bound bits setup_cycles fill_cycles compute_cycles "
-    "transfer_cycles utilisation weight_bytes l3_bytes ddr_bytes l3_live_bytes measured module_path onnx_names"
-).split()
+    *("name", "op", "kind", "output_shape", "macs", "cycles", "time_us", "unit", "bound", "bits"),
+    *("setup_cycles", "fill_cycles", "compute_cycles", "transfer_cycles", "utilisation"),
+    *("weight_bytes", "l3_bytes", "ddr_bytes", "l3_live_bytes", "measured", "module_path", "onnx_names"),
+)
 
 
 class Term(NamedTuple):
@@ -55,8 +57,9 @@ class LayerEstimate(NamedTuple):
     l3_live_bytes: int  # feature maps held in L3 while it runs
     live_bytes: int  # the same if L3 had no limit
     spill_bytes: int  # of its output, sent to DDR for want of room
-    refusals: tuple[Refusal, ...]  # empty if TIDL runs it on the C7x
-    arm_time_us: float | None  # the user's figure, which then stands in the call time in place of a C7x cost
+    refusals: tuple[Refusal, ...]  # empty if TIDL runs all its nodes on the C7x
+    on_arm: bool  # false where TIDL refuses only a cast or reshape of its result
+    arm_time_us: float | None  # the user's figure for the refused work, which counts in the call time
 
     @property
     def name(self) -> str:
@@ -84,7 +87,7 @@ class LayerEstimate(NamedTuple):
 
     @property
     def unit(self) -> str:
-        return "arm" if self.refusals else "mma" if self.kind in MATRIX_KINDS else "vector"
+        return "arm" if self.on_arm else "mma" if self.kind in MATRIX_KINDS else "vector"
 
     @property
     def bound(self) -> str:

@@ -32,7 +32,8 @@ def estimate_graph(graph: Graph, deployment: Deployment, *, inner_maps: frozense
         network.layers, placement.live_l3_bytes, placement.live_bytes, strict=True
     ):
         arm_time_us = arm_times_us.get(layer.name)
-        work = layer_work(layer, target, precision, placement) if arm_time_us is None else _NO_WORK
+        on_arm = layer.name not in offload.subgraphs or (arm_time_us is not None and layer.kind is Kind.UNKNOWN)
+        work = _NO_WORK if on_arm and arm_time_us is not None else layer_work(layer, target, precision, placement)
         setup, fill, compute, transfer = [cycles_of(counts, prices) for counts in work]
         cycles = round(setup + fill + max(compute, transfer))
         lane_bytes, macs = precision.lane_bytes(layer), layer.macs
@@ -54,10 +55,11 @@ def estimate_graph(graph: Graph, deployment: Deployment, *, inner_maps: frozense
                 live_bytes=live_bytes,
                 spill_bytes=sum([placement.spill_bytes.get(tensor.name, 0) for tensor in layer.outputs]),
                 refusals=offload.refusals.get(layer.name, ()),
+                on_arm=on_arm,
                 arm_time_us=arm_time_us,
             )
         )
-    dispatches = len(layers) - len(arm_times_us)
+    dispatches = sum(layer.work is not _NO_WORK for layer in layers)
     call_work = {"dispatch": dispatches, "call": offload.subgraph_count, "host_value": offload.crossing_values}
     return Estimate(graph, deployment, tuple(layers), offload, call_work)
 

@@ -1,8 +1,9 @@
 """The choice of a convolution's form, for the terminal."""
 
 from mma_sim.analysis.conv_choice import FORM_TITLES, ConvPlan, FormComparison
+from mma_sim.reports.findings import print_lower_bound
 from mma_sim.reports.phrases import counted, scaled, time_text
-from mma_sim.reports.summary import print_lower_bound, title
+from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, print_line, print_paragraph, print_table, shortened_to_screen
 
 _SITE_COLUMNS = (
@@ -38,7 +39,7 @@ def print_forms(forms: FormComparison) -> None:
     print_line()
     print_paragraph(f"{FORM_TITLES[forms.decision]}: {forms.reason}.", "Choose ")
     for form, estimate in forms.candidates.items():
-        if causes := [refusal.constraint for layer in estimate.layers for refusal in layer.refusals]:
+        if causes := [refusal.reason for layer in estimate.layers for refusal in layer.refusals]:
             print_paragraph(f"The {FORM_TITLES[form]} time is a lower bound, as TIDL refuses a layer: {causes[0]}")
 
 

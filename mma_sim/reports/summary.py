@@ -3,15 +3,24 @@
 from collections.abc import Iterable, Sequence
 from heapq import nlargest
 
-from mma_sim.cost_models.offload import Refusal
 from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.reports.findings import causes, lower_bound_lines, warning_lines
 from mma_sim.reports.phrases import counted, kb_text, listed, scaled, time_text
-from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table, shortened_to_screen
+from mma_sim.reports.tables import (
+    Column,
+    Row,
+    paragraph_lines,
+    print_line,
+    print_lines,
+    print_paragraph,
+    print_table,
+    shortened_to_screen,
+)
 from mma_sim.reports.text import shape_text
 
-_SLOWEST_LAYERS = 6
-_CAUSES_SHOWN = 3
-_NAMES_SHOWN = 2
+_SCREEN_LINES = 30
+_TABLE_HEAD_LINES = 3
+_FEWEST_SHOWN, _MOST_SHOWN = 3, 6  # of the slowest layers
 _LABEL_WIDTH = 13
 _WINDOW_KEYS = ("kernel_shape", "strides", "dilations", "pads")
 
@@ -36,28 +45,30 @@ _TERM_COLUMNS = (
 )
 
 
-def print_totals(estimate: Estimate, *, every_layer: bool = False) -> None:
-    """The totals, and what qualifies them."""
-    print_line(title(estimate))
-    print_line()
-    for label, text in _facts(estimate):
-        print_paragraph(text, label.ljust(_LABEL_WIDTH))
-    print_lower_bound(estimate, every_layer=every_layer)
-    _print_warnings(estimate, every_layer)
+def print_totals(estimate: Estimate) -> None:
+    print_lines(_total_lines(estimate, in_full=False))
 
 
 def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
-    """The totals, then the slowest layers or all of them."""
-    print_totals(estimate, every_layer=every_layer)
+    """The totals, then every layer, or as many of the slowest as there is room for."""
+    lines = [*_total_lines(estimate, in_full=every_layer), ""]
+    print_lines(lines)
+    shown = min(max(_SCREEN_LINES - len(lines) - _TABLE_HEAD_LINES, _FEWEST_SHOWN), _MOST_SHOWN)
     numbered = list(enumerate(estimate.layers, 1))
-    if every_layer or len(numbered) <= _SLOWEST_LAYERS:
+    if every_layer or len(numbered) <= shown:
         heading = "Layers, in the order they run"
     else:
-        heading = f"The {_SLOWEST_LAYERS} slowest of {len(numbered):,} layers (--layers lists all)"
-        numbered = nlargest(_SLOWEST_LAYERS, numbered, key=lambda item: item[1].cycles)
-    print_line()
+        heading = f"The {shown} slowest of {len(numbered):,} layers (--layers lists all)"
+        numbered = nlargest(shown, numbered, key=lambda item: item[1].cycles)
     rows = _layer_rows(estimate, numbered)
     print_table(_LAYER_COLUMNS, rows if every_layer else shortened_to_screen(_LAYER_COLUMNS, rows, "name"), heading)
+
+
+def _total_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
+    """The totals, and what qualifies them."""
+    facts = [line for label, text in _facts(estimate) for line in paragraph_lines(text, label.ljust(_LABEL_WIDTH))]
+    findings = lower_bound_lines(estimate, in_full=in_full) + warning_lines(estimate, in_full=in_full)
+    return [title(estimate), "", *facts, *(["", *findings] if findings else [])]
 
 
 def title(estimate: Estimate) -> str:
@@ -65,52 +76,6 @@ def title(estimate: Estimate) -> str:
     wide = sum(layer.bits != estimate.bits for layer in estimate.layers)
     precision = f"{estimate.bits}-bit" + (f" with {counted(wide, 'layer')} at 16" if wide else "")
     return f"{estimate.model} on {estimate.target}, {precision}, input {shapes}"
-
-
-def print_lower_bound(estimate: Estimate, *, every_layer: bool = False) -> None:
-    """Name the layers that make the times a lower bound, grouped by the constraint they break."""
-    if estimate.complete:
-        return
-    print_line()
-    print_paragraph(
-        f"The times of {estimate.model} are a lower bound: they lack the true time of "
-        f"{counted(len(estimate.incomplete_layers), 'layer')} ({estimate.offload.release}). "
-        "Give a measured one with --arm-time-us NAME=US."
-    )
-    findings = []
-    past_the_limit = 0
-    for layer in estimate.incomplete_layers:
-        if layer.refusals and layer.refusals[0].rule == "subgraph-limit":
-            past_the_limit += 1
-        else:
-            findings += [(layer.name, *cause) for cause in causes(layer)]
-    _print_findings(findings, every_layer)
-    if past_the_limit:
-        print_line(f"  - {counted(past_the_limit, 'layer')} past the last subgraph, which the Arm cores run too")
-
-
-def _print_warnings(estimate: Estimate, every_layer: bool) -> None:
-    if warnings := estimate.offload.warnings:
-        print_line()
-        print_line(f"TIDL accepts {counted(len(warnings), 'layer')} with a warning:")
-        _print_findings([(name, *_cause(why)) for name, whys in warnings.items() for why in whys], every_layer)
-
-
-def _print_findings(findings: Iterable[tuple[str, str, str]], every_layer: bool) -> None:
-    """Layers, each with a constraint and a remedy, as one entry for each constraint."""
-    names_by_cause: dict[tuple[str, str], dict[str, None]] = {}
-    for name, constraint, remedy in findings:
-        rule, _, found = constraint.partition(" (here ")
-        names_by_cause.setdefault((rule, remedy), {})[f"{name} ({found}" if found else name] = None
-    groups = sorted(names_by_cause.items(), key=lambda item: -len(item[1]))
-    shown = groups if every_layer else groups[:_CAUSES_SHOWN]
-    for (rule, remedy), names in shown:
-        print_paragraph(rule, "  - ")
-        print_paragraph(listed(list(names), len(names) if every_layer else _NAMES_SHOWN), "    Layers: ")
-        if remedy:
-            print_paragraph(remedy, "    Remedy: ")
-    if hidden := len(groups) - len(shown):
-        print_line(f"  - and {counted(hidden, 'more cause')}; `mmasim estimate --layers` lists all")
 
 
 def module_rows(estimate: Estimate, depth: int) -> list[Row]:
@@ -158,17 +123,6 @@ def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
         print_line("No published time backs the formula for this kind of layer.")
 
 
-def causes(layer: LayerEstimate) -> list[tuple[str, str]]:
-    """Why a layer is not timed on the C7x, each with its remedy."""
-    if layer.refusals or layer.complete:
-        return list(map(_cause, layer.refusals))
-    return [(f"{layer.op}: it has no cost model, so only the moving of its data is counted", "")]
-
-
-def _cause(refusal: Refusal) -> tuple[str, str]:
-    return f"{refusal.op}: {refusal.constraint}", refusal.remedy
-
-
 def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
     target, band = estimate.deployment.target, estimate.error_band
     at_least, at_most = ("", "") if estimate.complete else ("at least ", "at most ")
@@ -198,7 +152,7 @@ def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
 
 
 def _subgraph_text(estimate: Estimate) -> str:
-    on_arm = sum(layer.unit == "arm" for layer in estimate.layers)
+    on_arm = sum(layer.on_arm or bool(layer.refusals) for layer in estimate.layers)
     split = f"with {counted(on_arm, 'layer')} on the Arm cores" if on_arm else "all on the C7x"
     offload = estimate.offload
     too_many = f"; TOO MANY: it needs {offload.subgraphs_needed:,}, and TIDL runs at most {offload.max_subgraphs}"

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from typing import Any
 
 import click
 
+from mma_sim.errors import InputError
 from mma_sim.reports.phrases import shortened
 from mma_sim.reports.text import printable, shape_text, spreadsheet_text
 
@@ -49,9 +51,9 @@ class Column:
 def print_result(output_format: str, document: object, rows: Sequence[Row], print_terminal: Callable[[], None]) -> None:
     """Print a command's result as `--format` asks: `document` as JSON, `rows` as CSV, or its own terminal view."""
     if output_format == "json":
-        click.echo(json_text(document))
+        _write(json_text(document))
     elif output_format == "csv":
-        click.echo(csv_text(rows), nl=False)
+        _write(csv_text(rows), end="")
     else:
         print_terminal()
 
@@ -62,8 +64,8 @@ def print_table(columns: Sequence[Column], rows: Iterable[Row], title: str = "")
     headings = [printable(column.heading) for column in columns]
     body = [[column.text(row) for column in columns] for row in rows]
     widths = [max(map(_width, cells)) for cells in zip(headings, *body, strict=True)]
-    if sys.stdout.isatty():
-        widths = _fitted(widths, columns, _screen_width())
+    if screen_width := _screen_width():
+        widths = _fitted(widths, columns, screen_width)
     rule = ["-" * width for width in widths]
     lines = [
         _GAP.join(map(_padded, cells, widths, columns)).rstrip()
@@ -72,7 +74,7 @@ def print_table(columns: Sequence[Column], rows: Iterable[Row], title: str = "")
     ]
     if title:
         print_line(title)
-    click.echo("\n".join(lines))
+    _write("\n".join(lines))
 
 
 def shortened_to_screen(columns: Sequence[Column], rows: Sequence[Row], key: str) -> list[Row]:
@@ -82,21 +84,29 @@ def shortened_to_screen(columns: Sequence[Column], rows: Sequence[Row], key: str
     return [{**row, key: shortened(printable(row[key]), room)} for row in rows]
 
 
-def print_paragraph(text: str, label: str = "") -> None:
+def paragraph_lines(text: str, label: str = "") -> list[str]:
     """Sentences of a result, wrapped to the screen and indented under `label`."""
-    width = min(_screen_width(), _PAGE_WIDTH) if sys.stdout.isatty() else _PAGE_WIDTH
+    width = min(_screen_width() or _PAGE_WIDTH, _PAGE_WIDTH)
     wrapper = TextWrapper(width, label, " " * len(label), break_long_words=False, break_on_hyphens=False)
-    click.echo(wrapper.fill(printable(text)))
+    return wrapper.wrap(printable(text))
+
+
+def print_paragraph(text: str, label: str = "") -> None:
+    print_lines(paragraph_lines(text, label))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    _write("\n".join(map(printable, lines)))
 
 
 def print_line(text: str = "") -> None:
     """One line of a result, on standard output."""
-    click.echo(printable(text))
+    _write(printable(text))
 
 
 def print_message(text: str) -> None:
     """A note about the run, on standard error."""
-    click.echo(printable(text), err=True)
+    _write(printable(text), err=True)
 
 
 def json_text(value: object, indent: str = "") -> str:
@@ -132,8 +142,19 @@ def _flat_text(value: object) -> str:
     return str(value)
 
 
-def _screen_width() -> int:
-    return shutil.get_terminal_size().columns
+def _write(text: str, *, end: str = "\n", err: bool = False) -> None:
+    """If the reader has left, as `head` does, the command goes on in silence and its exit status keeps its meaning."""
+    try:
+        click.echo(text + end, nl=False, err=err)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
+        if not err and not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def _screen_width() -> int | None:
+    """None for a pipe or a file."""
+    return shutil.get_terminal_size().columns if sys.stdout and sys.stdout.isatty() else None
 
 
 def _width(text: str) -> int:

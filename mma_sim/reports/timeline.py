@@ -47,7 +47,7 @@ def used_tracks(slots: list[Slot]) -> list[str]:
 
 def _spans(layer: LayerEstimate, start_ns: int, end_ns: int, ns_per_cycle: float) -> list[Span]:
     """Setup, then fill, then compute beside transfer. A layer on the Arm cores uses none of the C7x's units."""
-    if layer.unit == "arm" or layer.arm_time_us is not None:
+    if layer.on_arm:
         return [Span("arm", "arm", start_ns, end_ns)]
 
     def after(cycles: float) -> int:

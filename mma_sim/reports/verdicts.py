@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from mma_sim.analysis.budgets import PAPER_BUDGET, PAPER_BUDGET_TEXT, Budget
 from mma_sim.analysis.verdicts import Check, Verdict
+from mma_sim.reports.findings import print_lower_bound
 from mma_sim.reports.phrases import counted
-from mma_sim.reports.summary import print_lower_bound, title
+from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, print_line, print_paragraph, print_table, shortened_to_screen
 
 _DECIMALS = {"ms": 3, "GB/s": 2, "%": 1, "kB": 1, "layers": 0}
@@ -71,20 +72,17 @@ def _notes(verdict: Verdict) -> Iterator[str]:
 
 def check_row(check: Check) -> dict[str, object]:
     result = check.result if check.passed else check.result.upper()
+    if check.fails_with_dispatch:
+        result += ", but not with dispatch"
+    elif check.within_error_band:
+        result += ", within the error band"
     return {
         "budget": check.budget,
         "model": check.model or "all",
         "value": (">= " if check.lower_bound else "") + _amount(check.value, check.unit),
         "limit": ("at least " if check.is_minimum else "") + _amount(check.limit, check.unit),
         "margin": check.margin,
-        "result": result
-        + (
-            ", but not with dispatch"
-            if check.fails_with_dispatch
-            else ", within the error band"
-            if check.within_error_band
-            else ""
-        ),
+        "result": result,
     }
 
 

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml
-from mma_sim.parsing import positive_count, positive_number
+from mma_sim.parsing import number_within, positive_count, share
 from mma_sim.targets.constants import CONSTANTS
 from mma_sim.targets.target import Target
 
@@ -21,30 +21,20 @@ _FOLDER = Path(__file__).parent
 
 
 def _text(value: object, name: str) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{name} must be text in quotes, not {value!r}")
+    if not (isinstance(value, str) and value.strip()):
+        raise InputError(f"{name} must be some text in quotes, not {value!r}")
     return value
-
-
-def _within(low: float, high: float, read: Callable[[object, str], float] = positive_number) -> Callable[..., float]:
-    def checked(value: object, name: str) -> float:
-        number = read(value, name)
-        if not low <= number <= high:
-            raise InputError(f"{name} must be from {low:,g} to {high:,g}, not {value!r}")
-        return number
-
-    return checked
 
 
 # The ranges are wide, but catch a figure given in the wrong unit.
 _USER_KEYS: dict[str, Callable[[object, str], object]] = {
     "name": _text,
-    "cores": _within(1, 64, positive_count),
-    "clock_mhz": _within(10, 10_000),
-    "l2_kb": _within(16, 16_384),
-    "l3_kb": _within(16, 262_144),
-    "ddr_gb_per_s": _within(0.1, 1000),
-    "error_band": _within(0, 100),
+    "cores": partial(positive_count, most=64),
+    "clock_mhz": partial(number_within, low=10, high=10_000),
+    "l2_kb": partial(number_within, low=16, high=16_384),
+    "l3_kb": partial(number_within, low=16, high=262_144),
+    "ddr_gb_per_s": partial(number_within, low=0.1, high=1000),
+    "error_band": share,
     "error_basis": _text,
 }
 
@@ -113,5 +103,7 @@ def _user_target(path: Path) -> Target:
 def _user_constants(table: object) -> dict[str, float]:
     if not isinstance(table, Mapping):
         raise InputError("constants must be a table, headed [constants]")
-    read = _within(1e-6, 1e9)
-    return {name: read(value, name) for name, value in checked_keys(table, CONSTANTS, "[constants]").items()}
+    return {
+        name: number_within(value, name, high=1 if name == "ddr_efficiency" else 1e9)
+        for name, value in checked_keys(table, CONSTANTS, "[constants]").items()
+    }

@@ -42,10 +42,18 @@ class Target:
         return self.mma_side**2
 
     @property
+    def sustained_ddr_gb_per_s(self) -> float:
+        """What all the cores together can get."""
+        return self.ddr_gb_per_s * self.constants["ddr_efficiency"]
+
+    @property
     def ddr_bytes_per_cycle(self) -> float:
         """What one core gets: a share of DDR's peak, or what its own DMA can move."""
-        peak_bytes_per_cycle = self.ddr_gb_per_s * 1e3 / self.clock_mhz
-        return min(peak_bytes_per_cycle * self.constants["ddr_efficiency"], self.constants["ddr_port_bytes_per_cycle"])
+        return min(self.sustained_ddr_gb_per_s * 1e3 / self.clock_mhz, self.constants["ddr_port_bytes_per_cycle"])
 
     def microseconds(self, cycles: float) -> float:
         return cycles / self.clock_mhz
+
+    def __getstate__(self) -> dict[str, object]:
+        """A read-only mapping cannot be pickled, and a pool of processes needs that of every Estimate."""
+        return vars(self) | {"constants": dict(self.constants)}

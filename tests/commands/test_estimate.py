@@ -8,7 +8,9 @@ from tests.onnx_builder import OnnxBuilder
 from tests.small_models import chain, with_arm_layers
 
 
-@pytest.mark.parametrize(("design", "most_lines"), [("mmanet", 24), ("lmffnet", 50), ("fastscnn", 50)])
+@pytest.mark.parametrize(
+    ("design", "most_lines"), [("mmanet", 24), ("lmffnet", 30), ("fastscnn", 30), ("espnetv2", 30)]
+)
 def test_the_summary_fits_one_screen(mmasim, design, most_lines):
     lines = mmasim("estimate", design).stdout.splitlines()
     assert len(lines) <= most_lines
@@ -40,6 +42,16 @@ def test_a_lower_bound_groups_its_layers_under_their_constraint(mmasim):
     assert all(f"pool{number} (5x5" in " ".join(text.split()) for number in range(3))
     assert "TOO MANY" not in text
     assert "lower bound" in mmasim("estimate", "arm.onnx", "--format", "csv").stderr
+
+
+def test_a_summary_of_many_causes_stays_short_and_the_full_list_has_them_all(mmasim):
+    net = OnnxBuilder()
+    x, ops = net.input((1, 8, 24, 24)), ("Erf", "Round", "Ceil", "Sign", "Softplus", "Selu", "Celu")
+    for op in ops:
+        x = net.op(op, net.conv(x, 8, 8), name=f"{'/module' * 20}/{op}")
+    assert len(mmasim("estimate", net.save("many.onnx")).stdout.splitlines()) <= 30
+    text = mmasim("estimate", "many.onnx", "--layers").stdout
+    assert all(f"- {op}: " in text for op in ops)
 
 
 def test_too_many_subgraphs_are_flagged(mmasim):

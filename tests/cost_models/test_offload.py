@@ -106,7 +106,6 @@ ACCEPTED = {
     "argmax and cast": (chain(op("ArgMax", axis=1), op("Cast", to=2)),),
     "cast to the same type": (chain(SAME, op("Cast", to=1), SAME),),
     "identity and dropout": (chain(SAME, op("Identity"), op("Dropout"), SAME),),
-    "allowzero": (chain(SAME, op("Reshape", [1, -1], allowzero=1)),),
     "erf gelu": (erf_gelu,),
     "silu": (lambda net, x: net.op("Mul", x, net.op("Sigmoid", x)),),
     "patch merging": (merge_patches([1, 2], 3),),
@@ -218,6 +217,7 @@ def test_small_socs_are_told_by_their_mma(rule, build, bits, tmp_path):
         ("conv-11x11", conv((11, 11), 4)),
         ("matmul-signs", lambda net, x: net.op("MatMul", x, x)),
         ("gelu-node", op("Gelu")),
+        ("reshape-allowzero", chain(SAME, op("Reshape", [1, -1], allowzero=1))),
     ],
 )
 def test_a_warning_leaves_the_estimate_complete(rule, build):
@@ -319,4 +319,13 @@ def test_json_gives_every_nodes_verdict(mmasim):
         ("Conv", "c7x", 1, None),
     ]
     (fallback,) = result["fallbacks"]
-    assert fallback["constraint"].endswith("(here 4x4 s1)") and "next odd size" in fallback["remedy"]
+    assert fallback["found"] == "4x4 s1" and "next odd size" in fallback["remedy"]
+
+
+def test_a_refused_cast_leaves_the_layer_before_it_on_the_c7x():
+    build = chain(SAME, op("Cast", to=10), op("Tanh"))
+    lower_bound, timed = estimate_of(build), estimate_of(build, arm_times_us={"cast1": 40})
+    assert [layer.unit for layer in lower_bound.layers] == ["mma", "vector"]
+    assert (lower_bound.complete, timed.complete) == (False, True)
+    assert timed.time_us == lower_bound.time_us
+    assert timed.call_time_us == pytest.approx(lower_bound.call_time_us + 40)

@@ -59,6 +59,8 @@ def test_a_stored_version_1_file_opens_whole():
         ('base = "am62a"\nformat_version = 2', "upgrade mmasim"),
         ('base = "am62a"\n[constants]\ncall_ms = 1', "did you mean 'call_us'"),
         ('base = "am62a"\nconstants = 1', "must be a table"),
+        ('base = "am62a"\nerror_band = 10', "error_band must be a share from 0 to 1"),
+        ('base = "am62a"\n[constants]\nddr_efficiency = 64', "ddr_efficiency must be from 1e-06 to 1,"),
         ("base = am62a", "not valid TOML"),
     ],
 )
@@ -74,3 +76,9 @@ def test_the_command_lists_every_soc_and_says_which_has_no_reference(mmasim):
     assert rows["am67a"]["error_basis"].startswith("no reference times")
     assert rows["am69a"]["error_basis"].startswith("few reference times")
     assert "mma_step_cycles" in mmasim("targets", "j721e").stdout
+    assert max(map(len, mmasim("targets").stdout.splitlines())) <= 100
+
+
+def test_validate_does_not_pass_a_socs_errors_off_as_a_files(mmasim):
+    Path("mine.toml").write_text('base = "am62a"\nclock_mhz = 500')
+    assert "give am62a" in mmasim("validate", "--target", "mine.toml", status=2).stderr

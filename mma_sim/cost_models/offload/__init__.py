@@ -12,7 +12,9 @@ from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer
 from mma_sim.targets import Target
 
-__all__ = ["Offload", "Refusal", "plan_offload"]
+__all__ = ["SUBGRAPH_LIMIT", "Offload", "Refusal", "plan_offload"]
+
+SUBGRAPH_LIMIT = "subgraph-limit"  # the rule of a layer that is refused only because there are too many subgraphs
 
 Findings = dict[str, tuple[Refusal, ...]]
 
@@ -124,7 +126,8 @@ def _past_the_limit(layer: Layer, release: Release, needed: int) -> Refusal:
     return Refusal(
         layer.name,
         layer.node.op,
-        f"a network may have {release.max_subgraphs} subgraphs of {release.max_nodes} nodes (here it needs {needed})",
+        f"a network may have {release.max_subgraphs} subgraphs of {release.max_nodes} nodes",
         "remove the Arm layers that cut the graph, or split it into several models",
-        "subgraph-limit",
+        SUBGRAPH_LIMIT,
+        f"it needs {needed}",
     )

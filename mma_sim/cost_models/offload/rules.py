@@ -23,7 +23,12 @@ class Refusal:
     op: str
     constraint: str
     remedy: str
-    rule: str = ""  # its name in the rules file
+    rule: str  # its name in the rules file
+    found: str  # what the node has instead, if there is more to say
+
+    @property
+    def reason(self) -> str:
+        return f"{self.constraint} (here {self.found})" if self.found else self.constraint
 
 
 class Rule(NamedTuple):
@@ -45,9 +50,12 @@ class Release(NamedTuple):
     rules: Mapping[str, list[Rule]]  # by operator, refusals before warnings; "*" for an operator that is absent
 
 
+_read_once = cache(read_toml)
+
+
 @cache
 def release_for(core: str, mma_side: int) -> Release:
-    table = read_toml(RULES_FILE)
+    table = _read_once(RULES_FILE)
     rules: dict[str, list[Rule]] = {op: [] for op in table["operators"].split()}
     for name, entry in sorted(table["rules"].items(), key=lambda item: item[1].get("warning", False)):
         if entry.get("core", core) == core and (mma_side <= table["small_mma_side"] or not entry.get("small")):
@@ -67,8 +75,7 @@ def first_broken(node: Node, layer: Layer, release: Release, scope: checks.Scope
     for rule in release.rules[op if op in release.rules else "*"]:
         found = rule.test(node, layer, scope)
         if found is not None and not _changes_nothing(node):
-            constraint = f"{rule.constraint} (here {found})" if found else rule.constraint
-            return rule, Refusal(node.name, node.op, constraint, rule.remedy, rule.name)
+            return rule, Refusal(node.name, node.op, rule.constraint, rule.remedy, rule.name, found)
     return None
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from mma_sim.cost_models.results import Estimate, LayerEstimate
 from mma_sim.cost_models.work import prices_in_cycles
 from mma_sim.graphs.layers import Kind, Window
+from mma_sim.reports.findings import causes
 from mma_sim.reports.page.graph_layout import lay_out
-from mma_sim.reports.summary import causes
 from mma_sim.reports.text import printable, shape_text
 from mma_sim.reports.timeline import TRACK_TITLES, Slot, timeline, used_tracks
 from mma_sim.targets.constants import CONSTANTS
@@ -52,7 +52,7 @@ def _layer_data(estimate: Estimate, slot: Slot) -> dict[str, Any]:
         "onnx_names": [printable(name) for name in layer.onnx_names],
         "label": printable(_label(layer)),
         "tag": printable(_tag(layer))[:_TAG_LENGTH],
-        "unit": "arm" if layer.arm_time_us is not None else layer.unit,
+        "unit": layer.unit,
         "input_shapes": [shape_text(tensor.shape) for tensor in layer.layer.inputs],
         "output_shape": shape_text(layer.output_shape),
         "live_bytes": layer.live_bytes,
@@ -96,7 +96,7 @@ def _notes(layer: LayerEstimate) -> list[str]:
     notes = [f"{cause}." + (f" Remedy: {remedy}." if remedy else "") for cause, remedy in causes(layer)]
     if layer.arm_time_us is not None:
         notes.append("This is the Arm time that was given. It counts in the call time.")
-    elif layer.refusals:
+    elif layer.on_arm:
         notes.append("It runs on the Arm cores. The cycles below are what it would take on the C7x: a lower bound.")
     elif layer.complete and not layer.measured:
         notes.append("No published time backs the formula for this kind of layer.")

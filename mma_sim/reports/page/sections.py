@@ -7,8 +7,8 @@ from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
 from mma_sim.analysis.edits.screening import Site, by_change
 from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.cost_models.results import Estimate
+from mma_sim.reports.findings import causes
 from mma_sim.reports.phrases import counted, kb_text, scaled, time_text
-from mma_sim.reports.summary import causes
 from mma_sim.reports.verdicts import budget_text, check_row, conclusion
 
 _VERDICT_TITLES = {"pass": "fits the budget", "fail": "misses the budget", "unproven": "not shown to fit the budget"}
