@@ -1,6 +1,7 @@
 """The one error that bad input raises, and helpers that word it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 _EXTRA_MODULES = {
@@ -11,6 +12,15 @@ _EXTRA_MODULES = {
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The command line prints the message and exits with status 2."""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Put `where`, such as a file and line, before the message of any InputError in the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:

@@ -30,12 +30,22 @@ def read_text(path: PathLike, errors: str = "strict") -> str:
 def read_toml(path: PathLike) -> dict[str, Any]:
     import tomllib
 
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
-        return tomllib.loads(read_text(path).replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads(text)
+    except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
         raise InputError(f"{path} nests its values too deeply") from None
+
+
+def stored_model_path(name: str, folder: Path) -> Path:
+    """The ONNX file that a stored file in `folder` names. Reading a stored file never runs code."""
+    if ".py:" in name.lower():
+        raise InputError(f"a file of settings or times runs no code; export {name} to ONNX")
+    if "\0" in name:
+        raise InputError(f"{name!r} is not a file's name")
+    return folder / name
 
 
 def checked_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from operator import index
 from typing import NamedTuple
@@ -53,6 +53,11 @@ def parse_size(size: str | Sequence[int]) -> Size:
     if len(sides) != 2:
         raise InputError(f"'{size}' is not a size; give WIDTHxHEIGHT, such as 640x480")
     return Size(*sides)
+
+
+def listed_names(texts: Iterable[str]) -> tuple[str, ...]:
+    """The names in `texts`, each of which may list several with commas, as TIDL's options do."""
+    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
 
 
 def positive_number(value: object, name: str) -> float:

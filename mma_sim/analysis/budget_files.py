@@ -1,17 +1,16 @@
 """Budgets as TOML: limits at the top, and a [[models]] entry for each model with limits and settings of its own."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mma_sim.analysis.budgets import BUDGET_KEYS, SOC_KEYS, Budget
 from mma_sim.analysis.verdicts import Workload
-from mma_sim.errors import InputError
-from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml
+from mma_sim.errors import InputError, located
+from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml, stored_model_path
 from mma_sim.models import design_name, estimate
-from mma_sim.parsing import parse_size, positive_count
-from mma_sim.targets import DEFAULT_TARGET, Target
+from mma_sim.parsing import listed_names, parse_size, positive_count
+from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 FORMAT_VERSION = 1
 MAX_MODELS = 64
@@ -23,11 +22,25 @@ def _table(value: object, name: str) -> dict[str, Any]:
     return value
 
 
-def _names(value: object, name: str) -> list[str]:
-    names = [value] if isinstance(value, str) else value
-    if not (isinstance(names, list) and all(isinstance(item, str) for item in names)):
+def _by_name(value: object, name: str) -> dict[str, Any]:
+    """TOML reads a name with dots and no quotes, such as `layer1.pool`, as tables within tables."""
+    flat: dict[str, Any] = {}
+    pending = list(_table(value, name).items())
+    while pending:
+        key, item = pending.pop()
+        if isinstance(item, dict):
+            pending += [(f"{key}.{inner}", rest) for inner, rest in item.items()]
+        else:
+            flat[key] = item
+    return flat
+
+
+def _names(value: object, name: str) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return listed_names([value])
+    if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
         raise InputError(f"{name} must be a list of names in quotes, not {value!r}")
-    return names
+    return tuple(value)
 
 
 # The arguments of `estimate` that an entry may set, and how each is read.
@@ -40,24 +53,20 @@ _SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
     "bits": positive_count,
     "layers_16bit": _names,
     "weights_16bit": _names,
-    "arm_times_us": _table,
+    "arm_times_us": _by_name,
 }
 _ENTRY_KEYS = ("model", *(key for key in BUDGET_KEYS if key not in SOC_KEYS), *_SETTINGS)
 
 
-@dataclass(frozen=True)
-class ModelEntry:
+class _Entry(NamedTuple):
     model: str | Path
     budget: Budget  # the file's limits, and its own over them
-    settings: Mapping[str, Any] = field(default_factory=dict)
-
-    def workload(self, target: PathLike | Target) -> Workload:
-        return Workload(estimate(self.model, target=target, **self.settings), self.budget)
+    settings: Mapping[str, Any]
 
 
 def load_budget(path: PathLike) -> Budget:
     """The limits in a budget file that lists no models."""
-    budget, entries = read_budget_file(path)
+    budget, entries = _read(path)
     if entries:
         raise InputError(f"{path} lists its own models; check them with: mmasim check --budget {path}")
     return budget
@@ -65,17 +74,21 @@ def load_budget(path: PathLike) -> Budget:
 
 def load_workloads(path: PathLike, target: PathLike | Target = DEFAULT_TARGET) -> list[Workload]:
     """The models that a budget file lists, estimated and ready for `check`."""
-    entries = read_budget_file(path)[1]
+    entries = _read(path)[1]
     if not entries:
         raise InputError(f"{path} lists no models; name one, or add a [[models]] entry")
-    return [entry.workload(target) for entry in entries]
+    soc, workloads = load_target(target), []
+    for number, entry in enumerate(entries, 1):
+        with located(f"{path}: [[models]] entry {number}"):
+            workloads.append(Workload(estimate(entry.model, target=soc, **entry.settings), entry.budget))
+    return workloads
 
 
-def read_budget_file(path: PathLike) -> tuple[Budget, list[ModelEntry]]:
+def _read(path: PathLike) -> tuple[Budget, list[_Entry]]:
     path = Path(path)
     table = checked_keys(read_toml(path), ("format_version", "models", *BUDGET_KEYS), str(path))
     check_format_version(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, str(path))
-    try:
+    with located(str(path)):
         tables = table.pop("models", [])
         if not (isinstance(tables, list) and all(isinstance(item, dict) for item in tables)):
             raise InputError("give each model an entry of its own, headed [[models]]")
@@ -85,23 +98,17 @@ def read_budget_file(path: PathLike) -> tuple[Budget, list[ModelEntry]]:
             raise InputError("it sets no limit; add one such as fps = 30")
         budget = Budget(**table, source_files=(path,))
         return budget, [_entry(item, number, budget, path.parent) for number, item in enumerate(tables, 1)]
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
-def _entry(written: Mapping[str, Any], number: int, shared: Budget, folder: Path) -> ModelEntry:
+def _entry(written: Mapping[str, Any], number: int, shared: Budget, folder: Path) -> _Entry:
     where = f"[[models]] entry {number}"
     table = checked_keys(written, (*_ENTRY_KEYS, *SOC_KEYS), where)
-    try:
+    with located(where):
         if misplaced := [key for key in SOC_KEYS if key in table]:
             raise InputError(f"{misplaced[0]} limits all the models together, so move it above the first entry")
         model = table.pop("model", None)
         if not (isinstance(model, str) and model):
             raise InputError('name its model, as in model = "network.onnx"')
-        if ".py:" in model.lower():
-            raise InputError(f"a budget file runs no code; export {model} to ONNX, or name it on the command line")
         settings = {key: read(table.pop(key), key) for key, read in _SETTINGS.items() if key in table}
-        budget = shared.overridden_by(Budget(**table))
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
-    return ModelEntry(model if design_name(model) else folder / model, budget, settings)
+        source = model if design_name(model) else stored_model_path(model, folder)
+        return _Entry(source, shared.overridden_by(Budget(**table)), settings)

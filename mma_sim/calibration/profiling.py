@@ -21,12 +21,14 @@ from mma_sim.targets import Target
 # A layer is slow if it takes this many times its prediction, and the difference is more than a layer's setup varies.
 SLOW_RATIO = 1.5
 SLOW_EXCESS_US = 5.0
+_FEWEST_ROWS_A_LAYER = 0.6  # TIDL may fuse more than is predicted, but not this much more
 
 # A board's cycles for a layer include what its runtime adds. perfsim's do not.
 BOARD_LAYER_WORK = {"dispatch": 1}
 
 NO_TABLE = (
-    "has no table of layer cycles: no header such as 'Layer, Layer Cycles' (a board at debug_level 1) or 'lyrNum'"
+    "has no table of layer cycles: no header in UTF-8 text such as 'Layer, Layer Cycles' (a board at debug_level 1) "
+    "or 'lyrNum'"
 )
 
 
@@ -125,10 +127,15 @@ class _Match(NamedTuple):
 
 def profile(model: "Estimate | Model", log: PathLike, layer_info: PathLike | Iterable[PathLike] = ()) -> Profile:
     """Match a board's cycle log or a perfsim CSV to a model's layers. `layer_info` is one file for each subgraph."""
-    parsed = parse_log(read_text(log), Path(log))
+    parsed = parse_log(read_log_text(log), Path(log))
     if parsed is None:
         raise InputError(f"{log} {NO_TABLE}")
     return match_log(as_estimate(model), parsed, [read_layer_info(path) for path in as_paths(layer_info)])
+
+
+def read_log_text(path: PathLike) -> str:
+    """A serial console leaves stray bytes among its lines."""
+    return read_text(path, errors="replace")
 
 
 def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -141,7 +148,13 @@ def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profi
     subgraphs, calls = log.subgraphs(max(len(infos), 1))
     if len(subgraphs) != estimate.subgraph_count:
         notes.append(f"{log.path} holds {len(subgraphs)} subgraph(s), and {estimate.subgraph_count} were predicted")
-    finder = LayerFinder(estimate, [row for rows in subgraphs for row in rows])
+    all_rows = [row for rows in subgraphs for row in rows]
+    if len(all_rows) < _FEWEST_ROWS_A_LAYER * len(estimate.offload.subgraphs):
+        notes.append(
+            f"{log.path} has {len(all_rows)} row(s) for {len(estimate.offload.subgraphs)} layers, so the totals "
+            "cannot be compared: it is cut short, or of another model"
+        )
+    finder = LayerFinder(estimate, all_rows)
     found: dict[str, list[_Match]] = {}
     unmatched = []
     for subgraph, (rows, info) in enumerate(zip(subgraphs, infos_in_turn(subgraphs, infos, log), strict=True)):

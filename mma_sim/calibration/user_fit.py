@@ -11,13 +11,13 @@ from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
 from mma_sim.calibration.logs.layer_times import Log, parse_log
 from mma_sim.calibration.logs.model_times import ModelTime, parse_model_times
 from mma_sim.calibration.logs.perfsim import check_settings, row_work
-from mma_sim.calibration.profiling import BOARD_LAYER_WORK, NO_TABLE, as_paths, match_log
+from mma_sim.calibration.profiling import BOARD_LAYER_WORK, NO_TABLE, as_paths, match_log, read_log_text
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.cost_models.work import Counts, Work
-from mma_sim.errors import InputError
-from mma_sim.files import PathLike, read_text, write_text
+from mma_sim.errors import InputError, located
+from mma_sim.files import PathLike, stored_model_path, write_text
 from mma_sim.graphs.graph import Graph
 from mma_sim.models import Model, design_name, load_graph
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target, target_text
@@ -97,6 +97,7 @@ class _Evidence:
     observations: list[Observation] = field(default_factory=list)
     unused: list[UnusedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    has_board_log: bool = False
 
     def add_layer(self, name: str, work: Work, call_work: Counts, time_us: float) -> None:
         """Layers that do the same work form one group, or a repeated block would be tested on itself."""
@@ -118,6 +119,7 @@ class _Evidence:
     def add_board_log(self, log: Log, graph: Graph | None, infos: Sequence[LayerInfo]) -> None:
         if graph is None or not infos:
             raise InputError(f"{log.path} is a board's log, which has no shapes; give --model and --layer-info too")
+        self.has_board_log = True
         matched = match_log(estimate_graph(graph, self.deployment), log, infos)
         self.notes += matched.notes
         self.unused += [UnusedRow(str(log.path), row.line, f"row {row.row}", row.reason) for row in matched.unmatched]
@@ -141,13 +143,9 @@ class _Evidence:
                 self.unused.append(UnusedRow(str(path), time.line, time.model, reason))
 
     def _estimate(self, path: Path, time: ModelTime) -> Estimate:
-        try:
-            if ".py:" in time.model.lower():
-                raise InputError("a table of times runs no code; export the model to ONNX")
-            model = time.model if design_name(time.model) else path.parent / time.model
+        with located(f"{path}, line {time.line}"):
+            model = time.model if design_name(time.model) else stored_model_path(time.model, path.parent)
             graph = load_graph(model, time.input_shape, size=time.size)
-        except InputError as error:
-            raise InputError(f"{path}, line {time.line}: {error}") from None
         self.files += graph.source_files
         return estimate_graph(graph, Deployment(self.deployment.target, time.bits or self.deployment.bits))
 
@@ -172,7 +170,7 @@ def calibrate(
     for path in paths:
         if path.suffix.lower() == ".onnx":
             raise InputError(f"{path} is a model; give it with --model, beside a board's log")
-        text = read_text(path)
+        text = read_log_text(path)
         log = parse_log(text, path)
         if log and log.is_perfsim:
             evidence.add_perfsim(log)
@@ -184,6 +182,8 @@ def calibrate(
             raise InputError(
                 f"{path} {NO_TABLE}, nor a table of whole models with a header such as 'model,call_time_ms'"
             )
+    if (graph or infos) and not evidence.has_board_log:
+        evidence.notes.append("the model and the layer-info were not used: only a board's log needs them")
     if not evidence.observations:
         first = evidence.unused[0] if evidence.unused else None
         cause = f"; {first.file}, line {first.line}: {first.reason}" if first else "; give at least one file"

@@ -1,8 +1,9 @@
 """The shipped fit: its constants from the published times, and its error with each network left out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
+from typing import Any
 
 from mma_sim.calibration.fitting import Fit, Problem, Unknown, unknowns_near
 from mma_sim.calibration.measurements import Measurement, published_measurements
@@ -66,6 +67,15 @@ class Validation:
             errors, left_out = [abs(item.error) for item in items], [abs(item.left_out_error) for item in items]
             summaries.append(ErrorSummary(*key, len(items), fmean(errors), max(errors), fmean(left_out), max(left_out)))
         return summaries
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            asdict(item) | {"error": item.error, "left_out_error": item.left_out_error} for item in self.comparisons
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `mmasim validate --format json` prints."""
+        return {"summaries": [asdict(summary) for summary in self.summaries], "comparisons": self.rows()}
 
 
 def validate(target: str | None = None) -> Validation:

@@ -1,3 +1,5 @@
+"""`mmasim calibrate`."""
+
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from mma_sim.errors import InputError
 from mma_sim.files import check_output, write_text
 from mma_sim.reports.measured import print_calibration
 from mma_sim.reports.tables import print_message, print_result
-from mma_sim.reports.validation import comparison_rows, print_validation
+from mma_sim.reports.validation import print_validation
 from mma_sim.targets import target_text
 
 
@@ -42,6 +44,8 @@ def command(
     """
     if published == bool(files):
         raise InputError("give files of measured times, or else --published")
+    if published and (model or layer_info or deployment != Deployment(deployment.target)):
+        raise InputError("the published times have their own models and precisions; give only --target and -o")
     if not model and any(vars(model_options).values()):
         raise InputError("sizes, shapes and design options go with --model; a table of models has columns for them")
     if output:
@@ -50,8 +54,7 @@ def command(
         target, validation = refit(deployment.target)
         if output:
             write_text(output, target_text(target))
-        document = {"summaries": [asdict(summary) for summary in validation.summaries]}
-        print_result(output_format, document, comparison_rows(validation), lambda: print_validation(validation))
+        print_result(output_format, validation.to_dict(), validation.rows(), lambda: print_validation(validation))
     else:
         result = calibrate(files, deployment, model=model_options.load(model) if model else None, layer_info=layer_info)
         if output:

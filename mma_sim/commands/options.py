@@ -13,6 +13,7 @@ from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.models import load_graph
+from mma_sim.parsing import listed_names
 from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES, load_target
 
 Command = Callable[..., Any]
@@ -110,10 +111,6 @@ def assignments(texts: Iterable[str], option: str, *, name_optional: bool = Fals
     return values
 
 
-def _listed_names(texts: Iterable[str]) -> tuple[str, ...]:
-    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
-
-
 def _design_options(classes: int | None, head: str | None, settings: tuple[str, ...]) -> dict[str, object]:
     shorthands = [f"{name}={value}" for name, value in (("classes", classes), ("head", head)) if value is not None]
     return {**assignments([*shorthands, *settings], "--set")}
@@ -127,16 +124,14 @@ def _model_options(
     end: tuple[str, ...],
 ) -> ModelOptions:
     shapes = assignments(input_shape, "--input-shape", name_optional=True)
-    return ModelOptions(shapes, size, design_options, _listed_names(start), _listed_names(end))
+    return ModelOptions(shapes, size, design_options, listed_names(start), listed_names(end))
 
 
 def _deployment(
     target: str, bits: int, layers_16bit: tuple[str, ...], weights_16bit: tuple[str, ...], arm_time_us: tuple[str, ...]
 ) -> Deployment:
     arm_times_us: Mapping[str, Any] = assignments(arm_time_us, "--arm-time-us")  # Deployment reads the numbers
-    return Deployment(
-        load_target(target), bits, _listed_names(layers_16bit), _listed_names(weights_16bit), arm_times_us
-    )
+    return Deployment(load_target(target), bits, listed_names(layers_16bit), listed_names(weights_16bit), arm_times_us)
 
 
 design_options = option_group(

@@ -1,3 +1,5 @@
+"""`mmasim profile`."""
+
 from pathlib import Path
 
 import click

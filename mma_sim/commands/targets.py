@@ -1,3 +1,5 @@
+"""`mmasim targets`."""
+
 import click
 
 from mma_sim.commands.options import TARGET, format_option

@@ -96,6 +96,10 @@ def _print_totals(profile: Profile) -> None:
     print_paragraph(f"{at_least}{time_text(profile.predicted_us)} on {estimate.target} ({band})", "Predicted  ")
     if ratio is None:
         return
+    if profile.unmatched or profile.unmeasured:
+        measured = time_text(sum(layer.measured_us for layer in profile.layers))
+        predicted = time_text(sum(layer.predicted_us for layer in profile.layers))
+        print_paragraph(f"{measured} against {predicted} in {counted(len(profile.layers), 'layer')}", "Matched    ")
     verdict = f"the median layer takes {ratio:.2f} times its predicted time"
     verdict += "." if profile.slow_layers else ", and none stands out as slow."
     if not 1 / SLOW_RATIO < ratio < SLOW_RATIO:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from itertools import groupby
 
 from mma_sim.calibration.validation import Validation
-from mma_sim.reports.tables import Column, Row, print_line, print_table
+from mma_sim.reports.tables import Column, print_line, print_table
 
 _COMPARISON_COLUMNS = (
     Column("soc", "SoC"),
@@ -27,14 +27,8 @@ _SUMMARY_COLUMNS = (
 )
 
 
-def comparison_rows(validation: Validation) -> list[Row]:
-    return [
-        asdict(item) | {"error": item.error, "left_out_error": item.left_out_error} for item in validation.comparisons
-    ]
-
-
 def print_validation(validation: Validation) -> None:
-    for source, rows in groupby(comparison_rows(validation), key=lambda row: row["source"]):
+    for source, rows in groupby(validation.rows(), key=lambda row: row["source"]):
         print_table(_COMPARISON_COLUMNS, list(rows), title=source[0].upper() + source[1:])
         print_line()
     summaries = sorted(validation.summaries, key=lambda summary: not summary.in_fit)

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from mma_sim.errors import InputError, unknown_name
+from mma_sim.errors import InputError, located, unknown_name
 from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml
 from mma_sim.parsing import number_within, positive_count, share
 from mma_sim.targets.constants import CONSTANTS
@@ -87,14 +87,12 @@ def _soc(name: str) -> Target:
 def _user_target(path: Path) -> Target:
     table = checked_keys(read_toml(path), ("format_version", "base", "constants", *_USER_KEYS), str(path))
     check_format_version(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, str(path))
-    try:
+    with located(str(path)):
         if "base" not in table:
             raise InputError(f'name the SoC that it starts from, as in base = "{DEFAULT_TARGET}"')
         base = _named_soc(_text(table.pop("base"), "base"))
         constants = MappingProxyType({**base.constants, **_user_constants(table.pop("constants", {}))})
         changes: dict[str, Any] = {key: _USER_KEYS[key](value, key) for key, value in table.items()}
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     changes.setdefault("name", path.stem)
     changes.setdefault("error_basis", f"that of the {base.name}, unchecked with this file's changes")
     return replace(base, aliases=(), constants=constants, source_files=(path,), **changes)

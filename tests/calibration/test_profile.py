@@ -95,3 +95,16 @@ def test_each_subgraph_has_its_own_layer_info(tmp_path):
 
 def test_a_file_without_a_table_is_refused(mmasim, folder):
     assert "no table of layer cycles" in mmasim("profile", "model.onnx", "info.txt", status=2).stderr
+
+
+def test_stray_bytes_from_a_serial_console_do_no_harm(mmasim, folder):
+    (folder / "noisy.txt").write_bytes(b"U-Boot \xff\xfe\x80\n" + board_table().encode())
+    assert profile_json(mmasim, "noisy.txt", "--layer-info", "info.txt")["measured_us"] == 1359
+
+
+def test_a_log_that_is_cut_short_is_compared_only_with_its_own_layers(mmasim, folder):
+    (folder / "short.txt").write_text("\n".join(board_table().splitlines()[:3]))
+    result = mmasim("profile", "model.onnx", "short.txt", "--layer-info", "info.txt")
+    assert "2 row(s) for 4 layers, so the totals cannot be compared" in result.stderr
+    assert "Matched    52.0 us against" in result.stdout
+    assert not profile_json(mmasim, "board.txt", "--layer-info", "info.txt")["notes"]

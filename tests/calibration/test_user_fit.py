@@ -108,3 +108,9 @@ def test_bad_input_writes_nothing(mmasim, tmp_path, text, options, message):
     (tmp_path / "times.csv").write_text(text)
     assert message in mmasim("calibrate", "times.csv", "-o", "out.toml", *options, status=2).stderr
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("times.csv", text)]
+
+
+def test_options_that_a_fit_does_not_use_are_not_passed_over(mmasim, tmp_path):
+    (tmp_path / "times.csv").write_text("Model,Latency (ms)\nfastscnn,3\nerfnet,19.5\n")
+    assert "were not used" in mmasim("calibrate", "times.csv", "--model", "mmanet").stderr
+    assert "only --target" in mmasim("calibrate", "--published", "--bits", 16, status=2).stderr

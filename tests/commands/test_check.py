@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.onnx_builder import OnnxBuilder
 from tests.small_models import chain, with_arm_layers
 
 # As the first release wrote it down: this must open in every later one.
@@ -134,3 +135,28 @@ def test_a_bad_file_gets_a_message(mmasim, text, message):
 )
 def test_bad_options_get_a_message(mmasim, arguments, message):
     assert message in mmasim("check", *arguments.split(), status=2).stderr
+
+
+def test_an_entry_takes_names_as_tidl_lists_them_and_with_bare_dots(mmasim):
+    net = OnnxBuilder()
+    x = net.conv(net.conv(net.input((1, 8, 32, 32)), 8, 8), 8, 8)
+    net.op("MaxPool", x, kernel_shape=[5, 5], name="stage.0.pool")
+    net.save("dotted.onnx")
+    entry = 'model = "dotted.onnx"\nweights_16bit = "conv0, conv1"\narm_times_us = { stage.0.pool = 30 }'
+    Path("b.toml").write_text(f'format_version = "1"\nfps =\u00a05\n[[models]]\n{entry}', encoding="utf-8")
+    (model,) = json.loads(mmasim("check", "--budget", "b.toml", "--format", "json").stdout)["models"]
+    assert (model["complete"], model["weight_bytes"]) == (True, 4 * 584)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ('model = "absent.onnx"', "b.toml: [[models]] entry 1: cannot read"),
+        ('model = "mmanet"\nbits = 4', "b.toml: [[models]] entry 1: bits must be"),
+        ('model = "a\\u0000.onnx"', "is not a file's name"),
+        pytest.param("fps = " + "9" * 5000, "not valid TOML", id="long number"),
+    ],
+)
+def test_a_bad_entry_is_named(mmasim, entry, message):
+    Path("b.toml").write_text(f"[[models]]\n{entry}")
+    assert message in mmasim("check", "--budget", "b.toml", status=2).stderr

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mma_sim.calibration.logs.cells import Header, header_with, key_of, may_be_grouped, number, numbered_lines
-from mma_sim.errors import InputError, unknown_name
+from mma_sim.errors import InputError, located, unknown_name
 
 _TIME_COLUMNS = {"call_time_ms": 1e3, "call_time_us": 1.0, "time_ms": 1e3, "time_us": 1.0}  # microseconds in one
 _COLUMNS = {key_of(name): name for name in ("model", *_TIME_COLUMNS, "size", "input_shape", "bits", "note")}
 _COLUMNS |= dict.fromkeys(("notes", "comment", "comments", "remark", "remarks"), "note")
+_COLUMNS |= {"latencyms": "call_time_ms", "latencyus": "call_time_us"}
 _MAX_TIME_US = 1e10
 
 
@@ -46,20 +47,19 @@ def parse_model_times(text: str, path: Path) -> list[ModelTime] | None:
     decimal_marks = _decimal_marks(times, header.delimiter)
     result = []
     for line_number, row in rows.items():
-        try:
+        with located(f"{path}, line {line_number}"):
             result += _times_of(row, line_number, decimal_marks)
-        except InputError as error:
-            raise InputError(f"{path}, line {line_number}: {error}") from None
     return result
 
 
 def _column_names(header: Header, path: Path) -> list[str]:
-    for key in filter(None, header.keys):
-        if key not in _COLUMNS:
+    names = [_COLUMNS.get(key, "") for key in header.keys]
+    for key, name in zip(header.keys, names, strict=True):
+        if key and not name:
             raise InputError(f"{path}: {unknown_name('column', key, _COLUMNS.values())}")
-        if header.keys.count(key) > 1:
-            raise InputError(f"{path}: the column '{_COLUMNS[key]}' is given twice")
-    return [_COLUMNS.get(key, "") for key in header.keys]
+        if name not in ("", "note") and names.count(name) > 1:
+            raise InputError(f"{path}: the column '{name}' is given twice")
+    return names
 
 
 def _decimal_marks(cells: Sequence[str], delimiter: str) -> set[str]:
