@@ -14,9 +14,13 @@ from mma_sim.reports.verdicts import budget_text, conclusion
 if TYPE_CHECKING:
     from mma_sim.analysis.optimizer import Optimization
 
-_EXPLAINED = 4  # suggestions that are spelled out unless every layer is asked for
+# These keep the answer to a screen of 30 lines, unless every layer is asked for.
+_LISTED = 10  # suggestions in the table
+_LISTED_WITH_PLAN = 15  # suggestions in the table and changes in the plan, together
+_EXPLAINED = 3
 _NAMES_SHOWN = 2
 _NAME_WIDTH = 48
+_PLAN_LINE_WIDTH = 87  # for a change's words and one name
 _COLUMNS = (
     Column("number", "#", "d"),
     Column("title", "Change"),
@@ -50,6 +54,9 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
     print_line(title(estimate))
     print_paragraph(_state(estimate), "Now: ")
     print_line()
+    if not every_layer:
+        room = _LISTED_WITH_PLAN - len(by_change(advice.plan.sites)) if advice.plan else _LISTED
+        suggestions = _foremost(suggestions, min(max(room, _EXPLAINED), _LISTED))
     if suggestions:
         _print_suggestions(suggestions, estimate)
         print_paragraph("Each is estimated alone, so the savings do not add up." + _remarks(suggestions))
@@ -64,7 +71,9 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
         print_line()
         _print_plan(advice.plan, estimate, every_layer)
     if suggestions and not every_layer:
-        print_line("--layers explains every change and lists every place.")
+        more = len(advice.suggestions) - len(suggestions)
+        adds = f"adds {counted(more, 'smaller change')}, " if more else ""
+        print_line(f"--layers {adds}explains every change and lists every place.")
 
 
 def print_optimization(result: "Optimization", every_layer: bool) -> None:
@@ -91,13 +100,22 @@ def print_optimization(result: "Optimization", every_layer: bool) -> None:
         print_line("The model has no weights to rewrite, so this is only the predicted gain.")
 
 
+def _foremost(suggestions: Sequence[Suggestion], count: int) -> Sequence[Suggestion]:
+    """The first `count`, in their order. Those that end a fallback stay, since they also save the Arm time."""
+    largest = range(min(_EXPLAINED, len(suggestions)))
+    rest = sorted(range(len(largest), len(suggestions)), key=lambda index: not suggestions[index].fallbacks_removed)
+    return [suggestions[index] for index in sorted([*largest, *rest][:count])]
+
+
 def _state(estimate: Estimate) -> str:
     bound = "" if estimate.complete else "at least "
     times = f"{bound}{time_text(estimate.time_us)} on the C7x, {bound}{time_text(estimate.call_time_us)} a call"
-    on_arm = fallback_count(estimate)
-    return f"{times}, {scaled(estimate.macs)} MACs" + (
-        f", {counted(on_arm, 'layer')} on the Arm cores" if on_arm else ""
-    )
+    parts = [times, f"{scaled(estimate.macs)} MACs"]
+    if refused := fallback_count(estimate):
+        parts.append(f"{counted(refused, 'layer')} on the Arm cores")
+    if left_over := len(estimate.offload.refusals) - refused:
+        parts.append(f"{counted(left_over, 'layer')} past the last subgraph")
+    return ", ".join(parts)
 
 
 def _print_suggestions(suggestions: Sequence[Suggestion], before: Estimate, with_kind: bool = True) -> None:
@@ -156,7 +174,11 @@ def _print_plan(plan: Plan, before: Estimate, every_layer: bool) -> None:
     for sites in by_change(plan.sites):
         change = sites[0].change
         text = f"{change.title} ({'exact' if change.exact else 'retrain'}), {counted(len(sites), 'place')}."
-        _print_places("  - ", text, sites, every_layer)
+        if every_layer or plan.has_time_to_spare:
+            _print_places("  - ", text, sites, every_layer)
+        else:
+            first = shortened(sites[0].edit.subject, _PLAN_LINE_WIDTH - len(text))
+            print_line(f"  - {text} At {first}{', ...' if len(sites) > 1 else '.'}")
     if plan.sites:
         print_paragraph(_state(plan.estimate), "Then: ")
     print_paragraph(conclusion(plan.verdict), f"{plan.verdict.result.upper()}: ")

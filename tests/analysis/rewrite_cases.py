@@ -115,22 +115,23 @@ def large_max_pools(net):
     x, kernel = net.op("Sub", net.image(2, (13, 16)), 5.0), net.pick(5, 7, 9)  # below zero, so that padding would show
     if net.pick(True, False):
         return [net.op("MaxPool", x, kernel_shape=[side] * 2, pads=[side // 2] * 4) for side in (3, kernel, 13)]
-    pads = [int(pad) for pad in net.random.integers(0, kernel // 2 + 1, 4)]
-    return [net.op("MaxPool", x, kernel_shape=[kernel] * 2, strides=[net.pick(1, 2)] * 2, pads=pads)]
+    kernel, stride = net.pick((kernel, 1), (kernel, 2), (kernel - 1, 2))
+    pads = [int(pad) for pad in net.random.integers(0, (kernel + 1) // 2, 4)]
+    return [net.op("MaxPool", x, kernel_shape=[kernel] * 2, strides=[stride] * 2, pads=pads)]
 
 
 def tiling_pools(net):
-    window = [net.pick(4, 8)] * 2
-    return [net.op(net.pick("MaxPool", "AveragePool"), net.image(2), kernel_shape=window, strides=window)]
+    op, window = net.pick(("AveragePool", [4, 4]), ("MaxPool", [8, 8]), ("MaxPool", [3, 3]), ("MaxPool", [6, 4]))
+    return [net.op(op, net.image(2), kernel_shape=window, strides=window)]
 
 
 def wide_pools(net):
-    x, op = net.image(3, (33, 40)), net.pick("GlobalAveragePool", "GlobalMaxPool", "AveragePool", "ReduceMean")
+    x, op = net.image(3, (33, 40)), net.pick("GlobalAveragePool", "GlobalMaxPool", "AveragePool", "ReduceMax")
     if op == "AveragePool":
         return [net.op(op, x, kernel_shape=[16, 11], strides=[net.pick(16, 7), 11])]
-    if op == "ReduceMean" and net.opset >= 18:
-        return [net.op(net.pick("ReduceSum", op), x, [-1, 2], keepdims=net.pick(0, 1))]
-    return [net.op(op, x, **({"axes": [2, 3], "keepdims": net.pick(0, 1)} if op == "ReduceMean" else {}))]
+    if op == "ReduceMax" and net.opset >= 18:
+        return [net.op(op, x, [-1, 2], keepdims=net.pick(0, 1))]
+    return [net.op(op, x, **({"axes": [2, 3], "keepdims": net.pick(0, 1)} if op == "ReduceMax" else {}))]
 
 
 def repeated_pools(net):

@@ -13,11 +13,11 @@ _CHANNEL_STEP = 8
 
 
 def _to_multiples(survey: Survey) -> Iterator[Edit]:
-    for maps in _chosen_widths(survey):
-        channels = channels_of(maps[0])
-        excess = channels % survey.mma_side
-        if 0 < excess <= min(_MAX_TRIM * channels, survey.mma_side / 2):
-            yield _narrowed(survey, maps, channels - excess)
+    side, counts = survey.mma_side, {channels_of(node.outputs[0]) for node in survey.graph.nodes}
+    just_past = {count for count in counts if 0 < count % side <= min(_MAX_TRIM * count, side / 2)}
+    for maps in _chosen_widths(survey) if just_past else ():
+        if (channels := channels_of(maps[0])) in just_past:
+            yield _narrowed(survey, maps, channels - channels % side)
 
 
 def _to_fit_l3(survey: Survey) -> Iterator[Edit]:

@@ -6,7 +6,7 @@ from typing import Any
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.sketch import Sketch, describe
 from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.cost_models.conv_forms import ConvSite, choose_form, conv_sites, next_layers
+from mma_sim.cost_models.conv_forms import ConvSite, choose_form, next_layers
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.layers import Window
@@ -44,21 +44,22 @@ def _other_form(survey: Survey, site: ConvSite) -> Edit:
 
 def _to_dsc(survey: Survey) -> Iterator[Edit]:
     """Only where the paper's rule chooses a DSC: a small saving is not worth most of a layer's MACs."""
-    sites = [site for site in conv_sites(survey.estimate) if site.form == "standard"]
+    sites = [site for site in survey.conv_sites if site.form == "standard"]
     shapes = {site.shape for site in sites}
     decisions = {shape: choose_form(shape, survey.estimate.deployment).decision for shape in shapes}
     return (_other_form(survey, site) for site in sites if decisions[site.shape] == "dsc")
 
 
 def _to_standard(survey: Survey) -> Iterator[Edit]:
-    return (_other_form(survey, site) for site in conv_sites(survey.estimate) if site.form == "dsc")
+    return (_other_form(survey, site) for site in survey.conv_sites if site.form == "dsc")
 
 
 def _to_square(survey: Survey) -> Iterator[Edit]:
     """A kx1 and a 1xk in either order, with or without an activation between them, as one kxk."""
-    following_layers = next_layers(survey.estimate)
+    lines = list(filter(_is_line, survey.nodes("Conv")))
+    following_layers = next_layers(survey.estimate) if lines else {}
     paired = set()
-    for first in filter(_is_line, survey.nodes("Conv")):
+    for first in lines:
         following = following_layers.get(first.name)
         if first.name in paired or not following or not _is_line(second := following.node):
             continue

@@ -7,7 +7,8 @@ from math import log2
 from mma_sim.analysis.advice.convolutions import POINTWISE, add_conv
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import SUBGRAPH_LIMIT, Change, Survey
+from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.cost_models.offload import SUBGRAPH_LIMIT
 from mma_sim.graphs.graph import Node, Tensor
 
 _LINEAR = {"mode": "linear", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_floor"}

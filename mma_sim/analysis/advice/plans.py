@@ -1,7 +1,7 @@
 """Choosing changes for a time budget. Local figures propose sets, and the whole network's estimate decides."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
@@ -29,13 +29,12 @@ class _Candidate(NamedTuple):
 
 def make_plan(survey: Survey, sites: Sequence[Site], budget: Budget) -> Plan:
     """A lower bound meets no budget, so whatever the time, the layers that can come off the Arm cores do."""
-    offloading = [site for site in sites if site.fallbacks_removed > 0 and not survey.estimate.complete]
-    forced = without_clashes(sorted(offloading, key=lambda site: (_cost(site), -site.saving_us)))
-    has_time_to_spare = _spare_us(survey.estimate, budget) >= 0 and not forced
+    required = [site for site in sites if site.fallbacks_removed > 0 and not survey.estimate.complete]
+    has_time_to_spare = _spare_us(survey.estimate, budget) >= 0 and not required
     if has_time_to_spare:
         chosen, estimate = _spend_time(survey, sites, budget)
     else:
-        chosen, estimate = _save_time(survey, sites, forced, budget)
+        chosen, estimate = _save_time(survey, sites, set(required), budget)
     return Plan(tuple(chosen), estimate, check(estimate, budget), _spare_us(estimate, budget), has_time_to_spare)
 
 
@@ -50,22 +49,24 @@ def _spare_us(estimate: Estimate, budget: Budget) -> float:
 
 
 def _save_time(
-    survey: Survey, sites: Sequence[Site], forced: Sequence[Site], budget: Budget
+    survey: Survey, sites: Sequence[Site], offloading: Set[Site], budget: Budget
 ) -> tuple[list[Site], Estimate]:
-    """The cheapest set with `forced` in it that meets the budget, or else the fastest."""
-    taken = {part for site in forced for part in claimed_parts(site.edit)}
-    free = [site for site in sites if site.is_gain and taken.isdisjoint(claimed_parts(site.edit))]
-    candidates = _candidates(free, with_dispatch=budget.max_latency_ms is not None)
+    """The cheapest set that meets the budget, or else the fastest. Each takes off the Arm cores all that it can."""
+    gains = [site for site in sites if site.is_gain]
+    candidates = _candidates(gains, offloading, with_dispatch=budget.max_latency_ms is not None)
+    savings_us, last = [candidate.saving_us for candidate in candidates], len(candidates) - 1
 
     @cache
     def trial(index: int) -> tuple[list[Site], Estimate]:
-        chosen = without_clashes([*forced, *_members(candidates[index])])
+        chosen = without_clashes(sorted(_members(candidates[index]), key=lambda site: site not in offloading))
         return chosen, survey.after([site.edit for site in chosen])
 
-    last = len(candidates) - 1
-    if _spare_us(trial(last)[1], budget) < 0:
-        return trial(last)
-    return trial(bisect_left(range(last), True, key=lambda index: _spare_us(trial(index)[1], budget) >= 0))
+    def spare_us(index: int) -> float:
+        return _spare_us(trial(index)[1], budget)
+
+    guess = min(bisect_left(savings_us, -_spare_us(survey.estimate, budget)), last)
+    guess = min(bisect_left(savings_us, savings_us[guess] - spare_us(guess)), last)
+    return trial(min(_first(len(candidates), lambda index: spare_us(index) >= 0, guess), last))
 
 
 def _spend_time(survey: Survey, sites: Sequence[Site], budget: Budget) -> tuple[list[Site], Estimate]:
@@ -85,8 +86,17 @@ def _spend_time(survey: Survey, sites: Sequence[Site], budget: Budget) -> tuple[
         return {item.budget for item in check(trial(count), budget).checks if item.result == "fail"}
 
     already_broken = broken(0)
-    dropped = bisect_left(range(len(chosen), 0, -1), True, key=lambda count: broken(count) <= already_broken)
+    dropped = _first(len(chosen), lambda dropped: broken(len(chosen) - dropped) <= already_broken, 0)
     return chosen[: len(chosen) - dropped], trial(len(chosen) - dropped)
+
+
+def _first(count: int, holds: Callable[[int], bool], guess: int) -> int:
+    """The index from which `holds` is true, or `count`. Each test is a whole estimate, so look near `guess` first."""
+    low, high, step = 0, count, 1
+    while low <= guess < high:
+        low, high, guess = (low, guess, guess - step) if holds(guess) else (guess + 1, high, guess + step)
+        step *= 2
+    return bisect_left(range(count), True, low, high, key=holds)
 
 
 def _cost(site: Site) -> float:
@@ -98,14 +108,15 @@ def _cost_per_us(sites: Sequence[Site]) -> float:
     return sum(map(_cost, sites)) / max(sum(site.saving_us for site in sites), 1e-9)
 
 
-def _candidates(sites: Sequence[Site], with_dispatch: bool) -> list[_Candidate]:
+def _candidates(sites: Sequence[Site], offloading: Set[Site], with_dispatch: bool) -> list[_Candidate]:
     """The sets that no other beats on both cost and saving, the cheapest first: a knapsack, for all budgets at once."""
     frontier = [_Candidate(0, 0)]
     groups = sorted(_rivals(sites), key=_cost_per_us)
     batch = len(groups) // _MAX_CANDIDATES + 1  # in a huge network, places of like worth are taken or left together
     for first in range(0, len(groups), batch):
-        grown = list(frontier)
-        for option in _options([site for group in groups[first : first + batch] for site in group], batch == 1):
+        grown = []
+        members = [site for group in groups[first : first + batch] for site in group]
+        for option in _options(members, offloading, singly=batch == 1 and len(members) <= _MAX_CANDIDATES):
             cost = sum(map(_cost, option))
             saving_us = sum(site.saving_us + with_dispatch * site.dispatch_saving_us for site in option)
             grown += [_Candidate(old.cost + cost, old.saving_us + saving_us, option, old) for old in frontier]
@@ -143,11 +154,23 @@ def _rivals(sites: Sequence[Site]) -> list[list[Site]]:
     return groups
 
 
-def _options(sites: Sequence[Site], singly: bool) -> list[tuple[Site, ...]]:
-    """The sets without clashes that are the cheapest for their saving and the fastest, and each site alone."""
-    cheapest = without_clashes(sorted(sites, key=lambda site: _cost_per_us([site])))
-    sets = [cheapest, best_together(sites), *([site] for site in sites if singly)]
-    return list(dict.fromkeys(map(tuple, sets)))
+def _options(sites: Sequence[Site], offloading: Set[Site], singly: bool) -> list[tuple[Site, ...]]:
+    """Sets without clashes: the least that must be done, the cheapest for its saving, the fastest, and each site alone.
+
+    A site may displace one of the least set only if as many layers still come off the Arm cores.
+    """
+    remedies = sorted(filter(offloading.__contains__, sites), key=lambda site: (_cost(site), -site.saving_us))
+    least = without_clashes(remedies)
+    cheapest = sorted(sites, key=lambda site: _cost_per_us([site]))
+    fastest = sorted(sites, key=lambda site: -site.saving_us)
+    orders = [least + cheapest, least + fastest, best_together(sites), fastest]
+    orders += [[site, *remedies] for site in sites if singly]
+    sets = dict.fromkeys(tuple(without_clashes(order)) for order in [least, *orders])
+    return [option for option in sets if _offloaded(option) >= _offloaded(least)]
+
+
+def _offloaded(sites: Sequence[Site]) -> int:
+    return sum(site.fallbacks_removed for site in sites)
 
 
 def _members(candidate: _Candidate | None) -> Iterator[Site]:

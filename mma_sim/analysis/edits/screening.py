@@ -1,15 +1,17 @@
 """Weighing each edit on the few layers around it, so that the work grows in step with the network."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from mma_sim.analysis.edits.edit import Claims, Edit, apply_edits
-from mma_sim.analysis.edits.survey import SUBGRAPH_LIMIT, Change, Survey
+from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.cost_models.offload import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Graph, Node
 
 _MAX_READERS = 8  # of a map whose width changes; in a densely connected block every later layer is one
+_Effect = tuple[float, float, int, int]  # the figures of a Site
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,29 +36,25 @@ class Site:
 
 
 def find_sites(survey: Survey, changes: Iterable[Change]) -> Iterator[Site]:
-    """Every edit that `changes` offer, whether it gains or not, unless its new nodes would be on the Arm cores."""
-    befores: dict[tuple[str, ...], tuple[Graph, frozenset[str], Estimate]] = {}
+    """Every edit that `changes` offer, whether it gains or not, unless its new nodes would be on the Arm cores.
+
+    Networks repeat their blocks, so places that differ only in their names are weighed once.
+    """
+    befores: dict[Hashable, Estimate] = {}
+    effects: dict[Hashable, _Effect | None] = {}
     for change in changes:
         for edit in change.find(survey):
             if any(map(survey.in_detection_layer, edit.removed)):
                 continue
-            nodes = _surroundings(survey, edit)
-            if (key := tuple(node.name for node in nodes)) not in befores:
-                graph, inner = _local_graph(survey, nodes)
-                befores[key] = graph, inner, survey.estimate_of(graph, inner=inner)
-            graph, inner, before = befores[key]
-            after = survey.estimate_of(apply_edits(graph, [edit]), [edit], inner)
-            refused = {why.node for item in after.layers for why in item.refusals}
-            if any(node.name in refused for node in edit.added):
-                continue
-            yield Site(
-                change,
-                edit,
-                before.time_us - after.time_us,
-                before.dispatch_time_us - after.dispatch_time_us,
-                after.macs - before.macs,
-                fallback_count(before) - fallback_count(after),
-            )
+            graph, inner = _local_graph(survey, _surroundings(survey, edit))
+            place, alteration = _outlines(survey, graph, inner, edit)
+            if (key := (place, alteration)) not in effects:
+                if place not in befores:
+                    befores[place] = survey.estimate_of(graph, inner=inner)
+                after = survey.estimate_of(apply_edits(graph, [edit]), [edit], inner)
+                effects[key] = _effect(edit, befores[place], after)
+            if effect := effects[key]:
+                yield Site(change, edit, *effect)
 
 
 def best_together(sites: Iterable[Site]) -> list[Site]:
@@ -80,6 +78,36 @@ def by_change(sites: Iterable[Site]) -> list[list[Site]]:
 def fallback_count(estimate: Estimate) -> int:
     """The layers that are on the Arm cores for a fault of their own."""
     return sum(any(why.rule != SUBGRAPH_LIMIT for why in item.refusals) for item in estimate.layers if item.refusals)
+
+
+def _effect(edit: Edit, before: Estimate, after: Estimate) -> _Effect | None:
+    refused = {why.node for item in after.layers for why in item.refusals}
+    if any(node.name in refused for node in edit.added):
+        return None
+    return (
+        before.time_us - after.time_us,
+        before.dispatch_time_us - after.dispatch_time_us,
+        after.macs - before.macs,
+        fallback_count(before) - fallback_count(after),
+    )
+
+
+def _outlines(survey: Survey, graph: Graph, inner: frozenset[str], edit: Edit) -> tuple[Hashable, Hashable]:
+    """All that the estimates of `graph` and of `edit` in it depend on, with numbers in place of names."""
+    numbers: dict[str, int] = {}
+
+    def outline(node: Node) -> Hashable:
+        tensors = [
+            (numbers.setdefault(tensor.name, len(numbers)), tensor.shape, tensor.dtype, tensor.constant, tensor.scalar)
+            for tensor in node.inputs + node.outputs
+        ]
+        return node.op, repr(node.attributes), len(node.inputs), *tensors
+
+    nodes = tuple([(outline(node), survey.settings_of(node)) for node in graph.nodes])
+    place = nodes, frozenset([numbers[name] for name in inner]), frozenset([numbers[t.name] for t in graph.outputs])
+    removed = tuple([numbers[node.outputs[0].name] for node in edit.removed])
+    widths = tuple([(numbers[name], width) for name, width in edit.widths.items()])
+    return place, (removed, tuple(map(outline, edit.added)), widths)
 
 
 def _surroundings(survey: Survey, edit: Edit) -> list[Node]:

@@ -6,13 +6,13 @@ from functools import cached_property
 
 from mma_sim.analysis.edits.edit import Edit, apply_edits
 from mma_sim.analysis.edits.widths import free_widths
+from mma_sim.cost_models.conv_forms import ConvSite, conv_sites
+from mma_sim.cost_models.offload import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate, LayerEstimate
 from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.graphs.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind
-
-SUBGRAPH_LIMIT = "subgraph-limit"  # the rule of a layer that is refused only because there are too many subgraphs
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,10 @@ class Survey:
         return free_widths(self.graph)
 
     @cached_property
+    def conv_sites(self) -> Sequence[ConvSite]:
+        return conv_sites(self.estimate)
+
+    @cached_property
     def _nodes_by_op(self) -> Mapping[str, list[Node]]:
         by_op: dict[str, list[Node]] = {}
         for node in self.graph.nodes:
@@ -58,6 +62,11 @@ class Survey:
     def in_detection_layer(self, node: Node) -> bool:
         item = self.layer_of.get(node.name)
         return item is not None and item.kind is Kind.DETECTION
+
+    def settings_of(self, node: Node) -> tuple[bool, bool, float | None]:
+        """What the deployment sets by name: whether `node`'s output and weights are 16-bit, and its Arm time."""
+        item, (wide, wide_weights) = self.layer_of.get(node.name), self._wide_nodes
+        return node.name in wide, node.name in wide_weights, item.arm_time_us if item else None
 
     def after(self, edits: Sequence[Edit]) -> Estimate:
         """The estimate of the whole network with `edits` made."""
@@ -85,7 +94,7 @@ class Survey:
         """The main nodes of the layers with 16-bit outputs, and of those with 16-bit weights."""
         deployment = self.estimate.deployment
         return [
-            {item.name for item in self.estimate.layers if not names.isdisjoint(item.layer.aliases)}
+            {item.name for item in self.estimate.layers if names and not names.isdisjoint(item.layer.aliases)}
             for names in (set(deployment.layers_16bit), set(deployment.weights_16bit))
         ]
 

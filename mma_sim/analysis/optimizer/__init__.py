@@ -68,7 +68,7 @@ def optimize(model: "Estimate | Model", output: PathLike | None = None) -> Optim
     before = as_estimate(model)
     sources = before.graph.source_files
     if output is not None:
-        check_output(output, sources)
+        check_output(output, sources + before.deployment.target.source_files)
     if not sources or sources[0].suffix.lower() in _NOT_ONNX:
         return Optimization(before, *_rewritten(before, None))
     from mma_sim.analysis.optimizer.onnx_file import OnnxFile

@@ -10,6 +10,8 @@ from mma_sim.analysis.rewrites.linear import Axis, axes_of, is_planes
 from mma_sim.graphs.graph import Node, Tensor
 
 _MAX_MATRIX_VALUES = 2**21
+# TIDL takes each of these with a window of the same size, and a max pool with a 1x1 window too.
+_STRIDES = {"MaxPool": ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3)), "AveragePool": ((2, 2),)}
 
 
 def _pool_axes(node: Node) -> tuple[Axis, ...]:
@@ -28,44 +30,63 @@ def _pool_axes(node: Node) -> tuple[Axis, ...]:
 def _chains(survey: Survey) -> Iterator[Edit]:
     centred: dict[str, dict[int, Node]] = {}
     for node in survey.nodes("MaxPool", "AveragePool"):
-        if not (axes := _pool_axes(node)) or axes[0][:2] != axes[1][:2] or axes[0].kernel < 3:
+        if not (axes := _pool_axes(node)):
             continue
         (kernel, stride, *_), pads = axes[0], node.attributes["pads"]
-        if kernel == stride and kernel.bit_count() == 1 and not any(pads):
-            yield _halvings(survey, node, kernel.bit_length() - 1)
-        elif node.op == "MaxPool" and kernel % 2 and stride <= 2 and max(pads) <= kernel // 2:
-            if kernel > 3:
+        if all(axis.kernel == axis.stride for axis in axes) and not any(pads):
+            if len(windows := pool_strides(node.op, kernel, axes[1].kernel)) > 1:
+                yield _tilings(survey, node, windows)
+        elif node.op == "MaxPool" and axes[0][:2] == axes[1][:2] and stride <= 2 and max(pads) <= (kernel - 1) // 2:
+            if kernel > 3 and (kernel % 2 or stride == 2):
                 yield _threes(survey, [node])
-            if stride == 1 and min(pads) == kernel // 2:
+            if kernel > 1 and stride == 1 and min(pads) == kernel // 2:
                 centred.setdefault(node.inputs[0].name, {})[kernel] = node
     for by_kernel in centred.values():
         if len(by_kernel) > 1:
             yield _threes(survey, [by_kernel[kernel] for kernel in sorted(by_kernel)])
 
 
-def _halvings(survey: Survey, node: Node, count: int) -> Edit:
+def pool_strides(op: str, stride_y: float, stride_x: float) -> list[tuple[int, int]]:
+    """Strides of `op` that TIDL takes and that multiply to these, or none if there are no such strides."""
+    steps = []
+    for step_y, step_x in _STRIDES[op]:
+        while stride_y % step_y == stride_x % step_x == 0:
+            steps.append((step_y, step_x))
+            stride_y, stride_x = stride_y / step_y, stride_x / step_x
+    return steps if stride_y == stride_x == 1 else []
+
+
+def _tilings(survey: Survey, node: Node, windows: Sequence[tuple[int, int]]) -> Edit:
     sketch, tensor = Sketch(survey, node), node.inputs[0]
-    for index in range(1, count + 1):
-        result = node.outputs[0] if index == count else None
-        tensor = sketch.pool(node.op, tensor, result, kernel_shape=(2, 2), strides=(2, 2), pads=(0,) * 4)
+    for index, window in enumerate(windows, 1):
+        result = node.outputs[0] if index == len(windows) else None
+        tensor = sketch.pool(node.op, tensor, result, kernel_shape=window, strides=window, pads=(0,) * 4)
     return sketch.edit(describe(node))
 
 
 def _threes(survey: Survey, nodes: Sequence[Node]) -> Edit:
-    """One chain of 3x3 max pools for the largest of `nodes`, which gives the smaller ones on its way, as in SPP."""
+    """One chain of 3x3 max pools for the largest of `nodes`, which gives the smaller ones on its way, as in SPP.
+
+    The chain for an even window ends in a 2x2.
+    """
     largest = nodes[-1]
     results = {node.attributes["kernel_shape"][0] // 2: node.outputs[0] for node in nodes}
     sketch, tensor, count = Sketch(survey, largest), largest.inputs[0], max(results)
     for index in range(1, count + 1):
         pads = tuple(int(index <= pad) for pad in largest.attributes["pads"])
-        strides = largest.attributes["strides"] if index == count else (1, 1)
-        tensor = sketch.pool("MaxPool", tensor, results.get(index), kernel_shape=(3, 3), strides=strides, pads=pads)
+        side, strides = 3, (1, 1)
+        if index == count:
+            side, strides = 2 + largest.attributes["kernel_shape"][0] % 2, largest.attributes["strides"]
+        tensor = sketch.pool(
+            "MaxPool", tensor, results.get(index), kernel_shape=(side,) * 2, strides=strides, pads=pads
+        )
     return sketch.edit(describe(largest) + (f", and {len(nodes) - 1} smaller" if len(nodes) > 1 else ""))
 
 
 def _large_pools(survey: Survey) -> Iterator[Edit]:
-    refused = filter(survey.falls_back, survey.nodes("GlobalAveragePool", "AveragePool", "GlobalMaxPool", "ReduceMax"))
-    for node in [*refused, *survey.nodes("ReduceMean", "ReduceSum")]:
+    """ReduceMean and ReduceSum are left alone: TIDL makes this same matrix product of them."""
+    pools = survey.nodes("GlobalAveragePool", "AveragePool", "GlobalMaxPool", "ReduceMax")
+    for node in filter(survey.falls_back, pools):
         if not (axes := _pool_axes(node)) or any(axis.is_padded for axis in axes):
             continue
         source, result = node.inputs[0], node.outputs[0]
@@ -75,7 +96,7 @@ def _large_pools(survey: Survey) -> Iterator[Edit]:
         pixels, outputs = source.shape[2] * source.shape[3], result.elements // (source.shape[0] * source.shape[1])
         if pixels * outputs <= _MAX_MATRIX_VALUES:
             yield _as_product(survey, node, axes, (pixels, outputs))
-        if "Pool" in node.op and tuple(axis.kernel for axis in axes) == source.shape[2:]:
+        if tuple(axis.kernel for axis in axes) == source.shape[2:]:
             sketch = Sketch(survey, node)
             sketch.add("ReduceMean", [source], result, axes=(2, 3), keepdims=1)
             yield sketch.edit(describe(node), fixed_size=node.op == "AveragePool")
@@ -83,7 +104,7 @@ def _large_pools(survey: Survey) -> Iterator[Edit]:
 
 def _as_product(survey: Survey, node: Node, axes: Sequence[Axis], shape: tuple[int, int]) -> Edit:
     source, sketch = node.inputs[0], Sketch(survey, node)
-    factor = 1 if node.op == "ReduceSum" else 1 / (axes[0].kernel * axes[1].kernel)
+    factor = 1 / (axes[0].kernel * axes[1].kernel)
     height, width = zip(axes, source.shape[2:], strict=True)
     matrix = sketch.constant(
         "matrix", shape, source.dtype, lambda values: arrays.pooling_matrix(_taken(*height), _taken(*width), factor)

@@ -8,9 +8,8 @@ from mma_sim.analysis.edits.sketch import Sketch, describe
 from mma_sim.analysis.edits.survey import Change, Survey
 from mma_sim.analysis.rewrites.linear import Axis, Linear
 from mma_sim.analysis.rewrites.merges import branch_of
+from mma_sim.analysis.rewrites.pools import pool_strides
 from mma_sim.graphs.graph import Node
-
-_SUBSAMPLINGS = ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3))  # the strides of TIDL's 1x1 MaxPool
 
 
 def _replaced(survey: Survey, node: Node, linear: Linear, note: str, *, fixed_size: bool = False) -> Edit:
@@ -46,7 +45,7 @@ def _subsampled(survey: Survey) -> Iterator[Edit]:
         if not (branch := branch_of(survey.graph, node)):
             continue
         for stride in (1, 2):
-            pools = _subsamplings(*(axis.stride / stride for axis in branch.linear.axes))
+            pools = pool_strides("MaxPool", *(axis.stride / stride for axis in branch.linear.axes))
             inner = replace(branch.linear, axes=tuple(axis._replace(stride=stride) for axis in branch.linear.axes))
             for linear in {option.axes: option for option in (inner.in_odd_square(), inner)}.values() if pools else ():
                 sketch = Sketch(survey, node)
@@ -55,16 +54,6 @@ def _subsampled(survey: Survey) -> Iterator[Edit]:
                     result = branch.result if index == len(pools) else None
                     tensor = sketch.pool("MaxPool", tensor, result, kernel_shape=(1, 1), strides=strides, pads=(0,) * 4)
                 yield sketch.edit(f"{describe(node)}, at stride {stride}")
-
-
-def _subsamplings(stride_y: float, stride_x: float) -> list[tuple[int, int]]:
-    """Pools whose strides multiply to these, or none if there are no such pools."""
-    pools = []
-    for step_y, step_x in _SUBSAMPLINGS:
-        while stride_y % step_y == stride_x % step_x == 0:
-            pools.append((step_y, step_x))
-            stride_y, stride_x = stride_y / step_y, stride_x / step_x
-    return pools if stride_y == stride_x == 1 else []
 
 
 def _without_idle_taps(survey: Survey) -> Iterator[Edit]:
