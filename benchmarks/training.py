@@ -42,7 +42,12 @@ DESIGNS = {
     "MMANet": ("mmanet", {"model": "mmanet"}),
     "Adapted LMFFNet": (
         "adapted",
-        {"model": "lmffnet", "options": {"attention": "none"}, "adapt_to": "tda4vm", "adapt_size": DEFAULT_SIZE},
+        {
+            "model": "lmffnet",
+            "options": {"ffm": False, "dilation": False},
+            "adapt_to": "tda4vm",
+            "adapt_size": DEFAULT_SIZE,
+        },
     ),
 }
 SPEED_EPOCHS = 4  # the first warms up, and is not counted

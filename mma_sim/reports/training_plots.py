@@ -70,5 +70,5 @@ def accuracy_figure(
         axes.axvline(budget_us / 1000, color=LIMIT_COLOUR, linestyle="--", linewidth=1, label="Budget")
     axes.margins(0.12)
     axes.set(xlabel="Predicted C7x time, ms", ylabel=f"{split.capitalize()} mIoU, %")
-    axes.legend(fontsize=9)
+    figure.legend(loc="outside lower center", ncols=3, fontsize=9, frameon=False)
     return figure

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -33,6 +33,7 @@ from mma_sim.training.networks import build_network, check_network, stored_optio
 from mma_sim.training.plans import Plan, checked_data
 from mma_sim.training.recipes import DEFAULT_ACCELERATION, DEFAULT_RECIPE, Acceleration, Recipe, load_recipe
 from mma_sim.training.runs import (
+    RECIPE,
     Epoch,
     TrainingResult,
     best_epoch,
@@ -101,10 +102,10 @@ def run_plan(
                 run.restore(checkpoint)
             if is_main:
                 run.save()
-                write_text(folder / "recipe.toml", tomli_w.dumps(plan.recipe.to_dict()))
+                write_text(folder / RECIPE, tomli_w.dumps(plan.recipe.to_dict()))
             if len(run.history) < plan.recipe.epochs:
-                with _progress_bar(run, progress and is_main) as advance:
-                    run.train(acceleration, advance, on_save)
+                with _progress_bar(run, progress and is_main) as bar:
+                    run.train(acceleration, bar, on_save)
     except torch.OutOfMemoryError:
         raise InputError("the GPU ran out of memory; lower --batch-size, --size or the recipe's crop") from None
     return TrainingResult(folder, tuple(run.history))
@@ -155,7 +156,7 @@ class _Run:
         write_checkpoint(self.folder / LAST, replace(checkpoint, run=state))
         write_history(self.folder, self.history)
 
-    def train(self, acceleration: Acceleration, advance: Callable[[], None], on_save: OnSave | None) -> None:
+    def train(self, acceleration: Acceleration, bar: Progress, on_save: OnSave | None) -> None:
         plan, group, first_epoch = self.plan, self.group, len(self.history) + 1
         training, validation = self._pairs()
         step = self._step(acceleration)
@@ -165,14 +166,17 @@ class _Run:
         saved_at = time.monotonic()
         started_at = saved_at - (self.history[-1].wall_s if self.history else 0)
         for number in range(first_epoch, plan.recipe.epochs + 1):
-            loss, learning_rate, images_per_s = self._epoch(number, step, batches, advance)
+            bar.update(bar.task_ids[0], description=f"epoch {number} of {plan.recipe.epochs}")
+            loss, learning_rate, images_per_s = self._epoch(number, step, batches, bar)
             miou = self._miou(validation) if plan.recipe.validates_after(number) else None
             self.history.append(Epoch(number, loss, learning_rate, images_per_s, time.monotonic() - started_at, miou))
             if group.is_main_process and (miou is not None or time.monotonic() - saved_at > SAVE_INTERVAL_S):
                 self.save(is_best=miou is not None and best_epoch(self.history).epoch == number)
                 saved_at = time.monotonic()
                 if on_save:
+                    bar.stop()  # or what the callback prints would land on the bar's line
                     on_save(self.history)
+                    bar.start()
 
     def _pairs(self) -> tuple[Pairs, Pairs]:
         data, group = self.plan.data, self.group
@@ -196,7 +200,7 @@ class _Run:
         return TrainingStep(module, criterion, self.optimizer, batch_shape, acceleration, recorder)
 
     def _epoch(
-        self, number: int, step: TrainingStep, batches: Iterator[Pair], advance: Callable[[], None]
+        self, number: int, step: TrainingStep, batches: Iterator[Pair], bar: Progress
     ) -> tuple[float, float, float]:
         """The mean loss, the last learning rate and the images a second."""
         recipe, steps, started_at = self.plan.recipe, self.plan.steps_per_epoch, time.monotonic()
@@ -206,7 +210,7 @@ class _Run:
         for index, (images, labels) in enumerate(islice(batches, steps), start=(number - 1) * steps):
             learning_rate = recipe.learning_rate_at(index, recipe.epochs * steps)
             total += step(images, labels, learning_rate)
-            advance()
+            bar.advance(bar.task_ids[0])
         loss = float(reduce(total, "sum")) / (steps * self.group.num_processes)
         if not math.isfinite(loss):
             raise InputError(f"the loss became {loss} in epoch {number}; lower the recipe's learning_rate")
@@ -218,10 +222,9 @@ class _Run:
         return accuracy_from(reduce(confusion, "sum"), self.class_names).miou
 
 
-@contextmanager
-def _progress_bar(run: _Run, shown: bool) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal's standard error. Yields the function that counts a step."""
-    console, steps, epochs = Console(stderr=True), run.plan.steps_per_epoch, run.plan.recipe.epochs
-    with Progress(console=console, transient=True, disable=not (shown and console.is_terminal)) as bar:
-        task = bar.add_task("", total=epochs * steps, completed=len(run.history) * steps)
-        yield lambda: bar.update(task, advance=1, description=f"epoch {len(run.history) + 1} of {epochs}")
+def _progress_bar(run: _Run, shown: bool) -> Progress:
+    """A bar of steps, on standard error if that is a terminal."""
+    console, steps = Console(stderr=True), run.plan.steps_per_epoch
+    bar = Progress(console=console, transient=True, disable=not (shown and console.is_terminal))
+    bar.add_task("", total=run.plan.recipe.epochs * steps, completed=len(run.history) * steps)
+    return bar

@@ -16,6 +16,8 @@ from mma_sim.errors import InputError
 from mma_sim.files import write_text
 from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, read_checkpoint
 
+RECIPE = "recipe.toml"
+_HISTORY = "history.csv"
 _LOCK = ".lock"
 _PARTIAL_FILES = ".*.partial.*"
 
@@ -85,9 +87,22 @@ def claimed_folder(folder: Path, resume: bool) -> Iterator[Checkpoint | None]:
         check_folder(folder, resume)  # again, now that no other run can be starting
         for leftover in folder.glob(_PARTIAL_FILES):
             leftover.unlink()
-        yield read_checkpoint(folder / LAST) if (folder / LAST).exists() else None
+        found = read_checkpoint(folder / LAST) if (folder / LAST).exists() else None
+        try:
+            yield found
+        except BaseException:
+            if not found:
+                _clear_if_untrained(folder)
+            raise
     finally:
         lock.release()
+
+
+def _clear_if_untrained(folder: Path) -> None:
+    """A run that fails before it has saved an epoch leaves its folder free for another try with other settings."""
+    if (folder / LAST).exists() and not (folder / BEST).exists() and not read_checkpoint(folder / LAST).epoch:
+        for name in (RECIPE, _HISTORY, LAST):
+            (folder / name).unlink(missing_ok=True)
 
 
 def check_same_settings(stored: Mapping[str, Any], given: Mapping[str, Any], what: str) -> None:
@@ -103,4 +118,4 @@ def check_same_settings(stored: Mapping[str, Any], given: Mapping[str, Any], wha
 def write_history(folder: Path, history: Sequence[Epoch]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([[field.name for field in fields(Epoch)], *map(astuple, history)])
-    write_text(folder / "history.csv", text.getvalue())
+    write_text(folder / _HISTORY, text.getvalue())

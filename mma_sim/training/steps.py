@@ -4,8 +4,8 @@ Launching a small network's thousands of kernels takes longer than running them.
 and backward passes at once. The optimiser stays outside it, so that its state and learning rate are ordinary.
 """
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -78,7 +78,8 @@ class TrainingStep:
         """The batch's loss, in a tensor that the next call overwrites."""
         self.images.copy_(images, non_blocking=True)
         self.labels.copy_(labels, non_blocking=True)
-        self.run_passes()
+        with _failure_worded():
+            self.run_passes()
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.step()
@@ -101,7 +102,19 @@ class TrainingStep:
     def _recorded(self, recorder: Recorder) -> Callable[[], None]:
         """Record the passes, and undo what their blank batches did to the batch-norm statistics."""
         saved = [buffer.clone() for buffer in self.module.buffers()]
-        replay = recorder(self._passes)
+        with _failure_worded():
+            replay = recorder(self._passes)
         for buffer, value in zip(self.module.buffers(), saved, strict=True):
             buffer.copy_(value)
         return replay
+
+
+@contextmanager
+def _failure_worded() -> Iterator[None]:
+    """A network that runs in eval mode can still fail to train: batch norm on a 1x1 map needs a batch of two."""
+    try:
+        yield
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"the network failed in a training step: {describe_error(error)}") from error

@@ -155,6 +155,12 @@ def test_a_network_with_the_wrong_classes_is_refused(mmasim, tiny, tmp_path):
     assert "the data has 3 classes, but the network's scores have the shape [1, 19, 24, 32]" in result.stderr
 
 
+def test_a_run_that_fails_at_once_leaves_its_folder_free(mmasim, tiny):
+    arguments = ("train", "fastscnn", "--data", tiny.data, "--out", "run", "--epochs", 1, "--batch-size")
+    assert "more than 1 value per channel" in mmasim(*arguments, 1, status=2).stderr
+    mmasim(*arguments, 8)
+
+
 def test_a_diverging_run_stops_with_a_message(tiny, tmp_path):
     with pytest.raises(InputError, match="lower the recipe's learning_rate"):
         mma_sim.train(tiny.model, tiny.data, tmp_path, recipe=load_recipe(tiny.recipe, learning_rate=1e30))
