@@ -100,8 +100,11 @@ def run_plan(
             # Only the first process needs to see the folder.
             if checkpoint := broadcast_object_list([found])[0]:
                 run.restore(checkpoint)
-            if is_main:
+            elif is_main:
                 run.save()
+            if is_main:
+                write_history(folder, run.history)
+            if is_main and not (folder / RECIPE).exists():
                 write_text(folder / RECIPE, tomli_w.dumps(plan.recipe.to_dict()))
             if len(run.history) < plan.recipe.epochs:
                 with _progress_bar(run, progress and is_main) as bar:

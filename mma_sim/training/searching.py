@@ -86,7 +86,8 @@ def search(
     plan = Plan(problem.model, dict(problem.options), checked, recipe, seed)
     make_folder(out)
     with database_errors():
-        opened = open_study(storage or default_storage(out), study, _settings(problem, plan, objective))
+        with FileLock(out / ".study.lock"):  # workers that start together would both create the tables
+            opened = open_study(storage or default_storage(out), study, _settings(problem, plan, objective))
         _Worker(opened, problem, plan, out, acceleration, progress, on_trial).work(trials)
         return ranked(opened, min_miou)
 
@@ -147,17 +148,18 @@ class _Worker:
             if untried := [each for each in product(*map(range, self.problem.shape)) if each not in taken]:
                 self._enqueue(_nearest(untried, position, random))
             return False
-        folder = self._folder(position)
-        with FileLock(self._lock_path(trial.number)):
+        folder, lock_path, trained = self._folder(position), self._lock_path(trial.number), False
+        with FileLock(lock_path):
             trial.set_user_attr("checkpoint", f"{folder.name}/{BEST}")
             try:
-                return self._assess_and_train(trial, position, folder)
+                trained = self._assess_and_train(trial, position, folder)
             except InputError as error:
                 trial.set_user_attr("error", str(error))
                 self.study.tell(trial, state=TrialState.FAIL)
                 if not self.study.get_trials(states=[TrialState.COMPLETE]):
                     raise  # more likely a fault of the settings than of this candidate
-                return False
+        lock_path.unlink(missing_ok=True)
+        return trained
 
     def _assess_and_train(self, trial: optuna.Trial, position: Position, folder: Path) -> bool:
         candidate = self.problem.assess(self.problem.options_at(position))
