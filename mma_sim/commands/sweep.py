@@ -89,9 +89,9 @@ def _print_sweep(result: Sweep) -> None:
     print_paragraph(budget_text(result.budget))
     if len(limits_us) == 1 and (limit_us := limits_us.pop()):
         print_line(f"The time limit is {limit_us / 1e3:,.2f} ms.")
-    bands = sorted({round(100 * each["error_band"]) for each in figures})
-    band = f"{bands[0]}%" if len(bands) == 1 else f"{bands[0]}% to {bands[-1]}%"
-    print_paragraph(f"(close): the error band of {band}, or a board's dispatch time, could turn the verdict round.")
+    if bands := sorted({round(100 * each["error_band"]) for each in figures if "(close)" in each["verdict"]}):
+        band = f"{bands[0]}%" if len(bands) == 1 else f"{bands[0]}% to {bands[-1]}%"
+        print_paragraph(f"(close): the error band of {band}, or a board's dispatch time, could turn the verdict round.")
     if not all(each["complete"] for each in figures):
         print_line(">= marks a lower bound: some layers fall back to the Arm cores, or have no model.")
     best = result.largest_passing

@@ -19,6 +19,7 @@ _LISTED = 10  # suggestions in the table
 _LISTED_WITH_PLAN = 15  # suggestions in the table and changes in the plan, together
 _EXPLAINED = 3
 _NAMES_SHOWN = 2
+_DSCS_SHOWN = 6
 _NAME_WIDTH = 48
 _PLAN_LINE_WIDTH = 87  # for a change's words and one name
 _COLUMNS = (
@@ -125,8 +126,8 @@ def _print_suggestions(suggestions: Sequence[Suggestion], before: Estimate, with
             "title": item.title,
             "places": len(item.sites),
             "saving": f"{'>= ' if item.lower_bound else ''}{round(item.saving_us, 1) + 0:,.1f}",
-            "share": item.saving_us / before.time_us if before.cycles else None,
-            "macs_share": item.macs_change / before.macs if before.macs else None,
+            "share": _share(item.saving_us, before.time_us),
+            "macs_share": _share(item.macs_change, before.macs),
             "fallbacks_removed": item.fallbacks_removed,
             "kind": "exact" if item.exact else "retrain",
         }
@@ -135,6 +136,10 @@ def _print_suggestions(suggestions: Sequence[Suggestion], before: Estimate, with
     shown = {"kind": with_kind, "fallbacks_removed": any(item.fallbacks_removed for item in suggestions)}
     columns = [column for column in _COLUMNS if shown.get(column.key, True)]
     print_table(columns, shortened_to_screen(columns, rows, "title"))
+
+
+def _share(part: float, whole: float) -> float | None:
+    return round(part / whole, 3) + 0 if whole else None  # adding zero turns -0.0 into 0.0
 
 
 def _remarks(suggestions: Sequence[Suggestion]) -> str:
@@ -151,10 +156,8 @@ def _print_places(label: str, text: str, sites: Sequence[Site], every_layer: boo
         print_line(f"{' ' * len(label)}{round(site.saving_us, 1) + 0:8,.1f} us  {site.edit.subject}: {site.edit.what}")
 
 
-def _names(names: Sequence[str], every_layer: bool) -> str:
-    return (
-        listed(names, len(names)) if every_layer else listed([shortened(n, _NAME_WIDTH) for n in names], _NAMES_SHOWN)
-    )
+def _names(names: Sequence[str], every_layer: bool, most: int = _NAMES_SHOWN) -> str:
+    return listed(names, len(names)) if every_layer else listed([shortened(name, _NAME_WIDTH) for name in names], most)
 
 
 def _print_plan(plan: Plan, before: Estimate, every_layer: bool) -> None:
@@ -174,8 +177,10 @@ def _print_plan(plan: Plan, before: Estimate, every_layer: bool) -> None:
     for sites in by_change(plan.sites):
         change = sites[0].change
         text = f"{change.title} ({'exact' if change.exact else 'retrain'}), {counted(len(sites), 'place')}."
-        if every_layer or plan.has_time_to_spare:
+        if every_layer:
             _print_places("  - ", text, sites, every_layer)
+        elif plan.has_time_to_spare:
+            print_paragraph(f"{text} At {_names([site.edit.subject for site in sites], False, _DSCS_SHOWN)}.", "  - ")
         else:
             first = shortened(sites[0].edit.subject, _PLAN_LINE_WIDTH - len(text))
             print_line(f"  - {text} At {first}{', ...' if len(sites) > 1 else '.'}")

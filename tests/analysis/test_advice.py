@@ -6,13 +6,14 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 
 import mma_sim
 from mma_sim.analysis.advice import REDESIGNS
 from mma_sim.analysis.advice.convolutions import TO_DSC, TO_STANDARD, with_other_forms
+from mma_sim.analysis.advice.plans import _first
 from mma_sim.analysis.edits.screening import find_sites, without_clashes
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.rewrites import REWRITES
@@ -139,6 +140,40 @@ def test_a_saving_is_the_difference_of_two_whole_estimates():
     assert (len(suggestion.sites), suggestion.macs_change, suggestion.lower_bound) == (3, 0, False)
 
 
+def test_labels_are_enlarged_by_a_power_of_two_where_the_scores_were_not():
+    def deeplab_head(net):
+        scores = net.conv(net.input((1, 8, 33, 33)), 8, 21)
+        net.op("ArgMax", net.op("Resize", scores, "", "", [1, 21, 513, 513], mode="linear"), axis=1)
+
+    survey = Survey(estimate(deeplab_head))
+    suggestion = next(item for item in mma_sim.advise(survey.estimate).suggestions if item.change == "argmax-first")
+    after = survey.after([site.edit for site in suggestion.sites])
+    assert [item.output_shape for item in after.layers[1:]] == [(1, 1, side, side) for side in (33, 528, 513)]
+    assert after.complete
+
+
+@pytest.mark.parametrize("name", ["lmffnet", "espnetv2"])
+def test_like_places_are_weighed_as_each_is_alone(name):
+    target = replace(TIGHT_L3, l3_kb=2048)
+    plain = mma_sim.estimate(name, target=target)
+    names = [item.name for item in plain.layers if item.op == "Conv"]
+    arm_times_us = {item.name: 100 + index for index, item in enumerate(plain.incomplete_layers[::2])}
+    settings = {"layers_16bit": names[::9], "weights_16bit": names[::7], "arm_times_us": arm_times_us}
+    survey = Survey(mma_sim.estimate(name, target=target, **settings))
+    changes = REDESIGNS + REWRITES
+    singles = [replace(one, find=lambda _, edit=edit: [edit]) for one in changes for edit in one.find(survey)]
+    alone = [site.to_dict() for single in singles for site in find_sites(survey, [single])]
+    assert [site.to_dict() for site in find_sites(survey, changes)] == alone
+
+
+def test_a_mean_is_not_respelled_as_the_product_that_tidl_makes_of_it():
+    def build(net):
+        net.op("ReduceMean", layer(net, net.input((1, 8, 7, 7)), 8, 1024), axes=[2, 3])
+
+    survey = Survey(estimate(build))
+    assert not [edit for change in REWRITES for edit in change.find(survey)]
+
+
 def test_sites_turn_into_the_other_form():
     before = estimate(separable, False)
     assert layer_outline(with_other_forms(before, conv_sites(before))) == layer_outline(estimate(separable, True))
@@ -211,6 +246,27 @@ def test_the_plan_gives_up_the_fewest_macs_of_any_set(share):
     assert plan.estimate.macs == max(result.macs for result in results if result.time_us <= limit_us)
 
 
+def test_a_plan_takes_the_remedy_for_a_fallback_that_meets_the_budget():
+    def gated(net, has_gate):
+        x = layer(net, net.input((1, 8, 64, 64)), 8, 64)  # too large a plane for TIDL's global pool
+        if has_gate:
+            x = net.op("Mul", x, net.op("Sigmoid", net.conv(net.op("GlobalAveragePool", x), 64, 64, 1)))
+        layer(net, x, 64, 8)
+
+    def plan(limit_us):
+        return mma_sim.advise(estimate(gated, True), mma_sim.Budget(max_time_ms=limit_us / 1e3)).plan
+
+    loose, tight = plan(1e6), plan(estimate(gated, False).time_us + 0.1)
+    assert [site.change.key for site in loose.sites + tight.sites] == ["pool-product", "attention"]
+    assert loose.verdict.passed and tight.verdict.passed
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 9])
+def test_the_search_finds_the_first_index_from_any_guess(count):
+    for first, guess in product(range(count + 1), repeat=2):
+        assert _first(count, first.__le__, guess) == first
+
+
 def test_a_budget_out_of_reach_gets_the_closest_set():
     plan = mma_sim.advise(estimate(wide_chain, False), mma_sim.Budget(max_latency_ms=0.001)).plan
     closest = estimate(wide_chain, True)
@@ -249,11 +305,37 @@ def test_all_changes_together_leave_a_sound_graph(name):
     assert len({node.name for node in graph.nodes}) == len(graph.nodes)
 
 
-def test_the_answer_fits_a_screen(mmasim):
-    lines = mmasim("advise", "lmffnet").stdout.splitlines()
-    assert len(lines) <= 32
+@pytest.mark.parametrize("budget", [(), ("--max-time-ms", 7), ("--max-time-ms", 1), ("--max-time-ms", 100)])
+def test_the_answer_fits_a_screen(mmasim, budget):
+    lines = mmasim("advise", "lmffnet", *budget).stdout.splitlines()
+    assert len(lines) <= 30
     assert max(map(len, lines)) <= 100
     assert lines[1].startswith("Now: at least")
+
+
+def test_changes_past_a_screen_are_counted(mmasim, tmp_path):
+    net = Net()
+    x = net.op("Tanh", net.input((1, 8, 16, 16)))
+    branches = [
+        net.op("Softmax", x, axis=1),
+        net.op("MaxPool", x, kernel_shape=[5, 5], pads=[2] * 4),
+        net.op("Pad", x, [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect"),
+        net.op("Clip", x, 1.0, 2.0),
+        net.op("Pow", x, x),
+        net.op("Concat", x, x, axis=0),
+        net.op("ReduceMax", x, axes=[1]),
+        net.op("ArgMax", x, axis=3),
+        net.op("LayerNormalization", x, net.weight(16, 16), axis=2),
+        net.op("Sign", x),
+        net.conv(x, 8, 8, 9),
+        net.conv(x, 8, 8, 4),
+    ]
+    path = net.save(tmp_path / "model.onnx", *branches)
+    count = len(mma_sim.advise(path).suggestions)
+    lines = mmasim("advise", path).stdout.splitlines()
+    assert len(lines) <= 30
+    assert lines[-1].startswith(f"--layers adds {count - 10} smaller change")
+    assert f"{count}. " in mmasim("advise", path, "--layers").stdout
 
 
 def test_json_and_csv_hold_the_ranking_and_the_plan(mmasim):

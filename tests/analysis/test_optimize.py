@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -58,6 +60,23 @@ def test_a_yolo_stem_and_spp_come_off_the_arm_cores(files):
     assert result.after.time_us == mma_sim.estimate(output).time_us
     assert sum(rewrite.saving_us for rewrite in result.rewrites) == pytest.approx(result.saving_us)
     assert not mma_sim.optimize(output).rewrites
+
+
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(3, 3, 0), (6, 6, 0), (4, 2, 1)])
+def test_other_max_pools_come_off_the_arm_cores(files, kernel, stride, pad):
+    source, output = files
+    net = Net()
+    net.op("MaxPool", net.input((1, 2, 19, 20)), kernel_shape=[kernel] * 2, strides=[stride] * 2, pads=[pad] * 4)
+    result = mma_sim.optimize(net.save(source), output)
+    assert (result.before.complete, result.after.complete) == (False, True)
+    assert_same_function(source, output)
+
+
+def test_a_target_file_is_not_written_over(files, tmp_path):
+    target = tmp_path / "board.toml"
+    shutil.copy(Path(__file__).parents[1] / "targets" / "stored" / "version_1.toml", target)
+    with pytest.raises(mma_sim.InputError, match="it is an input"):
+        mma_sim.optimize(mma_sim.estimate(yolo().save(files[0]), target=target), target)
 
 
 def test_the_rest_of_the_model_is_untouched(files):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from mma_sim.analysis.advice.convolutions import POINTWISE, add_conv, window_of
+from mma_sim.analysis.advice.fallbacks import add_enlargement
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.sketch import Sketch, describe
 from mma_sim.analysis.edits.survey import Change, Survey
@@ -15,6 +16,7 @@ _ACTIVATIONS = {"PRelu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Swish", "H
 _GATES = frozenset({"Sigmoid", "HardSigmoid", "Softmax"})
 _MAX_BRANCH_NODES = 16  # between a global pool and the place where its result joins the main path
 _MAX_IMAGE_CHANNELS = 4
+_NEAREST = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 def _to_relu(survey: Survey) -> Iterator[Edit]:
@@ -151,8 +153,7 @@ def _labels_before_resize(survey: Survey) -> Iterator[Edit]:
         sketch, result = Sketch(survey, node), last.outputs[0]
         labels = sketch.add("ArgMax", [scores], (large[0], 1, *scores.shape[2:]), axis=1, keepdims=1)
         result = replace(result, shape=(large[0], 1, *result.shape[-2:]))
-        nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        sketch.add("Resize", [labels], result, **nearest)
+        add_enlargement(sketch, labels, result, _NEAREST)
         yield sketch.edit(f"{large[1]} class scores, {scores.shape[3]}x{scores.shape[2]} to {large[3]}x{large[2]}")
 
 
