@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,9 +19,10 @@ from mma_sim.parsing import InputShape, Size, parse_size, shapes_by_name
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
     from torch import nn
 
-Model: TypeAlias = "PathLike | Graph | nn.Module"
+Model: TypeAlias = "PathLike | Graph | ModelProto | nn.Module"
 
 _FUNCTION_IN_FILE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 
@@ -58,14 +60,12 @@ def load_graph(
     start: Iterable[str] = (),
     end: Iterable[str] = (),
 ) -> Graph:
-    """Read an ONNX file, a built-in design, `file.py:function` or an `nn.Module`.
+    """Read an ONNX file or model, a built-in design, `file.py:function` or an `nn.Module`.
 
     `input_shape` is one shape, or shapes by input name; `size` is an image's (width, height). `options` go to a
     design or to the function. `start` and `end` name the nodes or tensors that bound the part to keep.
     """
-    if input_shape is not None and size is not None:
-        raise InputError("give a size or an input shape, not both")
-    graph = _read(model, shapes_by_name(input_shape), None if size is None else parse_size(size), options or {})
+    graph = _read(model, *shapes_or_size(input_shape, size), options or {})
     start, end = _names(start), _names(end)
     if start or end:
         from mma_sim.graphs.cutting import cut_graph
@@ -92,24 +92,56 @@ def build_module(model: str, options: Mapping[str, object]) -> "nn.Module":
     return module_from_function(Path(match[1]), match[2], options)
 
 
+def shapes_or_size(
+    input_shape: InputShape | None, size: str | Sequence[int] | None
+) -> tuple[Mapping[str, Shape], Size | None]:
+    if input_shape is not None and size is not None:
+        raise InputError("give a size or an input shape, not both")
+    return shapes_by_name(input_shape), None if size is None else parse_size(size)
+
+
+def module_shapes(shapes: Mapping[str, Shape], size: Size | None) -> Mapping[str, Shape]:
+    """The shapes to run a module on: those given, or else one colour image of `size`."""
+    if shapes:
+        return shapes
+    if size is None:
+        raise InputError("a PyTorch module has no input shape of its own; give --input-shape 1x3x480x640 or --size")
+    return {"": (1, 3, size.height, size.width)}
+
+
+def as_module(model: object) -> "nn.Module":
+    """`model`, if it is one. It can be only where torch is loaded already."""
+    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+        raise InputError(f"expected a torch.nn.Module, not {type(model).__name__}")
+    return model
+
+
+def refuse_options(options: Mapping[str, object]) -> None:
+    if options:
+        raise InputError("design options apply only to a built-in design or to file.py:function")
+
+
 def _read(model: Model, shapes: Mapping[str, Shape], size: Size | None, options: Mapping[str, object]) -> Graph:
     if isinstance(model, Graph):
         if shapes or size or options:
             raise InputError("a Graph's shapes and options are fixed; give them to load_graph with the model")
         return model
     if name := design_name(model):
-        shapes = shapes or _image_shapes(size or DEFAULT_SIZE)
-        if not options and shapes == _image_shapes(DEFAULT_SIZE):
+        shapes = module_shapes(shapes, size or DEFAULT_SIZE)
+        if not options and shapes == module_shapes({}, DEFAULT_SIZE):
             return shipped_graph(name)
         return _capture(build_design(name, options), name, shapes, None)
     if isinstance(model, str | os.PathLike) and (match := _FUNCTION_IN_FILE.fullmatch(os.fspath(model))):
         graph = _capture(build_module(match[0], options), match[2], shapes, size)
         return replace(graph, source_files=(Path(match[1]),))
-    if options:
-        raise InputError("design options apply only to a built-in design or to file.py:function")
+    refuse_options(options)
     if isinstance(model, str | os.PathLike):
         return _read_file(Path(model), shapes, size)
-    return _capture(model, type(model).__name__, shapes, size)
+    if "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto):
+        from mma_sim.graphs.onnx_reader import graph_from_proto
+
+        return graph_from_proto(model, model.graph.name or "model", shapes, size)
+    return _capture(as_module(model), type(model).__name__, shapes, size)
 
 
 def _read_file(path: Path, shapes: Mapping[str, Shape], size: Size | None) -> Graph:
@@ -123,18 +155,9 @@ def _read_file(path: Path, shapes: Mapping[str, Shape], size: Size | None) -> Gr
 
 
 def _capture(module: "nn.Module", name: str, shapes: Mapping[str, Shape], size: Size | None) -> Graph:
-    require_extra("torch", "Scoring a PyTorch module")
-    if size:
-        shapes = _image_shapes(size)
-    if not shapes:
-        raise InputError("a PyTorch module has no input shape of its own; give --input-shape 1x3x480x640 or --size")
     from mma_sim.graphs.capture import capture_module
 
-    return capture_module(module, shapes, name)
-
-
-def _image_shapes(size: Size) -> dict[str, Shape]:
-    return {"": (1, 3, size.height, size.width)}
+    return capture_module(module, module_shapes(shapes, size), name)
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

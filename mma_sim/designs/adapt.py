@@ -76,6 +76,7 @@ def plan_changes(
     `min_saving` of their time) and "standard" (for DSCs that save less). Submodules in `keep` are left alone, with all
     inside them; `*` matches any text.
     """
+    _check_changeable(module)
     wanted = {_change_name(name) for name in _listed(changes)}
     deployment = Deployment(load_target(target), bits)
     graph = capture_module(module, shapes_by_name(input_shape), type(module).__name__)
@@ -95,9 +96,8 @@ def plan_changes(
 
 def apply_changes(module: nn.Module, plan: Iterable[Change]) -> nn.Module:
     """A copy of `module` with `plan` carried out. New weights come from the ones they replace; the rest are kept."""
+    _check_changeable(module)
     originals = dict(module.named_modules())
-    if any(isinstance(original, torch.jit.ScriptModule) for original in originals.values()):
-        raise InputError("a TorchScript module cannot be changed; adapt the Python module that it was made from")
     replacements: dict[int, Any] = {}
     for change in plan:
         name, paths = _checked(change, originals)
@@ -110,6 +110,13 @@ def apply_changes(module: nn.Module, plan: Iterable[Change]) -> nn.Module:
         return copy.deepcopy(module, replacements)
     except (RuntimeError, TypeError) as error:
         raise InputError(f"cannot copy {type(module).__name__}: {error}") from error
+
+
+def _check_changeable(module: nn.Module) -> None:
+    if not isinstance(module, nn.Module):
+        raise InputError(f"only a torch.nn.Module can be adapted, not {type(module).__name__}; see build_design")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise InputError("a TorchScript module cannot be changed; adapt the Python module that it was made from")
 
 
 def _listed(names: Iterable[str]) -> list[str]:

@@ -6,19 +6,19 @@ move no data (reshapes, casts, quantisation markers) take no layer.
 """
 
 from dataclasses import dataclass
-from itertools import chain
 
+from mma_sim.graphs.decomposition import decompose
 from mma_sim.graphs.detection import join_detection_tail
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import CONV_KINDS, MATRIX_KINDS, Kind, Layer, is_affine, kind_of
 from mma_sim.graphs.normal_forms import normalise
 from mma_sim.graphs.patterns import join_patterns
 
-PASSES = (join_patterns, join_detection_tail, normalise)
+PASSES = (join_patterns, join_detection_tail, normalise, decompose)
 
 _CAST_OPS = frozenset({"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"})
 _VIEW_OPS = _CAST_OPS | {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"}
-_IDLE_WHEN_SAME_SIZE = frozenset({"Concat", "Expand", "Gather", "Resize", "Split", "Tile"})
+_IDLE_WHEN_SAME_SIZE = frozenset({"Concat", "Expand", "Gather", "Split", "Tile"})
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,11 @@ def is_view(node: Node) -> bool:
     if node.op == "Slice":
         return node.inputs[0].shape == node.outputs[0].shape and min(node.attributes["steps"], default=1) > 0
     if node.op in ("AveragePool", "MaxPool"):
-        return set(chain(node.attributes["kernel_shape"], node.attributes["strides"])) == {1}
-    if node.op == "Gather" and node.inputs[1].elements > 1:
+        one_to_one = len(node.outputs) == 1 and node.inputs[0].shape == node.outputs[0].shape
+        return one_to_one and set(node.attributes["kernel_shape"]) == {1}
+    if node.op == "Resize":
+        return node.inputs[0].shape == node.outputs[0].shape
+    if node.op == "Gather" and (node.inputs[1].elements > 1 or node.inputs[0].constant):
         return False
     return node.op in _IDLE_WHEN_SAME_SIZE and node.feature_inputs[0].elements == node.outputs[0].elements
 

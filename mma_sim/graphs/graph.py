@@ -12,7 +12,9 @@ names, in one dialect whatever the opset:
 
     Conv, ConvTranspose      kernel_shape, strides, dilations, pads (all starts, then all ends), group
     MaxPool, AveragePool     kernel_shape, strides, dilations, pads
+    Attention                q_num_heads, kv_num_heads, masked (0 or 1), past (the tokens in its past keys)
     Gemm                     transA, transB
+    LSTM, GRU, RNN           hidden_size
     Resize (also Upsample)   mode, coordinate_transformation_mode, nearest_mode
     Pad                      pads (two for each axis: all starts, then all ends), mode, value
     Clip                     min, max (infinite where open)
@@ -61,6 +63,7 @@ class Node:
     outputs: tuple[Tensor, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     module_path: str = ""  # the PyTorch submodule that ran it, such as "layer1.0.conv1", where that is known
+    folded_macs: int = 0  # of the products of weights alone that gave a captured node its constants
 
     @property
     def feature_inputs(self) -> tuple[Tensor, ...]:

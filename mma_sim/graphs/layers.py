@@ -33,11 +33,12 @@ class Kind(StrEnum):
 
 CONV_KINDS = frozenset({Kind.CONV, Kind.DEPTHWISE, Kind.DECONV})
 MATRIX_KINDS = CONV_KINDS | {Kind.MATMUL}
+RECURRENT_OPS = frozenset({"GRU", "LSTM", "RNN"})
 
 _OPS_BY_KIND = {
     Kind.CONV: "Conv DeformConv",
     Kind.DECONV: "ConvTranspose",
-    Kind.MATMUL: "Gemm MatMul",
+    Kind.MATMUL: "Gemm MatMul GRU LSTM RNN",
     Kind.POOL: "MaxPool AveragePool LpPool",
     Kind.REDUCE: "GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd "
     "ReduceL1 ReduceL2 ReduceSumSquare",
@@ -106,12 +107,18 @@ class Product(NamedTuple):
     @classmethod
     def of(cls, node: Node) -> "Product":
         left, right, result = node.inputs[0].shape, node.inputs[1].shape, node.outputs[0].shape
+        if node.op in RECURRENT_OPS:  # one product a step and direction, from the input and the state to the gates
+            steps, batch = left[1::-1] if node.attributes.get("layout") else left[:2]
+            return cls(steps * right[0], batch, right[2] + node.inputs[2].shape[2], right[1])
         if node.op == "Gemm":
-            return cls(1, result[0], left[0 if node.attributes["transA"] else 1], result[1])
-        columns = right[-1] if len(right) > 1 else 1
-        # Where one right-hand matrix serves the whole batch, the batch is just more rows.
-        count = prod(right[:-2])
-        return cls(count, prod(result) // max(count * columns, 1), left[-1], columns)
+            depth = left[0 if node.attributes["transA"] else 1]
+            left, right = (result[0], depth), (depth, result[1])
+        depth, stationary, columns = left[-1], right, right[-1] if len(right) > 1 else 1
+        if node.inputs[0].constant and not node.inputs[1].constant:  # weights x data is data x weights, transposed
+            stationary, columns = left, left[-2] if len(left) > 1 else 1
+        # Where one matrix serves several of the batch, they are just more rows.
+        count = prod(stationary[:-2])
+        return cls(count, prod(result) // max(count * columns, 1), depth, columns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,29 +141,39 @@ class Layer:
     @property
     def aliases(self) -> tuple[str, ...]:
         """Every name that a user or TIDL may call it by: its nodes' and their outputs'."""
-        return tuple(name for node in self.source_nodes for name in (node.name, *(out.name for out in node.outputs)))
+        names = [name for node in self.source_nodes for name in (node.name, *(out.name for out in node.outputs))]
+        return tuple(names if self.name in names else [self.name, *names])
 
     @property
     def macs(self) -> int:
-        """As torch's FLOP counter has them, halved: a transposed convolution counts its input's pixels."""
-        node = self.node
-        if self.kind is Kind.MATMUL:
-            return prod(Product.of(node))
-        if self.kind in CONV_KINDS:
-            pixels = node.inputs[0] if self.kind is Kind.DECONV else node.outputs[0]
-            return pixels.elements * prod(node.inputs[1].shape[1:])
-        return 0
+        """What runs on each frame."""
+        return macs_of(self.node, self.kind)
+
+    @property
+    def folded_macs(self) -> int:
+        """What gave it its constants, once, before any frame."""
+        return sum([node.folded_macs for node in self.source_nodes])
 
     @property
     def weights(self) -> int:
         """The values it streams from DDR. Biases and batch norms fold into one value for each output channel."""
         node = self.node
-        if self.kind in CONV_KINDS:
-            return node.inputs[1].constant * node.inputs[1].elements + node.outputs[0].shape[1]
+        if self.kind not in MATRIX_KINDS or node.op in RECURRENT_OPS:
+            return sum(tensor.elements for member in self.nodes for tensor in learned_tensors(member))
+        matrices = sum([tensor.elements for tensor in node.inputs[:2] if tensor.constant])
         if self.kind is Kind.MATMUL:
-            matrices = sum(tensor.elements for tensor in node.inputs[:2] if tensor.constant)
             return matrices + (Product.of(node).columns if matrices else 0)
-        return sum(tensor.elements for member in self.nodes for tensor in learned_tensors(member))
+        return matrices + node.outputs[0].shape[1]
+
+
+def macs_of(node: Node, kind: Kind) -> int:
+    """As torch's FLOP counter has them, halved: a transposed convolution counts its input's pixels."""
+    if kind is Kind.MATMUL:
+        return prod(Product.of(node))
+    if kind in CONV_KINDS:
+        pixels = node.inputs[0] if kind is Kind.DECONV else node.outputs[0]
+        return pixels.elements * prod(node.inputs[1].shape[1:])
+    return 0
 
 
 def kind_of(node: Node) -> Kind:

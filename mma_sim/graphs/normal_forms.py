@@ -4,10 +4,11 @@ Without it, the same network would get different layers and times by different r
 """
 
 from dataclasses import replace
-from math import prod
 
-from mma_sim.graphs.graph import Graph, Node, Shape
+from mma_sim.graphs.graph import Graph, Node
 from mma_sim.graphs.patterns import Matcher, join_matches
+
+_MAX_READERS_SEARCHED = 64  # keeps the time in step with the nodes, however many read one map
 
 
 def normalise(graph: Graph) -> Graph:
@@ -70,43 +71,16 @@ def _cancelling_transposes(graph: Graph, first: Node) -> Node | None:
 
 def _repeated_pool(graph: Graph, pool: Node) -> Node | None:
     """The TorchScript exporter merges repeated work, but not near in-place operators, as in DLA's shortcuts."""
-    readers = graph.consumers.get(pool.inputs[0].name, ())
+    readers = graph.consumers.get(pool.inputs[0].name, [])[:_MAX_READERS_SEARCHED]
     first = next((node for node in readers if (node.op, node.attributes) == (pool.op, pool.attributes)), pool)
     if first is pool or len(pool.outputs) > 1 or first.outputs[0].shape != pool.outputs[0].shape:
         return None
     return replace(pool, op="Identity", inputs=first.outputs[:1], attributes={"parts": (pool,)})
 
 
-def _einsum_product(graph: Graph, node: Node) -> Node | None:
-    """An Einsum that is a batch of matrix products costs what they do."""
-    terms, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
-    if len(node.inputs) != 2:
-        return None
-    left, right = (_axes(term, tensor.shape) for term, tensor in zip(terms.split(","), node.inputs, strict=True))
-    unshared = {label for label in left.keys() | right.keys() if terms.count(label) == 1}
-    kept = {label for label in left | right if label[0] == "." or label in (result if arrow else unshared)}
-    shared = left.keys() & right.keys()
-    sides = [prod(left[label] for label in group) for group in (shared & kept, left.keys() - shared, shared - kept)]
-    batch, rows, depth, columns = *sides, prod(right[label] for label in right.keys() - shared)
-    elements = [tensor.elements for tensor in (*node.inputs, *node.outputs)]
-    if depth == 1 or elements != [batch * rows * depth, batch * depth * columns, batch * rows * columns]:
-        return None
-    shapes = (batch, rows, depth), (batch, depth, columns)
-    inputs = tuple(replace(tensor, shape=shape) for tensor, shape in zip(node.inputs, shapes, strict=True))
-    return replace(node, op="MatMul", inputs=inputs, attributes={"parts": (node,)})
-
-
-def _axes(term: str, shape: Shape) -> dict[str, int]:
-    """An operand's sides above 1, by label. Those that `...` stands for are numbered from the last."""
-    before, _, after = term.partition("...")
-    unnamed = [f".{index}" for index in reversed(range(len(shape) - len(before) - len(after)))]
-    return {label: side for label, side in zip([*before, *unnamed, *after], shape, strict=False) if side > 1}
-
-
 _MATCHERS: dict[str, Matcher] = {
     "AveragePool": _repeated_pool,
     "Concat": _nested_concats,
-    "Einsum": _einsum_product,
     "MaxPool": _repeated_pool,
     "Slice": _slices_of_a_split,
     "Transpose": _cancelling_transposes,

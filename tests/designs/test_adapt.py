@@ -165,3 +165,11 @@ def test_a_bad_choice_is_named(choice, message):
 def test_a_plan_for_another_module_is_refused(entry, message):
     with pytest.raises(InputError, match=message):
         mma_sim.apply_changes(wide_net(), [entry])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_only_a_python_module_can_be_adapted():
+    scripted = torch.jit.script(nn.Sequential(nn.Conv2d(64, 64, 3, padding=1)))
+    for model, message in ((scripted, "TorchScript module cannot be changed"), ("lmffnet", "see build_design")):
+        with pytest.raises(mma_sim.InputError, match=message):
+            mma_sim.adapt(model, (1, 64, 60, 80))

@@ -41,7 +41,7 @@ OPERATORS = {
     "pool ends in padding": (nn.AvgPool2d((2, 3), (13, 3), 1, ceil_mode=True), "AveragePool"),
     "global pools": (
         nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.AdaptiveAvgPool2d(1)),
-        "GlobalMaxPool GlobalAveragePool",
+        "MaxPool GlobalAveragePool",
     ),
     "resize": (nn.Upsample(scale_factor=1.3, mode="bilinear"), "Resize"),
     "shuffles": (nn.Sequential(nn.PixelShuffle(2), nn.ChannelShuffle(2)), "DepthToSpace Reshape Transpose Reshape"),
@@ -196,7 +196,6 @@ def test_inputs_are_named_after_forwards_parameters():
         (nn.Sequential(nn.LazyConv2d(4, 1)), {"": SHAPE}, "'0' is lazy"),
         (nn.ReLU(), {"": (2**31 - 1,) * 4}, "overflow"),
         (Lambda(lambda x: torch.zeros_like(x)), {"": SHAPE}, "no tensor that depends on its input"),
-        ({"weight": 1}, {"": SHAPE}, "not dict"),
     ],
 )
 def test_bad_input_is_named(module, shapes, message):
@@ -279,3 +278,8 @@ def test_a_graph_file_is_a_line_a_node_and_reads_back_the_same(tmp_path):
     path.write_text(graph_to_text(graph))
     assert read_graph_file(path) == graph
     assert len(path.read_text().splitlines()) == 1 + len(graph.nodes)
+
+
+def test_a_state_dict_is_told_from_a_module_before_a_shape_is_asked_for():
+    with pytest.raises(InputError, match="Module, not OrderedDict"):
+        mma_sim.estimate(nn.Linear(2, 2).state_dict())

@@ -1,5 +1,7 @@
 """A module and its ONNX export give the same layers, which rests on the normal forms."""
 
+from math import prod
+
 import pytest
 import torch
 import torchvision
@@ -33,6 +35,12 @@ BLOCKS = {
     "repeated expression": (Lambda(lambda x: x.tanh() * x.tanh()), "Tanh Mul"),
     "einsum": (Lambda(lambda x: torch.einsum("bchw,bdhw->bcd", x, x.exp())), "Exp MatMul"),
     "activations": (nn.Sequential(nn.GELU(), nn.SiLU(), nn.Mish(), nn.Hardswish()), "Gelu Swish Mish HardSwish"),
+    "global maximum": (nn.AdaptiveMaxPool2d(1), "MaxPool"),
+    "outer product": (Lambda(lambda x: torch.einsum("bchw,bdhw->bcdhw", x, x)), "Mul"),
+    "stacked lstm": (
+        Lambda(lambda x, lstm: lstm(x[0])[0], nn.LSTM(18, 4, 2, batch_first=True, bidirectional=True)),
+        "Transpose LSTM Transpose LSTM Transpose",
+    ),
     "group norm": (nn.GroupNorm(2, 8), "InstanceNormalization"),
     "resize": (nn.Sequential(nn.AdaptiveAvgPool2d(6), nn.Upsample(scale_factor=2)), "AveragePool Resize"),
 }
@@ -44,7 +52,10 @@ def exported(module, shape, path, dynamo=False):
 
 
 def layers(estimate):
-    return [(layer.kind, layer.output_shape, layer.macs) for layer in estimate.layers]
+    return [
+        (layer.kind, prod(layer.output_shape) if layer.op == "LSTM" else layer.output_shape, layer.macs)
+        for layer in estimate.layers
+    ]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -82,6 +93,7 @@ def test_networks(build, dynamo, tmp_path):
         ("b...i,b...i->b...", [(2, 3, 4, 5), (2, 1, 4, 5)]),
         ("ij,jk,kl->il", [(2, 3), (3, 4), (4, 5)]),
         ("bi,bj->bij", [(2, 3), (2, 4)]),
+        ("bti,ij->bj", [(2, 3, 4), (4, 5)]),
     ],
 )
 def test_an_einsum_has_torchs_macs(equation, shapes):
@@ -89,3 +101,29 @@ def test_an_einsum_has_torchs_macs(equation, shapes):
     with FlopCounterMode(display=False) as counter:
         module(torch.ones(shapes[0]))
     assert mma_sim.estimate(module, shapes[0]).macs == counter.get_total_flops() // 2
+
+
+ON_WEIGHTS_ALONE = {
+    "linear": Lambda(lambda x, linear: x + linear(torch.ones(1, 12, 2, device=x.device)), nn.Linear(2, 18)),
+    "convolution": Lambda(lambda x, conv: x * conv(torch.ones_like(x)).tanh(), nn.Conv2d(8, 8, 1)),
+    "low rank": Lambda(
+        lambda x, a, b: x @ (w := a.weight @ b.weight) @ w, nn.Linear(2, 18, False), nn.Linear(18, 2, False)
+    ),
+    "einsum": Lambda(lambda x, a: x + torch.einsum("ij,kj->ik", a.weight[:12], a.weight), nn.Linear(2, 18, False)),
+}
+RECURRENT = {
+    "gru": Lambda(lambda x, gru: gru(x[0, 0])[0], nn.GRU(18, 4, bias=False)),
+    "rnn": Lambda(lambda x, rnn: rnn(x[0]), nn.RNN(18, 4, 3)),
+    "last state": Lambda(lambda x, lstm: lstm(x[0])[1][0], nn.LSTM(18, 4, 2, bidirectional=True)),
+}
+
+
+@pytest.mark.parametrize("name", ON_WEIGHTS_ALONE | RECURRENT)
+def test_torchs_macs_and_parameters(name):
+    module = (ON_WEIGHTS_ALONE | RECURRENT)[name].to("meta")
+    with FlopCounterMode(display=False) as counter:
+        module(torch.ones(SHAPE, device="meta"))
+    estimate = mma_sim.estimate(module, SHAPE)
+    assert sum(each.layer.macs + each.layer.folded_macs for each in estimate.layers) == counter.get_total_flops() // 2
+    assert estimate.parameters == sum(weight.numel() for weight in module.parameters())
+    assert all(layer.utilisation == 0 for layer in estimate.layers if layer.unit == "vector")

@@ -58,3 +58,17 @@ def test_spelled_out_activations_and_norms_are_one_layer_each():
     y = net.op("Mul", net.op("Mul", y, net.op("Add", net.op("Erf", net.op("Div", y, 2**0.5)), 1.0)), 0.5)
     net.op("Mul", y, net.op("Sigmoid", y))
     assert fused_ops(net) == "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul, Div Erf Add Mul Mul, Sigmoid Mul"
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes"),
+    [
+        ("Resize", ["", "", [1, 4, 16, 4]], {}),
+        ("AveragePool", [], {"kernel_shape": [1, 1], "pads": [1, 1, 1, 1]}),
+        ("MaxPool", [], {"kernel_shape": [1, 1], "outputs": 2}),
+    ],
+)
+def test_what_only_looks_idle_is_a_layer(op, operands, attributes):
+    net = OnnxBuilder()
+    net.op(op, net.input((1, 4, 8, 8)), *operands, **attributes)
+    assert fused_ops(net) == op

@@ -82,7 +82,8 @@ def test_memory_grows_with_neither_weights_nor_image(tmp_path):
 def test_an_ordinary_network_loads_neither_onnx_nor_numpy(networks_folder):
     code = (
         "import sys; from mma_sim.graphs.onnx_reader import read_onnx, protos; read_onnx(sys.argv[1]);"
-        "assert not {'onnx', 'numpy'} & set(sys.modules); import onnx; assert protos.onnx_messages().ModelProto is onnx.ModelProto"
+        "assert not {'onnx', 'numpy'} & set(sys.modules); import onnx;"
+        "assert protos.onnx_messages().ModelProto is onnx.ModelProto"
     )
     subprocess.run([sys.executable, "-c", code, networks_folder / "mobilenet_v2.onnx"], check=True)
 

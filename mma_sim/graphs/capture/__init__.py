@@ -29,8 +29,6 @@ def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: s
 
     `input_shapes` is keyed by the names of forward()'s parameters; the empty name stands for the first.
     """
-    if not isinstance(module, nn.Module):
-        raise InputError(f"a model is a file, a design's name or a torch.nn.Module, not {type(module).__name__}")
     submodules = list(module.named_modules())
     builder = GraphBuilder(submodules)
     recorder = Recorder(builder)

@@ -22,6 +22,7 @@ class GraphBuilder:
         self._nodes: list[Node] = []
         self._results: dict[object, tuple[Tensor, ...]] = {}
         self._main_ops: dict[str, str] = {}
+        self._counted_products: set[tuple[str, int]] = set()
         self._names: Counter[str] = Counter()
 
     def submodule_in(self, frame: FrameType | None) -> tuple[str, nn.Module | None]:
@@ -35,8 +36,13 @@ class GraphBuilder:
             frame = frame.f_back
         return "", None
 
-    def add(self, translation: Translation, layouts: Sequence[Layout]) -> tuple[Tensor, ...]:
-        """The outputs of a node that does this, which is appended unless there is one already."""
+    def add(
+        self, translation: Translation, layouts: Sequence[Layout], products: frozenset[tuple[str, int]] = frozenset()
+    ) -> tuple[Tensor, ...]:
+        """The outputs of a node that does this, which is appended unless there is one already.
+
+        `products` made its constants. Each counts at the first node that needs it.
+        """
         op, operands, attributes = translation
         # Exporters work a repeated expression out once. An unknown operator may be random, or have hidden settings.
         key = op, *(getattr(operand, "name", operand) for operand in operands), None, *attributes.items(), *layouts
@@ -54,7 +60,9 @@ class GraphBuilder:
             if operand is not None
         ]
         outputs = tuple([layout.tensor(self.unique(f"{name}:{index}")) for index, layout in enumerate(layouts)])
-        self._nodes.append(Node(name, op, tuple(inputs), outputs, attributes, path))
+        folded_macs = sum(macs for _, macs in products - self._counted_products)
+        self._counted_products |= products
+        self._nodes.append(Node(name, op, tuple(inputs), outputs, attributes, path, folded_macs))
         self._results[key] = outputs
         return outputs
 
@@ -76,7 +84,7 @@ class GraphBuilder:
         nodes = []
         for node in reversed(self._nodes):
             if any(tensor.name in needed for tensor in node.outputs):
-                if node.op.endswith("MaxPool") and node.outputs[-1].name not in needed:
+                if node.op == "MaxPool" and node.outputs[-1].name not in needed:
                     node = replace(node, outputs=node.outputs[:1])  # torch gives the positions whether asked or not
                 needed.update(tensor.name for tensor in node.inputs)
                 if any(tensor.name in renamed for tensor in node.inputs + node.outputs):

@@ -6,12 +6,16 @@ no expanding. Operators on constants alone are left whole, so the values of scal
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from mma_sim.graphs.capture.shapes import Arguments, reduced_axes
+from mma_sim.graphs.capture.shapes import Arguments, is_plain_recurrence, reduced_axes
+from mma_sim.graphs.capture.stand_ins import map_nested
+
+_ONE_LAYER = -1.0  # no real dropout rate: marks a recurrent operator that is already expanded
 
 
 def _linear(arguments: Arguments) -> Any:
@@ -147,6 +151,32 @@ def _einsum(arguments: Arguments) -> Any:
     return torch.ops.aten.einsum.default.decompose(**arguments)
 
 
+def _recurrent(name: str, arguments: Arguments) -> Any:
+    """A layer at a time, with the steps first. ONNX puts the directions before the batch, and torch after it."""
+    if not is_plain_recurrence(arguments) or arguments["dropout"] == _ONE_LAYER:
+        return NotImplemented
+    depth, directions, steps_axis = (
+        arguments["num_layers"],
+        1 + arguments["bidirectional"],
+        int(arguments["batch_first"]),
+    )
+    result, count = arguments["input"].transpose(0, steps_axis), len(arguments["params"]) // depth
+    layer_states = []
+    for layer in range(depth):
+        own = slice(layer * directions, (layer + 1) * directions)
+        result, *states = getattr(torch.ops.aten, name).input(
+            **arguments
+            | {"input": result, "params": arguments["params"][layer * count : (layer + 1) * count]}
+            | {"hx": map_nested(itemgetter(own), torch.Tensor, arguments["hx"])}
+            | {"num_layers": 1, "batch_first": False, "dropout": _ONE_LAYER, "train": False}
+        )
+        if directions > 1:
+            steps, batch, _ = result.shape
+            result = result.view(steps, directions, batch, -1).transpose(1, 2).reshape(result.shape)
+        layer_states.append(states)
+    return result.transpose(0, steps_axis), *map(torch.cat, zip(*layer_states, strict=True))
+
+
 def _copy(arguments: Arguments) -> Any:
     target, source = arguments["self"], arguments["src"]
     return torch.as_tensor(source).to(target.dtype).expand(target.shape)
@@ -176,6 +206,7 @@ EXPANSIONS: dict[str, Callable[[Arguments], Any]] = {
     "relu6": lambda a: functional.hardtanh(a["self"], 0.0, 6.0),
     "log_sigmoid": lambda a: a["self"].sigmoid().log(),
     "einsum": _einsum,
+    **{name: partial(_recurrent, name) for name in ("gru", "lstm", "rnn_relu", "rnn_tanh")},
     "glu": _glu,
     "group_norm": _group_norm,
     "rms_norm": _rms_norm,
@@ -202,5 +233,6 @@ EXPANSIONS: dict[str, Callable[[Arguments], Any]] = {
     "zero": _fill,
 }
 
-# Exact on constants too, and needed there: a mask sets the result's shape, and a write must drop the old content.
-ALWAYS_EXPANDED = frozenset({"index", "copy", "fill", "zero"})
+# Exact on constants too, and needed there: a product must be counted, a mask sets the result's shape, and a
+# write must drop the old content.
+ALWAYS_EXPANDED = frozenset({"baddbmm", "index", "copy", "fill", "zero"})

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from mma_sim.graphs.capture.shapes import Arguments, per_axis, pool_window, reduced_axes
+from mma_sim.graphs.capture.shapes import Arguments, is_plain_recurrence, per_axis, pool_window, reduced_axes
 from mma_sim.graphs.graph import Shape, Tensor
 
 
@@ -88,8 +89,8 @@ def _pool(op: str, rank: int, arguments: Arguments, _: Shape) -> Translation:
 def _adaptive_pool(op: str, rank: int, arguments: Arguments, shape: Shape) -> Translation:
     """Where the windows differ in size, the largest stands for them all."""
     source = arguments["self"]
-    if set(shape[-rank:]) == {1} and len(shape) == rank + 2:
-        return Translation(f"Global{op}", (source,))
+    if op == "AveragePool" and set(shape[-rank:]) == {1} and len(shape) == rank + 2:  # as the exporter has it
+        return Translation("GlobalAveragePool", (source,))
     sides = list(zip(source.shape[-rank:], shape[-rank:], strict=True))
     kernel = tuple(max(-(-(i + 1) * side // count) - i * side // count for i in range(count)) for side, count in sides)
     strides = tuple(max(side // count, 1) for side, count in sides)
@@ -193,7 +194,19 @@ def _cast(arguments: Arguments, _: Shape) -> Translation:
 
 
 def _recurrent(op: str, arguments: Arguments, _: Shape) -> Translation:
-    return _unknown(op, arguments)
+    """One layer of a stack, with each kind of weight stacked over the directions."""
+    if not is_plain_recurrence(arguments):
+        return _unknown(op.lower(), arguments)
+    weights, directions = arguments["params"], 1 + arguments["bidirectional"]
+    kinds = len(weights) // directions
+    stacks = [_stacked(weights[kind::kinds]) for kind in range(kinds)]
+    states = arguments["hx"] if op == "LSTM" else [arguments["hx"]]
+    return Translation(op, (arguments["input"], *stacks, *states), {"hidden_size": weights[1].shape[1]})
+
+
+def _stacked(tensors: list[Tensor]) -> Tensor:
+    first, parameters = tensors[0], tuple(entry for tensor in tensors for entry in tensor.parameters or ())
+    return replace(first, shape=(len(tensors), *first.shape), parameters=parameters)
 
 
 def _einsum(arguments: Arguments, _: Shape) -> Translation:

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from mma_sim.graphs.capture.aliasing import mark_views_stale, same_memory, undo_view
 from mma_sim.graphs.capture.builder import GraphBuilder
 from mma_sim.graphs.capture.expansions import ALWAYS_EXPANDED, EXPANSIONS
-from mma_sim.graphs.capture.operators import translate
+from mma_sim.graphs.capture.operators import Translation, translate
 from mma_sim.graphs.capture.schemas import COMPOSITE, facts_of, plain_operator
 from mma_sim.graphs.capture.shapes import Arguments, result_layouts
 from mma_sim.graphs.capture.stand_ins import (
@@ -24,6 +24,11 @@ from mma_sim.graphs.capture.stand_ins import (
     map_nested,
     outside_capture,
 )
+from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.graphs.layers import kind_of, macs_of
+
+_PRODUCTS = frozenset({"addmm", "bmm", "convolution", "_convolution", "matmul", "mm"})
+_MADE_OF_PRODUCTS = frozenset({"einsum", "linear"})
 
 
 class Recorder(TorchDispatchMode):
@@ -68,7 +73,7 @@ class Recorder(TorchDispatchMode):
             with self:
                 if (result := expand(arguments)) is not NotImplemented:
                     return result
-        if facts.is_composite:
+        if facts.is_composite or (facts.name in _MADE_OF_PRODUCTS and not self._reads_input(arguments)):
             with self:
                 return operator._op_dk(COMPOSITE, *args, **(kwargs or {}))
         return self._run(operator, arguments)
@@ -110,11 +115,10 @@ class Recorder(TorchDispatchMode):
         operands = flatten(Content, contents)
         if all(operand.tensor.constant for operand in operands) or not any(all(out.shape) for out in layouts):
             return nested, self._fold(operator, contents, operands, layouts)
-        tensors = map_nested(lambda content: content.tensor, Content, contents)
-        translation = translate(facts.name, tensors, layouts[0].shape)
+        translation = _translated(facts.name, contents, layouts)
         if translation.op == "Identity":
             return nested, [operand for operand in operands if operand.tensor is translation.inputs[0]][:1]
-        return nested, [Content(tensor) for tensor in self._builder.add(translation, layouts)]
+        return nested, [Content(tensor) for tensor in self._builder.add(translation, layouts, _products(operands))]
 
     def _fold(
         self, operator: Any, contents: Arguments, operands: list[Content], layouts: list[Layout]
@@ -126,16 +130,23 @@ class Recorder(TorchDispatchMode):
             on_cpu = {"device": "cpu"} if "device" in contents else {}
             return flatten(torch.Tensor, operator(**map_nested(Content.real, Content, contents) | on_cpu))
 
-        known = all(each.tensor.scalar is not None for each in operands) and "empty" not in facts_of(operator).name
-        return [
+        name = facts_of(operator).name
+        known = all(each.tensor.scalar is not None for each in operands) and "empty" not in name
+        results = [
             self._derived(operands, layout, partial(lambda index: compute_all()[index], index), known)
             for index, layout in enumerate(layouts)
         ]
+        if name not in _PRODUCTS:
+            return results
+        (result,) = results
+        op, inputs, attributes = _translated(name, contents, layouts)
+        node = Node(name, op, tuple(flatten(Tensor, inputs)), (result.tensor,), attributes)
+        return [result._replace(products=result.products | {(result.tensor.name, macs_of(node, kind_of(node)))})]
 
     def _derived(self, sources: list[Content], layout: Layout, compute: Compute, known: bool = False) -> Content:
         trained = dict(entry for source in sources for entry in source.tensor.parameters or ())
         name = self._builder.unique(f"{next(iter(trained))}:folded" if trained else "constant")
-        return _constant(name, layout, compute, trained, known)
+        return _constant(name, layout, compute, trained, known)._replace(products=_products(sources))
 
     def _blank(self, slot: Slot) -> Content:
         shape, dtype, *_ = slot.layout
@@ -191,6 +202,14 @@ class Recorder(TorchDispatchMode):
             return self._derived([whole, part], layout, cache(compute))
         inverse = undo_view(view, whole.tensor, part.tensor)
         return part if inverse.op == "Identity" else Content(self._builder.add(inverse, [layout])[0])
+
+
+def _translated(name: str, contents: Arguments, layouts: list[Layout]) -> Translation:
+    return translate(name, map_nested(lambda content: content.tensor, Content, contents), layouts[0].shape)
+
+
+def _products(contents: list[Content]) -> frozenset[tuple[str, int]]:
+    return frozenset().union(*[content.products for content in contents])
 
 
 def _constant(name: str, layout: Layout, compute: Compute | None, trained: dict[str, int], known: bool) -> Content:

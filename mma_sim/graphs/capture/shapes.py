@@ -52,6 +52,12 @@ def pool_window(arguments: Arguments, rank: int) -> tuple[Shape, Shape, Shape, S
     return kernel, strides, padding, dilations
 
 
+def is_plain_recurrence(arguments: Arguments) -> bool:
+    """Whether ONNX has this recurrent operator: it takes no packed sequence, and has no projection."""
+    matrices = arguments["num_layers"] * (1 + arguments["bidirectional"]) * 2
+    return "input" in arguments and len(arguments["params"]) == matrices * (1 + arguments["has_biases"])
+
+
 def _keeps_dtype(dtype: torch.dtype, arguments: Arguments) -> bool:
     operands = [*arguments.values(), *arguments.get("tensors", ())]
     return (

@@ -49,6 +49,7 @@ class Content(NamedTuple):
 
     tensor: Tensor
     compute: Compute | None = None  # a constant's real values, worked out only if they are asked for
+    products: frozenset[tuple[str, int]] = frozenset()  # of constants alone, that it was made with: (name, MACs)
 
     def real(self) -> torch.Tensor:
         if self.compute is None:

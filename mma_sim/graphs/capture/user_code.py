@@ -17,7 +17,7 @@ from torch import nn
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.files import read_text
 
-_LIBRARY_FOLDERS = (Path(torch.__file__).parent, Path(__file__).parent)
+_LIBRARY_FOLDERS = (Path(torch.__file__).parent, Path(__file__).parents[2])
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -45,7 +45,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def source_line(error: BaseException) -> str:
-    """` (net.py, line 12)`: the innermost line outside torch and capture, if there is one."""
+    """` (net.py, line 12)`: the innermost line outside torch and this package, if there is one."""
     callers = takewhile(lambda frame: frame.name != "__torch_dispatch__", extract_tb(error.__traceback__))
     places = [(frame.filename, frame.lineno) for frame in callers]
     if isinstance(error, SyntaxError) and error.filename:

@@ -73,6 +73,7 @@ _GROUPS: Mapping[str, Rule] = {
     "Gemm": Rule(arithmetic.gemm, 3),
     "MatMul": Rule(arithmetic.matmul, 2),
     "Einsum": Rule(arithmetic.einsum),
+    "Attention": Rule(arithmetic.attention),
     "GRU LSTM RNN": Rule(arithmetic.recurrent),
     "Conv": Rule(windows.conv, 3),
     "ConvTranspose": Rule(windows.conv_transpose, 3),

@@ -136,6 +136,30 @@ def einsum(call: Call) -> list[Shape]:
     return [tuple(side for label in output for side in sides[label])]
 
 
+def attention(call: Call) -> list[Shape]:
+    """The result, the keys and the values with their past, and the scores."""
+    heads = [call.attributes.get(f"{part}_num_heads") for part in ("q", "kv", "kv")]
+    queries, keys, values = (_by_head(call.shape(index), count) for index, count in enumerate(heads))
+    if keys[:3] != values[:3] or (queries[0], queries[3]) != (keys[0], keys[3]) or queries[1] % keys[1]:
+        raise InputError(f"its queries, keys and values, of {shape_text(queries)} and so on by head, do not match")
+    past = call.shape(4, 4)[2] if call.has(4) else 0
+    if past and any(call.shape(i) != (*new[:2], past, new[3]) for i, new in ((4, keys), (5, values))):
+        raise InputError("its past keys and values do not match")
+    call.attributes.update(q_num_heads=queries[1], kv_num_heads=keys[1], masked=int(call.has(3)), past=past)
+    (batch, count, tokens, _), length = queries, past + keys[2]
+    result = (batch, count, tokens, values[3]) if len(call.shape()) == 4 else (batch, tokens, count * values[3])
+    return [result, *[(*part[:2], length, part[3]) for part in (keys, values)], (batch, count, tokens, length)]
+
+
+def _by_head(shape: Shape, heads: object) -> Shape:
+    """As batch x heads x tokens x channels."""
+    if len(shape) == 3 and isinstance(heads, int) and heads > 0 and not shape[2] % heads:
+        shape = (shape[0], heads, shape[1], shape[2] // heads)
+    if len(shape) != 4 or 0 in shape:
+        raise InputError(f"its input of {shape_text(shape)} does not divide into heads")
+    return shape
+
+
 def recurrent(call: Call) -> list[Shape]:
     """RNN, GRU and LSTM: the sequence, then the last states."""
     shape, weights, recurrence = call.shape(0), call.shape(1), call.shape(2)
