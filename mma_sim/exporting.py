@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from mma_sim.designs import DEFAULT_SIZE
 from mma_sim.errors import InputError, require_extra
-from mma_sim.files import PathLike, check_output
-from mma_sim.models import build_module, design_name
-from mma_sim.parsing import Size, parse_shape, parse_size
+from mma_sim.files import PathLike, atomic_output, check_output
+from mma_sim.models import as_module, build_module, design_name, module_shapes, refuse_options, shapes_or_size
+from mma_sim.parsing import Size
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -45,26 +45,25 @@ def export(
     `path` defaults to NAME.onnx, which is never written over a file that might hold trained weights. `options` go to
     the design or the function. `function` is the `file.py:function` of a checkpoint of your own network.
     """
-    if input_shape is not None and size is not None:
-        raise InputError("give a size or an input shape, not both")
+    shapes, given_size = shapes_or_size(None if input_shape is None else {"": input_shape}, size)
     require_extra("torch", "Exporting to ONNX")
     from onnx.helper import set_model_props
 
-    from mma_sim.designs.export import onnx_model, seeded, write_model
+    from mma_sim.designs.export import onnx_model, seeded
 
     with seeded():
         source = _load(model, options or {}, function)
     output = Path(f"{source.name}.onnx" if path is None else path)
     check_output(output, source.files)
-    shape = _image_shape(source.size if size is None else size) if input_shape is None else parse_shape(input_shape)
-    exported = onnx_model(source.module, shape, weights=weights)
+    exported = onnx_model(source.module, module_shapes(shapes, given_size or source.size)[""], weights=weights)
     mark = {_UNTRAINED_KEY: _graph_hash(exported)} if design_name(model) or not weights else {}
     set_model_props(exported, {**source.metadata, **mark})
     if path is None and output.exists() and not _can_be_made_again(output, exported):
         raise InputError(
             f"{output} exists and may hold trained weights; give another name with -o, or replace it with -o {output}"
         )
-    write_model(exported, output)
+    with atomic_output(output, source.files) as scratch:
+        scratch.write_bytes(exported.SerializeToString())
     return output
 
 
@@ -72,9 +71,8 @@ def _load(model: "PathLike | nn.Module", options: Mapping[str, object], function
     if name := design_name(model):
         source = _Source(name, build_module(name, options), DEFAULT_SIZE)
     elif not isinstance(model, str | os.PathLike):
-        if options:
-            raise InputError("design options apply only to a built-in design or to file.py:function")
-        source = _Source(type(model).__name__, model)
+        refuse_options(options)
+        source = _Source(type(model).__name__, as_module(model))
     elif Path(model).suffix.lower() in (".pt", ".pth") or Path(model).is_dir():
         return _load_checkpoint(Path(model), options, function)
     else:
@@ -95,13 +93,6 @@ def _load_checkpoint(path: Path, options: Mapping[str, object], function: str | 
     trained = load_trained(path, DesignOptions.from_mapping(options).head, function)
     files = (trained.path, Path(function.rpartition(":")[0])) if function else (trained.path,)
     return _Source(trained.path.stem, trained.module, trained.size, files, trained.metadata)
-
-
-def _image_shape(size: str | Sequence[int] | None) -> tuple[int, ...]:
-    if size is None:
-        raise InputError("a PyTorch module has no input shape of its own; give --input-shape 1x3x480x640 or --size")
-    width, height = parse_size(size)
-    return (1, 3, height, width)
 
 
 def _graph_hash(model: "ModelProto") -> str:

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import click
 
-from mma_sim.commands.options import FILE, design_options, size_option
+from mma_sim.commands.options import FILE, MODEL, design_options, size_option
 from mma_sim.exporting import export
 from mma_sim.models import design_name
 from mma_sim.reports.tables import print_message
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", type=MODEL)
 @click.option("-o", "--output", type=FILE, metavar="FILE", help="The file to write.  [default: NAME.onnx]")
 @size_option
 @click.option("--input-shape", metavar="SHAPE", help="Such as 1x3x480x640.")

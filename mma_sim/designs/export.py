@@ -1,10 +1,11 @@
 """From an `nn.Module` to an ONNX file that TIDL and onnxruntime accept."""
 
 import io
+import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from math import prod
 from typing import Any
 
@@ -15,33 +16,16 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike, atomic_output, check_output
 from mma_sim.graphs.capture.module_state import preserved
 from mma_sim.graphs.capture.user_code import describe_error
 
 OPSET = 17  # TIDL takes up to 18 in release 10.00, and more since
+DYNAMO_OPSET = 18  # the lowest that the newer exporter writes
+MAX_WEIGHT_BYTES = 2 * 10**9  # protobuf's limit on one file, less room for the nodes
 MAX_INPUT_ELEMENTS = 2**25  # tracing runs the network once; a 4096x2160 image fits
 
 _SEED = 0
 _SETTING_BYTES = 32  # a float constant this small may be a scale or a bound, which a weight-free file still needs
-
-
-def export_module(
-    module: nn.Module,
-    input_shape: Sequence[int],
-    path: PathLike,
-    *,
-    weights: bool = True,
-    inputs: Iterable[PathLike] = (),
-) -> None:
-    """Write `onnx_model(...)` to `path`, all at once or not at all, and never over one of `inputs`."""
-    check_output(path, inputs)
-    write_model(onnx_model(module, input_shape, weights=weights), path)
-
-
-def write_model(model: onnx.ModelProto, path: PathLike) -> None:
-    with atomic_output(path) as scratch:
-        scratch.write_bytes(model.SerializeToString())
 
 
 def onnx_model(module: nn.Module, input_shape: Sequence[int], *, weights: bool = True) -> onnx.ModelProto:
@@ -51,7 +35,11 @@ def onnx_model(module: nn.Module, input_shape: Sequence[int], *, weights: bool =
     """
     if prod(input_shape) > MAX_INPUT_ELEMENTS:
         raise InputError(f"the input has {prod(input_shape):,} elements; export takes up to {MAX_INPUT_ELEMENTS:,}")
-    model = onnx.load_from_string(_traced(module, input_shape))
+    if (weight_bytes := sum(weight.nbytes for weight in module.parameters())) > MAX_WEIGHT_BYTES:
+        raise InputError(f"the weights take {weight_bytes:,} bytes; export takes up to {MAX_WEIGHT_BYTES:,}")
+    if any(weight.is_meta for weight in module.parameters()):
+        raise InputError("the module is on the meta device, so it has no weights to export; it can be scored as it is")
+    model = _exported(module, input_shape)
     constants = {tensor.name for tensor in model.graph.initializer}
     real_inputs = [value for value in model.graph.input if value.name not in constants]
     del model.graph.input[:]
@@ -72,37 +60,68 @@ def seeded() -> Iterator[None]:
         yield
 
 
-def _traced(module: nn.Module, input_shape: Sequence[int]) -> bytes:
-    """The TorchScript exporter is several times faster than the newer one, and names nodes by their submodules."""
+def _exported(module: nn.Module, input_shape: Sequence[int]) -> onnx.ModelProto:
+    """TorchScript's exporter is several times faster. The newer one knows more operators, and will outlive it."""
     like = next((weight for weight in module.parameters() if weight.is_floating_point()), torch.empty(0))
-    file: Any = io.BytesIO()
     try:
-        with (
-            preserved(module),
-            warnings.catch_warnings(action="ignore"),
-            redirect_stdout(sys.stderr),
-            torch.no_grad(),
-            _UnevenPoolsSpelledOut(),
-        ):
-            # The exporter would turn the defaults of forward()'s other parameters into tensors, and into inputs.
-            forward = module.forward
-            vars(module)["forward"] = lambda image: forward(image)
-            torch.onnx.export(
-                module.eval(),
-                (like.new_zeros(tuple(input_shape)),),
-                file,
-                input_names=["image"],
-                output_names=["output"],
-                opset_version=OPSET,
-                dynamo=False,
-                keep_initializers_as_inputs=True,  # or equal weights are merged behind Identity nodes
-            )
+        image = like.new_zeros(tuple(input_shape))
+        with suppress(Exception), _quietly(module):
+            return _by_torchscript(module, image)
+        with _quietly(module):
+            module(image)  # a fault of the module's own is worded best by itself
+        with _quietly(module):
+            return _by_dynamo(module, image)
     except Exception as error:
+        cause = error.__cause__ if isinstance(error, torch.onnx.OnnxExporterError) else None
         raise InputError(
             f"cannot export {type(module).__name__} for an input of {'x'.join(map(str, input_shape))}: "
-            f"{describe_error(error)}"
+            f"{describe_error(cause or error)}"
         ) from error
-    return file.getvalue()
+
+
+@contextmanager
+def _quietly(module: nn.Module) -> Iterator[None]:
+    """With `module` in eval mode, and without the exporters' warnings and logs."""
+    disabled_level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with preserved(module), warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr), torch.no_grad():
+            module.eval()
+            yield
+    finally:
+        logging.disable(disabled_level)
+
+
+def _by_torchscript(module: nn.Module, image: Tensor) -> onnx.ModelProto:
+    forward = module.forward
+
+    def image_only(image: Tensor) -> Any:
+        """The exporter would turn the defaults of forward()'s other parameters into tensors, and into inputs."""
+        torch._C._jit_set_onnx_log_enabled(False)  # it has just switched this on, to print its whole graph on failure
+        return forward(image)
+
+    if not isinstance(module, torch.jit.ScriptModule):
+        vars(module)["forward"] = image_only
+    file: Any = io.BytesIO()
+    with _UnevenPoolsSpelledOut():
+        torch.onnx.export(
+            module,
+            (image,),
+            file,
+            input_names=["image"],
+            output_names=["output"],
+            opset_version=OPSET,
+            dynamo=False,
+            keep_initializers_as_inputs=True,  # or equal weights are merged behind Identity nodes
+        )
+    return onnx.load_from_string(file.getvalue())
+
+
+def _by_dynamo(module: nn.Module, image: Tensor) -> onnx.ModelProto:
+    program: Any = torch.onnx.export(
+        module, (image,), input_names=["image"], output_names=["output"], opset_version=DYNAMO_OPSET, verbose=False
+    )
+    return program.model_proto
 
 
 class _UnevenPoolsSpelledOut(TorchFunctionMode):

@@ -9,7 +9,7 @@ from torch import nn
 
 import mma_sim
 from mma_sim.designs import DESIGN_NAMES, build_design, resolved_options
-from mma_sim.designs.export import export_module, onnx_model
+from mma_sim.designs.export import onnx_model
 from mma_sim.parsing import Size
 from mma_sim.training.checkpoints import Checkpoint, write_checkpoint
 from tests.designs.helpers import SMALL_LMFFNET, SMALL_MMANET, assert_same_output, run_onnx
@@ -41,7 +41,7 @@ def _as_if_trained(name, options):
 )
 def test_onnxruntime_gives_pytorchs_result(name, options, size, tmp_path):
     module = _as_if_trained(name, {**options, "head": "resize"})
-    export_module(module, (1, 3, *size), tmp_path / "net.onnx")
+    mma_sim.export(module, tmp_path / "net.onnx", (1, 3, *size))
     onnx.checker.check_model(tmp_path / "net.onnx", full_check=True)
     assert_same_output(tmp_path / "net.onnx", module, torch.randn(1, 3, *size))
 
@@ -57,6 +57,34 @@ def test_attention_is_exported_as_its_operators():
     torch.manual_seed(0)
     block = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     assert_same_output(onnx_model(block, (1, 5, 8)).SerializeToString(), block, torch.randn(1, 5, 8))
+
+
+def test_what_torchscripts_exporter_refuses_goes_to_the_newer_one_in_silence(capfd):
+    torch.manual_seed(0)
+    conv = nn.utils.parametrizations.spectral_norm(nn.Conv2d(2, 4, 3))
+    model = onnx_model(conv, (1, 2, 8, 8))
+    assert capfd.readouterr() == ("", "") and conv.training
+    assert model.opset_import[0].version == 18
+    assert_same_output(model.SerializeToString(), conv, torch.randn(1, 2, 8, 8))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_module():
+    conv = torch.jit.script(nn.Conv2d(2, 4, 3))
+    assert_same_output(onnx_model(conv, (1, 2, 8, 8)).SerializeToString(), conv, torch.ones(1, 2, 8, 8))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"), [(None, "Module, not NoneType"), (nn.Conv2d(3, 4, 3, device="meta"), "no weights to export")]
+)
+def test_what_has_no_weights_to_write_is_refused(model, message, tmp_path):
+    with pytest.raises(mma_sim.InputError, match=message):
+        mma_sim.export(model, tmp_path / "net.onnx", size="8x8")
+
+
+def test_weights_past_what_a_file_holds_are_refused():
+    with pytest.raises(mma_sim.InputError, match="the weights take 4,294,967,296 bytes"):
+        onnx_model(nn.Linear(2**15, 2**15, bias=False, device="meta"), (1, 2**15))
 
 
 def test_the_file_has_the_form_that_tidl_takes(mmasim):
