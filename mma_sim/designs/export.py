@@ -25,6 +25,7 @@ MAX_WEIGHT_BYTES = 2 * 10**9  # protobuf's limit on one file, less room for the 
 MAX_INPUT_ELEMENTS = 2**25  # tracing runs the network once; a 4096x2160 image fits
 
 _SEED = 0
+_FATAL_ONLY = 4
 _SETTING_BYTES = 32  # a float constant this small may be a scale or a bound, which a weight-free file still needs
 
 
@@ -118,10 +119,17 @@ def _by_torchscript(module: nn.Module, image: Tensor) -> onnx.ModelProto:
 
 
 def _by_dynamo(module: nn.Module, image: Tensor) -> onnx.ModelProto:
+    """It writes a broken file for some operators, such as an LSTM with projections, so the result is run once."""
+    import onnxruntime
+
     program: Any = torch.onnx.export(
         module, (image,), input_names=["image"], output_names=["output"], opset_version=DYNAMO_OPSET, verbose=False
     )
-    return program.model_proto
+    model, options = program.model_proto, onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session.run(None, {"image": image.numpy(force=True)})
+    return model
 
 
 class _UnevenPoolsSpelledOut(TorchFunctionMode):

@@ -68,6 +68,12 @@ def test_what_torchscripts_exporter_refuses_goes_to_the_newer_one_in_silence(cap
     assert_same_output(model.SerializeToString(), conv, torch.randn(1, 2, 8, 8))
 
 
+def test_a_file_that_would_not_run_is_not_written(capfd, tmp_path):
+    with pytest.raises(mma_sim.InputError, match="cannot export LSTM"):
+        mma_sim.export(nn.LSTM(8, 4, proj_size=2), tmp_path / "net.onnx", (2, 5, 8))
+    assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_scripted_module():
     conv = torch.jit.script(nn.Conv2d(2, 4, 3))
