@@ -207,8 +207,8 @@ class Tracer:
                 "file records no shape for its output at this input size; add one to the model's value_info, "
                 "or export the model without this node"
             )
-        if domain and (is_standard(call.op) or call.op == "DetectionOutput"):  # it need not do what its namesake does
-            call.op = f"{domain}.{call.op}"
+        if domain and (call.op in RULES or is_standard(call.op) or call.op == "DetectionOutput"):
+            call.op = f"{domain}.{call.op}"  # it need not do what its namesake does
         call.inputs += outer.values()
         call.attributes = {name: value for name, value in call.attributes.items() if isinstance(value, _PLAIN_DATA)}
         return self.emit(call, types)
