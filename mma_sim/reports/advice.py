@@ -51,13 +51,12 @@ def advice_rows(advice: Advice) -> list[Row]:
 
 
 def print_advice(advice: Advice, every_layer: bool) -> None:
-    estimate, suggestions = advice.estimate, advice.suggestions
+    room = _LISTED_WITH_PLAN - len(by_change(advice.plan.sites)) if advice.plan else _LISTED
+    suggestions = advice.suggestions if every_layer else _foremost(advice.suggestions, min(room, _LISTED))
+    estimate = advice.estimate
     print_line(title(estimate))
     print_paragraph(_state(estimate), "Now: ")
     print_line()
-    if not every_layer:
-        room = _LISTED_WITH_PLAN - len(by_change(advice.plan.sites)) if advice.plan else _LISTED
-        suggestions = _foremost(suggestions, min(max(room, _EXPLAINED), _LISTED))
     if suggestions:
         _print_suggestions(suggestions, estimate)
         print_paragraph("Each is estimated alone, so the savings do not add up." + _remarks(suggestions))
@@ -102,10 +101,9 @@ def print_optimization(result: "Optimization", every_layer: bool) -> None:
 
 
 def _foremost(suggestions: Sequence[Suggestion], count: int) -> Sequence[Suggestion]:
-    """The first `count`, in their order. Those that end a fallback stay, since they also save the Arm time."""
-    largest = range(min(_EXPLAINED, len(suggestions)))
-    rest = sorted(range(len(largest), len(suggestions)), key=lambda index: not suggestions[index].fallbacks_removed)
-    return [suggestions[index] for index in sorted([*largest, *rest][:count])]
+    """The largest few, and others up to `count`: first those that end a fallback, which also save the Arm time."""
+    rest = sorted(suggestions[_EXPLAINED:], key=lambda item: not item.fallbacks_removed)[: max(count - _EXPLAINED, 0)]
+    return [*suggestions[:_EXPLAINED], *sorted(rest, key=lambda item: -item.saving_us)]
 
 
 def _state(estimate: Estimate) -> str:

@@ -163,6 +163,7 @@ def test_the_command_prints_each_format_and_flags_lower_bounds(mmasim, function)
         (True, "unproven: time"),
     ]
     assert max(map(len, table)) <= 100
+    assert not any("(close)" in line for line in table)
     points = json.loads(mmasim(*arguments, "--format", "json").stdout)["points"]
     assert [(point["settings"]["smooth"], point["complete"]) for point in points] == [(False, True), (True, False)]
     rows = csv.DictReader(io.StringIO(mmasim(*arguments, "--format", "csv").stdout))
