@@ -87,11 +87,9 @@ def compare(name: str, exporter: str | None) -> dict[str, object]:
             faults.append(f"only captured {dict(ours - theirs)}, only exported {dict(theirs - ours)}")
     if captured.parameters != (parameters := sum(weight.numel() for weight in module.parameters())):
         faults.append(f"{captured.parameters:,} parameters, not {parameters:,}")
-    macs = counted_macs(module.to("meta"), shape)
-    # Products of weights alone are worked out once, before any frame. A second frame in the batch does not repeat them.
-    if captured.macs != macs and captured.macs != counted_macs(module, (2, *shape[1:])) - macs:
+    if captured.macs != (macs := counted_macs(module.to("meta"), shape)):
         faults.append(f"torch counts {macs:,} MACs")
-    return row | {"weight_only_macs": macs - captured.macs, "faults": faults}
+    return row | {"faults": faults}
 
 
 def best_cpu_ms(work: Callable[[], object]) -> float:
@@ -129,8 +127,7 @@ def main(networks: tuple[str, ...], exporter: str | None, timed: bool) -> None:
     for name in networks or NETWORKS:
         rows.append(compare(name, exporter))
         print_message(f"{name}: {rows[-1]['faults'] or 'agrees'}")
-    columns += [Column("macs", "MACs", ","), Column("weight_only_macs", "On weights alone", ",")]
-    columns.append(Column("layers", "Layers", ","))
+    columns += [Column("macs", "MACs", ","), Column("layers", "Layers", ",")]
     if exporter:
         columns += [Column("exported_layers", "Exported", ","), Column("time_gap", "Time gap", "+.2%")]
     print_table(columns, rows)

@@ -96,7 +96,10 @@ def commands(folder):
         (["optimize", resnet, "-o", onnx], lambda: sim.optimize(resnet, onnx)),
         (["optimize", yolox, "-o", onnx], lambda: sim.optimize(yolox, onnx)),
         (["profile", small, log, "--layer-info", info], lambda: sim.profile(small, log, info)),
-        (["calibrate", perfsim, "-o", folder / "out.toml"], lambda: sim.calibrate(perfsim)),
+        (
+            ["calibrate", perfsim, "--target", "am62a", "-o", folder / "out.toml"],
+            lambda: sim.calibrate(perfsim, "am62a"),
+        ),
         (["validate"], sim.validate),
         (["estimate", "mmanet", "--size", "1024x512"], lambda: sim.estimate("mmanet", size="1024x512")),
         (["sweep", "lmffnet", "--vary", "n=2,4,6,8"], lambda: sim.sweep("lmffnet", {"n": [2, 4, 6, 8]})),

@@ -48,7 +48,7 @@ def estimate_graph(graph: Graph, deployment: Deployment, *, inner_maps: frozense
                 compute_cycles=compute,
                 transfer_cycles=transfer,
                 bits=8 * lane_bytes,
-                macs=macs,
+                macs=macs + layer.folded_macs,
                 utilisation=macs * lane_bytes**2 / (target.peak_macs_per_cycle * cycles) if cycles else 0.0,
                 weight_bytes=layer.weights * precision.weight_value_bytes(layer),
                 l3_live_bytes=l3_live_bytes,

@@ -124,6 +124,6 @@ def test_torchs_macs_and_parameters(name):
     with FlopCounterMode(display=False) as counter:
         module(torch.ones(SHAPE, device="meta"))
     estimate = mma_sim.estimate(module, SHAPE)
-    assert sum(each.layer.macs + each.layer.folded_macs for each in estimate.layers) == counter.get_total_flops() // 2
+    assert estimate.macs == counter.get_total_flops() // 2
     assert estimate.parameters == sum(weight.numel() for weight in module.parameters())
     assert all(layer.utilisation == 0 for layer in estimate.layers if layer.unit == "vector")
