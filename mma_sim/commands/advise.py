@@ -5,7 +5,7 @@ import click
 from mma_sim.analysis.advice import advise
 from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
 from mma_sim.commands.budget_options import budget_options
-from mma_sim.commands.options import ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.reports.advice import advice_rows, print_advice
@@ -13,7 +13,7 @@ from mma_sim.reports.tables import print_result
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", type=MODEL)
 @click.option("--layers", "every_layer", is_flag=True, help="List every place where each change applies.")
 @budget_options
 @model_options

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from mma_sim.analysis.optimizer import optimize
-from mma_sim.commands.options import FILE, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.reports.advice import print_optimization, suggestion_row
@@ -13,7 +13,7 @@ from mma_sim.reports.tables import print_message, print_result
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", type=MODEL)
 @click.option("-o", "--output", type=FILE, metavar="OUT.onnx", help="Where to write the rewritten model.")
 @click.option("--layers", "every_layer", is_flag=True, help="List every place that was rewritten.")
 @model_options

@@ -6,7 +6,7 @@ import click
 
 from mma_sim.analysis.budgets import Budget
 from mma_sim.commands.budget_options import budget_options
-from mma_sim.commands.options import FILE, ModelOptions, deployment_options, model_options
+from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, model_options
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.reports.page import report
@@ -14,7 +14,7 @@ from mma_sim.reports.tables import print_message
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", type=MODEL)
 @click.option("-o", "--output", type=FILE, required=True, help="The HTML file to write.")
 @model_options
 @deployment_options

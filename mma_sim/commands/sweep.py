@@ -8,7 +8,15 @@ from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.sweep_grid import MAX_POINTS, read_grid
 from mma_sim.analysis.sweeps import Point, Sweep, setting_text, settings_text, sweep
 from mma_sim.commands.budget_options import budget_options
-from mma_sim.commands.options import FILE, ModelOptions, assignments, deployment_options, format_option, model_options
+from mma_sim.commands.options import (
+    FILE,
+    MODEL,
+    ModelOptions,
+    assignments,
+    deployment_options,
+    format_option,
+    model_options,
+)
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.reports.figures import check_figure_path
 from mma_sim.reports.sweep_plot import check_curve_count, plot_sweep
@@ -27,7 +35,7 @@ _COLUMNS = (
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", type=MODEL)
 @click.option(
     "--vary",
     multiple=True,
