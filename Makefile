@@ -29,6 +29,7 @@ wheel-test: .venv/with-dev
 
 bench: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.page
 
 # Refits the shipped constants and error bands to the published times.
 fit: .venv/with-dev

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 import mma_sim
-from mma_sim.reports.tables import json_text
+from mma_sim.reports.tables import json_pieces
 from tests.calibration.log_files import LAYER_INFO, board_table, perfsim_table, small_model
 
 SLOW_S = 5
@@ -49,10 +49,10 @@ def run_once(folder: Path, estimate: mma_sim.Estimate, draw: random.Random) -> N
         (folder / name).write_text(damaged(text, draw) if name == victim else text, encoding="utf-8")
     log, info = folder / ("board.txt" if victim == "info.txt" else victim), folder / "info.txt"
     if victim != "times.csv" and draw.random() < 0.7:
-        json_text(mma_sim.profile(estimate, log, draw.choice([[], [info], [info, info]])).to_dict())
+        "".join(json_pieces(mma_sim.profile(estimate, log, draw.choice([[], [info], [info, info]])).to_dict()))
     else:
         result = mma_sim.calibrate(log, "am62a", model=estimate.graph, layer_info=info)
-        json_text(result.to_dict())
+        "".join(json_pieces(result.to_dict()))
         result.save(folder / "fitted.toml")
         try:
             mma_sim.estimate(estimate.graph, target=folder / "fitted.toml")

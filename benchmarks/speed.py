@@ -3,6 +3,7 @@
 It prints Markdown tables of wall-clock medians. Run it on an idle machine.
 """
 
+import compileall
 import logging
 import sys
 import tempfile
@@ -130,6 +131,7 @@ PARTS = {part.__name__: part for part in (onnx_files, zigzag, commands, scaling)
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 def main(parts):
+    compileall.compile_dir(mma_sim.__path__[0], quiet=1)  # as an installed package is, and the peers are
     with tempfile.TemporaryDirectory() as folder:
         for name in parts or PARTS:
             print(f"\n{PARTS[name].__doc__}\n")

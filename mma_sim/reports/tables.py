@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from operator import le
@@ -21,6 +21,7 @@ from mma_sim.reports.text import printable, shape_text, spreadsheet_text
 
 Row = Mapping[str, Any]
 
+_ITEMS_A_PIECE = 500
 _GAP = "  "
 _PAGE_WIDTH = 100
 _NARROWEST_TEXT = 10
@@ -51,7 +52,9 @@ class Column:
 def print_result(output_format: str, document: object, rows: Sequence[Row], print_terminal: Callable[[], None]) -> None:
     """Print a command's result as `--format` asks: `document` as JSON, `rows` as CSV, or its own terminal view."""
     if output_format == "json":
-        _write(json_text(document))
+        for piece in json_pieces(document):
+            _write(piece, end="")
+        _write("")
     elif output_format == "csv":
         _write(csv_text(rows), end="")
     else:
@@ -109,15 +112,21 @@ def print_message(text: str) -> None:
     _write(printable(text), err=True)
 
 
-def json_text(value: object, indent: str = "") -> str:
-    """Indented JSON with each item of a list on one line, which is short to read and quick to write."""
+def json_pieces(value: object, indent: str = "") -> Iterator[str]:
+    """Indented JSON with each item of a list on one line, in pieces so that a long result is never held as text."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
-        items = [f"{inner}{_compact_json(str(key))}: {json_text(item, inner)}" for key, item in value.items()]
-        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
-    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
-        return "[\n" + ",\n".join([inner + _compact_json(item) for item in value]) + f"\n{indent}]"
-    return _compact_json(value)
+        for index, (key, item) in enumerate(value.items()):
+            yield f"{',' if index else '{'}\n{inner}{_compact_json(str(key))}: "
+            yield from json_pieces(item, inner)
+        yield f"\n{indent}}}"
+    elif isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+        for start in range(0, len(value), _ITEMS_A_PIECE):
+            lines = [f"\n{inner}{_compact_json(item)}" for item in value[start : start + _ITEMS_A_PIECE]]
+            yield ("," if start else "[") + ",".join(lines)
+        yield f"\n{indent}]"
+    else:
+        yield _compact_json(value)
 
 
 def csv_text(rows: Sequence[Row]) -> str:
