@@ -31,9 +31,9 @@ from mma_sim.reports.tables import Column, print_line, print_message, print_tabl
 from mma_sim.reports.training_plots import AccuracyPoint, accuracy_figure
 from mma_sim.training.augmentation import augmented
 from mma_sim.training.batches import Pairs
+from mma_sim.training.devices import inference_device
 from mma_sim.training.images import IGNORED, normalized
 from mma_sim.training.losses import class_weights
-from mma_sim.training.networks import inference_device
 from mma_sim.training.plans import checked_data
 from mma_sim.training.recipes import Recipe
 
@@ -81,9 +81,8 @@ def plain_images_per_s(data: Path, size: str | None, recipe: Recipe) -> float:
         persistent_workers=True,
         pin_memory=on_gpu,
     )
-    module = mma_sim.build_design("lmffnet", {"classes": len(checked.data_set.class_names), "head": "resize"}).to(
-        device
-    )
+    options = {"classes": len(checked.data_set.class_names), "head": "resize"}
+    module = mma_sim.build_design("lmffnet", options).to(device)
     optimizer = torch.optim.AdamW(module.parameters(), recipe.learning_rate)
     weights = class_weights(checked.train.class_pixels, recipe.class_weight_offset).to(device)
     torch.backends.cudnn.benchmark = True
@@ -165,11 +164,9 @@ def main(
         raise click.UsageError(f"{out} holds results for other settings")
     if speed and "images_per_s" not in results:
         speeds = {"plain": plain_images_per_s(data, size, recipe)}
-        for name, each in {
-            "mmasim": mma_sim.Acceleration(),
-            **({"mmasim --compile": acceleration} if compiled else {}),
-        }.items():
-            speeds[name] = own_images_per_s(data, size, recipe, each)
+        speeds["mmasim"] = own_images_per_s(data, size, recipe, mma_sim.Acceleration())
+        if compiled:
+            speeds["mmasim --compile"] = own_images_per_s(data, size, recipe, acceleration)
         results["images_per_s"] = speeds
         write_text(path, json.dumps(results, indent=2))
     if not epochs:

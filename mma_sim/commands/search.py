@@ -13,6 +13,7 @@ from mma_sim.analysis.sweeps import settings_text
 from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.options import (
     FILE,
+    MODEL,
     assignments,
     bits_option,
     design_options,
@@ -90,7 +91,7 @@ study_options = option_group(
 
 
 @click.command()
-@click.argument("design")
+@click.argument("design", type=MODEL)
 @click.option("--vary", multiple=True, metavar="NAME=VALUES", help="An option and its values: 1..8, 32..64:16 or a,b.")
 @click.option("--no-train", is_flag=True, help="Only list the largest designs that fit the budget.")
 @click.option(
@@ -132,7 +133,7 @@ def command(
     mmasim search lmffnet --no-train --max-time-ms 10
     mmasim search lmffnet --vary m=1..4 --vary n=4..12 --max-time-ms 12 --data camvid --out study
 
-    mmanet and lmffnet have default spaces. With no budget, the MMANet paper's limits on time and weights apply.
+    A built-in has a default space. With no budget, the MMANet paper's limits on time and weights apply.
     Repeat a command to continue its study. The exit status is 1 if no candidate fits.
     """
     _check_mode(no_train, study_options)
@@ -151,10 +152,11 @@ def command(
 
 def _check_mode(no_train: bool, options: _StudyOptions) -> None:
     context = click.get_current_context()
-    training_only = [*vars(options), "recipe", "epochs", "batch_size", "seed", "precision"]
-    for name in training_only if no_train else ["estimates"]:
-        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-            raise InputError(f"--{name.replace('_', '-')} has no use {'with' if no_train else 'without'} --no-train")
+    training_only = [*vars(options), "recipe", "epochs", "batch_size", "seed", "precision", "cuda_graph", "compiled"]
+    unused = training_only if no_train else ["estimates"]
+    for option in context.command.params:
+        if option.name in unused and context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE:
+            raise InputError(f"{option.opts[0]} has no use {'with' if no_train else 'without'} --no-train")
     if not no_train and not (options.data and options.out):
         raise InputError("give --data and --out to train the candidates, or --no-train to list the largest that fit")
 

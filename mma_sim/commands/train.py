@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mma_sim.commands.options import FILE, design_options, format_option
+from mma_sim.commands.options import FILE, MODEL, TARGET, design_options, format_option
 from mma_sim.commands.training_options import acceleration_options, data_option, recipe_options, seed_option
 from mma_sim.errors import require_extra
 from mma_sim.files import read_text
@@ -27,12 +27,12 @@ def _show_recipe(context: click.Context, _: click.Parameter, name: str | None) -
 
 
 @click.command()
-@click.argument("design")
+@click.argument("design", type=MODEL)
 @data_option(required=True)
 @click.option("--out", required=True, type=FILE, metavar="DIR", help="A new folder for the run.")
 @click.option("--size", metavar="WIDTHxHEIGHT", help="Resize the images to this.  [default: their own size]")
 @design_options
-@click.option("--adapt-to", metavar="SOC|FILE", help="First make the changes that suit this target: ReLU, conv or DSC.")
+@click.option("--adapt-to", type=TARGET, metavar="SOC|FILE", help="First choose ReLU, conv or DSC to suit this target.")
 @click.option("--adapt-size", metavar="WIDTHxHEIGHT", help="The size to adapt for.  [default: --size]")
 @recipe_options
 @click.option(
@@ -69,7 +69,8 @@ def command(
     For several GPUs or machines: torchrun --nproc-per-node 4 -m mma_sim train ...
     """
     require_extra("train", "Training")
-    from mma_sim.training.loop import processes, train
+    from mma_sim.training.devices import processes
+    from mma_sim.training.loop import train
 
     def report(history: Sequence["Epoch"]) -> None:
         last = history[-1]

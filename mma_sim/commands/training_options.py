@@ -10,7 +10,7 @@ def _recipe(recipe: str, epochs: int | None, batch_size: int | None) -> Recipe:
     return load_recipe(recipe, epochs=epochs, batch_size=batch_size)
 
 
-def _acceleration(precision: str, cuda_graph: bool, compiled: bool) -> Acceleration:
+def _acceleration(precision: str, cuda_graph: bool | None, compiled: bool) -> Acceleration:
     return Acceleration(precision, cuda_graph, compiled)
 
 
@@ -53,7 +53,9 @@ acceleration_options = option_group(
             help="bf16 is mixed precision.  [default: bf16 on a GPU that has it]",
         ),
         click.option(
-            "--cuda-graph/--no-cuda-graph", default=True, help="Replay each step as a CUDA graph, on one GPU."
+            "--cuda-graph/--no-cuda-graph",
+            default=None,
+            help="Replay each step as a CUDA graph, on one GPU.  [default: for the built-in designs]",
         ),
         click.option("--compile", "compiled", is_flag=True, help="Use torch.compile, which takes minutes to start."),
     ],

@@ -34,6 +34,9 @@ DEFAULT_SPACES = {
         "level3_conv": "standard,dsc",
         "level4_conv": "standard,dsc",
     },
+    "cgnet": {"activation": "prelu,relu", "attention": "true,false"},
+    "dabnet": {"activation": "prelu,relu"},
+    "espnetv2": {"activation": "prelu,relu"},
 }
 
 _OTHER_ROW_KEYS = ("trial", "number", "time", "miou", "i_auto", "i_i", "on_front", "checkpoint")
@@ -113,7 +116,9 @@ def pose_problem(
     if not name and ":" not in model:
         raise InputError(f"{unknown_name('design', model, DESIGN_NAMES)} (or give file.py:function)")
     fixed = {_key(key, name): value for key, value in (options or {}).items()}
-    if not space and name not in DEFAULT_SPACES:
+    if name and name not in DEFAULT_SPACES:
+        raise InputError(f"{name} has no options to search; `mmasim check {name}` tells whether it fits")
+    if not name and not space:
         raise InputError(f"name the options of {model} to vary, as in --vary depth=1..8")
     space = space or {key: values for key, values in DEFAULT_SPACES[str(name)].items() if key not in fixed}
     grid = {_key(key, name): _checked_values(name, _key(key, name), values) for key, values in space.items()}

@@ -14,10 +14,11 @@ from mma_sim.parsing import Size, parse_size
 from mma_sim.targets import DEFAULT_TARGET, Target
 from mma_sim.training.batches import Pairs, survey
 from mma_sim.training.checkpoints import TrainedModel, load_trained
+from mma_sim.training.devices import inference_device, out_of_memory_worded
 from mma_sim.training.images import normalized
 from mma_sim.training.layouts import DataSet, numbered_class_names, open_data_set
 from mma_sim.training.metrics import CLASS_FIGURES, Accuracy, accuracy_from, confusion_matrix
-from mma_sim.training.networks import check_network, inference_device
+from mma_sim.training.networks import check_network
 from mma_sim.training.quantization import as_network, quantized_model
 
 CALIBRATION_IMAGES = 16
@@ -88,7 +89,9 @@ def evaluate(
             confusion_matrix(network, pairs, classes, torch.device("cpu")), trained.class_names
         )
     device = inference_device()
-    accuracy = accuracy_from(confusion_matrix(trained.module.to(device), pairs, classes, device), trained.class_names)
+    with out_of_memory_worded("--size"):
+        confusion = confusion_matrix(trained.module.to(device), pairs, classes, device)
+    accuracy = accuracy_from(confusion, trained.class_names)
     return Evaluation(split.lower(), len(pairs), size, accuracy, accuracy_8bit, predicted)
 
 

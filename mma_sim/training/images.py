@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from glob import glob
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,9 @@ INPUT_STD = (0.229, 0.224, 0.225)
 
 
 def image_files(folder: Path) -> list[Path]:
-    """The images in and below `folder`, sorted, without hidden ones such as macOS's `._name.png`."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    """The images in and below `folder`, sorted. `glob` follows links, and skips hidden files such as `._name.png`."""
+    paths = (folder / name for name in glob("**/*", root_dir=folder, recursive=True))  # noqa: PTH207
+    return sorted(path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def read_image(path: Path) -> Tensor:

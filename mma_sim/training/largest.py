@@ -24,7 +24,10 @@ _FOCUS = 0.1  # estimates this near the budget's edge, as a share of it, count m
 
 @dataclass(frozen=True)
 class LargestDesigns:
-    """`designs` fit, have the most MACs first, and leave out any that another exceeds in every option."""
+    """`designs` fit, have the most MACs first, and leave out any that another exceeds in every option.
+
+    After an early stop they also leave out, the first apart, any that is expected to have room to grow.
+    """
 
     problem: Problem
     designs: tuple[Candidate, ...]
@@ -61,14 +64,17 @@ def find_largest(problem: Problem, estimates: int = DEFAULT_ESTIMATES) -> Larges
         for row in fresh:
             outward = 1 if known[row].budget_use > 1 else -1
             is_open &= ~_at_least(positions, positions[row], outward * directions)
+        use, macs = _expected(features, known)
+        hopeful = is_open & (use <= 1)
         if not is_open.any() or len(known) >= estimates:
             break
-        row = _most_promising(features, known, is_open)
+        row = int(np.argmax(np.where(hopeful, macs, -np.inf) if hopeful.any() else np.where(is_open, -use, -np.inf)))
         known[row], fresh = problem.assess(problem.options_at(positions[row])), [row]
     fitting = [row for row, candidate in known.items() if candidate.fits]
-    largest = [known[row] for row in fitting if _at_least(positions[fitting], positions[row], directions).sum() == 1]
-    largest.sort(key=lambda candidate: (-candidate.macs, candidate.time_us))
-    return LargestDesigns(problem, tuple(largest), tuple(known.values()), not is_open.any())
+    largest = [row for row in fitting if _at_least(positions[fitting], positions[row], directions).sum() == 1]
+    largest.sort(key=lambda row: (-known[row].macs, known[row].time_us))
+    largest[1:] = [row for row in largest[1:] if not _at_least(positions[hopeful], positions[row], directions).any()]
+    return LargestDesigns(problem, tuple(known[row] for row in largest), tuple(known.values()), not is_open.any())
 
 
 def _probed(problem: Problem) -> tuple[dict[int, Candidate], np.ndarray]:
@@ -105,11 +111,10 @@ def _features(problem: Problem, positions: np.ndarray, directions: np.ndarray) -
     return np.vstack([np.ones((1, len(positions)), np.float32), singles, singles[first] * singles[second]]).T
 
 
-def _most_promising(features: np.ndarray, known: Mapping[int, Candidate], is_open: np.ndarray) -> int:
+def _expected(features: np.ndarray, known: Mapping[int, Candidate]) -> np.ndarray:
+    """Two rows: every candidate's use of the budget, and its MACs."""
     figures = np.array([(candidate.budget_use, candidate.macs) for candidate in known.values()])
     weights = 1 / (np.abs(figures[:, :1] - 1) + _FOCUS)
     seen = features[list(known)] * weights
     coefficients = np.linalg.solve(seen.T @ seen + _RIDGE * np.eye(seen.shape[1]), seen.T @ (figures * weights))
-    rows = np.flatnonzero(is_open)
-    use, macs = (features[rows] @ coefficients).T
-    return int(rows[np.argmax(np.where(use <= 1, macs, -np.inf)) if (use <= 1).any() else np.argmin(use)])
+    return (features @ coefficients).T

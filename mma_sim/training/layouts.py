@@ -23,6 +23,10 @@ CAMVID_CLASSES = (
 _CITYSCAPES_LABELS = {
     label.id: IGNORED if label.ignore_in_eval else label.train_id for label in Cityscapes.classes if label.id >= 0
 }
+_SPLIT_SPELLINGS = {
+    "train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
 _HELD_OUT_SHARE = 10  # one image in this many
 
 
@@ -196,10 +200,21 @@ def _folder(root: Path, classes: int | None) -> _Found:
         raise InputError(f"{source} from 2 to {MAX_CLASSES} classes, the background included")
     labels = _numbered(len(names))
     for pattern in ("{split}/{kind}", "{kind}/{split}"):
-        folders = {split: [pattern.format(split=split, kind=kind) for kind in ("images", "masks")] for split in SPLITS}
-        if any(_child(root, images) for images, _ in folders.values()):
+        if folders := _split_folders(root, pattern):
             return names, {split: _paired(root, images, masks, labels) for split, (images, masks) in folders.items()}
     return names, {"train": _paired(root, "images", "masks", labels)}
+
+
+def _split_folders(root: Path, pattern: str) -> dict[str, list[str]]:
+    """Each split's folders of images and of masks. Test images that have no folder of masks are left out."""
+    folders: dict[str, list[str]] = {}
+    for spelling, split in _SPLIT_SPELLINGS.items():
+        images, masks = (pattern.format(split=spelling, kind=kind) for kind in ("images", "masks"))
+        if _child(root, images) and (split != "test" or _child(root, masks)):
+            if split in folders:
+                raise InputError(f"{root} holds both {folders[split][0]} and {images}; keep one")
+            folders[split] = [images, masks]
+    return folders
 
 
 # The first layout with one of its marks under the root wins.
@@ -208,5 +223,5 @@ _LAYOUTS: Mapping[str, tuple[tuple[str, ...], Callable[[Path, int | None], _Foun
     "CamVid": (tuple(f"{split}annot" for split in SPLITS), _camvid),
     "KITTI": (("training/image_2",), _kitti),
     "WildDash2": (("panoptic.json",), _wilddash),
-    "folder": (("images", *(f"{split}/images" for split in SPLITS)), _folder),
+    "folder": (("images", *(f"{split}/images" for split in _SPLIT_SPELLINGS)), _folder),
 }

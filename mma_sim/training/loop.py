@@ -1,18 +1,17 @@
 """The training loop. Every epoch's randomness follows from the seed and its number, so a resumed run repeats it."""
 
 import math
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
-from random import Random
 
-import tomli_w
+import numpy as np
 import torch
-from accelerate import PartialState
-from accelerate.utils import broadcast, broadcast_object_list, reduce
+from accelerate.utils import broadcast, broadcast_object_list, reduce, release_memory
 from rich.console import Console
 from rich.progress import Progress
 from torch import nn
@@ -20,20 +19,20 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mma_sim.designs.adapt import plan_changes
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike, write_text
+from mma_sim.files import PathLike
 from mma_sim.models import build_module, design_name
 from mma_sim.parsing import parse_size
 from mma_sim.targets import Target
 from mma_sim.training.augmentation import crop_size
 from mma_sim.training.batches import Pair, Pairs, resident_limit_bytes, training_batches
 from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, load_weights, write_checkpoint
+from mma_sim.training.devices import out_of_memory_worded, processes
 from mma_sim.training.losses import SegmentationLoss
 from mma_sim.training.metrics import accuracy_from, confusion_matrix
 from mma_sim.training.networks import build_network, check_network, stored_options
 from mma_sim.training.plans import Plan, checked_data
 from mma_sim.training.recipes import DEFAULT_ACCELERATION, DEFAULT_RECIPE, Acceleration, Recipe, load_recipe
 from mma_sim.training.runs import (
-    RECIPE,
     Epoch,
     TrainingResult,
     best_epoch,
@@ -41,6 +40,7 @@ from mma_sim.training.runs import (
     check_same_settings,
     claimed_folder,
     write_history,
+    write_recipe,
 )
 from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
 
@@ -75,6 +75,8 @@ def train(
     recipe = load_recipe(recipe, epochs=epochs, batch_size=batch_size)
     if adapt_size and not adapt_to:
         raise InputError("a size to adapt for needs a target to adapt to, such as --adapt-to tda4vm")
+    if design_name(model) and "head" in (options or {}):
+        raise InputError("--head has no use in training; choose it when you export the checkpoint")
     if processes().is_main_process:
         check_folder(Path(out), resume)
     checked = checked_data(data, size, options or {})
@@ -85,16 +87,11 @@ def train(
     return run_plan(plan, Path(out), resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
 
 
-def processes() -> PartialState:
-    """This process's place among those that torchrun started, and its device."""
-    return PartialState(cpu=not torch.cuda.is_available())
-
-
 def run_plan(
     plan: Plan, folder: Path, *, resume: bool, acceleration: Acceleration, progress: bool, on_save: OnSave | None = None
 ) -> TrainingResult:
     is_main = processes().is_main_process
-    try:
+    with out_of_memory_worded("--batch-size, the size to train at or the recipe's crop"):
         run = _Run(plan, folder)
         with claimed_folder(folder, resume) if is_main else nullcontext() as found:
             # Only the first process needs to see the folder.
@@ -102,15 +99,12 @@ def run_plan(
                 run.restore(checkpoint)
             elif is_main:
                 run.save()
-            if is_main:
+            if is_main:  # a kill may have come between last.pt and these
                 write_history(folder, run.history)
-            if is_main and not (folder / RECIPE).exists():
-                write_text(folder / RECIPE, tomli_w.dumps(plan.recipe.to_dict()))
+                write_recipe(folder, plan.recipe)
             if len(run.history) < plan.recipe.epochs:
                 with _progress_bar(run, progress and is_main) as bar:
                     run.train(acceleration, bar, on_save)
-    except torch.OutOfMemoryError:
-        raise InputError("the GPU ran out of memory; lower --batch-size, --size or the recipe's crop") from None
     return TrainingResult(folder, tuple(run.history))
 
 
@@ -126,7 +120,7 @@ class _Run:
             )
         self.class_names = plan.data.data_set.class_names
         self.crop = crop_size(plan.recipe, plan.data.size)
-        torch.manual_seed(Random(plan.seed).getrandbits(63))
+        _seed_generators(plan.seed)
         self.module = build_network(plan.model, plan.options, "resize", plan.changes)
         for size in {plan.data.size, self.crop}:
             check_network(self.module, size, len(self.class_names))
@@ -161,6 +155,7 @@ class _Run:
 
     def train(self, acceleration: Acceleration, bar: Progress, on_save: OnSave | None) -> None:
         plan, group, first_epoch = self.plan, self.group, len(self.history) + 1
+        _forget_earlier_runs(acceleration, group.device)
         training, validation = self._pairs()
         step = self._step(acceleration)
         batches = training_batches(
@@ -194,11 +189,13 @@ class _Run:
     def _step(self, acceleration: Acceleration) -> TrainingStep:
         plan, device, count = self.plan, self.group.device, self.group.num_processes
         module: nn.Module = self.module.train()
+        is_built_in = design_name(plan.model) is not None
         if count > 1:
-            module = DistributedDataParallel(module, find_unused_parameters=not design_name(plan.model))
+            module = DistributedDataParallel(module, find_unused_parameters=not is_built_in)
         torch.backends.cudnn.benchmark = True
         criterion = SegmentationLoss(plan.recipe, plan.data.train.class_pixels, count).to(device)
-        recorder = record_cuda_graph if acceleration.cuda_graph and device.type == "cuda" and count == 1 else None
+        replays = device.type == "cuda" and count == 1 and acceleration.replays(is_built_in=is_built_in)
+        recorder = record_cuda_graph if replays else None
         batch_shape = (plan.recipe.batch_size // count, self.crop.height, self.crop.width)
         return TrainingStep(module, criterion, self.optimizer, batch_shape, acceleration, recorder)
 
@@ -207,7 +204,7 @@ class _Run:
     ) -> tuple[float, float, float]:
         """The mean loss, the last learning rate and the images a second."""
         recipe, steps, started_at = self.plan.recipe, self.plan.steps_per_epoch, time.monotonic()
-        torch.manual_seed(Random(f"{self.plan.seed} {number} {self.group.process_index}").getrandbits(63))
+        _seed_generators(f"{self.plan.seed} {number} {self.group.process_index}")
         self.module.train()
         total = torch.zeros((), device=self.group.device)
         for index, (images, labels) in enumerate(islice(batches, steps), start=(number - 1) * steps):
@@ -223,6 +220,21 @@ class _Run:
         broadcast(list(self.module.buffers()))  # every process scores the statistics that will be saved
         confusion = confusion_matrix(self.module.eval(), validation, len(self.class_names), self.group.device)
         return accuracy_from(reduce(confusion, "sum"), self.class_names).miou
+
+
+def _seed_generators(key: int | str) -> None:
+    """A user's module may draw from any of these."""
+    random.seed(key)
+    torch.manual_seed(random.getrandbits(63))
+    np.random.seed(random.getrandbits(32))
+
+
+def _forget_earlier_runs(acceleration: Acceleration, device: torch.device) -> None:
+    """A search trains many networks in one process."""
+    if acceleration.compile:
+        torch.compiler.reset()  # or the ninth would pass the limit on recompiling, and run uncompiled
+    if device.type == "cuda":
+        release_memory()  # or an old CUDA graph would count as used memory, and might be freed during a capture
 
 
 def _progress_bar(run: _Run, shown: bool) -> Progress:

@@ -45,10 +45,6 @@ def build_network(model: str, options: Mapping[str, object], head: str, changes:
     return WithHead(apply_changes(network, changes) if changes else network, head)
 
 
-def inference_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def stored_options(model: str, options: Mapping[str, object], classes: int) -> dict[str, Any]:
     """The options that rebuild `model` in any later release: all of a design's, or those given to a function."""
     if name := design_name(model):

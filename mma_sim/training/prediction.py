@@ -17,9 +17,10 @@ from mma_sim.errors import InputError
 from mma_sim.files import PathLike, atomic_output
 from mma_sim.parsing import parse_size
 from mma_sim.training.checkpoints import load_trained
+from mma_sim.training.devices import inference_device, out_of_memory_worded
 from mma_sim.training.images import image_files, normalized, opened_image, read_image, resize_image, size_of
 from mma_sim.training.metrics import labels_from
-from mma_sim.training.networks import check_network, inference_device
+from mma_sim.training.networks import check_network
 from mma_sim.training.runs import make_folder
 
 Colour = tuple[int, int, int]
@@ -79,10 +80,9 @@ def predict(
     network, class_pixels = trained.module.to(device), torch.zeros(classes, dtype=torch.long)
     for stem, path in stems.items():
         image = read_image(path)
-        with torch.no_grad():
-            found = labels_from(
-                network(normalized(resize_image(image, size)[None].to(device)))[0], size_of(image)
-            ).cpu()
+        with torch.no_grad(), out_of_memory_worded(f"--size, or the size of {path}"):
+            (scores,) = network(normalized(resize_image(image, size)[None].to(device)))
+            found = labels_from(scores, size_of(image)).cpu()
         class_pixels += torch.bincount(found.flatten(), minlength=classes)
         coloured = _palette_image(found, class_colours(trained.class_names))
         photo = Image.fromarray(image.permute(1, 2, 0).numpy())

@@ -61,15 +61,22 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Acceleration:
-    """How to run the steps. `auto` is bf16 on a GPU that has it. CUDA graphs apply to one process on a GPU."""
+    """How to run the steps. `auto` is bf16 on a GPU that has it.
+
+    CUDA graphs apply to one process on a GPU. By default only the built-in designs use them: a replay skips a module's
+    Python code, and with it any counter or random choice there.
+    """
 
     precision: str = "auto"
-    cuda_graph: bool = True
+    cuda_graph: bool | None = None
     compile: bool = False
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise unknown_name("precision", self.precision, PRECISIONS)
+
+    def replays(self, *, is_built_in: bool) -> bool:
+        return is_built_in if self.cuda_graph is None else self.cuda_graph
 
 
 DEFAULT_ACCELERATION = Acceleration()

@@ -10,13 +10,15 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
+import tomli_w
 from filelock import FileLock, Timeout
 
 from mma_sim.errors import InputError
 from mma_sim.files import write_text
 from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, read_checkpoint
+from mma_sim.training.recipes import Recipe
 
-RECIPE = "recipe.toml"
+_RECIPE = "recipe.toml"
 _HISTORY = "history.csv"
 _LOCK = ".lock"
 _PARTIAL_FILES = ".*.partial.*"
@@ -101,7 +103,7 @@ def claimed_folder(folder: Path, resume: bool) -> Iterator[Checkpoint | None]:
 def _clear_if_untrained(folder: Path) -> None:
     """A run that fails before it has saved an epoch leaves its folder free for another try with other settings."""
     if (folder / LAST).exists() and not (folder / BEST).exists() and not read_checkpoint(folder / LAST).epoch:
-        for name in (RECIPE, _HISTORY, LAST):
+        for name in (_RECIPE, _HISTORY, LAST):
             (folder / name).unlink(missing_ok=True)
 
 
@@ -118,4 +120,11 @@ def check_same_settings(stored: Mapping[str, Any], given: Mapping[str, Any], wha
 def write_history(folder: Path, history: Sequence[Epoch]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([[field.name for field in fields(Epoch)], *map(astuple, history)])
-    write_text(folder / _HISTORY, text.getvalue())
+    path = folder / _HISTORY
+    if not path.is_file() or path.read_text(errors="replace") != text.getvalue():
+        write_text(path, text.getvalue())
+
+
+def write_recipe(folder: Path, recipe: Recipe) -> None:
+    if not (folder / _RECIPE).exists():
+        write_text(folder / _RECIPE, tomli_w.dumps(recipe.to_dict()))

@@ -4,7 +4,7 @@ import json
 import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -22,8 +22,9 @@ from mma_sim.parsing import positive_count
 from mma_sim.targets import DEFAULT_TARGET, Target
 from mma_sim.training.candidates import DEFAULT_TRIALS, Candidate, Problem, Space, is_numeric, pose_problem
 from mma_sim.training.checkpoints import BEST
+from mma_sim.training.devices import processes
 from mma_sim.training.largest import find_largest
-from mma_sim.training.loop import processes, run_plan
+from mma_sim.training.loop import run_plan
 from mma_sim.training.networks import stored_options
 from mma_sim.training.objectives import i_auto
 from mma_sim.training.plans import Plan, checked_data
@@ -41,6 +42,7 @@ from mma_sim.training.studies import (
 )
 
 MAX_DROPS_IN_A_ROW = 200
+_STUDY_LOCK = ".study.lock"
 _RANDOM_TRIALS = 5  # before the sampler's model of good and bad options takes over
 
 Position = tuple[int, ...]
@@ -86,7 +88,7 @@ def search(
     plan = Plan(problem.model, dict(problem.options), checked, recipe, seed)
     make_folder(out)
     with database_errors():
-        with FileLock(out / ".study.lock"):  # workers that start together would both create the tables
+        with FileLock(out / _STUDY_LOCK):  # workers that start together would both create the tables
             opened = open_study(storage or default_storage(out), study, _settings(problem, plan, objective))
         _Worker(opened, problem, plan, out, acceleration, progress, on_trial).work(trials)
         return ranked(opened, min_miou)
@@ -118,21 +120,33 @@ class _Worker:
     on_trial: OnTrial | None
 
     def work(self, trials: int) -> None:
-        self._requeue_abandoned()
-        if not self.study.trials:
-            largest = find_largest(self.problem)
-            if largest.exhaustive and not largest.designs:
+        """Workers with one folder choose in turn, since SQLite would hand two of them the same waiting trial."""
+        choosing = FileLock(self.out / _STUDY_LOCK)
+        with choosing:
+            self._requeue_abandoned()
+            if not self.study.trials and not self._enqueue_largest():
                 return
-            for design in largest.designs[:1]:
-                self._enqueue(self.problem.position_of(design.options))
         drops = 0
-        while self._trained_or_training() < trials and drops < MAX_DROPS_IN_A_ROW:
-            if len(self._taken()) == math.prod(self.problem.shape):
-                return
-            drops = 0 if self._try_next() else drops + 1
+        while drops < MAX_DROPS_IN_A_ROW:
+            with ExitStack() as held:
+                with choosing:
+                    if self._trained_or_training() >= trials or len(self._taken()) == math.prod(self.problem.shape):
+                        return
+                    trial, position = self._propose()
+                    candidate = self._claim(trial, position, held) if position else None
+                trained = candidate is not None and self._train(trial, candidate)
+            self._lock_path(trial.number).unlink(missing_ok=True)
+            drops = 0 if trained else drops + 1
 
-    def _try_next(self) -> bool:
-        """Run one trial. True if its candidate was trained."""
+    def _enqueue_largest(self) -> bool:
+        """False if it is certain that nothing fits."""
+        largest = find_largest(self.problem)
+        for design in largest.designs[:1]:
+            self._enqueue(self.problem.position_of(design.options))
+        return bool(largest.designs) or not largest.exhaustive
+
+    def _propose(self) -> tuple[optuna.Trial, Position | None]:
+        """A new trial, and its position unless an earlier trial has that one."""
         trial = self.study.ask()
         # Seeded by the trial's number, so that neither a resumed search nor a second worker repeats the first draws.
         random = Random(f"{self.plan.seed} {trial.number}")
@@ -143,34 +157,37 @@ class _Worker:
             else trial.suggest_categorical(name, range(len(values)))
             for name, values in self.problem.space.items()
         )
-        if position in (taken := self._taken(before=trial.number)):
-            self.study.tell(trial, state=TrialState.FAIL)
-            if untried := [each for each in product(*map(range, self.problem.shape)) if each not in taken]:
-                self._enqueue(_nearest(untried, position, random))
-            return False
-        folder, lock_path, trained = self._folder(position), self._lock_path(trial.number), False
-        with FileLock(lock_path):
-            trial.set_user_attr("checkpoint", f"{folder.name}/{BEST}")
-            try:
-                trained = self._assess_and_train(trial, position, folder)
-            except InputError as error:
-                trial.set_user_attr("error", str(error))
-                self.study.tell(trial, state=TrialState.FAIL)
-                if not self.study.get_trials(states=[TrialState.COMPLETE]):
-                    raise  # more likely a fault of the settings than of this candidate
-        lock_path.unlink(missing_ok=True)
-        return trained
+        if position not in (taken := self._taken(before=trial.number)):
+            return trial, position
+        self.study.tell(trial, state=TrialState.FAIL)
+        if untried := [each for each in product(*map(range, self.problem.shape)) if each not in taken]:
+            self._enqueue(_nearest(untried, position, random))
+        return trial, None
 
-    def _assess_and_train(self, trial: optuna.Trial, position: Position, folder: Path) -> bool:
-        candidate = self.problem.assess(self.problem.options_at(position))
+    def _claim(self, trial: optuna.Trial, position: Position, held: ExitStack) -> Candidate | None:
+        """The candidate at `position`, if it fits. `held` gets the lock that shows that the trial has a worker."""
+        held.enter_context(FileLock(self._lock_path(trial.number)))
+        trial.set_user_attr("checkpoint", f"{self._folder(position).name}/{BEST}")
+        try:
+            candidate = self.problem.assess(self.problem.options_at(position))
+        except InputError as error:
+            self._fail(trial, error)
+            return None
         trial.set_user_attr("candidate", asdict(candidate))
         if not candidate.fits:
             self.study.tell(trial, state=TrialState.PRUNED)
-            return False
-        classes = len(self.plan.data.data_set.class_names)
+            return None
+        return candidate
+
+    def _train(self, trial: optuna.Trial, candidate: Candidate) -> bool:
+        classes, folder = len(self.plan.data.data_set.class_names), self._folder(self._position(trial))
         options = stored_options(self.plan.model, {**self.problem.options, **candidate.options}, classes)
         plan = replace(self.plan, options=options)
-        result = run_plan(plan, folder, resume=True, acceleration=self.acceleration, progress=self.progress)
+        try:
+            result = run_plan(plan, folder, resume=True, acceleration=self.acceleration, progress=self.progress)
+        except InputError as error:
+            self._fail(trial, error)
+            return False
         miou = result.best.val_miou or 0.0
         trial.set_user_attr("miou", miou)
         is_pareto = len(self.study.directions) > 1
@@ -178,6 +195,12 @@ class _Worker:
         if self.on_trial:
             self.on_trial(candidate, miou)
         return True
+
+    def _fail(self, trial: optuna.Trial, error: InputError) -> None:
+        trial.set_user_attr("error", str(error))
+        self.study.tell(trial, state=TrialState.FAIL)
+        if not self.study.get_trials(states=[TrialState.COMPLETE]):
+            raise error  # more likely a fault of the settings than of this candidate
 
     def _requeue_abandoned(self) -> None:
         """A trial that began in this folder and whose lock is free has lost its worker. It goes on from its last.pt."""
@@ -205,14 +228,14 @@ class _Worker:
             and (trial.state is not TrialState.FAIL or "error" in trial.user_attrs)
         }
 
-    def _position(self, trial: FrozenTrial) -> Position:
+    def _position(self, trial: FrozenTrial | optuna.Trial) -> Position:
         return tuple(trial.params[name] for name in self.problem.space)
 
     def _enqueue(self, position: Position) -> None:
         self.study.enqueue_trial(dict(zip(self.problem.space, position, strict=True)))
 
     def _folder(self, position: Position) -> Path:
-        identity = json.dumps([self.study.study_name, self.problem.options_at(position)])
+        identity = json.dumps([self.study.study_name, self.study.user_attrs, self.problem.options_at(position)])
         return self.out / f"run-{zlib.crc32(identity.encode()):08x}"
 
     def _lock_path(self, number: int) -> Path:

@@ -4,6 +4,8 @@ Launching a small network's thousands of kernels takes longer than running them.
 and backward passes at once. The optimiser stays outside it, so that its state and learning rate are ordinary.
 """
 
+import logging
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -15,7 +17,8 @@ from mma_sim.graphs.capture.user_code import describe_error
 from mma_sim.training.images import normalized
 from mma_sim.training.recipes import Acceleration, Recipe
 
-_WARMUP_PASSES = 3
+_LOG = logging.getLogger(__name__)
+_WARMUP_PASSES = 2
 
 # Takes a function that reads and writes fixed tensors, and returns a function that repeats its work.
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
@@ -30,25 +33,41 @@ def build_optimizer(module: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 
 
 def record_cuda_graph(work: Callable[[], None]) -> Callable[[], None]:
-    """As PyTorch's notes on CUDA graphs prescribe: warm up on a side stream, then capture."""
-    stream = torch.cuda.Stream()
+    """As PyTorch's notes on CUDA graphs prescribe: warm up on a side stream, then capture.
+
+    A capture that fails restores neither the current stream nor the random generator, so this does both.
+    """
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    before_capture = generator.clone_state()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(_WARMUP_PASSES):
-            work()
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
     try:
-        # thread_local: a loader's thread may pin memory meanwhile.
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            work()
-    except torch.OutOfMemoryError:
+        with torch.cuda.stream(stream):
+            for _ in range(_WARMUP_PASSES):
+                work()
+            with _waits_refused():
+                work()
+            # thread_local: a loader's thread may pin memory meanwhile.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                work()
+    except Exception:
+        generator.graphsafe_set_state(before_capture)
         raise
-    except RuntimeError as error:
-        raise InputError(
-            f"the network cannot run as a CUDA graph; add --no-cuda-graph. {describe_error(error)}"
-        ) from error
+    finally:
+        torch.cuda.current_stream().wait_stream(stream)
     return graph.replay
+
+
+@contextmanager
+def _waits_refused() -> Iterator[None]:
+    """Make a wait for the GPU, such as .item(), an error. In a capture it would be harder to recover from."""
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the feature is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
 
 
 class TrainingStep:
@@ -100,13 +119,16 @@ class TrainingStep:
         self.loss.copy_(loss.detach())
 
     def _recorded(self, recorder: Recorder) -> Callable[[], None]:
-        """Record the passes, and undo what their blank batches did to the batch-norm statistics."""
+        """The passes' replay, or the passes if recording fails. Its blank batches leave no batch-norm statistics."""
         saved = [buffer.clone() for buffer in self.module.buffers()]
-        with _failure_worded():
-            replay = recorder(self._passes)
+        try:
+            passes = recorder(self._passes)
+        except Exception as error:
+            _LOG.warning("Going on as with --no-cuda-graph, since the capture failed: %s", describe_error(error))
+            passes = self._passes
         for buffer, value in zip(self.module.buffers(), saved, strict=True):
             buffer.copy_(value)
-        return replay
+        return passes
 
 
 @contextmanager
@@ -114,7 +136,7 @@ def _failure_worded() -> Iterator[None]:
     """A network that runs in eval mode can still fail to train: batch norm on a 1x1 map needs a batch of two."""
     try:
         yield
-    except (InputError, torch.OutOfMemoryError):
+    except torch.OutOfMemoryError:
         raise
     except Exception as error:
         raise InputError(f"the network failed in a training step: {describe_error(error)}") from error

@@ -24,6 +24,7 @@ DEFAULT_STUDY = "mmasim"
 DIRECTIONS = {"pareto": [StudyDirection.MAXIMIZE, StudyDirection.MINIMIZE], "i-auto": [StudyDirection.MAXIMIZE]}
 
 _HEADER = "mmasim"  # the study's attribute that holds the format version and the settings
+_UNTRAINED = (TrialState.FAIL, TrialState.PRUNED)
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,19 @@ def default_storage(folder: Path) -> str:
 
 
 def open_study(storage: str, name: str, settings: Mapping[str, Any]) -> optuna.Study:
-    """A new study, or the one of this name if it has the same settings or no trials yet."""
-    directions = DIRECTIONS[settings["objective"]]
-    study = optuna.create_study(storage=storage, study_name=name, directions=directions, load_if_exists=True)
-    if set(study.user_attrs) <= {_HEADER} and not study.trials:
-        study.set_user_attr(_HEADER, {"format_version": FORMAT_VERSION, "settings": dict(settings)})
+    """A new study, or the one of this name. One that has trained nothing gives way to other settings."""
+
+    def opened() -> optuna.Study:
+        directions = DIRECTIONS[settings["objective"]]
+        study = optuna.create_study(storage=storage, study_name=name, directions=directions, load_if_exists=True)
+        if not study.user_attrs and not study.trials:
+            study.set_user_attr(_HEADER, {"format_version": FORMAT_VERSION, "settings": dict(settings)})
+        return study
+
+    study = opened()
+    if _settings(study) != settings and all(trial.state in _UNTRAINED for trial in study.trials):
+        optuna.delete_study(study_name=name, storage=storage)
+        study = opened()
     check_same_settings(_settings(study), settings, f"the study '{name}'")
     return study
 

@@ -83,6 +83,27 @@ def test_a_folder_as_people_save_it_gives_the_same_data(tiny, data):
     assert (messy.train, messy.size, messy.data_set.class_names) == (clean.train, (32, 24), ("ground", "red", "blue"))
 
 
+@pytest.mark.parametrize("pattern", ["{split}/{kind}", "{kind}/{split}"])
+@pytest.mark.parametrize("spellings", [("train", "valid", "test"), ("Training", "Validation", "Testing")])
+def test_splits_under_their_other_names_stay_apart(tiny, tmp_path, pattern, spellings):
+    for split, spelling in zip(("train", "val", "test"), spellings, strict=True):
+        for kind in ("images", "masks"):
+            shutil.copytree(tiny.data / split / kind, tmp_path / pattern.format(split=spelling, kind=kind))
+    splits = open_data_set(tmp_path, classes=3).splits
+    assert {name: len(samples) for name, samples in splits.items()} == {"train": 16, "val": 4, "test": 3}
+
+
+def test_unlabelled_test_images_do_not_stop_training(data):
+    shutil.rmtree(data / "test/masks")
+    assert list(open_data_set(data).splits) == ["train", "val"]
+
+
+def test_images_in_a_linked_folder_count(tiny, data):
+    for kind in ("images", "masks"):
+        (data / "train" / kind / "more").symlink_to(tiny.data / "test" / kind)
+    assert len(open_data_set(data).split("train")) == 16 + 3
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -94,6 +115,7 @@ def test_a_folder_as_people_save_it_gives_the_same_data(tiny, data):
         (lambda data: save(data / "train/images/2.jpg", scene(0)[0]), "have the same name"),
         (lambda data: (path := data / "train/images/5.png").write_bytes(path.read_bytes()[:500]), "5.png: image file"),
         (lambda data: [save(path, 255 * (scene(0)[1] > 0)) for path in data.glob("*/masks/*")], "hold only 'ground'"),
+        (lambda data: shutil.copytree(data / "val", data / "valid"), "holds both val/images and valid/images"),
         (lambda data: (data / "classes.txt").unlink(), "--classes"),
         (lambda data: [shutil.rmtree(path) for path in data.glob("*/images")], "not a known data set"),
     ],

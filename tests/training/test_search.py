@@ -1,15 +1,19 @@
 import json
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import mma_sim
 from mma_sim import InputError, load_recipe
 from mma_sim.analysis.budgets import Budget
+from mma_sim.designs import DESIGN_NAMES, resolved_options
 from mma_sim.training import searching
+from mma_sim.training.candidates import DEFAULT_SPACES
 from mma_sim.training.checkpoints import read_checkpoint
 from mma_sim.training.objectives import Merits, i_auto, i_i, pareto_front
 
@@ -78,6 +82,13 @@ def test_the_largest_designs_are_those_that_trying_all_finds(tiny):
         largest, key=lambda at: -grid[at].macs
     )
     assert found.exhaustive and len(found.estimated) < len(grid) / 2
+
+
+def test_an_early_stop_lists_no_design_that_has_room_to_grow(tiny):
+    space = {"depth": "1..8", "width": [8, 32, 64, 96]}
+    found = mma_sim.largest_designs(tiny.model, space, Budget(max_time_ms=1000), estimates=3)
+    assert [each.options for each in found.estimated[1:]] == [{"depth": 8, "width": 8}, {"depth": 1, "width": 96}]
+    assert found.designs == (max(found.estimated, key=lambda each: each.macs),) and not found.exhaustive
 
 
 def test_an_option_that_shrinks_a_network_is_searched_downward(tiny, tmp_path):
@@ -174,6 +185,32 @@ def test_a_budget_that_nothing_fits_can_be_raised(mmasim, tiny):
     assert "1 candidate trained" in mmasim(*arguments, 99).stdout
 
 
+def test_a_study_that_trained_nothing_takes_other_settings(mmasim, tiny, tmp_path):
+    (tmp_path / "steep.toml").write_text(tiny.recipe.read_text().replace("0.05", "1e30"))
+    arguments = ("search", *tiny.arguments, "--epochs=1", "--vary=depth=1..2", "--trials=1", "--out=s", "--format=json")
+    assert "the loss became" in mmasim(*arguments, "--recipe=steep.toml", status=2).stderr
+    report = json.loads(mmasim(*arguments, "--objective=i-auto").stdout)
+    assert ([trial["depth"] for trial in report["trials"]], report["failures"]) == ([2], [])
+
+
+def test_workers_that_start_together_train_each_candidate_once(search, monkeypatch):
+    folders = []
+
+    def pretend(plan, folder, **settings):
+        folders.append(folder)
+        return SimpleNamespace(best=SimpleNamespace(val_miou=50.0))
+
+    monkeypatch.setattr(searching, "run_plan", pretend)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: search(trials=3), range(3)))
+    assert len(set(folders)) == len(folders) == 3
+
+
+def test_every_design_with_options_has_a_default_space():
+    with_options = {name for name in DESIGN_NAMES if resolved_options(name).keys() - {"classes", "head"}}
+    assert DEFAULT_SPACES.keys() == with_options
+
+
 def test_a_version_1_study_still_opens(tmp_path):
     with closing(sqlite3.connect(tmp_path / "study.db")) as database:
         database.executescript((Path(__file__).parent / "stored/study-v1.sql").read_text())
@@ -187,7 +224,9 @@ def test_a_version_1_study_still_opens(tmp_path):
     [
         (["lmffnet"], "give --data and --out"),
         (["lmffnet", "--no-train", "--trials=3"], "--trials has no use with --no-train"),
-        (["cgnet", "--no-train"], "name the options of cgnet to vary"),
+        (["lmffnet", "--no-train", "--compile"], "--compile has no use with --no-train"),
+        (["erfnet", "--no-train"], "erfnet has no options to search"),
+        (["net.py:build", "--no-train"], "name the options of net.py:build to vary"),
         (["lmfnet", "--no-train"], "did you mean 'lmffnet'"),
         (["lmffnet", "--no-train", "--vary=stage=1..2"], "did you mean 'stages'"),
         (["lmffnet", "--no-train", "--vary=m=0..2"], "m takes a whole number from 1"),

@@ -13,6 +13,8 @@ from mma_sim.training.metrics import accuracy_from
 from mma_sim.training.networks import build_network
 from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
 SMALL_DESIGNS = {
     "lmffnet": {"m": 1, "n": 1},
     "mmanet": {"level2_modules": 1, "level3_modules": 1, "level4_modules": 1},
@@ -85,6 +87,22 @@ def test_recording_a_step_leaves_no_trace_in_the_result(design):
     torch.testing.assert_close(recorded, eager, rtol=0, atol=0)
 
 
+def test_a_failed_capture_costs_only_speed(design, caplog):
+    def fail(work):
+        work()
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    eager, after_failure = (weights_after_steps(design, Acceleration(), recorder) for recorder in (None, fail))
+    torch.testing.assert_close(after_failure, eager, rtol=0, atol=0)
+    assert "operation not permitted" in caplog.text
+
+
+def test_a_users_module_is_replayed_only_on_request():
+    replays = [Acceleration(cuda_graph=asked).replays(is_built_in=False) for asked in (None, True)]
+    assert replays == [False, True]
+    assert [Acceleration(cuda_graph=asked).replays(is_built_in=True) for asked in (None, False)] == [True, False]
+
+
 def test_a_step_never_reads_a_tensors_values(design):
     """A CUDA graph cannot hold .item() or a boolean mask, and neither runs on the meta device."""
     weights, losses = weights_after_steps(design, Acceleration(), device="meta")
@@ -98,9 +116,33 @@ def test_bf16_changes_the_loss_a_little_and_keeps_float_weights(design):
     assert {tensor.dtype for tensor in weights.values()} == {torch.float32, torch.int64}
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_cuda_graph_trains_as_eager_steps_do(design):
+@needs_gpu
+def test_a_cuda_graph_trains_as_eager_steps_do(design, caplog):
     eager, replayed = (
         weights_after_steps(design, Acceleration("fp32"), recorder, "cuda") for recorder in (None, record_cuda_graph)
     )
     torch.testing.assert_close(replayed, eager, rtol=0.02, atol=0.01)
+    assert "capture failed" not in caplog.text
+
+
+@needs_gpu
+def test_a_gpu_gives_the_cpus_gradients(design):
+    def gradients(device):
+        module = deepcopy(design).to(device, torch.float64, memory_format=torch.channels_last)
+        module(images.to(device, memory_format=torch.channels_last)).square().mean().backward()
+        return {name: parameter.grad.cpu() for name, parameter in module.named_parameters()}
+
+    torch.manual_seed(0)
+    images = torch.randn(2, 3, 64, 64, dtype=torch.float64)
+    torch.testing.assert_close(gradients("cuda"), gradients("cpu"), rtol=1e-5, atol=1e-7)
+
+
+@needs_gpu
+def test_a_module_that_cannot_be_captured_still_trains(caplog):
+    # Without a momentum, batch norm reads its count of batches.
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.BatchNorm2d(3, momentum=None), torch.nn.Dropout())
+    eager, after_failure = (
+        weights_after_steps(module, Acceleration("fp32"), recorder, "cuda") for recorder in (None, record_cuda_graph)
+    )
+    torch.testing.assert_close(after_failure, eager, rtol=0.02, atol=0.01)
+    assert "capture failed" in caplog.text

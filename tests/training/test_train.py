@@ -43,8 +43,24 @@ def telling():
 """
 
 
+# The tiny network, with noise from Python's and NumPy's own generators.
+NOISY_NETWORK = """
+import random, numpy
+
+def noisy():
+    module = build()
+    module[0].weight.data += random.random() + numpy.random.rand()
+    module[0].register_forward_pre_hook(lambda conv, x: x[0] + conv.training * (random.random() + numpy.random.rand()))
+    return module
+"""
+
+
 class Stop(Exception):
     pass
+
+
+def stop(history):
+    raise Stop
 
 
 def assert_same_run(first, second):
@@ -55,7 +71,7 @@ def assert_same_run(first, second):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.glob("[!.]*")}
 
 
 def test_it_learns_and_writes_its_run(mmasim, tiny, trained, tmp_path):
@@ -99,9 +115,6 @@ def test_an_adapted_design_resumes_and_is_rebuilt_from_its_checkpoint(tiny, tmp_
         settings = {"recipe": "lmffnet-cityscapes", "epochs": 2, "options": {"m": 1, "n": 1}}
         return mma_sim.train("LMFFNet", tiny.data, tmp_path / name, adapt_to="tda4vm", **settings, **more)
 
-    def stop(history):
-        raise Stop
-
     whole = train("whole")
     with pytest.raises(Stop):
         train("stopped", on_save=stop)
@@ -112,6 +125,18 @@ def test_an_adapted_design_resumes_and_is_rebuilt_from_its_checkpoint(tiny, tmp_
     assert mma_sim.evaluate(whole.folder, tiny.data, quantized=False).accuracy.miou == pytest.approx(
         whole.best.val_miou
     )
+
+
+def test_the_seed_reaches_a_module_that_draws_in_python(tiny, tmp_path):
+    def train(name, **more):
+        mma_sim.train(f"{tmp_path / 'net.py'}:noisy", tiny.data, tmp_path / name, recipe=tiny.recipe, epochs=2, **more)
+
+    (tmp_path / "net.py").write_text(NETWORK + NOISY_NETWORK)
+    train("whole")
+    with pytest.raises(Stop):
+        train("stopped", on_save=stop)
+    train("stopped", resume=True)
+    assert_same_run(tmp_path / "stopped", tmp_path / "whole")
 
 
 def test_an_earlier_run_is_never_overwritten(mmasim, tiny, trained, tmp_path):
@@ -147,6 +172,11 @@ def test_an_earlier_run_is_never_overwritten(mmasim, tiny, trained, tmp_path):
 def test_settings_that_cannot_work_are_refused(mmasim, tiny, tmp_path, arguments, message):
     assert message in mmasim("train", *tiny.arguments, "--out", "run", *arguments, status=2).stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_a_head_is_refused_since_training_would_ignore_it(mmasim, tiny):
+    arguments = ("train", "mmanet", "--data", tiny.data, "--out", "run", "--head", "argmax")
+    assert "--head has no use in training" in mmasim(*arguments, status=2).stderr
 
 
 def test_a_network_with_the_wrong_classes_is_refused(mmasim, tiny, tmp_path):
