@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-MMASIM := $(abspath $(BIN))/mmasim
+MMASIM := "$(CURDIR)/$(BIN)/mmasim"
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: demo test lint wheel-test bench fit chromium
 
 # `check` exits with 1 when a budget fails; the demo shows the verdict either way.
 demo: .venv/with-torch
-	rm -rf demo && mkdir demo
+	mkdir -p demo
 	cd demo && $(MMASIM) export mmanet
 	cd demo && $(MMASIM) estimate mmanet.onnx
 	cd demo && $(MMASIM) choose-conv --size 80x60
@@ -25,7 +25,7 @@ lint: .venv/with-dev
 	$(BIN)/lint-imports
 
 wheel-test: .venv/with-dev
-	bash .ci/try-wheel $(abspath $(BIN))/python
+	bash .ci/try-wheel "$(CURDIR)/$(BIN)/python"
 
 bench: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m benchmarks.speed
