@@ -1,9 +1,8 @@
 """mmasim search"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -161,7 +160,7 @@ def _check_mode(no_train: bool, options: _StudyOptions) -> None:
         raise InputError("give --data and --out to train the candidates, or --no-train to list the largest that fit")
 
 
-def _list_largest(problem: Problem, estimates: int, output_format: str) -> Sequence[Any]:
+def _list_largest(problem: Problem, estimates: int, output_format: str) -> bool:
     from mma_sim.training.largest import find_largest
 
     result = find_largest(problem, estimates)
@@ -170,12 +169,12 @@ def _list_largest(problem: Problem, estimates: int, output_format: str) -> Seque
     print_result(output_format, document, rows, lambda: print_largest(result))
     if not result.exhaustive:
         print_message(f"Stopped after {len(result.estimated)} estimates, so a larger design may fit; see --estimates.")
-    return rows
+    return bool(rows)
 
 
 def _train_candidates(
     problem: Problem, options: _StudyOptions, recipe: Recipe, seed: int, acceleration: Acceleration, output_format: str
-) -> Sequence[Any]:
+) -> bool:
     from mma_sim.training.searching import search
 
     def report(candidate: Candidate, miou: float) -> None:
@@ -205,11 +204,13 @@ def _train_candidates(
         on_trial=report,
     )
     rows = result.to_rows()
-    document = {"objective": result.objective, "trials": rows, "dropped": result.dropped, "failures": result.failures}
+    document = {**vars(result), "trials": rows}
     print_result(output_format, document, rows, lambda: print_trials(result))
     for failure in result.failures:
         print_message(f"Failed: {failure}")
+    if result.unfinished:
+        print_message(f"Unfinished: {counted(result.unfinished, 'trial')}. If no worker is left, repeat the command.")
     if rows:
         save_figure(trials_figure(result, problem), options.out / "study.png")
         print_message(f"Drew {counted(len(rows), 'trial')} in {options.out / 'study.png'}.")
-    return rows
+    return bool(rows or result.unfinished)

@@ -1,12 +1,11 @@
 """A search's results in the terminal."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mma_sim.analysis.sweeps import setting_text, settings_text
 from mma_sim.reports.phrases import counted, time_text
-from mma_sim.reports.tables import Column, Row, print_line, print_table
+from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table
 from mma_sim.training.candidates import Candidate, option_key
 
 if TYPE_CHECKING:
@@ -38,8 +37,7 @@ def print_largest(result: "LargestDesigns") -> None:
         )
         lack = "has too few layers" if nearest.budget_use <= 1 else f"takes {nearest.budget_use:.0%} of the budget"
         text = f"No design found fits. The nearest {lack}, at {time_text(nearest.time_us)}"
-        for line in textwrap.wrap(f"{text}: {settings_text(nearest.options)}.", 100):
-            print_line(line)
+        print_paragraph(f"{text}: {settings_text(nearest.options)}.")
         return
     print_line(f"The largest designs of {problem.model} that fit, at {problem.size} on {problem.target.name}")
     rows = [{**row, "number": rank} for rank, row in enumerate(result.to_rows(), 1)]
@@ -48,7 +46,8 @@ def print_largest(result: "LargestDesigns") -> None:
 
 def print_trials(result: "SearchResult") -> None:
     if not result.trials:
-        print_line("No candidate found fits the budget, so none was trained.")
+        nothing_fits = "No candidate found fits the budget, so none was trained."
+        print_line("No trial has finished yet." if result.unfinished else nothing_fits)
         return
     rows = [{**row, "number": row["trial"]} for row in result.to_rows()]
     _print_candidates("Trial", _TRIAL_COLUMNS, rows, [trial.candidate for trial in result.trials])

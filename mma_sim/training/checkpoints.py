@@ -1,5 +1,6 @@
 """Checkpoints: plain values and tensors in a `.pt` file. Reading one never runs code from it."""
 
+import io
 import json
 import pickle
 import warnings
@@ -73,6 +74,16 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     content = {**vars(checkpoint), "size": list(checkpoint.size), "class_names": list(checkpoint.class_names)}
     with atomic_output(path) as scratch, scratch.open("wb") as file:
         torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **content}, file)
+
+
+def check_storable(network: nn.Module) -> None:
+    """Refuse, before it is trained, a module whose checkpoints could be written but never read."""
+    stored = io.BytesIO()
+    try:
+        torch.save({key: value for key, value in network.state_dict().items() if type(value) is not Tensor}, stored)
+        torch.load(io.BytesIO(stored.getvalue()), weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError):
+        raise InputError("the module's state_dict() holds Python objects; keep to tensors and plain values") from None
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -9,8 +9,6 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import check_cuda_p2p_ib_support
 
-from mma_sim.errors import InputError
-
 _STDOUT, _STDERR = 1, 2
 
 
@@ -27,14 +25,6 @@ def processes() -> PartialState:
             os.environ.setdefault(name, "1")
     with _native_output_to_stderr() if "LOCAL_RANK" in os.environ else nullcontext():
         return PartialState(cpu=not on_gpu)
-
-
-@contextmanager
-def out_of_memory_worded(settings: str) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise InputError(f"the GPU ran out of memory; lower {settings}") from None
 
 
 @contextmanager

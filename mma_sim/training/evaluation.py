@@ -14,7 +14,8 @@ from mma_sim.parsing import Size, parse_size
 from mma_sim.targets import DEFAULT_TARGET, Target
 from mma_sim.training.batches import Pairs, survey
 from mma_sim.training.checkpoints import TrainedModel, load_trained
-from mma_sim.training.devices import inference_device, out_of_memory_worded
+from mma_sim.training.devices import inference_device
+from mma_sim.training.failures import out_of_memory_worded, running_network
 from mma_sim.training.images import normalized
 from mma_sim.training.layouts import DataSet, numbered_class_names, open_data_set
 from mma_sim.training.metrics import CLASS_FIGURES, Accuracy, accuracy_from, confusion_matrix
@@ -84,7 +85,8 @@ def evaluate(
     accuracy_8bit = None
     if quantized:
         images = (normalized(image[None])[0] for image in _calibration_images(data_set, size))
-        network = as_network(quantized_model(trained.module, (1, 3, size.height, size.width), images))
+        with running_network("cannot be rounded to 8 bits, which --no-8bit skips"):
+            network = as_network(quantized_model(trained.module, (1, 3, size.height, size.width), images))
         accuracy_8bit = accuracy_from(
             confusion_matrix(network, pairs, classes, torch.device("cpu")), trained.class_names
         )

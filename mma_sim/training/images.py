@@ -47,6 +47,8 @@ def read_mask(path: Path) -> np.ndarray:
         if (values != values[..., :1]).any():
             raise InputError(f"the mask {path} holds colours; each pixel must be a class number (grey or palette PNG)")
         values = values[..., 0]
+    if values.dtype.kind == "f" and (values != values.round()).any():
+        raise InputError(f"the mask {path} holds fractions; each pixel must be a class number")
     return values.astype(np.int32)
 
 

@@ -85,7 +85,7 @@ def open_data_set(root: PathLike, classes: int | None = None) -> DataSet:
     """Recognise the layout under `root` and pair its files. `classes` counts those of a folder without classes.txt."""
     root = Path(root)
     if not root.is_dir():
-        raise InputError(f"the data folder {root} does not exist")
+        raise InputError(f"the data folder {root} {'is a file' if root.exists() else 'does not exist'}")
     layout = next((name for name, (marks, _) in _LAYOUTS.items() if any(_child(root, mark) for mark in marks)), None)
     if layout is None:
         raise InputError(

@@ -25,8 +25,9 @@ from mma_sim.parsing import parse_size
 from mma_sim.targets import Target
 from mma_sim.training.augmentation import crop_size
 from mma_sim.training.batches import Pair, Pairs, resident_limit_bytes, training_batches
-from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, load_weights, write_checkpoint
-from mma_sim.training.devices import out_of_memory_worded, processes
+from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, check_storable, load_weights, write_checkpoint
+from mma_sim.training.devices import processes
+from mma_sim.training.failures import out_of_memory_worded
 from mma_sim.training.losses import SegmentationLoss
 from mma_sim.training.metrics import accuracy_from, confusion_matrix
 from mma_sim.training.networks import build_network, check_network, stored_options
@@ -124,6 +125,7 @@ class _Run:
         self.module = build_network(plan.model, plan.options, "resize", plan.changes)
         for size in {plan.data.size, self.crop}:
             check_network(self.module, size, len(self.class_names))
+        check_storable(self.module.network)
         if self.group.num_processes > 1 and self.group.device.type == "cuda":
             self.module.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.module.network)
         self.module.to(self.group.device)

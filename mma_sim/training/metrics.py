@@ -11,6 +11,7 @@ from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from mma_sim.parsing import Size
 from mma_sim.training.batches import Pairs, scoring_batches
+from mma_sim.training.failures import running_network
 from mma_sim.training.images import IGNORED, normalized, size_of
 
 Network = Callable[[Tensor], Tensor]
@@ -77,7 +78,9 @@ def confusion_matrix(network: Network, pairs: Pairs, classes: int, device: torch
     """Run `network` on every image, and compare its labels with each mask at the mask's own size."""
     confusion = torch.zeros(classes, classes, dtype=torch.long, device=device)
     for images, masks in scoring_batches(pairs, max(1, _BATCH_PIXELS // (pairs.size.width * pairs.size.height))):
-        for scores, mask in zip(network(normalized(images.to(device))), masks, strict=True):
+        with running_network(f"failed on a batch of {len(images)} images to score"):
+            batch_scores = network(normalized(images.to(device)))
+        for scores, mask in zip(batch_scores, masks, strict=True):
             labels, truth = labels_from(scores, size_of(mask)), mask.to(device).long()
             confusion += multiclass_confusion_matrix(labels, truth, classes, ignore_index=IGNORED, validate_args=False)
     return confusion

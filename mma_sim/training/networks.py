@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from mma_sim.designs import resolved_options
 from mma_sim.designs.adapt import Change, apply_changes
 from mma_sim.errors import InputError, unknown_name
-from mma_sim.graphs.capture.user_code import describe_error
 from mma_sim.models import build_module, design_name
 from mma_sim.parsing import Size
+from mma_sim.training.failures import running_network
 from mma_sim.training.images import MAX_PIXELS, size_of
 from mma_sim.training.metrics import resized_scores
 
@@ -60,13 +60,8 @@ def check_network(module: nn.Module, size: Size, classes: int) -> None:
         raise InputError(f"the size {size} is over the limit of {MAX_PIXELS:,} pixels")
     if not list(module.parameters()):
         raise InputError("the network has no parameters")
-    try:
-        with torch.no_grad():
-            shape = tuple(module.eval()(torch.zeros(1, 3, size.height, size.width)).shape)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"the network cannot segment a {size} image: {describe_error(error)}") from error
+    with torch.no_grad(), running_network(f"cannot segment a {size} image"):
+        shape = tuple(module.eval()(torch.zeros(1, 3, size.height, size.width)).shape)
     if len(shape) != 4 or shape[1] != classes:
         raise InputError(f"the data has {classes} classes, but the network's scores have the shape {list(shape)}")
 

@@ -17,7 +17,8 @@ from mma_sim.errors import InputError
 from mma_sim.files import PathLike, atomic_output
 from mma_sim.parsing import parse_size
 from mma_sim.training.checkpoints import load_trained
-from mma_sim.training.devices import inference_device, out_of_memory_worded
+from mma_sim.training.devices import inference_device
+from mma_sim.training.failures import out_of_memory_worded, running_network
 from mma_sim.training.images import image_files, normalized, opened_image, read_image, resize_image, size_of
 from mma_sim.training.metrics import labels_from
 from mma_sim.training.networks import check_network
@@ -81,7 +82,8 @@ def predict(
     for stem, path in stems.items():
         image = read_image(path)
         with torch.no_grad(), out_of_memory_worded(f"--size, or the size of {path}"):
-            (scores,) = network(normalized(resize_image(image, size)[None].to(device)))
+            with running_network(f"failed on {path}"):
+                (scores,) = network(normalized(resize_image(image, size)[None].to(device)))
             found = labels_from(scores, size_of(image)).cpu()
         class_pixels += torch.bincount(found.flatten(), minlength=classes)
         coloured = _palette_image(found, class_colours(trained.class_names))

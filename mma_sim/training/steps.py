@@ -12,8 +12,8 @@ from contextlib import contextmanager, nullcontext
 import torch
 from torch import Tensor, nn
 
-from mma_sim.errors import InputError
 from mma_sim.graphs.capture.user_code import describe_error
+from mma_sim.training.failures import running_network
 from mma_sim.training.images import normalized
 from mma_sim.training.recipes import Acceleration, Recipe
 
@@ -97,7 +97,7 @@ class TrainingStep:
         """The batch's loss, in a tensor that the next call overwrites."""
         self.images.copy_(images, non_blocking=True)
         self.labels.copy_(labels, non_blocking=True)
-        with _failure_worded():
+        with running_network("failed in a training step"):  # such as batch norm on one 1x1 map
             self.run_passes()
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
@@ -129,14 +129,3 @@ class TrainingStep:
         for buffer, value in zip(self.module.buffers(), saved, strict=True):
             buffer.copy_(value)
         return passes
-
-
-@contextmanager
-def _failure_worded() -> Iterator[None]:
-    """A network that runs in eval mode can still fail to train: batch norm on a 1x1 map needs a batch of two."""
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:
-        raise InputError(f"the network failed in a training step: {describe_error(error)}") from error

@@ -48,6 +48,7 @@ class SearchResult:
     trials: tuple[RankedTrial, ...]  # best first
     dropped: int  # over budget, and never trained
     failures: tuple[str, ...]
+    unfinished: int  # with another worker, or interrupted
 
     def to_rows(self) -> list[dict[str, Any]]:
         return [trial.to_row() for trial in self.trials]
@@ -138,7 +139,8 @@ def ranked(study: optuna.Study, min_miou: float | None) -> SearchResult:
     failures = tuple(
         f"trial {trial.number}: {trial.user_attrs['error']}" for trial in trials if "error" in trial.user_attrs
     )
-    return SearchResult(objective, tuple(rows), dropped, failures)
+    unfinished = sum(trial.state is TrialState.RUNNING for trial in trials)
+    return SearchResult(objective, tuple(rows), dropped, failures, unfinished)
 
 
 def _candidate(trial: FrozenTrial) -> Candidate:

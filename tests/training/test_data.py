@@ -112,6 +112,7 @@ def test_images_in_a_linked_folder_count(tiny, data):
         (lambda data: save(data / "val/masks/1.png", np.zeros((5, 6))), "1.png is 32x24, but its mask"),
         (lambda data: save(data / "train/masks/9.png", np.full((24, 32), 3)), "9.png holds the label 3, out of the"),
         (lambda data: save(data / "train/masks/2.png", scene(0)[0]), "2.png holds colours"),
+        (lambda data: Image.new("F", (32, 24), 0.5).save(data / "val/masks/2.png", "TIFF"), "2.png holds fractions"),
         (lambda data: save(data / "train/images/2.jpg", scene(0)[0]), "have the same name"),
         (lambda data: (path := data / "train/images/5.png").write_bytes(path.read_bytes()[:500]), "5.png: image file"),
         (lambda data: [save(path, 255 * (scene(0)[1] > 0)) for path in data.glob("*/masks/*")], "hold only 'ground'"),

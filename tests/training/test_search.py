@@ -165,6 +165,19 @@ def test_workers_share_a_study_through_a_url(search, tmp_path, monkeypatch):
     assert [len(list(tmp_path.glob(f"{out}/run-*"))) for out in ("here", "elsewhere")] == [2, 1]
 
 
+def test_a_worker_with_nothing_left_to_do_does_not_say_that_nothing_fits(mmasim, tiny, monkeypatch):
+    arguments = ("search", *tiny.arguments, "--epochs=1", "--vary=depth=1..2", "--trials=1", "--out=s")
+    run_plan, seen = searching.run_plan, []
+
+    def let_another_look(*plan, **settings):
+        seen.append(mmasim(*arguments))
+        return run_plan(*plan, **settings)
+
+    monkeypatch.setattr(searching, "run_plan", let_another_look)
+    mmasim(*arguments)
+    assert seen[0].stdout == "No trial has finished yet.\n" and "Unfinished: 1 trial" in seen[0].stderr
+
+
 def test_a_candidate_that_cannot_be_built_does_not_end_the_study(search, tiny, monkeypatch):
     run_plan, calls = searching.run_plan, []
 

@@ -23,7 +23,7 @@ DYING_NETWORK = """
 import os, signal, torch
 
 def save(content, file, save=torch.save):
-    if content["epoch"] == 3 and content["run"]:
+    if content.get("epoch") == 3 and content["run"]:
         file.write(b"half a checkpoint")
         file.flush()
         os.kill(os.getpid(), signal.SIGKILL)
@@ -183,6 +183,30 @@ def test_a_network_with_the_wrong_classes_is_refused(mmasim, tiny, tmp_path):
     (tmp_path / "net.py").write_text(NETWORK.replace("classes=3", "classes=19"))
     result = mmasim("train", "net.py:build", *tiny.arguments[1:], "--out", "run", status=2)
     assert "the data has 3 classes, but the network's scores have the shape [1, 19, 24, 32]" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("def get_extra_state(self): return range(3)", "state_dict() holds Python objects"),
+        (
+            "def forward(self, x): return self[0](x) if self.training else self[0](x).view(1, 3, 12, 16)",
+            "failed on a batch of 4 images to score",
+        ),
+    ],
+)
+def test_a_module_that_cannot_be_stored_or_scored_gets_a_message(mmasim, tiny, tmp_path, body, message):
+    (tmp_path / "net.py").write_text(f"{NETWORK}class Odd(nn.Sequential):\n {body}\nodd = Odd(build())")
+    assert message in mmasim("train", "net.py:odd", *tiny.arguments[1:], "--out", "run", status=2).stderr
+
+
+def test_what_a_module_prints_stays_out_of_the_result(mmasim, tiny, tmp_path):
+    (tmp_path / "net.py").write_text(f"{NETWORK}loud = build()\nloud.register_forward_hook(lambda *_: print('hello'))")
+    for arguments in (
+        ("train", "net.py:loud", *tiny.arguments[1:], "--epochs=1", "--out=run"),
+        ("predict", "run", tiny.data / "val/images", "--out=drawn", "--model=net.py:loud"),
+    ):
+        assert json.loads(mmasim(*arguments, "--format=json").stdout)
 
 
 def test_a_run_that_fails_at_once_leaves_its_folder_free(mmasim, tiny):

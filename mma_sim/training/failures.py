@@ -1,0 +1,30 @@
+"""What can go wrong while a network runs, as a message."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import torch
+
+from mma_sim.errors import InputError
+from mma_sim.graphs.capture.user_code import describe_error
+
+
+@contextmanager
+def running_network(failure: str) -> Iterator[None]:
+    """Word an error as "the network `failure`". What the user's module prints stays out of the result."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"the network {failure}: {describe_error(error)}") from error
+
+
+@contextmanager
+def out_of_memory_worded(settings: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise InputError(f"the GPU ran out of memory; lower {settings}") from None
