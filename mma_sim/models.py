@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.schedule import estimate_graph
-from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, build_design, shipped_graph
+from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, build_design, matching_shipped_graph
 from mma_sim.errors import InputError, require_extra, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph, Shape
@@ -128,8 +128,8 @@ def _read(model: Model, shapes: Mapping[str, Shape], size: Size | None, options:
         return model
     if name := design_name(model):
         shapes = module_shapes(shapes, size or DEFAULT_SIZE)
-        if not options and shapes == module_shapes({}, DEFAULT_SIZE):
-            return shipped_graph(name)
+        if shapes == module_shapes({}, DEFAULT_SIZE) and (graph := matching_shipped_graph(name, options)):
+            return graph
         return _capture(build_design(name, options), name, shapes, None)
     if isinstance(model, str | os.PathLike) and (match := _FUNCTION_IN_FILE.fullmatch(os.fspath(model))):
         graph = _capture(build_module(match[0], options), match[2], shapes, size)

@@ -60,7 +60,15 @@ def test_every_public_name_loads():
     assert all(getattr(mma_sim, name) is not None for name in mma_sim.__all__)
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["estimate", "mmanet"], ["choose-conv", "--size", "80x60"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--help"],
+        ["estimate", "mmanet"],
+        ["estimate", "dabnet", "--classes", "19", "--set", "activation=relu"],
+        ["choose-conv", "--size", "80x60"],
+    ],
+)
 def test_light_commands_load_no_heavy_library(arguments):
     run = [sys.executable, "-X", "importtime", "-m", "mma_sim", *arguments]
     log = subprocess.run(run, capture_output=True, text=True, check=True).stderr
@@ -163,3 +171,9 @@ def test_a_deployment_takes_a_socs_name():
 )
 def test_numbers_that_would_overflow_are_refused(mmasim, arguments, message):
     assert message in mmasim(*arguments.split(), status=2).stderr
+
+
+def test_options_pick_the_shipped_graph_that_has_them():
+    plain = mma_sim.estimate("cgnet", options={"activation": "relu", "attention": "false", "classes": 19})
+    assert (plain.model, plain.parameters) == ("cgnet", 442_028)
+    assert mma_sim.estimate("cgnet", options={"head": "scores"}).parameters == 496_306

@@ -1,6 +1,7 @@
 """The built-in networks. This module loads no torch: only `build_design` does."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -81,3 +82,14 @@ def shipped_graph(name: str) -> Graph:
     from mma_sim.graphs.graph_file import read_graph_file
 
     return read_graph_file(GRAPHS_FOLDER / f"{name}.jsonl")
+
+
+def matching_shipped_graph(name: str, options: Mapping[str, object]) -> Graph | None:
+    """The shipped graph of a design with these options, however they are spelled, if there is one."""
+    if not options:
+        return shipped_graph(name)
+    wanted = resolved_options(name, options)
+    for variant, (design, shipped_options) in SHIPPED_GRAPHS.items():
+        if design == name and resolved_options(name, shipped_options) == wanted:
+            return replace(shipped_graph(variant), name=name)
+    return None
