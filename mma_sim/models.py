@@ -85,6 +85,7 @@ def build_module(model: str, options: Mapping[str, object]) -> "nn.Module":
     if name := design_name(model):
         return build_design(name, options)
     if not (match := _FUNCTION_IN_FILE.fullmatch(model)):
+        _refuse_bare_script(Path(model))
         raise InputError(f"{unknown_name('design', model, DESIGN_NAMES)} (or give file.py:function)")
     require_extra("torch", "Running file.py:function")
     from mma_sim.graphs.capture.user_code import module_from_function
@@ -145,13 +146,17 @@ def _read(model: Model, shapes: Mapping[str, Shape], size: Size | None, options:
 
 
 def _read_file(path: Path, shapes: Mapping[str, Shape], size: Size | None) -> Graph:
-    if path.suffix.lower() == ".py":
-        raise InputError(f"name the function that returns the module, as in {path}:build")
+    _refuse_bare_script(path)
     if str(path) == path.stem and not os.path.lexists(path):
         raise InputError(f"there is no file '{path}', and it is an {unknown_name('design', str(path), DESIGN_NAMES)}")
     from mma_sim.graphs.onnx_reader import read_onnx
 
     return read_onnx(path, shapes, size)
+
+
+def _refuse_bare_script(path: Path) -> None:
+    if path.suffix.lower() == ".py":
+        raise InputError(f"name the function that returns the module, as in {path}:build")
 
 
 def _capture(module: "nn.Module", name: str, shapes: Mapping[str, Shape], size: Size | None) -> Graph:

@@ -1,3 +1,4 @@
+import json
 import sys
 
 import pytest
@@ -73,3 +74,21 @@ def test_a_fault_in_the_file_is_one_message(tmp_path, source, message):
     (tmp_path / "net.py").write_text(source)
     with pytest.raises(InputError, match=message):
         module_from_function(tmp_path / "net.py", "build", {})
+
+
+def test_what_forward_prints_stays_out_of_the_result(mmasim, tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "from torch import nn\n"
+        "class Noisy(nn.ReLU):\n"
+        "    def forward(self, x):\n"
+        "        print('shape', x.shape)\n"
+        "        return super().forward(x)\n"
+    )
+    result = mmasim("estimate", "noisy.py:Noisy", "--size", "8x8", "--format", "json")
+    assert json.loads(result.stdout)["outputs"][0]["shape"] == [1, 3, 8, 8]
+    assert "shape" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["estimate", "export"])
+def test_a_script_without_its_function_is_told_so(mmasim, command):
+    assert "as in net.py:build" in mmasim(command, "net.py", status=2).stderr

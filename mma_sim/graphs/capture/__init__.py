@@ -7,7 +7,7 @@ the shapes of its results, and writes it down as ONNX's operator.
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import is_dataclass
 from traceback import walk_tb
 from typing import Any
@@ -36,7 +36,7 @@ def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: s
     dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
     _refuse_lazy(submodules)
     try:
-        with preserved(module), _operators_kept_whole():
+        with preserved(module), _operators_kept_whole(), redirect_stdout(sys.stderr):
             arguments = {key: recorder.input(key, Layout(shape, dtype)) for key, shape in shapes.items()}
             inputs = [argument.slot.content.tensor for argument in arguments.values()]
             for path, submodule in submodules:
