@@ -1,6 +1,6 @@
 """Times every command and API call, beside peers where there are any: python -m benchmarks.speed [PART]...
 
-It prints Markdown tables of wall-clock medians. Run it on an idle machine.
+It prints Markdown tables of wall-clock times, each the best of several runs. Run it on an idle machine.
 """
 
 import compileall
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -18,6 +19,7 @@ import mma_sim
 from benchmarks import inputs
 from benchmarks.timing import MMASIM, call_ms, process_cost
 from tests.calibration.log_files import LAYER_INFO, board_table, perfsim_table, small_model
+from tests.training.tiny import write_folder
 
 ONNX_TOOL = "import onnx_tool; graph = onnx_tool.Model(path).graph; graph.shape_infer(); graph.profile()"
 measured_networks = cache(lambda folder: {path.stem: path for path in inputs.measured_networks(folder)})
@@ -108,9 +110,32 @@ def commands(folder):
     ]
     print_header("Command", "Process ms", "Python call ms")
     print_row('`python -c "import numpy, click"`', process_cost(sys.executable, "-c", "import numpy, click")[0], "")
+    print_cases(cases, repeats=3)
+
+
+def training(folder):
+    """The commands that need the [train] extra, with LMFFNet-3-8 on 23 generated 32x24 images."""
+    data, run, overlays = write_folder(folder / "data"), folder / "run", folder / "overlays"
+    fresh_folders = (folder / f"run{number}" for number in count())
+    images, sim = data / "test" / "images", mma_sim
+    cases = [
+        (
+            ["train", "lmffnet", "--epochs", "2", "--data", data, "--out", run],
+            lambda: sim.train("lmffnet", data, next(fresh_folders), epochs=2),
+        ),
+        (["evaluate", run, "--data", data], lambda: sim.evaluate(run, data)),
+        (["predict", run, images, "-o", overlays], lambda: sim.predict(run, images, overlays)),
+        (["search", "lmffnet", "--no-train"], lambda: sim.largest_designs("lmffnet")),
+    ]
+    print_header("Command", "Process ms", "Python call ms")
+    print_cases(cases, repeats=1)
+
+
+def print_cases(cases, repeats):
     for words, call in cases:
         name = " ".join(word.name if isinstance(word, Path) else word for word in words)
-        print_row(f"`{name}`", process_cost(MMASIM, *words, repeats=3).time_ms, call_ms(call, 3) if call else "")
+        process_ms = process_cost(MMASIM, *words, repeats=repeats).time_ms
+        print_row(f"`{name}`", process_ms, call_ms(call, repeats) if call else "")
 
 
 def scaling(folder):
@@ -125,7 +150,7 @@ def scaling(folder):
             print_row(name, f"{layers:,}", size, own_ms, *cost, advice.time_ms)
 
 
-PARTS = {part.__name__: part for part in (onnx_files, zigzag, commands, scaling)}
+PARTS = {part.__name__: part for part in (onnx_files, zigzag, commands, training, scaling)}
 
 
 @click.command()

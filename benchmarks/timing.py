@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 MMASIM = str(Path(sys.executable).with_name("mmasim"))
@@ -17,19 +16,19 @@ class ProcessCost(NamedTuple):
 
 
 def call_ms(call, repeats=7):
-    """The median time of `call`, after one call that loads what it needs."""
+    """The best time of `call`, which other work on the machine disturbs least, after one call that loads it."""
     call()
     times_ms = []
     for _ in range(repeats):
         started_s = time.perf_counter()
         call()
         times_ms.append(1e3 * (time.perf_counter() - started_s))
-    return median(times_ms)
+    return min(times_ms)
 
 
 def process_cost(*command, repeats=5):
     costs = [_run([str(word) for word in command]) for _ in range(repeats)]
-    return ProcessCost(*map(median, zip(*costs, strict=True)))
+    return ProcessCost(*map(min, zip(*costs, strict=True)))
 
 
 def _run(command):
