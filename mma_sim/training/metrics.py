@@ -7,7 +7,6 @@ from statistics import fmean
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from mma_sim.parsing import Size
 from mma_sim.training.batches import Pairs, scoring_batches
@@ -76,6 +75,9 @@ def labels_from(scores: Tensor, size: Size) -> Tensor:
 @torch.no_grad()
 def confusion_matrix(network: Network, pairs: Pairs, classes: int, device: torch.device) -> Tensor:
     """Run `network` on every image, and compare its labels with each mask at the mask's own size."""
+    # Loading torchmetrics takes two seconds, which `predict` and `export` need not pay.
+    from torchmetrics.functional.classification import multiclass_confusion_matrix
+
     confusion = torch.zeros(classes, classes, dtype=torch.long, device=device)
     for images, masks in scoring_batches(pairs, max(1, _BATCH_PIXELS // (pairs.size.width * pairs.size.height))):
         with running_network(f"failed on a batch of {len(images)} images to score"):
