@@ -81,7 +81,7 @@ def test_what_forward_prints_stays_out_of_the_result(mmasim, tmp_path):
         "from torch import nn\n"
         "class Noisy(nn.ReLU):\n"
         "    def forward(self, x):\n"
-        "        print('shape', x.shape)\n"
+        "        print('shape', x.shape, flush=True)\n"
         "        return super().forward(x)\n"
     )
     result = mmasim("estimate", "noisy.py:Noisy", "--size", "8x8", "--format", "json")
