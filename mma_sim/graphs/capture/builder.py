@@ -1,7 +1,6 @@
 """Collects nodes, names them after their submodules, and keeps those that reach an output."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
@@ -12,6 +11,7 @@ from torch import nn
 from mma_sim.graphs.capture.operators import Translation
 from mma_sim.graphs.capture.stand_ins import Layout
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.graphs.names import UniqueNames
 
 _PREPARING_OPS = frozenset({"Cast", "Pad", "Reshape", "Transpose"})
 
@@ -23,7 +23,7 @@ class GraphBuilder:
         self._results: dict[object, tuple[Tensor, ...]] = {}
         self._main_ops: dict[str, str] = {}
         self._counted_products: set[tuple[str, int]] = set()
-        self._names: Counter[str] = Counter()
+        self.names = UniqueNames("_", 1)
 
     def submodule_in(self, frame: FrameType | None) -> tuple[str, nn.Module | None]:
         """The submodule whose method runs in `frame`, or else in its nearest caller.
@@ -52,14 +52,16 @@ class GraphBuilder:
         # A plain layer's node is `features.0`; one of several that a block runs itself is `layer1.0.add`.
         is_leaf = path and owner is not None and not owner._modules
         is_layer = is_leaf and op not in _PREPARING_OPS and self._main_ops.setdefault(path, op) == op
-        name = self.unique(path if is_layer else f"{path}.{op.lower()}".lstrip("."))
+        name = self.names.take(path if is_layer else f"{path}.{op.lower()}".lstrip("."))
         number = Layout((), layouts[0].dtype if layouts[0].dtype.is_floating_point else torch.float32)
         inputs = [
-            operand if isinstance(operand, Tensor) else number.constant(self.unique(f"{name}:value"), float(operand))
+            operand
+            if isinstance(operand, Tensor)
+            else number.constant(self.names.take(f"{name}:value"), float(operand))
             for operand in operands
             if operand is not None
         ]
-        outputs = tuple([layout.tensor(self.unique(f"{name}:{index}")) for index, layout in enumerate(layouts)])
+        outputs = tuple([layout.tensor(self.names.take(f"{name}:{index}")) for index, layout in enumerate(layouts)])
         folded_macs = sum(macs for _, macs in products - self._counted_products)
         self._counted_products |= products
         self._nodes.append(Node(name, op, tuple(inputs), outputs, attributes, path, folded_macs))
@@ -71,9 +73,9 @@ class GraphBuilder:
         renamed: dict[str, Tensor] = {}
         outputs = []
         for key, tensor in results.items():
-            outputs.append(replace(tensor, name=self.unique(key)))
+            outputs.append(replace(tensor, name=self.names.take(key)))
             if tensor.name in renamed or tensor in inputs:
-                self._nodes.append(Node(self.unique("identity"), "Identity", (tensor,), (outputs[-1],)))
+                self._nodes.append(Node(self.names.take("identity"), "Identity", (tensor,), (outputs[-1],)))
             else:
                 renamed[tensor.name] = outputs[-1]
 
@@ -92,11 +94,3 @@ class GraphBuilder:
                 nodes.append(node)
         used_inputs = tuple(tensor for tensor in inputs if tensor.name in needed)
         return Graph(name, used_inputs, tuple(outputs), tuple(reversed(nodes)))
-
-    def unique(self, name: str) -> str:
-        candidate = name
-        while candidate in self._names:
-            self._names[name] += 1
-            candidate = f"{name}_{self._names[name]}"
-        self._names[candidate] = 0
-        return candidate

@@ -43,7 +43,7 @@ class Recorder(TorchDispatchMode):
         return False  # or the first operator imports torch._dynamo, which takes seconds
 
     def input(self, name: str, layout: Layout) -> StandIn:
-        return StandIn(Slot(layout, Content(layout.tensor(self._builder.unique(name)))), self.read)
+        return StandIn(Slot(layout, Content(layout.tensor(self._builder.names.take(name)))), self.read)
 
     def stand_in(self, tensor: torch.Tensor, name: str = "constant") -> StandIn:
         """What takes the place of `tensor`, which is itself never written to."""
@@ -52,7 +52,7 @@ class Recorder(TorchDispatchMode):
         if id(tensor) not in self._real_tensors:
             layout = Layout(tuple(tensor.shape), tensor.dtype)
             compute = None if tensor.is_meta else partial(tensor.to, "cpu", copy=True)
-            name = self._builder.unique(name)
+            name = self._builder.names.take(name)
             trained = {name: tensor.numel()} if isinstance(tensor, torch.nn.Parameter) else {}
             content = _constant(name, layout, compute, trained, known=True)
             self._real_tensors[id(tensor)] = tensor, StandIn(Slot(layout, content), self.read)
@@ -145,7 +145,7 @@ class Recorder(TorchDispatchMode):
 
     def _derived(self, sources: list[Content], layout: Layout, compute: Compute, known: bool = False) -> Content:
         trained = dict(entry for source in sources for entry in source.tensor.parameters or ())
-        name = self._builder.unique(f"{next(iter(trained))}:folded" if trained else "constant")
+        name = self._builder.names.take(f"{next(iter(trained))}:folded" if trained else "constant")
         return _constant(name, layout, compute, trained, known)._replace(products=_products(sources))
 
     def _blank(self, slot: Slot) -> Content:

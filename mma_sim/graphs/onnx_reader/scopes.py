@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Shape
+from mma_sim.graphs.names import UniqueNames
 from mma_sim.graphs.onnx_reader.ordering import Step
 from mma_sim.graphs.onnx_reader.protos import DTYPES, DeclaredShape, declared_shape
 from mma_sim.graphs.onnx_reader.values import Value
@@ -17,21 +18,16 @@ if TYPE_CHECKING:
 TensorType = tuple[Shape, str]
 
 
-class UniqueNames:
-    """Hands out each name once. A repeat gets `#2`, `#3` and so on."""
+class FileNames(UniqueNames):
+    """The names in a file, made unique. A repeat gets `#2`, `#3` and so on."""
 
     def __init__(self) -> None:
-        self.uses: dict[str, int] = {}
+        super().__init__("#", 2)
 
     def take(self, wanted: str) -> str:
         if not isinstance(wanted, str):  # protobuf gives bytes for these
             raise InputError(f"the name {wanted!r} is not UTF-8 text")
-        name = wanted
-        while name in self.uses:
-            self.uses[wanted] += 1
-            name = f"{wanted}#{self.uses[wanted]}"
-        self.uses[name] = 1
-        return name
+        return super().take(wanted)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from mma_sim.graphs.onnx_reader.module_paths import module_path
 from mma_sim.graphs.onnx_reader.ordering import Step, check_node_count
 from mma_sim.graphs.onnx_reader.protos import attribute_values, bound_attributes, dtype_name, parsed_node
 from mma_sim.graphs.onnx_reader.rules import RULES
-from mma_sim.graphs.onnx_reader.scopes import Scope, TensorType, UniqueNames
+from mma_sim.graphs.onnx_reader.scopes import FileNames, Scope, TensorType
 from mma_sim.graphs.onnx_reader.values import (
     Call,
     Constants,
@@ -49,7 +49,7 @@ class Tracer:
         self.symbols: Mapping[str, int] = {}  # the sides that the inputs gave to named dimensions
         self.resized = False  # whether an input differs from the shape that the file fixes for it
         self.nodes: list[Node] = []
-        self.node_names, self.tensor_names = UniqueNames(), UniqueNames()
+        self.node_names, self.tensor_names = FileNames(), FileNames()
         self.node_count = 0
         self.module_path = ""
 
