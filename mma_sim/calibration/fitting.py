@@ -56,9 +56,13 @@ class Fit:
         return replace(target, constants={**target.constants, **self.constants, **own})
 
 
-def unknowns_near(priors: Mapping[str, float], spread: float) -> list[Unknown]:
-    """Every constant that has room between its bounds, held near `priors`."""
-    return [Unknown(name, priors[name], spread) for name, limits in CONSTANTS.items() if limits.low < limits.high]
+def unknowns_near(priors: Mapping[str, float], spread: float | None = None) -> list[Unknown]:
+    """Every constant that has room between its bounds, held near `priors` by `spread` or else by its own."""
+    return [
+        Unknown(name, priors[name], constant.spread if spread is None else spread)
+        for name, constant in CONSTANTS.items()
+        if constant.low < constant.high
+    ]
 
 
 class Problem:

@@ -85,15 +85,16 @@ def validate(target: str | None = None) -> Validation:
         raise InputError(f"the published times are of the built-in SoCs, and not of {target}; give {chosen.soc}")
     soc = chosen and chosen.soc
     measurements = published_measurements()
-    comparisons = _compare(measurements, Fit({}))
+    comparisons = _compare(measurements, _problem(measurements), Fit({}))
     return Validation(tuple(item for item in comparisons if soc in (None, item.soc)))
 
 
 def refit(target: PathLike | Target) -> tuple[Target, Validation]:
     """`target` with its constants and error band fitted afresh to the published times of all SoCs."""
     measurements = published_measurements()
-    fit = _problem(measurements).fit()
-    validation = Validation(_compare(measurements, fit))
+    problem = _problem(measurements)
+    fit = problem.fit()
+    validation = Validation(_compare(measurements, problem, fit))
     refitted = fit.applied_to(load_target(target))
     error_band, error_basis = _error_band(validation.summaries, refitted.soc)
     return replace(refitted, error_band=round(error_band, 3), error_basis=error_basis), validation
@@ -101,14 +102,12 @@ def refit(target: PathLike | Target) -> tuple[Target, Validation]:
 
 def _problem(measurements: Sequence[Measurement]) -> Problem:
     priors = {name: constant.prior for name, constant in CONSTANTS.items()}
-    shared = [item._replace(spread=CONSTANTS[item.name].spread) for item in unknowns_near(priors, 1)]
     own = [Unknown(name, priors[name], _CORE_SPREAD, core) for core, names in _OWN_CONSTANTS.items() for name in names]
     observations = [item.observation if item.in_fit else item.observation.ignored() for item in measurements]
-    return Problem(observations, shared + own)
+    return Problem(observations, unknowns_near(priors) + own)
 
 
-def _compare(measurements: Sequence[Measurement], fit: Fit) -> tuple[Comparison, ...]:
-    problem = _problem(measurements)
+def _compare(measurements: Sequence[Measurement], problem: Problem, fit: Fit) -> tuple[Comparison, ...]:
     times_us = zip(problem.predict_us(fit).tolist(), problem.cross_validate_us().tolist(), strict=True)
     return tuple(
         Comparison(item.source, seen.target.soc, seen.name, item.in_fit, seen.time_us, predicted_us, left_out_us)
