@@ -60,9 +60,10 @@ def command(
         _print_modules(estimate, depth, output_format)
     elif output_format == "table":
         summary.print_summary(estimate, every_layer=every_layer)
+    elif output_format == "csv":
+        print_result(output_format, None, [item.to_dict() for item in estimate.layers], lambda: None)
     else:
-        document = estimate.to_dict()
-        print_result(output_format, document, document["layers"], lambda: None)
+        print_result(output_format, estimate.to_dict(), (), lambda: None)
     if output_format == "csv" and not estimate.complete:
         print_message("These times are a lower bound; the table and JSON formats say why.")
 
