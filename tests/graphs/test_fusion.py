@@ -72,3 +72,12 @@ def test_what_only_looks_idle_is_a_layer(op, operands, attributes):
     net = OnnxBuilder()
     net.op(op, net.input((1, 4, 8, 8)), *operands, **attributes)
     assert fused_ops(net) == op
+
+
+def test_a_graph_becomes_a_networkx_digraph_of_its_nodes():
+    net = OnnxBuilder()
+    y = net.conv(net.input((1, 4, 8, 8)), 4, 4, name="conv")
+    net.op("Add", y, net.op("Relu", y, name="relu"), name="add")
+    digraph = graph_from_proto(net.model(), "net").to_networkx()
+    assert set(digraph.edges) == {("conv", "relu"), ("conv", "add"), ("relu", "add")}
+    assert (digraph.nodes["relu"]["node"].op, digraph.edges["conv", "add"]["tensor"].name) == ("Relu", y)
