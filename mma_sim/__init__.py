@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from mma_sim.calibration.user_fit import Calibration as Calibration
     from mma_sim.calibration.user_fit import calibrate as calibrate
     from mma_sim.calibration.validation import validate as validate
-    from mma_sim.cost_models.deployment import Deployment as Deployment
+    from mma_sim.compiler.deployment import Deployment as Deployment
     from mma_sim.cost_models.results import Estimate as Estimate
     from mma_sim.designs import build_design as build_design
     from mma_sim.designs import list_designs as list_designs
@@ -64,7 +64,7 @@ _HOME_MODULES = {
     "Advice": "analysis.advice.results",
     "Budget": "analysis.budgets",
     "Calibration": "calibration.user_fit",
-    "Deployment": "cost_models.deployment",
+    "Deployment": "compiler.deployment",
     "Estimate": "cost_models.results",
     "Graph": "graphs.graph",
     "InputError": "errors",

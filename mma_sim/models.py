@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.releases import NEWEST_RELEASE
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, build_design, matching_shipped_graph
 from mma_sim.errors import InputError, require_extra, unknown_name
 from mma_sim.files import PathLike
@@ -40,9 +41,25 @@ def estimate(
     layers_16bit: Iterable[str] = (),
     weights_16bit: Iterable[str] = (),
     arm_times_us: Mapping[str, float] | None = None,
+    tidl: str = NEWEST_RELEASE,
+    timing: str = "board",
+    deny: Iterable[str] = (),
+    arm_threads: int | None = None,
+    detection_layer: bool | None = None,
 ) -> Estimate:
     """Predict how `model` runs on `target`. See `load_graph` and `Deployment` for the other arguments."""
-    deployment = Deployment(load_target(target), bits, _names(layers_16bit), _names(weights_16bit), arm_times_us or {})
+    deployment = Deployment(
+        load_target(target),
+        bits,
+        _names(layers_16bit),
+        _names(weights_16bit),
+        arm_times_us or {},
+        tidl,
+        timing,
+        _names(deny),
+        arm_threads,
+        detection_layer,
+    )
     return estimate_graph(load_graph(model, input_shape, size=size, options=options, start=start, end=end), deployment)
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.naming import distinct_names
 from mma_sim.analysis.verdicts import Verdict, check
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.models import Model, as_estimate

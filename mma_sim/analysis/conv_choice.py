@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.conv_forms import (
     DEFAULT_MIN_SAVING,
     FORMS,
@@ -16,7 +17,6 @@ from mma_sim.cost_models.conv_forms import (
     conv_sites,
     time_form,
 )
-from mma_sim.cost_models.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
 from mma_sim.files import PathLike
 from mma_sim.models import Model, as_estimate

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_figures
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.conv_forms import FORMS, conv_shape, time_form
-from mma_sim.cost_models.deployment import Deployment
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.parsing import Size, number_within, parse_size, positive_count

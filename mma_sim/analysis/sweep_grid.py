@@ -6,7 +6,7 @@ from itertools import islice
 from math import prod
 from typing import Any
 
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import InputError
 from mma_sim.parsing import parse_shape, parse_size, positive_count
 from mma_sim.targets import SOC_NAMES, load_target

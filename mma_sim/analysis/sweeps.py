@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
 from mma_sim.analysis.sweep_grid import OPTION_PREFIX, SETTINGS, Grid, read_grid
 from mma_sim.analysis.verdicts import check, require_consistent
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.designs import options_class
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.work import Counts, Work, prices_in_cycles
+from mma_sim.cost_models.work import Total, Work, prices_in_cycles
 from mma_sim.targets import Target
 from mma_sim.targets.constants import CONSTANTS
 
@@ -21,16 +22,19 @@ class Observation:
 
     name: str
     group: str  # cross-validation leaves a whole group out at once
-    target: Target
-    works: tuple[Work, ...]
-    call_work: Counts  # empty unless a whole call was timed
+    deployment: Deployment
+    works: tuple[Work, ...]  # with only the phases that were timed
     time_us: float
     spread: float = 0.07  # how far, as a fraction, a perfect model might still miss it
 
     @classmethod
-    def of(cls, estimate: Estimate, name: str, group: str, time_us: float, *, call: bool) -> "Observation":
-        works = tuple(layer.work for layer in estimate.layers)
-        return cls(name, group, estimate.deployment.target, works, estimate.call_work if call else {}, time_us)
+    def of(cls, estimate: Estimate, name: str, group: str, time_us: float, total: Total) -> "Observation":
+        works = tuple(task.work.timed_as(total) for task in estimate.timeline.tasks)
+        return cls(name, group, estimate.deployment, works, time_us)
+
+    @property
+    def target(self) -> Target:
+        return self.deployment.target
 
     def ignored(self) -> "Observation":
         """The same, to be predicted but given no say in a fit."""
@@ -72,7 +76,7 @@ class Problem:
         self._observations, self._unknowns = observations, unknowns
         self._measured_us = np.array([observation.time_us for observation in observations])
         self._spreads = np.array([observation.spread for observation in observations])
-        self._items = list(prices_in_cycles(observations[0].target))
+        self._items = list(prices_in_cycles(observations[0].deployment))
         targets = {id(observation.target): observation.target for observation in observations}
         self._blocks = [(target, *self._counts_on(target)) for target in targets.values()]
         shared = {unknown.name: index for index, unknown in enumerate(unknowns) if not unknown.core}
@@ -83,9 +87,9 @@ class Problem:
     def predict_us(self, fit: Fit) -> Floats:
         times_us = np.zeros(len(self._observations))
         for target, counts, owners in self._blocks:
-            prices = prices_in_cycles(fit.applied_to(target))
-            setup, fill, compute, transfer = counts @ np.array([prices[item] for item in self._items])
-            cycles = setup + fill + np.maximum(compute, transfer)
+            prices = prices_in_cycles(Deployment(fit.applied_to(target)))
+            setup, fill, compute, transfer, dispatch, arm = counts @ np.array([prices[item] for item in self._items])
+            cycles = setup + fill + np.maximum(compute, transfer) + dispatch + arm
             times_us += np.bincount(owners, cycles, len(times_us)) / target.clock_mhz
         return times_us
 
@@ -122,12 +126,12 @@ class Problem:
         return Fit(by_core.pop(""), by_core)
 
     def _counts_on(self, target: Target) -> tuple[Floats, NDArray[np.int64]]:
-        """Counts as [phase, layer, item], and each layer's observation. A call's overhead is one more layer."""
+        """Counts as [phase, layer, item], and each layer's observation."""
         rows = [
             (index, work)
             for index, observation in enumerate(self._observations)
             if observation.target is target
-            for work in (*observation.works, Work(observation.call_work, {}, {}, {}))
+            for work in observation.works
         ]
         counts = [[[phase.get(item, 0) for item in self._items] for phase in work] for _, work in rows]
         return np.array(counts, dtype=float).transpose(1, 0, 2).copy(), np.array([index for index, _ in rows])

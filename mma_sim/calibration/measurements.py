@@ -8,11 +8,12 @@ from pathlib import Path
 from statistics import median
 
 from mma_sim.calibration.fitting import Observation
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.conv_forms import conv_node, conv_shape, time_form
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.kernels import KERNELS, Lanes
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.cost_models.timeline import Timeline
 from mma_sim.cost_models.work import Work
 from mma_sim.designs import shipped_graph
 from mma_sim.graphs.graph import Graph, Node, Tensor
@@ -58,9 +59,9 @@ def _paper_layers() -> Iterator[Measurement]:
         estimate = time_form(row["form"], shape, Deployment(load_target(PAPER_SOC)))
         name = f"{size} {shape.channels} to {shape.out_channels} {row['form']}"
         if row["step"]:
-            estimate = replace(estimate, layers=(estimate.layers[int(row["step"])],))
+            estimate = replace(estimate, timeline=Timeline((estimate.layers[int(row["step"])],)))
             name += f": {estimate.layers[0].name}"
-        observation = Observation.of(estimate, name, f"layers at {size}", float(row["time_us"]), call=False)
+        observation = Observation.of(estimate, name, f"layers at {size}", float(row["time_us"]), "simulator_us")
         yield Measurement("paper layers", replace(observation, spread=0.03))
 
 
@@ -72,7 +73,9 @@ def _kernels() -> Iterator[Measurement]:
         work = Work({}, {}, {**KERNELS[layer.kind](layer, lanes), "kernel_call": 1}, {})
         name = "{op} {kernel}x{kernel} s{stride} {in_channels} to {out_channels}, {bits}-bit".format(**row)
         time_us = target.microseconds(int(row["cycles"]))
-        yield Measurement("kernels", Observation(name, f"{row['op']} kernels", target, (work,), {}, time_us, 0.15))
+        yield Measurement(
+            "kernels", Observation(name, f"{row['op']} kernels", Deployment(target), (work,), time_us, 0.15)
+        )
 
 
 def _kernel_node(row: dict[str, str]) -> Node:
@@ -97,10 +100,10 @@ def _board_calls() -> Iterator[Measurement]:
     for row in published_rows("networks"):
         network = row["network"]
         estimate = _board_estimate(network, row["soc"])
-        observation = Observation.of(estimate, network, network, float(row["time_ms"]) * 1e3, call=True)
+        observation = Observation.of(estimate, network, network, float(row["time_ms"]) * 1e3, "latency_us")
         # A detector's published time includes box decoding, which its graph leaves out.
-        call_work = {**observation.call_work, "detection": float(row["tail_ms"]) > 0}
-        yield Measurement("board calls", replace(observation, call_work=call_work), row["reference"] == "yes")
+        works = (*observation.works, Work(arm={"detection": float(row["tail_ms"]) > 0}))
+        yield Measurement("board calls", replace(observation, works=works), row["reference"] == "yes")
 
 
 def _c7x_times() -> Iterator[Measurement]:
@@ -113,14 +116,15 @@ def _c7x_times() -> Iterator[Measurement]:
     for (soc, network, bits, kind, disturbed), times_us in figures.items():
         name = network + (", perfsim" if kind == "perfsim" else "") + (", 16-bit" if bits == 16 else "")
         estimate = _board_estimate(network, soc, bits)
-        observation = Observation.of(estimate, name, network, median(times_us), call=False)
-        call_work = {"dispatch": estimate.call_work["dispatch"]} if kind == "board_c7x" else {}
-        yield Measurement("C7x times", replace(observation, call_work=call_work, spread=0.12), in_fit=not disturbed)
+        observation = Observation.of(
+            estimate, name, network, median(times_us), "board_us" if kind == "board_c7x" else "simulator_us"
+        )
+        yield Measurement("C7x times", replace(observation, spread=0.12), in_fit=not disturbed)
 
 
 def _paper_networks() -> Iterator[Measurement]:
     for row in published_rows("paper_networks"):
         network = row["network"]
         estimate = estimate_graph(shipped_graph(row["graph"]), Deployment(load_target(PAPER_SOC)))
-        observation = Observation.of(estimate, network, network, float(row["time_ms"]) * 1e3, call=False)
+        observation = Observation.of(estimate, network, network, float(row["time_ms"]) * 1e3, "simulator_us")
         yield Measurement("paper networks", observation, row["in_fit"] == "yes")

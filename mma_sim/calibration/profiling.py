@@ -11,8 +11,8 @@ from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
 from mma_sim.calibration.logs.layer_times import Log, Row, parse_log
 from mma_sim.calibration.logs.matching import LayerFinder, infos_in_turn
 from mma_sim.calibration.logs.perfsim import check_settings, row_bits
-from mma_sim.cost_models.results import Estimate, LayerEstimate
-from mma_sim.cost_models.work import cycles_of, prices_in_cycles
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, read_text
 from mma_sim.models import Model, as_estimate
@@ -22,9 +22,6 @@ from mma_sim.targets import Target
 SLOW_RATIO = 1.5
 SLOW_EXCESS_US = 5.0
 _FEWEST_ROWS_A_LAYER = 0.6  # TIDL may fuse more than is predicted, but not this much more
-
-# A board's cycles for a layer include what its runtime adds. perfsim's do not.
-BOARD_LAYER_WORK = {"dispatch": 1}
 
 NO_TABLE = (
     "has no table of layer cycles: no header in UTF-8 text such as 'Layer, Layer Cycles' (a board at debug_level 1) "
@@ -149,9 +146,10 @@ def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profi
     if len(subgraphs) != estimate.subgraph_count:
         notes.append(f"{log.path} holds {len(subgraphs)} subgraph(s), and {estimate.subgraph_count} were predicted")
     all_rows = [row for rows in subgraphs for row in rows]
-    if len(all_rows) < _FEWEST_ROWS_A_LAYER * len(estimate.offload.subgraphs):
+    offloaded = sum(not layer.on_arm for layer in estimate.layers)
+    if len(all_rows) < _FEWEST_ROWS_A_LAYER * offloaded:
         notes.append(
-            f"{log.path} has {len(all_rows)} row(s) for {len(estimate.offload.subgraphs)} layers, so the totals "
+            f"{log.path} has {len(all_rows)} row(s) for {offloaded} layers, so the totals "
             "cannot be compared: it is cut short, or of another model"
         )
     finder = LayerFinder(estimate, all_rows)
@@ -168,9 +166,8 @@ def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profi
                 found.setdefault(layer.name, []).append(_Match(subgraph, row, tensor or layer.layer.outputs[0].name))
     if log.is_perfsim:
         notes += _precision_notes(log, [(finder.layers[name], matches[0]) for name, matches in found.items()])
-    dispatch_us = 0 if log.is_perfsim else target.microseconds(cycles_of(BOARD_LAYER_WORK, prices_in_cycles(target)))
-    layers = tuple(_measured(finder.layers[name], matches, target, dispatch_us) for name, matches in found.items())
-    predicted_us = estimate.time_us + (0 if log.is_perfsim else estimate.dispatch_time_us)
+    layers = tuple(_measured(finder.layers[name], matches, target, log.is_perfsim) for name, matches in found.items())
+    predicted_us = estimate.time_us if log.is_perfsim else estimate.board_time_us
     return Profile(estimate, layers, tuple(unmatched), predicted_us, calls, tuple(notes))
 
 
@@ -180,7 +177,7 @@ def _precision_notes(log: Log, matches: Iterable[tuple[LayerEstimate, _Match]]) 
     return [f"{log.path} runs {len(wide)} more layer(s) at 16 bits than were predicted; give {option}"] if wide else []
 
 
-def _measured(layer: LayerEstimate, matches: Sequence[_Match], target: Target, dispatch_us: float) -> MeasuredLayer:
+def _measured(layer: LayerEstimate, matches: Sequence[_Match], target: Target, is_perfsim: bool) -> MeasuredLayer:
     """Several rows may run one layer, as when TIDL splits a large resize."""
     rows = [match.row for match in matches]
     kernel_cycles = [row.numbers["kernelonlycycles"] for row in rows if "kernelonlycycles" in row.numbers]
@@ -192,5 +189,5 @@ def _measured(layer: LayerEstimate, matches: Sequence[_Match], target: Target, d
         tensor=matches[-1].tensor,
         measured_us=target.microseconds(sum(row.cycles or 0 for row in rows)),
         kernel_us=target.microseconds(sum(kernel_cycles)) if len(kernel_cycles) == len(rows) else None,
-        predicted_us=layer.time_us + dispatch_us,
+        predicted_us=layer.time_us if is_perfsim else layer.board_time_us,
     )

@@ -11,11 +11,11 @@ from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
 from mma_sim.calibration.logs.layer_times import Log, parse_log
 from mma_sim.calibration.logs.model_times import ModelTime, parse_model_times
 from mma_sim.calibration.logs.perfsim import check_settings, row_work
-from mma_sim.calibration.profiling import BOARD_LAYER_WORK, NO_TABLE, as_paths, match_log, read_log_text
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.calibration.profiling import NO_TABLE, as_paths, match_log, read_log_text
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.schedule import estimate_graph
-from mma_sim.cost_models.work import Counts, Work
+from mma_sim.cost_models.work import Work
 from mma_sim.errors import InputError, located
 from mma_sim.files import PathLike, stored_model_path, write_text
 from mma_sim.graphs.graph import Graph
@@ -99,10 +99,9 @@ class _Evidence:
     notes: list[str] = field(default_factory=list)
     has_board_log: bool = False
 
-    def add_layer(self, name: str, work: Work, call_work: Counts, time_us: float) -> None:
+    def add_layer(self, name: str, work: Work, time_us: float) -> None:
         """Layers that do the same work form one group, or a repeated block would be tested on itself."""
-        target = self.deployment.target
-        self.observations.append(Observation(name, repr(work), target, (work,), call_work, time_us, _LAYER_SPREAD))
+        self.observations.append(Observation(name, repr(work), self.deployment, (work,), time_us, _LAYER_SPREAD))
 
     def add_perfsim(self, log: Log) -> None:
         target = self.deployment.target
@@ -112,7 +111,7 @@ class _Evidence:
             try:
                 if not row.cycles:
                     raise InputError(row.damage or "it took no cycles")
-                self.add_layer(name, row_work(row, log.settings, target), {}, target.microseconds(row.cycles))
+                self.add_layer(name, row_work(row, log.settings, target), target.microseconds(row.cycles))
             except InputError as error:
                 self.unused.append(UnusedRow(str(log.path), row.line, name, str(error)))
 
@@ -125,7 +124,7 @@ class _Evidence:
         self.unused += [UnusedRow(str(log.path), row.line, f"row {row.row}", row.reason) for row in matched.unmatched]
         for layer in matched.layers:
             if layer.estimate.complete and layer.measured_us:
-                self.add_layer(layer.estimate.name, layer.estimate.work, BOARD_LAYER_WORK, layer.measured_us)
+                self.add_layer(layer.estimate.name, layer.estimate.work, layer.measured_us)
             else:
                 reason = "the cost model does not cover its layer" if layer.measured_us else "it took no cycles"
                 self.unused.append(UnusedRow(str(log.path), layer.line, f"row {layer.rows[0]}", reason))
@@ -137,7 +136,11 @@ class _Evidence:
             estimate = self._estimate(path, time)
             if estimate.complete and estimate.cycles:
                 group = repr([(layer.op, layer.layer.weights) for layer in estimate.layers])
-                self.observations.append(Observation.of(estimate, time.model, group, time.time_us, call=time.is_call))
+                self.observations.append(
+                    Observation.of(
+                        estimate, time.model, group, time.time_us, "latency_us" if time.is_call else "simulator_us"
+                    )
+                )
             else:
                 reason = "it has layers on the Arm cores or without a model" if estimate.layers else "it has no layers"
                 self.unused.append(UnusedRow(str(path), time.line, time.model, reason))

@@ -6,8 +6,8 @@ from mma_sim.analysis.advice import advise
 from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
 from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.reports.advice import advice_rows, print_advice
 from mma_sim.reports.tables import print_result
 

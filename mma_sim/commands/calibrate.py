@@ -9,7 +9,7 @@ from mma_sim.calibration.user_fit import calibrate
 from mma_sim.calibration.validation import refit
 from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.commands.profile import layer_info_option
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import InputError
 from mma_sim.files import check_output, write_text
 from mma_sim.reports.measured import print_calibration

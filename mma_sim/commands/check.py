@@ -5,8 +5,8 @@ import click
 from mma_sim.analysis.verdicts import Workload, check
 from mma_sim.commands.budget_options import BudgetOptions, budget_options_by_model
 from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError
 from mma_sim.reports.tables import print_message, print_result
 from mma_sim.reports.verdicts import budget_text, print_verdict

@@ -5,9 +5,9 @@ from click.core import ParameterSource
 
 from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, choose_conv, choose_convs
 from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError
 from mma_sim.reports.conv_choice import print_forms, print_plan
 from mma_sim.reports.tables import print_result

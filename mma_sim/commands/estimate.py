@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 
 from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.precision import named_layers
-from mma_sim.cost_models.results import Estimate, LayerEstimate
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.precision import named_layers
+from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
 from mma_sim.files import check_output
 from mma_sim.reports import summary

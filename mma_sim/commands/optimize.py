@@ -6,8 +6,8 @@ import click
 
 from mma_sim.analysis.optimizer import optimize
 from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.reports.advice import print_optimization, suggestion_row
 from mma_sim.reports.tables import print_message, print_result
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.compiler.deployment import TIMINGS, Deployment
+from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
@@ -54,6 +55,20 @@ target_option = click.option(
 )
 bits_option = click.option(
     "--bits", type=click.Choice([8, 16]), default=8, show_default=True, help="Precision of features and weights."
+)
+tidl_option = click.option(
+    "--tidl",
+    default=NEWEST_RELEASE,
+    show_default=True,
+    metavar="RELEASE",
+    help=f"The release of TI's runtime: {', '.join(RELEASES)}.",
+)
+timing_option = click.option(
+    "--timing",
+    type=click.Choice(TIMINGS, case_sensitive=False),
+    default="board",
+    show_default=True,
+    help="The time that budgets, frames/s and savings use: a board's, or that of TI's simulator.",
 )
 size_option = click.option("--size", metavar="WIDTHxHEIGHT", help="The input image's size.")
 
@@ -128,10 +143,30 @@ def _model_options(
 
 
 def _deployment(
-    target: str, bits: int, layers_16bit: tuple[str, ...], weights_16bit: tuple[str, ...], arm_time_us: tuple[str, ...]
+    target: str,
+    bits: int,
+    layers_16bit: tuple[str, ...],
+    weights_16bit: tuple[str, ...],
+    arm_time_us: tuple[str, ...],
+    tidl: str,
+    timing: str,
+    deny: tuple[str, ...],
+    arm_threads: int | None,
+    detection_layer: bool | None,
 ) -> Deployment:
     arm_times_us: Mapping[str, Any] = assignments(arm_time_us, "--arm-time-us")  # Deployment reads the numbers
-    return Deployment(load_target(target), bits, listed_names(layers_16bit), listed_names(weights_16bit), arm_times_us)
+    return Deployment(
+        load_target(target),
+        bits,
+        listed_names(layers_16bit),
+        listed_names(weights_16bit),
+        arm_times_us,
+        tidl,
+        timing,
+        listed_names(deny),
+        arm_threads,
+        detection_layer,
+    )
 
 
 design_options = option_group(
@@ -171,11 +206,27 @@ deployment_options = option_group(
     _deployment,
     [
         target_option,
+        tidl_option,
+        timing_option,
         bits_option,
         click.option("--layers-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit output and weights."),
         click.option("--weights-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit weights only."),
         click.option(
             "--arm-time-us", multiple=True, metavar="NAME=US", help="The measured time of a layer on the Arm cores."
+        ),
+        click.option(
+            "--deny", multiple=True, metavar="OP|NODE", help="Run these on the Arm cores. A * stands for any text."
+        ),
+        click.option(
+            "--arm-threads",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="Threads for the layers on the Arm cores.  [default: one a core]",
+        ),
+        click.option(
+            "--detection-layer/--no-detection-layer",
+            default=None,
+            help="Whether TIDL's detection layer follows the heads.  [default: where a detector's tail is recognised]",
         ),
     ],
 )

@@ -8,8 +8,8 @@ from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS
 from mma_sim.analysis.depth import DEFAULT_MAX_CHANNELS, DEFAULT_SIZE, depth_curves
 from mma_sim.commands.options import MODEL, ModelOptions, bits_option, deployment_options, model_options, target_option
 from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError
 from mma_sim.reports.plots import plot_depth, plot_layers, print_depth
 from mma_sim.reports.summary import print_summary

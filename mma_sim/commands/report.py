@@ -7,8 +7,8 @@ import click
 from mma_sim.analysis.budgets import Budget
 from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, model_options
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.reports.page import report
 from mma_sim.reports.tables import print_message
 

@@ -17,7 +17,7 @@ from mma_sim.commands.options import (
     format_option,
     model_options,
 )
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.reports.figures import check_figure_path
 from mma_sim.reports.sweep_plot import check_curve_count, plot_sweep
 from mma_sim.reports.tables import Column, Row, print_line, print_message, print_paragraph, print_result, print_table

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.passes import compile_graph
+from mma_sim.compiler.plan import Excerpt
+from mma_sim.cost_models.estimating import estimate_plan
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind, Layer, Window
@@ -45,8 +47,8 @@ class ConvChoice:
     @property
     def decision(self) -> str:
         """DSC where it saves enough, unless TIDL would run only one of the two forms on the C7x."""
-        if self.standard.complete != self.dsc.complete:
-            return "standard" if self.standard.complete else "dsc"
+        if self.standard.offloads_whole != self.dsc.offloads_whole:
+            return "standard" if self.standard.offloads_whole else "dsc"
         return "dsc" if self.saving >= self.min_saving else "standard"
 
 
@@ -87,9 +89,11 @@ def choose_form(shape: ConvShape, deployment: Deployment, min_saving: float = DE
 def time_form(form: str, shape: ConvShape, deployment: Deployment) -> Estimate:
     """Time one form as it would run inside a network. Only an image (three channels or fewer) comes from DDR."""
     graph = form_graph(form, shape)
-    inner = graph.outputs + (graph.inputs if shape.channels > _IMAGE_CHANNELS else ())
-    whole_layers = Deployment(deployment.target, deployment.bits)
-    return estimate_graph(graph, whole_layers, inner_maps=frozenset(tensor.name for tensor in inner))
+    source, result = graph.inputs[0].name, graph.outputs[0].name
+    in_ddr = frozenset([source] if shape.channels <= _IMAGE_CHANNELS else [])
+    unnamed = Deployment(deployment.target, deployment.bits, tidl=deployment.tidl, timing=deployment.timing)
+    excerpt = Excerpt(frozenset([source, result]) - in_ddr, in_ddr)
+    return estimate_plan(compile_graph(graph, unnamed, excerpt, all_on_c7x=True))
 
 
 def form_graph(form: str, shape: ConvShape) -> Graph:

@@ -1,139 +1,58 @@
-"""What an estimate holds. Totals are derived from the layers."""
+"""What an estimate holds. Its times are those of the timeline, and its verdicts those of the plan."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.offload import Offload, Refusal
-from mma_sim.cost_models.work import Counts, Work, cycles_of, prices_in_cycles
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.plan import ExecutionPlan
+from mma_sim.cost_models.timeline import LAYER_KEYS, Breakdown, LayerEstimate, Timeline
+from mma_sim.cost_models.uncertainty import Interval, interval
+from mma_sim.cost_models.work import prices_in_cycles
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Graph, Shape, Tensor
-from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer, learned_tensors
+from mma_sim.graphs.graph import Graph, Tensor
+from mma_sim.graphs.layers import MATRIX_KINDS, learned_tensors
 
 if TYPE_CHECKING:
     import pandas
 
-# No published time constrains these kernels: their formulas are reasoned from the hardware.
-_UNMEASURED_KINDS = frozenset(
-    {Kind.LOOKUP, Kind.TRANSPOSE, Kind.SOFTMAX, Kind.NORM, Kind.ARGMAX, Kind.DETECTION, Kind.UNKNOWN}
-)
 _TOTAL_KEYS = (
-    *("model", "target", "bits", "time_us", "call_time_us", "dispatch_time_us", "error_band", "frames_per_s"),
+    *("model", "target", "bits", "tidl", "timing", "time_us", "board_time_us", "call_time_us"),
+    *("conversion_time_us", "dispatch_time_us", "arm_time_us", "copy_time_us", "error_band", "frames_per_s"),
     *("complete", "macs", "parameters", "weight_bytes", "ddr_bytes", "l3_peak_bytes", "l3_demand_bytes"),
     *("utilisation", "layer_count", "subgraph_count"),
 )
-_LAYER_KEYS = (
-    *("name", "op", "kind", "output_shape", "macs", "cycles", "time_us", "unit", "bound", "bits"),
-    *("setup_cycles", "fill_cycles", "compute_cycles", "transfer_cycles", "utilisation"),
-    *("weight_bytes", "l3_bytes", "ddr_bytes", "l3_live_bytes", "measured", "module_path", "onnx_names"),
-)
+_INTERVAL_KEYS = ("time_interval_us", "board_time_interval_us", "call_time_interval_us")
 
 
 class Term(NamedTuple):
-    """One line of a layer's bill."""
+    """One line of a layer's breakdown."""
 
-    phase: str  # setup, fill, compute or transfer
+    phase: str  # setup, fill, compute, transfer, dispatch or arm
     item: str
     count: float  # type: ignore[assignment]
-    cycles_each: float
-
-
-class LayerEstimate(NamedTuple):
-    """One layer's cost: cycles = setup + fill + max(compute, transfer)."""
-
-    layer: Layer
-    work: Work
-    cycles: int
-    time_us: float
-    setup_cycles: float
-    fill_cycles: float
-    compute_cycles: float
-    transfer_cycles: float
-    bits: int
-    macs: int
-    utilisation: float  # of the MMA's peak at this precision, over the whole layer
-    weight_bytes: int
-    l3_live_bytes: int  # feature maps held in L3 while it runs
-    live_bytes: int  # the same if L3 had no limit
-    spill_bytes: int  # of its output, sent to DDR for want of room
-    refusals: tuple[Refusal, ...]  # empty if TIDL runs all its nodes on the C7x
-    on_arm: bool  # false where TIDL refuses only a cast or reshape of its result
-    arm_time_us: float | None  # the user's figure for the refused work, which counts in the call time
-
-    @property
-    def name(self) -> str:
-        return self.layer.name
-
-    @property
-    def op(self) -> str:
-        return self.layer.node.op
-
-    @property
-    def kind(self) -> Kind:
-        return self.layer.kind
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.layer.outputs[0].shape
-
-    @property
-    def module_path(self) -> str:
-        return self.layer.node.module_path
-
-    @property
-    def onnx_names(self) -> tuple[str, ...]:
-        return tuple(node.name for node in self.layer.source_nodes)
-
-    @property
-    def unit(self) -> str:
-        return "arm" if self.on_arm else "mma" if self.kind in MATRIX_KINDS else "vector"
-
-    @property
-    def bound(self) -> str:
-        """The largest part of its time: compute, memory or setup."""
-        memory_cycles = self.fill_cycles + self.transfer_cycles
-        if self.setup_cycles > max(self.compute_cycles, memory_cycles):
-            return "setup"
-        return "compute" if self.compute_cycles >= memory_cycles else "memory"
-
-    @property
-    def l3_bytes(self) -> int:
-        """Read from L3 into L2."""
-        return round(self.work.fill.get("l3_byte", 0) + self.work.transfer.get("l3_byte", 0))
-
-    @property
-    def ddr_bytes(self) -> int:
-        """Moved to or from DDR, weights included."""
-        return round(self.work.fill.get("ddr_byte", 0) + self.work.transfer.get("ddr_byte", 0))
-
-    @property
-    def measured(self) -> bool:
-        """Whether published times back the formula for this kind of layer."""
-        two_maps = self.kind is Kind.MATMUL and len(self.layer.inputs) > 1
-        return self.kind not in _UNMEASURED_KINDS and not two_maps
-
-    @property
-    def complete(self) -> bool:
-        """Whether its time is known, and not a lower bound."""
-        return self.arm_time_us is not None or (not self.refusals and self.kind is not Kind.UNKNOWN)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {key: _plain(getattr(self, key)) for key in _LAYER_KEYS}
-
-    def __repr__(self) -> str:
-        return f"LayerEstimate(name={self.name!r}, op={self.op!r}, time_us={self.time_us:.2f})"
+    cycles_each: float  # of the C7x's clock, on the Arm cores too
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """How one network runs on one core. `time_us` is the C7x time, and `call_time_us` what an application sees."""
+    """How one network runs on one C7x core and the Arm cores beside it."""
 
-    graph: Graph
-    deployment: Deployment
-    layers: tuple[LayerEstimate, ...] = field(repr=False)
-    offload: Offload = field(repr=False)
-    call_work: Counts = field(repr=False)  # what a call adds to the C7x time
+    plan: ExecutionPlan
+    timeline: Timeline = field(repr=False)
+
+    @property
+    def graph(self) -> Graph:
+        return self.plan.graph
+
+    @property
+    def deployment(self) -> Deployment:
+        return self.plan.deployment
+
+    @cached_property
+    def layers(self) -> tuple[LayerEstimate, ...]:
+        """On both devices, in the order in which they run, with those that TIDL adds."""
+        return tuple([task for task in self.timeline.tasks if isinstance(task, LayerEstimate)])
 
     @property
     def model(self) -> str:
@@ -148,33 +67,90 @@ class Estimate:
         return self.deployment.bits
 
     @property
+    def tidl(self) -> str:
+        return self.deployment.tidl
+
+    @property
+    def timing(self) -> str:
+        return self.deployment.timing
+
+    @property
     def outputs(self) -> tuple[Tensor, ...]:
         return self.graph.outputs
 
     @cached_property
     def cycles(self) -> int:
-        return sum(layer.cycles for layer in self.layers)
+        return sum([layer.cycles for layer in self.layers])
+
+    @property
+    def breakdown(self) -> Breakdown:
+        return self.timeline.breakdown
 
     @property
     def time_us(self) -> float:
-        return self.deployment.target.microseconds(self.cycles)
+        """Simulator time: the C7x's layers, as TI's perfsim counts them."""
+        return self.breakdown.simulator_us
+
+    @property
+    def board_time_us(self) -> float:
+        """How long a board's C7x is busy, with the dispatch of each layer."""
+        return self.breakdown.board_us
 
     @property
     def call_time_us(self) -> float:
-        target = self.deployment.target
-        overhead_us = target.microseconds(cycles_of(self.call_work, prices_in_cycles(target)))
-        return self.time_us + overhead_us + sum(layer.arm_time_us or 0 for layer in self.layers)
+        """Latency: what an application waits for one inference."""
+        return self.breakdown.latency_us
+
+    @property
+    def busy_time_us(self) -> float:
+        """Board time or simulator time, as the deployment's timing says. Budgets, frames/s and savings use it."""
+        return self.board_time_us if self.timing == "board" else self.time_us
+
+    def busy_time_us_of(self, layer: LayerEstimate) -> float:
+        """`layer`'s part of `busy_time_us`."""
+        return layer.board_time_us if self.timing == "board" else layer.time_us
+
+    @property
+    def conversion_time_us(self) -> float:
+        return self.breakdown.conversion_us
 
     @property
     def dispatch_time_us(self) -> float:
-        """The part of the call time that a board's C7x spends between layers. perfsim and `time_us` leave it out."""
-        target = self.deployment.target
-        return target.microseconds(self.call_work["dispatch"] * target.constants["dispatch_cycles"])
+        return self.breakdown.dispatch_us
+
+    @property
+    def arm_time_us(self) -> float:
+        return self.breakdown.arm_us
+
+    @property
+    def copy_time_us(self) -> float:
+        return self.breakdown.copies_us
+
+    @cached_property
+    def time_interval_us(self) -> Interval:
+        return interval(self.timeline, self.deployment, "simulator_us")
+
+    @cached_property
+    def board_time_interval_us(self) -> Interval:
+        return interval(self.timeline, self.deployment, "board_us")
+
+    @cached_property
+    def arm_time_interval_us(self) -> Interval:
+        return interval(self.timeline, self.deployment, "arm_us")
+
+    @cached_property
+    def call_time_interval_us(self) -> Interval:
+        return interval(self.timeline, self.deployment, "latency_us")
+
+    @property
+    def busy_time_interval_us(self) -> Interval:
+        return self.board_time_interval_us if self.timing == "board" else self.time_interval_us
 
     @property
     def frames_per_s(self) -> float | None:
-        """With calls overlapped and the whole core to itself; None if nothing runs on the C7x."""
-        return self.batch * 1e6 / self.time_us if self.cycles else None
+        """With inferences overlapped, so that the slower of the C7x and the Arm layers sets the pace."""
+        pace_us = max(self.busy_time_us, self.arm_time_us)
+        return self.batch * 1e6 / pace_us if pace_us else None
 
     @property
     def batch(self) -> int:
@@ -184,12 +160,17 @@ class Estimate:
 
     @property
     def error_band(self) -> float:
-        """The mean error on networks that were left out of the fit, as a fraction of the time."""
-        return self.deployment.target.error_band
+        """Half the width of the latency's interval, as a fraction of the latency."""
+        low_us, high_us = self.call_time_interval_us
+        return (high_us - low_us) / 2 / self.call_time_us if high_us else 0.0
+
+    @property
+    def offloads_whole(self) -> bool:
+        return not self.plan.fallbacks
 
     @property
     def incomplete_layers(self) -> tuple[LayerEstimate, ...]:
-        """The layers that make the times a lower bound: left to the Arm cores, or without a model."""
+        """The layers that make the times a lower bound, since their work is not known."""
         return tuple(layer for layer in self.layers if not layer.complete)
 
     @property
@@ -213,7 +194,8 @@ class Estimate:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(layer.weight_bytes for layer in self.layers)
+        """That the C7x streams from DDR for each inference."""
+        return sum(layer.weight_bytes for layer in self.layers if not layer.on_arm)
 
     @property
     def ddr_bytes(self) -> int:
@@ -239,11 +221,11 @@ class Estimate:
 
     @property
     def subgraph_count(self) -> int:
-        return self.offload.subgraph_count
+        return self.plan.subgraph_count
 
     def terms(self, layer: LayerEstimate) -> list[Term]:
         """How a layer's cycles add up."""
-        prices = prices_in_cycles(self.deployment.target)
+        prices = prices_in_cycles(self.deployment)
         return [
             Term(phase, item, count, prices[item])
             for phase, counts in layer.work._asdict().items()
@@ -264,29 +246,32 @@ class Estimate:
     def totals(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in _TOTAL_KEYS}
 
+    def intervals(self) -> dict[str, list[float]]:
+        return {key: list(getattr(self, key)) for key in _INTERVAL_KEYS}
+
     def to_dict(self) -> dict[str, Any]:
         """What `mmasim estimate --format json` prints."""
-        return self.totals() | {
-            "tidl_release": self.offload.release,
+        nodes = self.plan.node_verdicts()
+        owners = {node["name"]: node["layer"] for node in nodes}
+        return {
+            **self.totals(),
+            **self.intervals(),
+            "tidl_release": self.deployment.release.title,
             "inputs": [{"name": tensor.name, "shape": list(tensor.shape)} for tensor in self.graph.inputs],
             "outputs": [{"name": tensor.name, "shape": list(tensor.shape)} for tensor in self.outputs],
             "incomplete_layers": [layer.name for layer in self.incomplete_layers],
-            "fallbacks": [{"layer": layer.name, **vars(why)} for layer in self.layers for why in layer.refusals],
-            "warnings": [{"layer": name, **vars(why)} for name, whys in self.offload.warnings.items() for why in whys],
-            "subgraphs_needed": self.offload.subgraphs_needed,
+            "fallbacks": [{"layer": owners[name], **vars(why)} for name, why in self.plan.fallbacks.items()],
+            "warnings": [{"layer": owners[name], **vars(why)} for name, why in self.plan.warnings.items()],
+            "subgraphs_needed": self.plan.subgraphs_needed,
             "layers": [layer.to_dict() for layer in self.layers],
-            "nodes": self.offload.verdicts(self.graph, [layer.layer for layer in self.layers]),
+            "nodes": nodes,
         }
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row a layer."""
         import pandas
 
-        return pandas.DataFrame([layer.to_dict() for layer in self.layers], columns=_LAYER_KEYS)
+        return pandas.DataFrame([layer.to_dict() for layer in self.layers], columns=LAYER_KEYS)
 
     def __repr__(self) -> str:
-        return f"Estimate(model={self.model!r}, target={self.target!r}, time_us={self.time_us:.1f})"
-
-
-def _plain(value: object) -> object:
-    return list(value) if isinstance(value, tuple) else str(value) if isinstance(value, Kind) else value
+        return f"Estimate(model={self.model!r}, target={self.target!r}, call_time_us={self.call_time_us:.1f})"

@@ -14,15 +14,15 @@ from typing import Any, TypedDict
 import torch
 from torch import nn
 
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.patterns import join_patterns
 from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING, ConvChoice, ConvShape, ConvSite, choose_form, conv_sites
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.schedule import estimate_graph
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.graphs.capture import capture_module
 from mma_sim.graphs.graph import Graph, Node
-from mma_sim.graphs.patterns import join_patterns
 from mma_sim.parsing import InputShape, shapes_by_name
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 

@@ -48,7 +48,7 @@ def read_from_outside(nodes: Sequence[Node]) -> tuple[Tensor, ...]:
     return tuple({t.name: t for node in nodes for t in node.feature_inputs if t.name not in written}.values())
 
 
-def _needed_outside(graph: Graph, nodes: Sequence[Node]) -> tuple[Tensor, ...]:
+def needed_outside(graph: Graph, nodes: Sequence[Node]) -> tuple[Tensor, ...]:
     """The maps that `nodes` write for the rest of `graph`, or as its outputs."""
     inside = {node.name for node in nodes}
     return tuple(
@@ -78,7 +78,7 @@ def _first_nodes(graph: Graph, name: str) -> list[Node]:
 
 def _results(graph: Graph, name: str) -> tuple[Tensor, ...]:
     found = _named(graph, name)
-    return (found,) if isinstance(found, Tensor) else _needed_outside(graph, found)
+    return (found,) if isinstance(found, Tensor) else needed_outside(graph, found)
 
 
 def _named(graph: Graph, name: str) -> list[Node] | Tensor:

@@ -27,9 +27,10 @@ names, in one dialect whatever the opset:
   Other attributes are as the source gave them.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,6 +55,17 @@ class Tensor:
     def elements(self) -> int:
         return prod(self.shape)
 
+    @property
+    def size_bytes(self) -> int:
+        """At its own type, as an application holds it. A type whose name has no width, such as bool, takes a byte."""
+        return self.elements * _value_bytes(self.dtype)
+
+
+@cache
+def _value_bytes(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return max(int(bits[0]) // 8, 1) if bits else 1
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -64,6 +76,11 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     module_path: str = ""  # the PyTorch submodule that ran it, such as "layer1.0.conv1", where that is known
     folded_macs: int = 0  # of the products of weights alone that gave a captured node its constants
+    parts: tuple["Node", ...] = ()  # for a node that a compiler pass made, the nodes as read that it stands for
+
+    @property
+    def source_nodes(self) -> tuple["Node", ...]:
+        return self.parts or (self,)
 
     @property
     def feature_inputs(self) -> tuple[Tensor, ...]:

@@ -28,6 +28,7 @@ class Kind(StrEnum):
     NORM = "norm"
     ARGMAX = "argmax"
     DETECTION = "detection"
+    CONVERT = "convert"  # between an application's tensors and TIDL's own format
     UNKNOWN = "unknown"
 
 
@@ -136,7 +137,7 @@ class Layer:
     @property
     def source_nodes(self) -> tuple[Node, ...]:
         """The nodes of the Graph that it covers, with recognised patterns taken apart again."""
-        return tuple(part for node in self.nodes for part in node.attributes.get("parts", (node,)))
+        return tuple([part for node in self.nodes for part in node.parts or (node,)])
 
     @property
     def aliases(self) -> tuple[str, ...]:

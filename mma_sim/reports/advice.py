@@ -112,7 +112,7 @@ def _state(estimate: Estimate) -> str:
     parts = [times, f"{scaled(estimate.macs)} MACs"]
     if refused := fallback_count(estimate):
         parts.append(f"{counted(refused, 'layer')} on the Arm cores")
-    if left_over := len(estimate.offload.refusals) - refused:
+    if left_over := sum(bool(layer.fallbacks) for layer in estimate.layers) - refused:
         parts.append(f"{counted(left_over, 'layer')} past the last subgraph")
     return ", ".join(parts)
 

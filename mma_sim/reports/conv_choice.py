@@ -39,7 +39,7 @@ def print_forms(forms: FormComparison) -> None:
     print_line()
     print_paragraph(f"{FORM_TITLES[forms.decision]}: {forms.reason}.", "Choose ")
     for form, estimate in forms.candidates.items():
-        if causes := [refusal.reason for layer in estimate.layers for refusal in layer.refusals]:
+        if causes := [refusal.reason for layer in estimate.layers for refusal in layer.fallbacks]:
             print_paragraph(f"The {FORM_TITLES[form]} time is a lower bound, as TIDL refuses a layer: {causes[0]}")
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from mma_sim.cost_models.offload import SUBGRAPH_LIMIT, Refusal
-from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.compiler.support import SUBGRAPH_LIMIT, Finding
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.reports.phrases import counted, listed, shortened
 from mma_sim.reports.tables import paragraph_lines, print_lines
 
@@ -18,12 +19,17 @@ class _Group(NamedTuple):
     op: str
     constraint: str
     remedy: str
-    members: list[Refusal]
+    members: list[Finding]
 
 
 def causes(layer: LayerEstimate) -> list[tuple[str, str]]:
     """Why a layer is not timed on the C7x, each with its remedy."""
     return [(f"{why.op}: {why.reason}", why.remedy) for why in _objections(layer)]
+
+
+def finding_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
+    """All that TIDL's rules say of the network, for the first screen of a command or, `in_full`, with every node."""
+    return lower_bound_lines(estimate, in_full=in_full) + warning_lines(estimate, in_full=in_full)
 
 
 def print_lower_bound(estimate: Estimate) -> None:
@@ -39,7 +45,7 @@ def lower_bound_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
     groups = _grouped(why for why in objections if why.rule != SUBGRAPH_LIMIT)
     lines = paragraph_lines(
         f"The times of {shortened(estimate.model, _NAME_WIDTH)} are a lower bound: they lack the true time of "
-        f"{counted(len(estimate.incomplete_layers), 'layer')} ({estimate.offload.release})."
+        f"{counted(len(estimate.incomplete_layers), 'layer')} ({estimate.deployment.release.title})."
     )
     for group in groups if in_full else groups[:1]:
         lines += _group_lines(group, in_full)
@@ -54,24 +60,24 @@ def lower_bound_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
 
 
 def warning_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
-    groups = _grouped(why for whys in estimate.offload.warnings.values() for why in whys)
+    groups = _grouped(estimate.plan.warnings.values())
     if not groups:
         return []
-    heading = f"TIDL accepts {counted(len(estimate.offload.warnings), 'layer')} with a warning"
+    heading = f"TIDL accepts {counted(len(estimate.plan.warnings), 'layer')} with a warning"
     if in_full:
         return [f"{heading}:", *(line for group in groups for line in _group_lines(group, in_full))]
     return paragraph_lines(f"{heading}: {listed([f'{group.op}: {group.constraint}' for group in groups], 1)}.")
 
 
-def _objections(layer: LayerEstimate) -> Sequence[Refusal]:
-    if layer.refusals or layer.complete:
-        return layer.refusals
-    return [Refusal(layer.name, layer.op, _NO_MODEL, remedy="", rule="", found="")]
+def _objections(layer: LayerEstimate) -> Sequence[Finding]:
+    if layer.fallbacks or layer.complete:
+        return layer.fallbacks
+    return [Finding(layer.name, layer.op, _NO_MODEL, remedy="", rule="", found="")]
 
 
-def _grouped(objections: Iterable[Refusal]) -> list[_Group]:
+def _grouped(objections: Iterable[Finding]) -> list[_Group]:
     """The commonest first."""
-    members: dict[tuple[str, str, str], list[Refusal]] = {}
+    members: dict[tuple[str, str, str], list[Finding]] = {}
     for why in objections:
         members.setdefault((why.op, why.constraint, why.remedy), []).append(why)
     return sorted((_Group(*key, own) for key, own in members.items()), key=lambda group: -len(group.members))
@@ -89,5 +95,5 @@ def _group_lines(group: _Group, in_full: bool) -> list[str]:
     ]
 
 
-def _names(members: Sequence[Refusal]) -> str:
+def _names(members: Sequence[Finding]) -> str:
     return listed([shortened(why.node, _NAME_WIDTH) for why in members], 1)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from heapq import nlargest
 
-from mma_sim.cost_models.results import Estimate, LayerEstimate
-from mma_sim.reports.findings import causes, lower_bound_lines, warning_lines
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
+from mma_sim.reports.findings import causes, finding_lines
 from mma_sim.reports.phrases import counted, kb_text, listed, scaled, time_text
 from mma_sim.reports.tables import (
     Column,
@@ -67,7 +68,7 @@ def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
 def _total_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
     """The totals, and what qualifies them."""
     facts = [line for label, text in _facts(estimate) for line in paragraph_lines(text, label.ljust(_LABEL_WIDTH))]
-    findings = lower_bound_lines(estimate, in_full=in_full) + warning_lines(estimate, in_full=in_full)
+    findings = finding_lines(estimate, in_full=in_full)
     return [title(estimate), "", *facts, *(["", *findings] if findings else [])]
 
 
@@ -117,7 +118,7 @@ def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
         print_paragraph(constraint, "Not on the C7x: ")
         if remedy:
             print_paragraph(remedy, "Remedy: ")
-    if layer.arm_time_us is not None:
+    if layer.time_is_given:
         print_line(f"Its given Arm time of {layer.arm_time_us:,g} us counts in the call time.")
     elif not layer.measured:
         print_line("No published time backs the formula for this kind of layer.")
@@ -152,10 +153,10 @@ def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
 
 
 def _subgraph_text(estimate: Estimate) -> str:
-    on_arm = sum(layer.on_arm or bool(layer.refusals) for layer in estimate.layers)
+    on_arm = sum(layer.on_arm or bool(layer.fallbacks) for layer in estimate.layers)
     split = f"with {counted(on_arm, 'layer')} on the Arm cores" if on_arm else "all on the C7x"
-    offload = estimate.offload
-    too_many = f"; TOO MANY: it needs {offload.subgraphs_needed:,}, and TIDL runs at most {offload.max_subgraphs}"
+    offload = estimate.plan
+    too_many = f"; TOO MANY: it needs {offload.subgraphs_needed:,}, and TIDL runs at most {offload.subgraph_count}"
     return f"{estimate.subgraph_count}, {split}{too_many if offload.too_many_subgraphs else ''}"
 
 

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 
 TRACK_TITLES = {"setup": "Setup", "mma": "MMA", "vector": "Vector", "dma": "DMA", "arm": "Arm"}
 

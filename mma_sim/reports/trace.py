@@ -39,8 +39,8 @@ def _slices(slot: Slot) -> Iterator[Event]:
     layer = slot.layer
     name = printable(layer.name)
     facts = layer.to_dict() | {"output_shape": shape_text(layer.output_shape), "complete": layer.complete}
-    if layer.refusals:
-        facts["fallback"] = "; ".join(refusal.reason for refusal in layer.refusals)
+    if layer.fallbacks:
+        facts["fallback"] = "; ".join(refusal.reason for refusal in layer.fallbacks)
     yield _slice("layers", name, "layer", slot.start_ns, slot.end_ns) | {"args": facts}
     for span in slot.spans:
         yield _slice(span.track, name, span.phase, span.start_ns, span.end_ns)

@@ -21,6 +21,9 @@ class Target:
     l2_kb: float
     l3_kb: float
     ddr_gb_per_s: float  # the peak, shared by the whole SoC
+    arm_core: str  # a72 or a53
+    arm_cores: int
+    arm_clock_mhz: float
     pads_in_memory: bool  # rows carry their padding, so the MMA works through it
     bias_in_weights: bool  # the bias is one more row of the weight matrix
     lookup_tables: bool  # smooth activations and softmax are accelerated

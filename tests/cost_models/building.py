@@ -1,7 +1,7 @@
 """Estimates of small ONNX models built in a test."""
 
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.targets import load_target
 from tests.onnx_builder import OnnxBuilder

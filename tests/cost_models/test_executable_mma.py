@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.conv_forms import conv_node
-from mma_sim.cost_models.deployment import Deployment
-from mma_sim.cost_models.schedule import estimate_graph
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.targets import load_target
 

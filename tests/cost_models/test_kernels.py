@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.conv_forms import choose_form, conv_shape, time_form
-from mma_sim.cost_models.deployment import Deployment
 from mma_sim.targets import load_target
 from tests.cost_models.building import estimate_of, started
 

@@ -8,7 +8,7 @@ from mma_sim.analysis.advice.convolutions import POINTWISE, add_conv
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.sketch import Sketch, describe
 from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.cost_models.offload import SUBGRAPH_LIMIT
+from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.graphs.graph import Node, Tensor
 
 _LINEAR = {"mode": "linear", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_floor"}
@@ -52,7 +52,7 @@ def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change
     """A change for each rule that nodes other than the `settled` ones break. Each stands for the rule's remedy."""
     groups: dict[tuple[str, str], list[Node]] = {}
     for item in survey.estimate.layers:
-        for why in item.refusals:
+        for why in item.fallbacks:
             if why.rule != SUBGRAPH_LIMIT and why.node not in settled:
                 groups.setdefault((why.rule, why.remedy), []).append(survey.graph.nodes[survey.positions[why.node]])
     changes = []

@@ -8,7 +8,7 @@ from mma_sim.analysis.advice.fallbacks import add_enlargement
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.sketch import Sketch, describe
 from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.graphs.fusion import is_view
+from mma_sim.compiler.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind, Planes, is_affine, kind_of
 

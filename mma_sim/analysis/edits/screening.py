@@ -6,7 +6,8 @@ from typing import Any
 
 from mma_sim.analysis.edits.edit import Claims, Edit, apply_edits
 from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.cost_models.offload import SUBGRAPH_LIMIT
+from mma_sim.compiler.plan import Excerpt
+from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Graph, Node
 
@@ -46,12 +47,12 @@ def find_sites(survey: Survey, changes: Iterable[Change]) -> Iterator[Site]:
         for edit in change.find(survey):
             if any(map(survey.in_detection_layer, edit.removed)):
                 continue
-            graph, inner = _local_graph(survey, _surroundings(survey, edit))
-            place, alteration = _outlines(survey, graph, inner, edit)
+            graph, excerpt = _local_graph(survey, _surroundings(survey, edit))
+            place, alteration = _outlines(survey, graph, excerpt, edit)
             if (key := (place, alteration)) not in effects:
                 if place not in befores:
-                    befores[place] = survey.estimate_of(graph, inner=inner)
-                after = survey.estimate_of(apply_edits(graph, [edit]), [edit], inner)
+                    befores[place] = survey.estimate_of(graph, excerpt=excerpt)
+                after = survey.estimate_of(apply_edits(graph, [edit]), [edit], excerpt)
                 effects[key] = _effect(edit, befores[place], after)
             if effect := effects[key]:
                 yield Site(change, edit, *effect)
@@ -77,11 +78,11 @@ def by_change(sites: Iterable[Site]) -> list[list[Site]]:
 
 def fallback_count(estimate: Estimate) -> int:
     """The layers that are on the Arm cores for a fault of their own."""
-    return sum(any(why.rule != SUBGRAPH_LIMIT for why in item.refusals) for item in estimate.layers if item.refusals)
+    return sum(any(why.rule != SUBGRAPH_LIMIT for why in item.fallbacks) for item in estimate.layers if item.fallbacks)
 
 
 def _effect(edit: Edit, before: Estimate, after: Estimate) -> _Effect | None:
-    refused = {why.node for item in after.layers for why in item.refusals}
+    refused = {why.node for item in after.layers for why in item.fallbacks}
     if any(node.name in refused for node in edit.added):
         return None
     return (
@@ -92,7 +93,7 @@ def _effect(edit: Edit, before: Estimate, after: Estimate) -> _Effect | None:
     )
 
 
-def _outlines(survey: Survey, graph: Graph, inner: frozenset[str], edit: Edit) -> tuple[Hashable, Hashable]:
+def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tuple[Hashable, Hashable]:
     """All that the estimates of `graph` and of `edit` in it depend on, with numbers in place of names."""
     numbers: dict[str, int] = {}
 
@@ -104,7 +105,7 @@ def _outlines(survey: Survey, graph: Graph, inner: frozenset[str], edit: Edit) -
         return node.op, repr(node.attributes), len(node.inputs), *tensors
 
     nodes = tuple([(outline(node), survey.settings_of(node)) for node in graph.nodes])
-    place = nodes, frozenset([numbers[name] for name in inner]), frozenset([numbers[t.name] for t in graph.outputs])
+    place = nodes, *(frozenset([numbers[name] for name in names]) for names in (*excerpt, graph.output_names))
     removed = tuple([numbers[node.outputs[0].name] for node in edit.removed])
     widths = tuple([(numbers[name], width) for name, width in edit.widths.items()])
     return place, (removed, tuple(map(outline, edit.added)), widths)
@@ -130,8 +131,8 @@ def _surroundings(survey: Survey, edit: Edit) -> list[Node]:
     return sorted(nodes.values(), key=lambda node: survey.positions[node.name])
 
 
-def _local_graph(survey: Survey, nodes: list[Node]) -> tuple[Graph, frozenset[str]]:
-    """`nodes` as a graph of their own, and those of its inputs and outputs that the network keeps in L3."""
+def _local_graph(survey: Survey, nodes: list[Node]) -> tuple[Graph, Excerpt]:
+    """`nodes` as a graph of their own, and those of its inputs and outputs that are inside the network."""
     graph, names = survey.graph, {node.name for node in nodes}
     written = {tensor.name: tensor for node in nodes for tensor in node.outputs}
     inputs = {tensor.name: tensor for node in nodes for tensor in node.feature_inputs if tensor.name not in written}
@@ -140,8 +141,11 @@ def _local_graph(survey: Survey, nodes: list[Node]) -> tuple[Graph, frozenset[st
         for name, tensor in written.items()
         if name in graph.output_names or any(reader.name not in names for reader in graph.consumers.get(name, ()))
     }
-    inner = frozenset(name for name in inputs | outputs if _is_in_l3(survey, name))
-    return Graph(graph.name, tuple(inputs.values()), tuple(outputs.values()), tuple(nodes)), inner
+    inner = frozenset(name for name in inputs | outputs if name in graph.producers and name not in graph.output_names)
+    in_l3 = frozenset(name for name in inner if _is_in_l3(survey, name))
+    return Graph(graph.name, tuple(inputs.values()), tuple(outputs.values()), tuple(nodes)), Excerpt(
+        in_l3, inner - in_l3
+    )
 
 
 def _is_in_l3(survey: Survey, name: str) -> bool:

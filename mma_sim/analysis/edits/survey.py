@@ -6,11 +6,14 @@ from functools import cached_property
 
 from mma_sim.analysis.edits.edit import Edit, apply_edits
 from mma_sim.analysis.edits.widths import free_widths
+from mma_sim.compiler.fusion import is_view
+from mma_sim.compiler.passes import WHOLE_NETWORK
+from mma_sim.compiler.plan import Excerpt
+from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.conv_forms import ConvSite, conv_sites
-from mma_sim.cost_models.offload import SUBGRAPH_LIMIT
-from mma_sim.cost_models.results import Estimate, LayerEstimate
-from mma_sim.cost_models.schedule import estimate_graph
-from mma_sim.graphs.fusion import is_view
+from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind
 
@@ -57,7 +60,7 @@ class Survey:
 
     def falls_back(self, node: Node) -> bool:
         item = self.layer_of.get(node.name)
-        return item is not None and any(why.node == node.name and why.rule != SUBGRAPH_LIMIT for why in item.refusals)
+        return item is not None and any(why.node == node.name and why.rule != SUBGRAPH_LIMIT for why in item.fallbacks)
 
     def in_detection_layer(self, node: Node) -> bool:
         item = self.layer_of.get(node.name)
@@ -72,22 +75,22 @@ class Survey:
         """The estimate of the whole network with `edits` made."""
         return self.estimate_of(apply_edits(self.graph, edits), edits) if edits else self.estimate
 
-    def estimate_of(self, graph: Graph, edits: Sequence[Edit] = (), inner: frozenset[str] = frozenset()) -> Estimate:
+    def estimate_of(self, graph: Graph, edits: Sequence[Edit] = (), excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
         """Time a part or an edited form of the graph. New nodes take the precision of those that they replace."""
         deployment = self.estimate.deployment
         if not (deployment.layers_16bit or deployment.weights_16bit or deployment.arm_times_us):
-            return estimate_graph(graph, deployment, inner_maps=inner)
+            return estimate_graph(graph, deployment, excerpt)
         wide, wide_weights = (_carried(names, graph, edits) for names in self._wide_nodes)
         deployment = replace(deployment, layers_16bit=wide, weights_16bit=wide_weights, arm_times_us={})
-        estimate = estimate_graph(graph, deployment, inner_maps=inner)
+        estimate = estimate_graph(graph, deployment, excerpt)
         arm_times_us = {
             item.name: old.arm_time_us
-            for item in estimate.incomplete_layers
-            if (old := self.layer_of.get(item.name)) and old.arm_time_us
+            for item in estimate.layers
+            if item.on_arm and (old := self.layer_of.get(item.name)) and old.time_is_given
         }
         if not arm_times_us:
             return estimate
-        return estimate_graph(graph, replace(deployment, arm_times_us=arm_times_us), inner_maps=inner)
+        return estimate_graph(graph, replace(deployment, arm_times_us=arm_times_us), excerpt)
 
     @cached_property
     def _wide_nodes(self) -> list[set[str]]:

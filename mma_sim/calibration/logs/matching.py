@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from mma_sim.calibration.logs.layer_info import LayerInfo
 from mma_sim.calibration.logs.layer_times import Log, Row
-from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
 from mma_sim.graphs.layers import CONV_KINDS, Kind, Planes
 

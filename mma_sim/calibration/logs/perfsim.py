@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from mma_sim.calibration.logs.cells import key_of
 from mma_sim.calibration.logs.layer_times import Log, Row
-from mma_sim.cost_models.placement import Placement
-from mma_sim.cost_models.precision import Precision
-from mma_sim.cost_models.tiling import layer_work
+from mma_sim.compiler.plan import Buffer, LayerTask
+from mma_sim.compiler.precision import Precision
+from mma_sim.cost_models.c7x import c7x_work
 from mma_sim.cost_models.work import Work
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Node, Tensor
@@ -91,14 +91,16 @@ def row_work(row: Row, settings: Mapping[str, int], target: Target) -> Work:
     """What the cost model counts for `row`. Raises InputError, with the reason, if the row does not say enough."""
     layer = _row_layer(row, settings)
     precision = _precision(row, layer, settings)
-    in_l3 = [
-        tensor
-        for key, tensors in (("srcmemin", layer.inputs), ("dstmemout", layer.outputs))
-        for tensor in tensors
-        if row.words[key].upper() != "DDR"
-    ]
-    placement = Placement({tensor.name: precision.map_bytes(tensor) for tensor in in_l3}, (), ())
-    return layer_work(layer, target, precision, placement)
+
+    def buffers(key: str, tensors: tuple[Tensor, ...]) -> tuple[Buffer, ...]:
+        in_l3 = row.words[key].upper() != "DDR"
+        return tuple(Buffer(tensor, size := precision.map_bytes(tensor), size * in_l3) for tensor in tensors)
+
+    bits, weight_bytes = 8 * precision.lane_bytes(layer), layer.weights * precision.weight_value_bytes(layer)
+    task = LayerTask(
+        layer, 0, bits, weight_bytes, buffers("srcmemin", layer.inputs), buffers("dstmemout", layer.outputs)
+    )
+    return c7x_work(task, target).timed_as("simulator_us")
 
 
 def row_bits(row: Row, settings: Mapping[str, int]) -> int | None:

@@ -162,7 +162,6 @@ class Tracer:
             protos = proto.attribute[:]
         expansion, ruled = self.expansions.get((domain, step.op)), not domain and step.op in RULES
         attributes = attribute_values(protos, checked=ruled or (not domain and expansion is not None))
-        attributes.pop("parts", None)  # the fusion passes keep this name for the nodes that they join
         opset = scope.opsets.get(domain, 1)
         call = Call(name, step.op, inputs, attributes, names, opset, self.constants, bounded, protos)
         if expansion:

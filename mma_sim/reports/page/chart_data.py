@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from mma_sim.cost_models.results import Estimate, LayerEstimate
+from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.cost_models.work import prices_in_cycles
 from mma_sim.graphs.layers import Kind, Window
 from mma_sim.reports.findings import causes
@@ -19,7 +20,7 @@ _OP_TAGS = {"BatchNormalization": "bn", "LeakyRelu": "leaky", "DetectionOutput":
 
 def chart_data(estimate: Estimate) -> dict[str, Any]:
     target = estimate.deployment.target
-    prices = prices_in_cycles(target)
+    prices = prices_in_cycles(estimate.deployment)
     slots = timeline(estimate)
     layers = [_layer_data(estimate, slot) for slot in slots]
     precisions = sorted({layer.bits for layer in estimate.layers if layer.macs})

@@ -82,7 +82,9 @@ def fallbacks(estimate: Estimate) -> list[Finding]:
 
 def doubts(estimate: Estimate) -> list[Finding]:
     """What TIDL accepts, but may not run as meant."""
-    warnings = (estimate.offload.warnings.get(layer.name, ()) for layer in estimate.layers)
+    warnings = (
+        [why for name in layer.onnx_names if (why := estimate.plan.warnings.get(name))] for layer in estimate.layers
+    )
     pairs = ([(f"{each.op}: {each.constraint}", each.remedy) for each in own] for own in warnings)
     return _by_cause(pairs, "a warning: it stays on the C7x")
 

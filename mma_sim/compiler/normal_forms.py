@@ -5,8 +5,8 @@ Without it, the same network would get different layers and times by different r
 
 from dataclasses import replace
 
+from mma_sim.compiler.patterns import Matcher, join_matches
 from mma_sim.graphs.graph import Graph, Node
-from mma_sim.graphs.patterns import Matcher, join_matches
 
 _MAX_READERS_SEARCHED = 64  # keeps the time in step with the nodes, however many read one map
 
@@ -30,7 +30,7 @@ def _nested_concats(graph: Graph, outer: Node) -> Node | None:
             inputs.append(tensor)
     if len(parts) == 1:
         return None
-    return replace(outer, inputs=tuple(inputs), attributes={**outer.attributes, "parts": (*reversed(parts.values()),)})
+    return replace(outer, inputs=tuple(inputs), parts=tuple(reversed(parts.values())))
 
 
 def _joins_into_next(graph: Graph, node: Node) -> bool:
@@ -55,7 +55,7 @@ def _slices_of_a_split(graph: Graph, first: Node) -> Node | None:
     if len(parts) == 1 or end != source.shape[axes[0]]:
         return None
     outputs = tuple(part.outputs[0] for part in parts)
-    return replace(first, op="Split", outputs=outputs, attributes={"axis": axes[0], "parts": tuple(parts)})
+    return replace(first, op="Split", outputs=outputs, attributes={"axis": axes[0]}, parts=tuple(parts))
 
 
 def _cancelling_transposes(graph: Graph, first: Node) -> Node | None:
@@ -66,7 +66,7 @@ def _cancelling_transposes(graph: Graph, first: Node) -> Node | None:
     order = [first.attributes["perm"][axis] for axis in second.attributes["perm"]]
     if order != sorted(order):
         return None
-    return replace(second, op="Identity", inputs=first.inputs, attributes={"parts": (first, second)})
+    return replace(second, op="Identity", inputs=first.inputs, attributes={}, parts=(first, second))
 
 
 def _repeated_pool(graph: Graph, pool: Node) -> Node | None:
@@ -75,7 +75,7 @@ def _repeated_pool(graph: Graph, pool: Node) -> Node | None:
     first = next((node for node in readers if (node.op, node.attributes) == (pool.op, pool.attributes)), pool)
     if first is pool or len(pool.outputs) > 1 or first.outputs[0].shape != pool.outputs[0].shape:
         return None
-    return replace(pool, op="Identity", inputs=first.outputs[:1], attributes={"parts": (pool,)})
+    return replace(pool, op="Identity", inputs=first.outputs[:1], attributes={}, parts=(pool,))
 
 
 _MATCHERS: dict[str, Matcher] = {

@@ -7,8 +7,8 @@ import networkx
 import pytest
 
 import mma_sim
-from mma_sim.cost_models.offload.rules import RULES_FILE
-from mma_sim.cost_models.offload.subgraphs import Step, split
+from mma_sim.compiler.partition import Step, split
+from mma_sim.compiler.support.rules import RULES_FILE
 from mma_sim.files import read_toml
 from mma_sim.graphs.graph import Tensor
 from mma_sim.graphs.onnx_reader import graph_from_proto
@@ -26,7 +26,7 @@ def estimate_of(build, shape=IMAGE, opset=19, **settings):
 
 
 def refused(estimate):
-    return [why.rule for layer in estimate.layers for why in layer.refusals]
+    return [why.rule for layer in estimate.layers for why in layer.fallbacks]
 
 
 def warned(estimate):

@@ -6,17 +6,16 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from mma_sim.cost_models.offload import checks
+from mma_sim.compiler.fusion import is_view
+from mma_sim.compiler.support import checks
 from mma_sim.files import read_toml
-from mma_sim.graphs.fusion import is_view
 from mma_sim.graphs.graph import Node
-from mma_sim.graphs.layers import Layer
 
 RULES_FILE = Path(__file__).with_name("tidl-11.02.toml")
 
 
 @dataclass(frozen=True)
-class Refusal:
+class Finding:
     """Why one node is left to the Arm cores or, as a warning, why its place on the C7x is in doubt."""
 
     node: str
@@ -39,22 +38,21 @@ class Rule(NamedTuple):
     warning: bool
 
 
-class Release(NamedTuple):
+class Rules(NamedTuple):
     """The rules that hold on one kind of core."""
 
-    name: str
     max_subgraphs: int
     max_nodes: int
     max_quantised_nodes: int
     patterns: frozenset[str]
-    rules: Mapping[str, list[Rule]]  # by operator, refusals before warnings; "*" for an operator that is absent
+    by_op: Mapping[str, list[Rule]]  # by operator, refusals before warnings; "*" for an operator that is absent
 
 
 _read_once = cache(read_toml)
 
 
 @cache
-def release_for(core: str, mma_side: int) -> Release:
+def rules_for(core: str, mma_side: int) -> Rules:
     table = _read_once(RULES_FILE)
     rules: dict[str, list[Rule]] = {op: [] for op in table["operators"].split()}
     for name, entry in sorted(table["rules"].items(), key=lambda item: item[1].get("warning", False)):
@@ -64,18 +62,18 @@ def release_for(core: str, mma_side: int) -> Release:
                 rule = Rule(test, name, entry["constraint"], entry["remedy"], entry.get("warning", False))
                 rules.setdefault(op, []).append(rule)
     limits = table["max_subgraphs"], table["max_nodes"], table["max_quantised_nodes"]
-    return Release(table["release"], *limits, frozenset(table["patterns"].split()), rules)
+    return Rules(*limits, frozenset(table["patterns"].split()), rules)
 
 
-def first_broken(node: Node, layer: Layer, release: Release, scope: checks.Scope) -> tuple[Rule, Refusal] | None:
+def first_broken(node: Node, rules: Rules, scope: checks.Scope) -> tuple[Rule, Finding] | None:
     """The first rule that `node` breaks. The importer drops a node that changes nothing, so that breaks none."""
     op = node.op
     if op == "Conv" and 1 < node.attributes["group"] == node.inputs[0].shape[1] == node.outputs[0].shape[1]:
         op = "Depthwise"
-    for rule in release.rules[op if op in release.rules else "*"]:
-        found = rule.test(node, layer, scope)
+    for rule in rules.by_op[op if op in rules.by_op else "*"]:
+        found = rule.test(node, scope)
         if found is not None and not _changes_nothing(node):
-            return rule, Refusal(node.name, node.op, rule.constraint, rule.remedy, rule.name, found)
+            return rule, Finding(node.name, node.op, rule.constraint, rule.remedy, rule.name, found)
     return None
 
 

@@ -8,37 +8,53 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from math import prod
 
-from mma_sim.cost_models.precision import Precision
-from mma_sim.graphs.fusion import Network, is_view
-from mma_sim.graphs.graph import Node, Shape
-from mma_sim.graphs.layers import Kind, Layer
-from mma_sim.targets import Target
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.fusion import is_view
+from mma_sim.graphs.graph import Graph, Node, Shape
 
 
 class Scope:
-    """What a test may need to know beyond its node and layer."""
+    """What a test may need to know beyond its node."""
 
-    def __init__(self, network: Network, target: Target, precision: Precision) -> None:
-        self.network, self.target, self.precision = network, target, precision
+    def __init__(self, graph: Graph, deployment: Deployment) -> None:
+        self.graph, self.deployment = graph, deployment
 
-    @cached_property
-    def output_names(self) -> frozenset[str]:
-        return frozenset(tensor.name for tensor in self.network.outputs)
+    def lane_bytes(self, node: Node) -> int:
+        """Precision is assigned after fusion, so only what is asked for `node` and its own tensors shows here."""
+        names = {node.name, *(tensor.name for tensor in node.inputs + node.outputs)}
+        named = not names.isdisjoint(self.deployment.layers_16bit + self.deployment.weights_16bit)
+        return 2 if named else self.deployment.bits // 8
 
     @cached_property
     def patch_slices(self) -> frozenset[str]:
-        """The layers of Swin's patch merging: slices, one or two deep, of which four are joined along the last axis."""
-        slices = {layer.outputs[0].name: layer for layer in self.network.layers if layer.node.op == "Slice"}
-        found: list[Layer] = []
-        for layer in self.network.layers:
-            if layer.kind is Kind.CONCAT and layer.node.attributes["axis"] == len(layer.node.outputs[0].shape) - 1:
-                last = [slices[tensor.name] for tensor in layer.inputs if tensor.name in slices]
-                if len(last) == len(layer.inputs) == 4:
+        """The nodes of Swin's patch merging: slices, one or two deep, of which four are joined along the last axis."""
+        slices = {node.outputs[0].name: node for node in self.graph.nodes if node.op == "Slice"}
+        found: list[Node] = []
+        for node in self.graph.nodes:
+            if node.op == "Concat" and node.attributes["axis"] == len(node.outputs[0].shape) - 1:
+                last = [slices[tensor.name] for tensor in node.inputs if tensor.name in slices]
+                if len(last) == len(node.inputs) == 4:
                     found += last + [slices[name] for part in last if (name := part.inputs[0].name) in slices]
-        return frozenset(layer.name for layer in found)
+        return frozenset(node.name for node in found)
+
+    @cached_property
+    def boundary_views(self) -> frozenset[str]:
+        """The nodes that only casts and reshapes part from one of the network's inputs or outputs."""
+        views = [node for node in self.graph.nodes if is_view(node)]
+        from_inputs, to_outputs = {tensor.name for tensor in self.graph.inputs}, set(self.graph.output_names)
+        found = set()
+        for node in views:
+            if node.feature_inputs[0].name in from_inputs:
+                from_inputs.add(node.outputs[0].name)
+                found.add(node.name)
+        for node in reversed(views):
+            if node.outputs[0].name in to_outputs:
+                to_outputs.add(node.feature_inputs[0].name)
+                found.add(node.name)
+        return frozenset(found)
 
 
-Test = Callable[[Node, Layer, Scope], str | None]
+Test = Callable[[Node, Scope], str | None]
 
 
 def _sides(shape: Sequence[int]) -> str:
@@ -46,13 +62,13 @@ def _sides(shape: Sequence[int]) -> str:
 
 
 def never() -> Test:
-    return lambda node, layer, scope: ""
+    return lambda node, scope: ""
 
 
 def attributes(**allowed: list[object]) -> Test:
     """Each attribute is absent or has one of its allowed values."""
 
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         for name, values in allowed.items():
             value = node.attributes.get(name)
             if value is not None and value not in values:
@@ -65,7 +81,7 @@ def attributes(**allowed: list[object]) -> Test:
 def axes(allowed: list[int]) -> Test:
     """Every axis that it works along, counted from the end, is allowed."""
 
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         shape = node.inputs[0].shape
         for axis in node.attributes.get("axes") or (node.attributes.get("axis", 0),):
             if axis % max(len(shape), 1) - len(shape) not in allowed:
@@ -76,7 +92,7 @@ def axes(allowed: list[int]) -> Test:
 
 
 def dimensions(operand: int = 0, least: int = 0, most: int = 64) -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         shape = node.inputs[operand].shape
         return None if least <= len(shape) <= most else f"the input is {_sides(shape)}"
 
@@ -86,7 +102,7 @@ def dimensions(operand: int = 0, least: int = 0, most: int = 64) -> Test:
 def rank(most: int) -> Test:
     """Dimensions of 1 do not count."""
 
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         for tensor in node.inputs + node.outputs:
             if len(tensor.shape) > most and len(tensor.shape) - tensor.shape.count(1) > most:
                 return f"a tensor is {_sides(tensor.shape)}"
@@ -98,7 +114,7 @@ def rank(most: int) -> Test:
 def counts(**expected: int) -> Test:
     """It has so many `inputs`, `outputs` or `maps` (variable inputs)."""
 
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         found = {"inputs": len(node.inputs), "outputs": len(node.outputs), "maps": len(node.feature_inputs)}
         return next((f"{found[name]} {name}" for name, count in expected.items() if found[name] != count), None)
 
@@ -106,7 +122,7 @@ def counts(**expected: int) -> Test:
 
 
 def constant_operands(row_bias: bool = False) -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         for tensor in node.inputs[1:]:
             if not tensor.constant:
                 return f"'{tensor.name}' is computed"
@@ -121,7 +137,7 @@ def constant_operands(row_bias: bool = False) -> Test:
 def operand_values(per_channel: bool = False) -> Test:
     """The second input holds one value or, if `per_channel`, one for each channel."""
 
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         data, operand = node.inputs[:2]
         fits = operand.elements == 1 or (per_channel and (operand.elements,) == data.shape[1:2])
         return None if fits else f"it is {_sides(operand.shape)}"
@@ -156,7 +172,7 @@ def window(allowed: str, dilated: bool = False, patches: bool = False, whole_pla
     windows = set(allowed.split(", "))
     windows |= {f"{text} dilated" for text in windows if dilated and text.endswith(" s1")}
 
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         text = _window_of(node)
         if text in windows or (patches and _cuts_patches(node)):
             return None
@@ -168,7 +184,7 @@ def window(allowed: str, dilated: bool = False, patches: bool = False, whole_pla
 
 
 def window_other_than(window: str) -> Test:
-    return lambda node, layer, scope: window if _window_of(node) == window and not _cuts_patches(node) else None
+    return lambda node, scope: window if _window_of(node) == window and not _cuts_patches(node) else None
 
 
 def _width_pad(node: Node) -> int:
@@ -177,7 +193,7 @@ def _width_pad(node: Node) -> int:
 
 
 def pad_within_input() -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         pad, width = _width_pad(node), node.inputs[0].shape[-1]
         return f"padding {pad} on a width of {width}" if pad > width else None
 
@@ -185,23 +201,23 @@ def pad_within_input() -> Test:
 
 
 def pad_within_mma() -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
-        pad, side = _width_pad(node), scope.target.mma_side // scope.precision.lane_bytes(layer)
+    def test(node: Node, scope: Scope) -> str | None:
+        pad, side = _width_pad(node), scope.deployment.target.mma_side // scope.lane_bytes(node)
         return f"padding {pad} and a side of {side}" if pad > side else None
 
     return test
 
 
 def eight_bits() -> Test:
-    return lambda node, layer, scope: None if scope.precision.lane_bytes(layer) == 1 else ""
+    return lambda node, scope: None if scope.lane_bytes(node) == 1 else ""
 
 
 def plane_pixels(most: int) -> Test:
-    return lambda node, layer, scope: _sides(plane) if prod(plane := node.inputs[0].shape[2:]) > most else None
+    return lambda node, scope: _sides(plane) if prod(plane := node.inputs[0].shape[2:]) > most else None
 
 
 def bounds_hold_zero() -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         low, high = node.attributes["min"], node.attributes["max"]
         return None if low <= 0 < high else f"{low:g} to {high:g}"
 
@@ -209,7 +225,7 @@ def bounds_hold_zero() -> Test:
 
 
 def power_of_two_scale() -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         source, result = node.inputs[0].shape, node.outputs[0].shape
         scale = result[-1] // source[-1]
         fits = scale.bit_count() == 1 and result == (*source[:-2], *(side * scale for side in source[-2:]))
@@ -221,7 +237,7 @@ def power_of_two_scale() -> Test:
 def resize_mode(allowed: str) -> Test:
     modes = allowed.split(", ")
 
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         found = node.attributes
         text = f"{found['mode']} {found['coordinate_transformation_mode']}"
         text += f" {found['nearest_mode']}" if found["mode"] == "nearest" else ""
@@ -231,7 +247,7 @@ def resize_mode(allowed: str) -> Test:
 
 
 def nearest_rounding(other_than: str) -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         return "" if (node.attributes["mode"], node.attributes["nearest_mode"]) == ("nearest", other_than) else None
 
     return test
@@ -240,24 +256,24 @@ def nearest_rounding(other_than: str) -> Test:
 def keeps_batch() -> Test:
     """The first axis is the batch only while it has the input's length: attention stacks its Q, K and V there too."""
 
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         source, result = node.inputs[0].shape, node.outputs[0].shape
-        cut = len(source) >= 4 and source[0] != result[0] and source[:1] == scope.network.inputs[0].shape[:1]
+        cut = len(source) >= 4 and source[0] != result[0] and source[:1] == scope.graph.inputs[0].shape[:1]
         return f"{source[0]} images to {result[0]}" if cut else None
 
     return test
 
 
 def unit_steps() -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         steps = set(node.attributes["steps"]) - {1}
-        return None if not steps or (steps == {2} and layer.name in scope.patch_slices) else f"step {min(steps)}"
+        return None if not steps or (steps == {2} and node.name in scope.patch_slices) else f"step {min(steps)}"
 
     return test
 
 
 def pads_planes_only() -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         pads, count = node.attributes["pads"], len(node.inputs[0].shape)
         return next((f"axis {axis}" for axis in range(count - 2) if pads[axis] or pads[count + axis]), None)
 
@@ -265,7 +281,7 @@ def pads_planes_only() -> Test:
 
 
 def width_stays_within(last_axes: int) -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         order = node.attributes["perm"]
         return f"order {list(order)}" if len(order) - 1 in order[:-last_axes] else None
 
@@ -273,7 +289,7 @@ def width_stays_within(last_axes: int) -> Test:
 
 
 def gathers_rows() -> Test:
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
+    def test(node: Node, scope: Scope) -> str | None:
         data, axis = node.inputs[0], node.attributes["axis"]
         if data.constant:
             return "the data is a constant"
@@ -285,14 +301,8 @@ def gathers_rows() -> Test:
 
 
 def one_channel_updates() -> Test:
-    return lambda node, layer, scope: _sides(shape) if prod((shape := node.inputs[-1].shape)[:-2]) > 1 else None
+    return lambda node, scope: _sides(shape) if prod((shape := node.inputs[-1].shape)[:-2]) > 1 else None
 
 
 def at_boundary() -> Test:
-    """A cast of an input belongs to no layer, so only the outputs need looking at."""
-
-    def test(node: Node, layer: Layer, scope: Scope) -> str | None:
-        is_last = all(map(is_view, layer.nodes[layer.nodes.index(node) :]))
-        return None if is_last and layer.outputs[0].name in scope.output_names else ""
-
-    return test
+    return lambda node, scope: None if node.name in scope.boundary_views else ""

@@ -8,6 +8,7 @@ anchors), and works out sizes.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.graphs.cutting import leading_to, read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, kind_of
@@ -26,9 +27,9 @@ _PICKING_OPS = frozenset({"Slice", "Split", "Gather"})
 _FLATTENING_OPS = frozenset({"Reshape", "Flatten"})
 
 
-def join_detection_tail(graph: Graph) -> Graph:
+def join_detection_tail(graph: Graph, deployment: Deployment) -> Graph:
     """Replace the tail by one DetectionOutput node, which keeps the nodes it stands for in `parts`."""
-    nodes = _after_last_weights(graph)
+    nodes = [] if deployment.detection_layer is False else _after_last_weights(graph)
     if not nodes:
         return graph
     results = _detections(graph, nodes)
@@ -40,7 +41,7 @@ def join_detection_tail(graph: Graph) -> Graph:
     heads, last = read_from_outside(tail), tail[-1]
     batch = max(heads, key=lambda head: head.elements).shape[0]
     detections = Tensor(last.outputs[0].name, (batch, *_DETECTIONS_SHAPE))
-    whole = Node(last.name, "DetectionOutput", heads, (detections,), {"parts": tuple(tail)}, last.module_path)
+    whole = Node(last.name, "DetectionOutput", heads, (detections,), {}, last.module_path, parts=tuple(tail))
     body = (node for node in graph.nodes if node.name not in inside)
     written = {tensor.name for node in tail for tensor in node.outputs}
     others = (tensor for tensor in graph.outputs if tensor.name not in written)

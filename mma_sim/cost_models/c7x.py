@@ -3,38 +3,29 @@
 from dataclasses import replace
 from math import ceil
 
+from mma_sim.compiler.plan import LayerTask
 from mma_sim.cost_models.kernels import KERNELS, Lanes
-from mma_sim.cost_models.placement import Placement
-from mma_sim.cost_models.precision import Precision
 from mma_sim.cost_models.work import Work
 from mma_sim.graphs.layers import Kind, Layer, Window
 from mma_sim.targets import Target
 
 
-def layer_work(layer: Layer, target: Target, precision: Precision, placement: Placement) -> Work:
-    """Count what `layer` does.
+def c7x_work(task: LayerTask, target: Target) -> Work:
+    """Count what a layer does on the C7x.
 
     L2 holds two tiles of input and two of output, and each tile takes one kernel call. The kernel starts when the first
     tile and the first half-L2 of weights are in. Weights then come from L3 again for every tile.
     """
-    input_bytes = l3_input_bytes = ddr_output_bytes = 0
-    for tensor in layer.outputs:
-        ddr_output_bytes += precision.map_bytes(tensor) - placement.l3_bytes.get(tensor.name, 0)
-    for tensor in layer.inputs:
-        size_bytes, l3_bytes = precision.map_bytes(tensor), placement.l3_bytes.get(tensor.name, 0)
-        if tensor.name in placement.joined_in:
-            ddr_output_bytes -= size_bytes - l3_bytes
-        else:
-            input_bytes += size_bytes
-            l3_input_bytes += l3_bytes
-    lane_bytes = precision.lane_bytes(layer)
+    layer, weight_bytes, lane_bytes = task.layer, task.weight_bytes, task.bits // 8
+    input_bytes = sum([buffer.size_bytes for buffer in task.inputs])
+    l3_input_bytes = sum([buffer.l3_bytes for buffer in task.inputs])
+    ddr_output_bytes = sum([buffer.size_bytes - buffer.l3_bytes for buffer in task.outputs])
     if layer.kind is Kind.CONCAT:
-        layer = replace(layer, inputs=tuple(part for part in layer.inputs if part.name not in placement.joined_in))
+        layer = replace(layer, inputs=tuple(buffer.tensor for buffer in task.inputs))
     ddr_input_bytes = input_bytes - l3_input_bytes
     half_l2_bytes = target.l2_bytes / 2
     tiles = max(2 * input_bytes / half_l2_bytes, 1)
     later_share = _input_passes(layer, half_l2_bytes / lane_bytes) - 1 / tiles
-    weight_bytes = layer.weights * precision.weight_value_bytes(layer)
     first_weight_bytes = min(weight_bytes, half_l2_bytes)
     kernel = KERNELS[layer.kind](layer, Lanes(target.mma_side // lane_bytes, target))
     return Work(
@@ -45,6 +36,7 @@ def layer_work(layer: Layer, target: Target, precision: Precision, placement: Pl
             "l3_byte": l3_input_bytes * later_share + _reread_weight_bytes(layer, weight_bytes, tiles),
             "ddr_byte": ddr_input_bytes * later_share + ddr_output_bytes + weight_bytes - first_weight_bytes,
         },
+        dispatch={"dispatch": 1},
     )
 
 

@@ -1,6 +1,6 @@
 """Passes that find an operator which an exporter spelled out as several nodes, and put it together again.
 
-The new node keeps the nodes it stands for in its `parts` attribute.
+The new node keeps the nodes it stands for in its `parts`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,8 +22,8 @@ def join_matches(graph: Graph, matchers: Mapping[str, Matcher]) -> Graph:
     for node in graph.nodes:
         if node.op in matchers and node.name not in joined:
             whole = matchers[node.op](graph, node)
-            if whole and not any(part.name in joined for part in whole.attributes["parts"]):
-                joined |= {part.name: None for part in whole.attributes["parts"]} | {whole.name: whole}
+            if whole and not any(part.name in joined for part in whole.parts):
+                joined |= {part.name: None for part in whole.parts} | {whole.name: whole}
     if not joined:
         return graph
     return replace(graph, nodes=tuple(filter(None, (joined.get(node.name, node) for node in graph.nodes))))
@@ -51,8 +51,8 @@ def _whole(op: str, source: Tensor, parts: Sequence[Node], axis: int | None = No
     inside = {source.name, *(part.outputs[0].name for part in parts)}
     if any(tensor.name not in inside for part in parts for tensor in part.feature_inputs):
         return None
-    attributes = {"parts": tuple(parts)} | ({} if axis is None else {"axis": axis})
-    return Node(parts[-1].name, op, (source,), parts[-1].outputs, attributes, parts[-1].module_path)
+    attributes, last = {} if axis is None else {"axis": axis}, parts[-1]
+    return Node(last.name, op, (source,), last.outputs, attributes, last.module_path, parts=tuple(parts))
 
 
 def _self_gate(op: str, ops: Sequence[str]) -> Matcher:

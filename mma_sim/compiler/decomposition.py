@@ -26,8 +26,7 @@ class _Steps:
     def add(self, op: str, shape: Shape, *inputs: Tensor, **attributes: object) -> Tensor:
         name = f"{self.whole.name}/{op}_{len(self.nodes)}"
         result = Tensor(name, shape, self.whole.outputs[0].dtype)
-        attributes["parts"] = (self.whole,)
-        self.nodes.append(Node(name, op, inputs, (result,), attributes, self.whole.module_path))
+        self.nodes.append(Node(name, op, inputs, (result,), attributes, self.whole.module_path, parts=(self.whole,)))
         return result
 
     def product(self, left: Tensor, right: Tensor, count: int, rows: int, depth: int, columns: int) -> Tensor:

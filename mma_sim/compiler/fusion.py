@@ -5,16 +5,11 @@ or clip after it. An element-wise layer takes in a ReLU. A lone batch norm takes
 move no data (reshapes, casts, quantisation markers) take no layer.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mma_sim.graphs.decomposition import decompose
-from mma_sim.graphs.detection import join_detection_tail
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import CONV_KINDS, MATRIX_KINDS, Kind, Layer, is_affine, kind_of
-from mma_sim.graphs.normal_forms import normalise
-from mma_sim.graphs.patterns import join_patterns
-
-PASSES = (join_patterns, join_detection_tail, normalise, decompose)
 
 _CAST_OPS = frozenset({"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"})
 _VIEW_OPS = _CAST_OPS | {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"}
@@ -22,12 +17,16 @@ _IDLE_WHEN_SAME_SIZE = frozenset({"Concat", "Expand", "Gather", "Split", "Tile"}
 
 
 @dataclass(frozen=True)
-class Network:
-    """A Graph's layers in execution order, and the stored maps that enter and leave."""
+class Segment:
+    """One subgraph of the C7x, or the Arm cores' work between two."""
 
-    layers: tuple[Layer, ...]
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    graph: Graph  # its nodes, and its inputs and outputs as the runtime passes them
+    subgraph: int | None  # None on the Arm cores
+    layers: tuple[Layer, ...]  # in execution order
+    stored: Mapping[str, Tensor]  # by the name of a view's result, the tensor whose bytes it shows
+
+    def stored_as(self, tensor: Tensor) -> Tensor:
+        return self.stored.get(tensor.name, tensor)
 
 
 @dataclass(slots=True, eq=False)
@@ -42,9 +41,8 @@ class _Draft:
     linear: bool = True  # no activation yet
 
 
-def fuse(graph: Graph) -> Network:
-    for rewrite in PASSES:
-        graph = rewrite(graph)
+def fuse(graph: Graph, subgraph: int | None = 0) -> Segment:
+    """The layers of one subgraph, or of the Arm cores, where ONNX Runtime makes much the same fusions."""
     drafts: dict[_Draft, None] = {}
     writers: dict[str, _Draft] = {}
     stored: dict[str, Tensor] = {}  # for a view, the map whose bytes it shows
@@ -54,14 +52,16 @@ def fuse(graph: Graph) -> Network:
         sources = [stored.get(tensor.name, tensor) for tensor in maps]
         writer = writers.get(sources[0].name) if sources else None
         only_reader = len(maps) == 1 and maps[0].name in private
-        if len(maps) == 1 and is_view(node):
+        is_a_view = len(maps) == 1 and is_view(node)
+        # The Arm cores do convert a cast's values, and copy a view of what they did not write.
+        if is_a_view and (subgraph is not None or (writer and node.op not in _CAST_OPS)):
             stored[node.outputs[0].name] = sources[0]
             if writer:
                 writer.nodes.append(node)
             if only_reader and graph.sole_consumer(node.outputs[0]):
                 private.add(node.outputs[0].name)
             continue
-        kind = kind_of(node)
+        kind = Kind.COPY if is_a_view else kind_of(node)
         if writer and only_reader and _takes_in(writer, node, kind):
             draft = writer
             draft.nodes.append(node)
@@ -83,7 +83,7 @@ def fuse(graph: Graph) -> Network:
     layers = tuple(
         Layer(draft.node, draft.kind, tuple(draft.nodes), tuple(draft.sources), draft.outputs) for draft in drafts
     )
-    return Network(layers, graph.inputs, tuple(stored.get(tensor.name, tensor) for tensor in graph.outputs))
+    return Segment(graph, subgraph, layers, stored)
 
 
 def is_view(node: Node) -> bool:

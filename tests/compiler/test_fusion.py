@@ -1,6 +1,7 @@
 import pytest
 
-from mma_sim.graphs.fusion import fuse
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from tests.onnx_builder import OnnxBuilder
 
@@ -17,8 +18,8 @@ STEPS = {
 
 
 def fused_ops(net, *outputs):
-    layers = fuse(graph_from_proto(net.model(*outputs), "net")).layers
-    return ", ".join(" ".join(node.op for node in layer.source_nodes) for layer in layers)
+    layers = estimate_graph(graph_from_proto(net.model(*outputs), "net"), Deployment()).layers
+    return ", ".join(" ".join(node.op for node in item.layer.source_nodes) for item in layers if item.onnx_names)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from mma_sim.cost_models.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.fusion import Segment
 from mma_sim.errors import unknown_name
-from mma_sim.graphs.fusion import Network
 from mma_sim.graphs.graph import Tensor
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer
 
@@ -36,12 +36,13 @@ class Precision:
         return self.weight_value_bytes(layer)
 
 
-def assign_precision(network: Network, deployment: Deployment) -> Precision:
+def assign_precision(segments: Sequence[Segment], deployment: Deployment) -> Precision:
     """Widen the named layers. A layer that cannot change precision spreads it to its other inputs and outputs."""
-    wide_layers = named_layers(network.layers, deployment.layers_16bit)
-    wide_weights = wide_layers + named_layers(network.layers, deployment.weights_16bit)
+    layers = [layer for segment in segments for layer in segment.layers]
+    wide_layers = named_layers(layers, deployment.layers_16bit)
+    wide_weights = wide_layers + named_layers(layers, deployment.weights_16bit)
     tied: dict[str, list[Layer]] = defaultdict(list)
-    for layer in network.layers if wide_layers else ():
+    for layer in layers if wide_layers else ():
         if layer.kind not in _CONVERTING_KINDS and layer.node.op not in _CONVERTING_OPS:
             for tensor in layer.inputs + layer.outputs:
                 tied[tensor.name].append(layer)

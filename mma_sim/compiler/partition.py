@@ -1,0 +1,161 @@
+"""Grouping the nodes that run on the C7x into subgraphs, each of which is one call."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple
+
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.fusion import is_view
+from mma_sim.compiler.support import SUBGRAPH_LIMIT, Finding, Support
+from mma_sim.compiler.support.rules import Rules, rules_for
+from mma_sim.graphs.cutting import needed_outside, read_from_outside
+from mma_sim.graphs.graph import Graph, Node
+
+# Exporters fold these away, so they do not count towards a subgraph's limit.
+_UNCOUNTED_OPS = frozenset({"Identity", "Dropout", "BatchNormalization"})
+
+
+class Part(NamedTuple):
+    graph: Graph
+    subgraph: int | None  # numbered from 0; None on the Arm cores
+
+
+@dataclass(frozen=True)
+class Partition:
+    parts: tuple[Part, ...]  # in an order in which they can run
+    past_the_limit: Mapping[str, Finding]  # by node name, for the subgraphs that TIDL has no room for
+    subgraphs_needed: int
+
+    @property
+    def subgraph_count(self) -> int:
+        return sum(part.subgraph is not None for part in self.parts)
+
+    @property
+    def node_subgraphs(self) -> dict[str, int | None]:
+        """By node name; empty if one subgraph holds them all."""
+        if [part.subgraph for part in self.parts] == [0]:
+            return {}
+        return {
+            source.name: part.subgraph
+            for part in self.parts
+            for node in part.graph.nodes
+            for source in node.source_nodes
+        }
+
+
+class _Run(NamedTuple):
+    """Nodes that run one after another on one device."""
+
+    nodes: list[Node]
+    on_arm: bool
+
+
+def partition(graph: Graph, support: Support, deployment: Deployment) -> Partition:
+    rules = rules_for(deployment.target.core, deployment.target.mma_side)
+    runs = _runs(graph.nodes, support) if support.fallbacks else [_Run(list(graph.nodes), on_arm=False)]
+    # TIDL makes no subgraph of nodes that compute nothing.
+    runs = [run._replace(on_arm=run.on_arm or all(map(is_view, run.nodes))) for run in runs if run.nodes]
+    runs = [piece for run in runs for piece in _within_node_limit(run, rules)]
+    offloaded = [index for index, run in enumerate(runs) if not run.on_arm]
+    numbers = {index: number for number, index in enumerate(offloaded[: rules.max_subgraphs])}
+    past_the_limit = {
+        source.name: _past_the_limit(source, rules, len(offloaded))
+        for index in offloaded
+        if index not in numbers
+        for node in runs[index].nodes
+        for source in node.source_nodes
+    }
+    parts = []
+    for number, indices in groupby(range(len(runs)), numbers.get):
+        nodes = [node for index in indices for node in runs[index].nodes]
+        parts.append(Part(graph if len(runs) == 1 else _part_of(graph, nodes), number))
+    return Partition(tuple(parts), past_the_limit, len(offloaded))
+
+
+def _runs(nodes: Sequence[Node], support: Support) -> list[_Run]:
+    """The C7x's connected groups of nodes, with the Arm cores' nodes between them.
+
+    A node's stage is the most returns from the Arm cores on any path to it. So no path between two nodes of one stage
+    passes through the Arm cores, and each connected part of a stage can be one call.
+    """
+    on_arm, sources = [support.falls_back(node) for node in nodes], _sources(nodes)
+    stages: list[int] = []
+    groups = _Groups(len(nodes))
+    for index in range(len(nodes)):
+        stage = max([stages[source] + (on_arm[source] and not on_arm[index]) for source in sources[index]], default=0)
+        stages.append(stage)
+        for source in sources[index]:
+            if stages[source] == stage and not on_arm[index]:
+                groups.join(source, index)
+    _postpone(on_arm, sources, stages, groups)
+    members: dict[int, list[Node]] = {}
+    for index, node in enumerate(nodes):
+        members.setdefault(groups.find(index), []).append(node)
+    in_order = sorted(members, key=lambda leader: (stages[leader], on_arm[leader]))
+    return [_Run(members[leader], on_arm[leader]) for leader in in_order]
+
+
+def _within_node_limit(run: _Run, rules: Rules) -> list[_Run]:
+    if run.on_arm or sum([len(node.parts) or 1 for node in run.nodes]) <= rules.max_nodes:
+        return [run]
+    limit = rules.max_quantised_nodes if any(node.op == "DequantizeLinear" for node in run.nodes) else rules.max_nodes
+    pieces, room = [], -1
+    for node in run.nodes:
+        count = 1 if node.op == "DetectionOutput" else sum(part.op not in _UNCOUNTED_OPS for part in node.source_nodes)
+        if count > room:
+            pieces.append(_Run([], on_arm=False))
+            room = limit
+        pieces[-1].nodes.append(node)
+        room -= count
+    return pieces
+
+
+def _part_of(graph: Graph, nodes: Sequence[Node]) -> Graph:
+    return replace(graph, inputs=read_from_outside(nodes), outputs=needed_outside(graph, nodes), nodes=tuple(nodes))
+
+
+def _past_the_limit(node: Node, rules: Rules, needed: int) -> Finding:
+    return Finding(
+        node.name,
+        node.op,
+        f"a network may have {rules.max_subgraphs} subgraphs of {rules.max_nodes} nodes",
+        "remove the Arm layers that cut the graph, or split it into several models",
+        SUBGRAPH_LIMIT,
+        f"it needs {needed}",
+    )
+
+
+class _Groups:
+    """Disjoint sets of nodes, by their positions."""
+
+    def __init__(self, count: int) -> None:
+        self.parents = list(range(count))
+
+    def find(self, index: int) -> int:
+        while self.parents[index] != index:
+            self.parents[index] = index = self.parents[self.parents[index]]
+        return index
+
+    def join(self, index: int, into: int) -> None:
+        self.parents[self.find(index)] = self.find(into)
+
+
+def _sources(nodes: Sequence[Node]) -> list[list[int]]:
+    writers = {tensor.name: index for index, node in enumerate(nodes) for tensor in node.outputs}
+    return [[writers[tensor.name] for tensor in node.inputs if tensor.name in writers] for node in nodes]
+
+
+def _postpone(on_arm: Sequence[bool], sources: Sequence[list[int]], stages: Sequence[int], groups: _Groups) -> None:
+    """Let a group that nothing needs until a later stage join its readers there. A group's stage is its leader's."""
+    readers: dict[int, list[int]] = {}
+    for index, own_sources in enumerate(sources):
+        for source in own_sources:
+            if not on_arm[source] and groups.find(source) != groups.find(index):
+                readers.setdefault(groups.find(source), []).append(index)
+    for leader in sorted(readers, key=stages.__getitem__, reverse=True):
+        needed = [stages[groups.find(reader)] for reader in readers[leader]]
+        first = min(needed)
+        for reader, stage in zip(readers[leader], needed, strict=True):
+            if stage == first and not on_arm[reader]:
+                groups.join(leader, reader)

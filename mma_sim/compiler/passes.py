@@ -1,0 +1,44 @@
+"""From a Graph to its ExecutionPlan, in TIDL's own order: judge the nodes, partition them, then fuse."""
+
+from dataclasses import replace
+
+from mma_sim.compiler.decomposition import decompose
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.detection import join_detection_tail
+from mma_sim.compiler.fusion import fuse
+from mma_sim.compiler.memory import place
+from mma_sim.compiler.normal_forms import normalise
+from mma_sim.compiler.partition import partition
+from mma_sim.compiler.patterns import join_patterns
+from mma_sim.compiler.plan import Excerpt, ExecutionPlan
+from mma_sim.compiler.precision import assign_precision
+from mma_sim.compiler.support import judge
+from mma_sim.graphs.graph import Graph
+
+WHOLE_NETWORK = Excerpt()
+
+
+def compile_graph(
+    graph: Graph, deployment: Deployment, excerpt: Excerpt = WHOLE_NETWORK, *, all_on_c7x: bool = False
+) -> ExecutionPlan:
+    """What TIDL would make of `graph`.
+
+    `all_on_c7x` runs unsupported operators on the C7x too, as the MMANet paper's simulations did. The plan still lists
+    them among its fallbacks.
+    """
+    joined = join_detection_tail(join_patterns(graph), deployment)
+    support = judge(joined, deployment)
+    parts = partition(joined, replace(support, fallbacks={}) if all_on_c7x else support, deployment)
+    segments = [fuse(decompose(normalise(part.graph)), part.subgraph) for part in parts.parts]
+    precision = assign_precision(segments, deployment)
+    tasks = [task for segment in segments for task in place(segment, precision, deployment.target, excerpt)]
+    return ExecutionPlan(
+        graph,
+        deployment,
+        tuple(tasks),
+        {**support.fallbacks, **parts.past_the_limit},
+        support.warnings,
+        parts.node_subgraphs,
+        parts.subgraph_count,
+        parts.subgraphs_needed,
+    )

@@ -1,0 +1,44 @@
+"""TIDL's releases, as data. `support/` has the operators that each one takes."""
+
+import re
+from dataclasses import dataclass
+
+from mma_sim.errors import InputError
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    is_early: bool  # SDK 8 or 9, whose boards were timed apart from those of SDK 10 and 11
+
+    @property
+    def title(self) -> str:
+        return f"TIDL {self.name}"
+
+
+# Oldest first.
+RELEASES = {
+    release.name: release
+    for release in (
+        Release("8.6", is_early=True),
+        Release("9.2", is_early=True),
+        Release("10.0", is_early=False),
+        Release("10.1", is_early=False),
+        Release("11.0", is_early=False),
+        Release("11.02", is_early=False),
+    )
+}
+NEWEST_RELEASE = list(RELEASES)[-1]
+
+
+def release_name(written: object) -> str:
+    """A release's name in `RELEASES`, from any of TI's spellings: 11.02, 11.2, 11_02_17_00 or 11.02.17."""
+    by_numbers = {_numbers(name): name for name in RELEASES}
+    if (name := by_numbers.get(_numbers(str(written)))) is None:
+        raise InputError(f"unknown TIDL release '{written}'; choose from {', '.join(RELEASES)}")
+    return name
+
+
+def _numbers(text: str) -> tuple[int, int] | None:
+    match = re.fullmatch(r"(\d{1,2})(?:[._](\d{1,2})(?:[._]\d+)*)?", text.strip())
+    return match and (int(match[1]), int(match[2] or 0))
