@@ -55,9 +55,11 @@ class Fit:
     constants: Mapping[str, float]
     core_constants: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
-    def applied_to(self, target: Target) -> Target:
+    def applied_to(self, deployment: Deployment) -> Target:
+        """The deployment's target with these constants, which then hold whatever the release."""
+        target = deployment.target
         own = self.core_constants.get(target.core, {})
-        return replace(target, constants={**target.constants, **self.constants, **own})
+        return replace(target, constants={**deployment.constants, **self.constants, **own})
 
 
 def unknowns_near(priors: Mapping[str, float], spread: float | None = None) -> list[Unknown]:
@@ -87,7 +89,7 @@ class Problem:
     def predict_us(self, fit: Fit) -> Floats:
         times_us = np.zeros(len(self._observations))
         for target, counts, owners in self._blocks:
-            prices = prices_in_cycles(Deployment(fit.applied_to(target)))
+            prices = prices_in_cycles(Deployment(fit.applied_to(Deployment(target))))
             setup, fill, compute, transfer, dispatch, arm = counts @ np.array([prices[item] for item in self._items])
             cycles = setup + fill + np.maximum(compute, transfer) + dispatch + arm
             times_us += np.bincount(owners, cycles, len(times_us)) / target.clock_mhz

@@ -198,13 +198,15 @@ def _fit(evidence: _Evidence) -> Calibration:
     base, observations = evidence.deployment.target, evidence.observations
     groups = {group: rank for rank, group in enumerate(dict.fromkeys(item.group for item in observations))}
     folded = [replace(item, group=str(groups[item.group] % _FOLDS)) for item in observations]
-    problem = Problem(folded, unknowns_near(base.constants, _PRIOR_SPREAD))
+    problem = Problem(folded, unknowns_near(evidence.deployment.constants, _PRIOR_SPREAD))
     predictions_us = zip(problem.predict_us(Fit({})).tolist(), problem.cross_validate_us().tolist(), strict=True)
     times = tuple(
         FittedTime(item.name, item.time_us, *both_us)
         for item, both_us in zip(observations, predictions_us, strict=True)
     )
-    fitted = replace(problem.fit().applied_to(base), name=base.soc, **_error_band(base, observations, times))
+    fitted = replace(
+        problem.fit().applied_to(evidence.deployment), name=base.soc, **_error_band(base, observations, times)
+    )
     result = Calibration(base, fitted, times, tuple(evidence.unused), tuple(evidence.notes), tuple(evidence.files))
     if len(groups) == 1:
         return replace(result, notes=(*result.notes, "one network or layer leaves nothing to cross-validate with"))

@@ -7,6 +7,7 @@ from typing import Any
 
 from mma_sim.calibration.fitting import Fit, Problem, Unknown, unknowns_near
 from mma_sim.calibration.measurements import Measurement, published_measurements
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.targets import Target, load_target
@@ -95,7 +96,7 @@ def refit(target: PathLike | Target) -> tuple[Target, Validation]:
     problem = _problem(measurements)
     fit = problem.fit()
     validation = Validation(_compare(measurements, problem, fit))
-    refitted = fit.applied_to(load_target(target))
+    refitted = fit.applied_to(Deployment(load_target(target)))
     error_band, error_basis = _error_band(validation.summaries, refitted.soc)
     return replace(refitted, error_band=round(error_band, 3), error_basis=error_basis), validation
 

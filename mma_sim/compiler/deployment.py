@@ -54,6 +54,11 @@ class Deployment:
         return RELEASES[self.tidl]
 
     @property
+    def constants(self) -> Mapping[str, float]:
+        """The cost model's, for this chip and release."""
+        return self.target.constants
+
+    @property
     def arm_cores_used(self) -> int:
         """More threads than cores gain nothing."""
         return min(self.arm_threads or self.target.arm_cores, self.target.arm_cores)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.errors import InputError
 from mma_sim.graphs.cutting import leading_to, read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, kind_of
@@ -28,8 +29,28 @@ _FLATTENING_OPS = frozenset({"Reshape", "Flatten"})
 
 
 def join_detection_tail(graph: Graph, deployment: Deployment) -> Graph:
+    """The graph with TIDL's detection layer: in place of a tail or, if the user asks for it, after bare heads."""
+    if deployment.detection_layer is False:
+        return graph
+    joined = _with_tail_joined(graph)
+    return _with_layer_after_heads(graph) if deployment.detection_layer and joined is graph else joined
+
+
+def _with_layer_after_heads(graph: Graph) -> Graph:
+    for head in graph.outputs:
+        if len(head.shape) != 4:
+            raise InputError(
+                f"TIDL's detection layer reads the heads' feature maps, and the output '{head.name}' is not one; "
+                "name the head convolutions with --end"
+            )
+    detections = Tensor("detection_layer/detections", (graph.outputs[0].shape[0], *_DETECTIONS_SHAPE))
+    layer = Node("detection_layer", "DetectionOutput", graph.outputs, (detections,))
+    return replace(graph, nodes=(*graph.nodes, layer), outputs=(detections,))
+
+
+def _with_tail_joined(graph: Graph) -> Graph:
     """Replace the tail by one DetectionOutput node, which keeps the nodes it stands for in `parts`."""
-    nodes = [] if deployment.detection_layer is False else _after_last_weights(graph)
+    nodes = _after_last_weights(graph)
     if not nodes:
         return graph
     results = _detections(graph, nodes)

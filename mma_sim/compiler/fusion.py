@@ -1,13 +1,14 @@
 """From operators to the layers that run, by the fusions that TIDL makes.
 
-A convolution or matrix product takes in a zero pad and a batch norm before it, and biases, batch norms and one ReLU
-or clip after it. An element-wise layer takes in a ReLU. A lone batch norm takes in any activation. Operators that
-move no data (reshapes, casts, quantisation markers) take no layer.
+A convolution or matrix product takes in a zero pad and (if quantised symmetrically) a batch norm before it,
+and biases, batch norms and one ReLU or clip after it. An element-wise layer takes in a ReLU. A lone batch norm takes in
+any activation. Operators that move no data (reshapes, casts, quantisation markers) take no layer.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import CONV_KINDS, MATRIX_KINDS, Kind, Layer, is_affine, kind_of
 
@@ -24,6 +25,7 @@ class Segment:
     subgraph: int | None  # None on the Arm cores
     layers: tuple[Layer, ...]  # in execution order
     stored: Mapping[str, Tensor]  # by the name of a view's result, the tensor whose bytes it shows
+    outside: tuple[Tensor, ...] = ()  # what its layers read or write in the application's buffers, at their own types
 
     def stored_as(self, tensor: Tensor) -> Tensor:
         return self.stored.get(tensor.name, tensor)
@@ -41,8 +43,10 @@ class _Draft:
     linear: bool = True  # no activation yet
 
 
-def fuse(graph: Graph, subgraph: int | None = 0) -> Segment:
+def fuse(graph: Graph, subgraph: int | None, deployment: Deployment) -> Segment:
     """The layers of one subgraph, or of the Arm cores, where ONNX Runtime makes much the same fusions."""
+    # TI's tools quantise asymmetrically where they can from SDK 10 on, and a scale then stays a layer of its own.
+    folds_scales = subgraph is not None and (deployment.release.is_early or not deployment.target.asymmetric)
     drafts: dict[_Draft, None] = {}
     writers: dict[str, _Draft] = {}
     stored: dict[str, Tensor] = {}  # for a view, the map whose bytes it shows
@@ -70,7 +74,7 @@ def fuse(graph: Graph, subgraph: int | None = 0) -> Segment:
                 draft.node, draft.kind = node, kind
         else:
             draft = _Draft(node, kind, [node], sources, node.outputs)
-            while writer and only_reader and kind in CONV_KINDS and _folds_into_conv(writer):
+            while writer and only_reader and kind in CONV_KINDS and _folds_into_conv(writer, folds_scales):
                 draft.nodes[:0], draft.sources = writer.nodes, writer.sources
                 del drafts[writer]
                 only_reader = all(tensor.name in private for tensor in writer.nodes[0].feature_inputs)
@@ -120,11 +124,11 @@ def _takes_in(draft: _Draft, node: Node, kind: Kind) -> bool:
     return (draft.kind in MATRIX_KINDS or draft.kind is Kind.NORM) and is_affine(node)
 
 
-def _folds_into_conv(draft: _Draft) -> bool:
+def _folds_into_conv(draft: _Draft, folds_scales: bool) -> bool:
     """Whether `draft` is a zero pad of the planes or a bare batch norm, which the next convolution absorbs."""
     node = draft.node
     if node.op == "Pad":
         pads, rank = node.attributes["pads"], len(node.inputs[0].shape)
         zeros = node.attributes["mode"] == "constant" and not node.attributes["value"]
         return zeros and min(pads) >= 0 and not any(pads[:2] + pads[rank : rank + 2])
-    return draft.kind is Kind.SCALE and draft.linear
+    return folds_scales and draft.kind is Kind.SCALE and draft.linear

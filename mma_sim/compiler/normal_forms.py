@@ -40,24 +40,6 @@ def _joins_into_next(graph: Graph, node: Node) -> bool:
     return sum(tensor.name == node.outputs[0].name for tensor in reader.inputs) == 1
 
 
-def _slices_of_a_split(graph: Graph, first: Node) -> Node | None:
-    """Slices that share a map out along one axis, as `chunk` is exported, are one Split."""
-    source, axes = first.inputs[0], first.attributes["axes"]
-    slices = (reader for reader in graph.consumers.get(source.name, ()) if reader.op == "Slice")
-    if len(axes) != 1 or next(slices, None) is not first:
-        return None
-    parts = sorted([first, *slices], key=lambda part: part.attributes["starts"])
-    end = 0
-    for part in parts:
-        if (part.attributes["axes"], part.attributes["starts"], part.attributes["steps"]) != (axes, (end,), (1,)):
-            return None
-        end += part.outputs[0].shape[axes[0]]
-    if len(parts) == 1 or end != source.shape[axes[0]]:
-        return None
-    outputs = tuple(part.outputs[0] for part in parts)
-    return replace(first, op="Split", outputs=outputs, attributes={"axis": axes[0]}, parts=tuple(parts))
-
-
 def _cancelling_transposes(graph: Graph, first: Node) -> Node | None:
     """A transpose and its inverse do nothing."""
     second = graph.sole_consumer(first.outputs[0])
@@ -82,6 +64,5 @@ _MATCHERS: dict[str, Matcher] = {
     "AveragePool": _repeated_pool,
     "Concat": _nested_concats,
     "MaxPool": _repeated_pool,
-    "Slice": _slices_of_a_split,
     "Transpose": _cancelling_transposes,
 }

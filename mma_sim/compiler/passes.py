@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mma_sim.compiler.added_layers import add_conversions, split_layers
 from mma_sim.compiler.decomposition import decompose
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.detection import join_detection_tail
@@ -29,7 +30,8 @@ def compile_graph(
     joined = join_detection_tail(join_patterns(graph), deployment)
     support = judge(joined, deployment)
     parts = partition(joined, replace(support, fallbacks={}) if all_on_c7x else support, deployment)
-    segments = [fuse(decompose(normalise(part.graph)), part.subgraph) for part in parts.parts]
+    segments = [fuse(decompose(normalise(part.graph)), part.subgraph, deployment) for part in parts.parts]
+    segments = [add_conversions(split_layers(segment), excerpt) for segment in segments]
     precision = assign_precision(segments, deployment)
     tasks = [task for segment in segments for task in place(segment, precision, deployment.target, excerpt)]
     return ExecutionPlan(

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.support import Finding
+from mma_sim.compiler.support import FileProblem, Finding, file_problems
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.graphs.layers import Layer
 
@@ -42,8 +43,7 @@ class CallTask(NamedTuple):
     """The Arm core's share of one subgraph: messages to and from the C7x, and copies of what crosses."""
 
     subgraph: int
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    crossing: tuple[Buffer, ...]  # its inputs and outputs, at the application's types
 
 
 Task = LayerTask | CallTask
@@ -76,6 +76,11 @@ class ExecutionPlan:
     @property
     def too_many_subgraphs(self) -> bool:
         return self.subgraphs_needed > self.subgraph_count
+
+    @cached_property
+    def file_problems(self) -> tuple[FileProblem, ...]:
+        """What stops TIDL from compiling the file as it is. The tasks are those of the file once that is mended."""
+        return file_problems(self.graph, self.deployment)
 
     @property
     def layer_tasks(self) -> list[LayerTask]:

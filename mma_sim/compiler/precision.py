@@ -10,49 +10,66 @@ from mma_sim.errors import unknown_name
 from mma_sim.graphs.graph import Tensor
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer
 
-_CONVERTING_KINDS = MATRIX_KINDS | {Kind.SCALE, Kind.LOOKUP, Kind.ELEMENTWISE}
+_CONVERTING_KINDS = MATRIX_KINDS | {Kind.SCALE, Kind.LOOKUP, Kind.ELEMENTWISE, Kind.CONVERT, Kind.DETECTION}
+_16BIT_TYPES = ("int16", "uint16")
 _CONVERTING_OPS = ("AveragePool", "GlobalAveragePool", "ReduceMean")
 
 
 @dataclass(frozen=True)
 class Precision:
     default_bytes: int
-    wide_maps: frozenset[str] = frozenset()
-    wide_weights: frozenset[str] = frozenset()  # by layer name
+    tensors_16bit: frozenset[str] = frozenset()
+    weights_16bit: frozenset[str] = frozenset()  # by layer name
 
     def value_bytes(self, tensor: Tensor) -> int:
-        return 2 if tensor.name in self.wide_maps else self.default_bytes
+        return 2 if tensor.name in self.tensors_16bit else self.default_bytes
 
     def map_bytes(self, tensor: Tensor) -> int:
         return tensor.elements * self.value_bytes(tensor)
 
     def weight_value_bytes(self, layer: Layer) -> int:
-        return 2 if layer.name in self.wide_weights else self.default_bytes
+        return 2 if layer.name in self.weights_16bit else self.default_bytes
 
     def lane_bytes(self, layer: Layer) -> int:
         """The width that a layer computes at: that of its widest operand."""
-        if self.wide_maps and any(tensor.name in self.wide_maps for tensor in layer.inputs + layer.outputs):
+        if self.tensors_16bit and any(tensor.name in self.tensors_16bit for tensor in layer.inputs + layer.outputs):
             return 2
         return self.weight_value_bytes(layer)
 
 
 def assign_precision(segments: Sequence[Segment], deployment: Deployment) -> Precision:
-    """Widen the named layers. A layer that cannot change precision spreads it to its other inputs and outputs."""
+    """16 bits for the named layers, and for what a QDQ file quantises so.
+
+    A layer that cannot change precision spreads it to its other inputs and outputs.
+    """
     layers = [layer for segment in segments for layer in segment.layers]
-    wide_layers = named_layers(layers, deployment.layers_16bit)
-    wide_weights = wide_layers + named_layers(layers, deployment.weights_16bit)
+    named = named_layers(layers, deployment.layers_16bit)
+    weights_16bit = named + named_layers(layers, deployment.weights_16bit)
+    pending = [tensor for layer in named for tensor in layer.outputs]
+    for segment in segments:
+        pending += _quantised_to_16_bits(segment)
+        weights_16bit += (layer for layer in segment.layers if _has_16bit_weights(layer))
     tied: dict[str, list[Layer]] = defaultdict(list)
-    for layer in layers if wide_layers else ():
+    for layer in layers if pending else ():
         if layer.kind not in _CONVERTING_KINDS and layer.node.op not in _CONVERTING_OPS:
             for tensor in layer.inputs + layer.outputs:
                 tied[tensor.name].append(layer)
-    wide_maps: set[str] = set()
-    pending = [tensor for layer in wide_layers for tensor in layer.outputs]
+    tensors_16bit: set[str] = set()
     while pending:
         name = pending.pop().name
-        wide_maps.add(name)
+        tensors_16bit.add(name)
         pending += [tensor for layer in tied.pop(name, ()) for tensor in layer.inputs + layer.outputs]
-    return Precision(deployment.bits // 8, frozenset(wide_maps), frozenset(layer.name for layer in wide_weights))
+    return Precision(deployment.bits // 8, frozenset(tensors_16bit), frozenset(layer.name for layer in weights_16bit))
+
+
+def _quantised_to_16_bits(segment: Segment) -> list[Tensor]:
+    dequantised = [node.inputs[0] for node in segment.graph.nodes if node.op == "DequantizeLinear"]
+    return [segment.stored_as(tensor) for tensor in dequantised if tensor.dtype in _16BIT_TYPES]
+
+
+def _has_16bit_weights(layer: Layer) -> bool:
+    inputs = layer.node.inputs
+    return len(inputs) > 1 and inputs[1].quantised_dtype in _16BIT_TYPES
 
 
 def named_layers(layers: Sequence[Layer], names: Iterable[str]) -> list[Layer]:

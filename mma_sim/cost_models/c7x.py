@@ -1,6 +1,5 @@
 """A layer's kernel and its transfers together: input comes to L2 a tile at a time, while the last one is worked on."""
 
-from dataclasses import replace
 from math import ceil
 
 from mma_sim.compiler.plan import LayerTask
@@ -20,8 +19,9 @@ def c7x_work(task: LayerTask, target: Target) -> Work:
     input_bytes = sum([buffer.size_bytes for buffer in task.inputs])
     l3_input_bytes = sum([buffer.l3_bytes for buffer in task.inputs])
     ddr_output_bytes = sum([buffer.size_bytes - buffer.l3_bytes for buffer in task.outputs])
-    if layer.kind is Kind.CONCAT:
-        layer = replace(layer, inputs=tuple(buffer.tensor for buffer in task.inputs))
+    if layer.kind is Kind.COPY:  # a slice reads only what it writes
+        read_share = min(sum([buffer.size_bytes for buffer in task.outputs]) / max(input_bytes, 1), 1)
+        input_bytes, l3_input_bytes = round(input_bytes * read_share), round(l3_input_bytes * read_share)
     ddr_input_bytes = input_bytes - l3_input_bytes
     half_l2_bytes = target.l2_bytes / 2
     tiles = max(2 * input_bytes / half_l2_bytes, 1)
@@ -29,7 +29,7 @@ def c7x_work(task: LayerTask, target: Target) -> Work:
     first_weight_bytes = min(weight_bytes, half_l2_bytes)
     kernel = KERNELS[layer.kind](layer, Lanes(target.mma_side // lane_bytes, target))
     return Work(
-        setup={"depthwise_setup" if layer.kind is Kind.DEPTHWISE else "layer_setup": 1 if layer.inputs else 0},
+        setup={"depthwise_setup" if layer.kind is Kind.DEPTHWISE else "layer_setup": 1},
         fill={"l3_byte": l3_input_bytes / tiles, "ddr_byte": ddr_input_bytes / tiles + first_weight_bytes},
         compute={**kernel, "kernel_call": ceil(tiles)},
         transfer={

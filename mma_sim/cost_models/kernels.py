@@ -9,7 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 from mma_sim.cost_models.work import Counts
-from mma_sim.graphs.layers import Kind, Layer, Planes, Product, Window
+from mma_sim.graphs.layers import Kind, Layer, Planes, Product, Window, resize_factor
 from mma_sim.targets import Target
 
 
@@ -124,10 +124,9 @@ def lookup(layer: Layer, lanes: Lanes) -> Counts:
 
 def resize(layer: Layer, lanes: Lanes) -> Counts:
     """planes x h x ceil(w / S) by a power of two; any other scale goes value by value."""
-    source, planes = Planes.of(layer.node.inputs[0].shape), Planes.of(layer.node.outputs[0].shape)
+    planes = Planes.of(layer.node.outputs[0].shape)
     count = planes.batch * planes.channels
-    factor, remainder = divmod(planes.width, source.width)
-    if remainder or factor.bit_count() != 1 or planes.height != factor * source.height:
+    if resize_factor(layer.node) is None:
         return {"scalar_step": prod(planes), "plane": count}
     return {"resize_step": count * planes.height * lanes.vectors(planes.width), "plane": count}
 
@@ -201,5 +200,6 @@ KERNELS: dict[Kind, Callable[[Layer, Lanes], Counts]] = {
     Kind.NORM: norm,
     Kind.ARGMAX: argmax,
     Kind.DETECTION: detection,
+    Kind.CONVERT: copy,
     Kind.UNKNOWN: unknown,
 }

@@ -45,7 +45,7 @@ def prices_in_cycles(deployment: Deployment) -> dict[str, float]:
         "l3_byte": 1 / constants["l3_bytes_per_cycle"],
         "ddr_byte": 1 / target.ddr_bytes_per_cycle,
         "call": constants["call_us"] * target.clock_mhz,
-        "host_value": constants["host_ns_per_value"] * target.clock_mhz / 1e3,
+        "host_byte": constants["host_ns_per_value"] * target.clock_mhz / 4e3,
         "arm_step": target.clock_mhz / target.arm_clock_mhz,
         "detection": constants["detection_us"] * target.clock_mhz,
     }

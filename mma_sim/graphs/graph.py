@@ -50,6 +50,7 @@ class Tensor:
     scalar: float | None = None  # the value of a one-element constant, where it is known
     # For a constant, the trained tensors it is made from, as (name, elements); None where the source does not say.
     parameters: tuple[tuple[str, int], ...] | None = None
+    quantised_dtype: str = ""  # for the weights of a QDQ file, the type that they are stored in
 
     @property
     def elements(self) -> int:

@@ -184,6 +184,14 @@ def kind_of(node: Node) -> Kind:
     return Kind.SCALE if kind is Kind.ELEMENTWISE and is_affine(node) else kind
 
 
+def resize_factor(node: Node) -> int | None:
+    """The power of two by which a Resize enlarges both height and width, if it does."""
+    source, result = Planes.of(node.inputs[0].shape), Planes.of(node.outputs[0].shape)
+    factor = result.width // source.width
+    is_even = (result.height, result.width) == (factor * source.height, factor * source.width)
+    return factor if is_even and factor.bit_count() == 1 else None
+
+
 def is_affine(node: Node) -> bool:
     """Whether `node` scales or shifts one map by constants along one axis at most, as a batch norm does."""
     if node.op not in ("Add", "Sub", "Mul", "Div"):

@@ -27,6 +27,13 @@ def causes(layer: LayerEstimate) -> list[tuple[str, str]]:
     return [(f"{why.op}: {why.reason}", why.remedy) for why in _objections(layer)]
 
 
+def file_problem_lines(estimate: Estimate) -> list[str]:
+    """What stops TIDL from compiling the file at all. It belongs at the top of a command's first screen."""
+    problems = estimate.plan.file_problems
+    lines = [line for each in problems for line in paragraph_lines(f"{each.problem}: {each.remedy}", "  - ")]
+    return [f"{estimate.deployment.release.title} cannot compile this file as it is:", *lines] if lines else []
+
+
 def finding_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
     """All that TIDL's rules say of the network, for the first screen of a command or, `in_full`, with every node."""
     return lower_bound_lines(estimate, in_full=in_full) + warning_lines(estimate, in_full=in_full)

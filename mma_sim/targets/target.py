@@ -26,6 +26,7 @@ class Target:
     arm_clock_mhz: float
     pads_in_memory: bool  # rows carry their padding, so the MMA works through it
     bias_in_weights: bool  # the bias is one more row of the weight matrix
+    asymmetric: bool  # it can quantise with a zero point for each tensor and a scale for each channel
     lookup_tables: bool  # smooth activations and softmax are accelerated
     constants: Mapping[str, float] = field(repr=False)  # see constants.py
     error_band: float  # the mean error on networks left out of the fit, as a fraction

@@ -105,7 +105,8 @@ def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tup
         return node.op, repr(node.attributes), len(node.inputs), *tensors
 
     nodes = tuple([(outline(node), survey.settings_of(node)) for node in graph.nodes])
-    place = nodes, *(frozenset([numbers[name] for name in names]) for names in (*excerpt, graph.output_names))
+    in_l3, in_ddr, outputs = (frozenset([numbers[name] for name in names]) for names in (*excerpt, graph.output_names))
+    place = nodes, in_l3, in_ddr, outputs
     removed = tuple([numbers[node.outputs[0].name] for node in edit.removed])
     widths = tuple([(numbers[name], width) for name, width in edit.widths.items()])
     return place, (removed, tuple(map(outline, edit.added)), widths)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.support.checks import Scope
 from mma_sim.compiler.support.rules import Finding, first_broken, rules_for
+from mma_sim.compiler.support.whole_file import FileProblem, file_problems
 from mma_sim.graphs.graph import Graph, Node
 
-__all__ = ["DENY_LIST", "SUBGRAPH_LIMIT", "Finding", "Support", "judge"]
+__all__ = ["DENY_LIST", "SUBGRAPH_LIMIT", "FileProblem", "Finding", "Support", "file_problems", "judge"]
 
 SUBGRAPH_LIMIT = "subgraph-limit"  # the rule of a node that falls back only because there are too many subgraphs
 DENY_LIST = "deny-list"  # the rule of a node that the user sent to the Arm cores
@@ -31,7 +32,7 @@ def judge(graph: Graph, deployment: Deployment) -> Support:
     rules, scope = rules_for(deployment.target.core, deployment.target.mma_side), Scope(graph, deployment)
     fallbacks = _denied(graph, deployment.deny)
     warnings: dict[str, Finding] = {}
-    unconstrained = {op for op, own in rules.by_op.items() if not own}
+    unconstrained = {op for op, own in rules.by_op.items() if not own} | {"DetectionOutput"}
     for whole in graph.nodes:
         if whole.op in (rules.patterns if whole.parts else unconstrained):
             continue

@@ -142,7 +142,8 @@ class Tracer:
     def _constant(self, call: Call, operands: Sequence[Value], name: str, shape: Shape, dtype: str) -> Tensor:
         checked_shape(shape, name)
         if call.op in _SAME_WEIGHT and (weight := call.input(0).tensor).elements > 1:
-            return Tensor(weight.name, shape, dtype, True, None, weight.parameters)
+            quantised_dtype = weight.dtype if call.op == "DequantizeLinear" else weight.quantised_dtype
+            return Tensor(weight.name, shape, dtype, True, None, weight.parameters, quantised_dtype)
         return Tensor(self.tensor_names.take(name), shape, dtype, True, None, _parameters_behind(operands))
 
     def _read(self, step: Step, scope: Scope) -> Results:
