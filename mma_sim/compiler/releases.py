@@ -10,6 +10,8 @@ from mma_sim.errors import InputError
 class Release:
     name: str
     is_early: bool  # SDK 8 or 9, whose boards were timed apart from those of SDK 10 and 11
+    max_opset: int  # the newest ONNX opset that it reads
+    max_ir_version: int  # before 11.02, inferred: that of the ONNX Runtime which goes with the opset
 
     @property
     def title(self) -> str:
@@ -20,12 +22,12 @@ class Release:
 RELEASES = {
     release.name: release
     for release in (
-        Release("8.6", is_early=True),
-        Release("9.2", is_early=True),
-        Release("10.0", is_early=False),
-        Release("10.1", is_early=False),
-        Release("11.0", is_early=False),
-        Release("11.02", is_early=False),
+        Release("8.6", is_early=True, max_opset=11, max_ir_version=7),
+        Release("9.2", is_early=True, max_opset=18, max_ir_version=8),
+        Release("10.0", is_early=False, max_opset=18, max_ir_version=8),
+        Release("10.1", is_early=False, max_opset=19, max_ir_version=9),
+        Release("11.0", is_early=False, max_opset=19, max_ir_version=9),
+        Release("11.02", is_early=False, max_opset=21, max_ir_version=10),  # its first builds stop at 19 and 9
     )
 }
 NEWEST_RELEASE = list(RELEASES)[-1]
