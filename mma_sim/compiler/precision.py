@@ -73,10 +73,22 @@ def _has_16bit_weights(layer: Layer) -> bool:
 
 
 def named_layers(layers: Sequence[Layer], names: Iterable[str]) -> list[Layer]:
-    """The layer for each name, which may be that of any node or output tensor fused into it."""
+    """The layers for `names`. Each is that of a node or output tensor fused into one, or of a PyTorch module."""
     names = list(names)
-    by_alias = {alias: layer for layer in layers for alias in layer.aliases} if names else {}
+    if not names:
+        return []
+    by_name = _by_module(layers) | {alias: [layer] for layer in layers for alias in layer.aliases}
     for name in names:
-        if name not in by_alias:
-            raise unknown_name("layer", name, by_alias)
-    return [by_alias[name] for name in names]
+        if name not in by_name:
+            raise unknown_name("layer", name, by_name)
+    return [layer for name in names for layer in by_name[name]]
+
+
+def _by_module(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
+    """The layers that hold a node of each module, or of its submodules."""
+    by_module: dict[str, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        paths = [node.module_path.split(".") for node in layer.source_nodes if node.module_path]
+        for module in {".".join(path[:depth]): None for path in paths for depth in range(1, len(path) + 1)}:
+            by_module[module].append(layer)
+    return by_module

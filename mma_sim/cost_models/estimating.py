@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.passes import WHOLE_NETWORK, compile_graph
 from mma_sim.compiler.plan import CallTask, Excerpt, ExecutionPlan, LayerTask
-from mma_sim.compiler.precision import named_layers
 from mma_sim.cost_models.arm import arm_work
 from mma_sim.cost_models.c7x import c7x_work
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.runtime import call_work
 from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate, TaskEstimate, Timeline
 from mma_sim.cost_models.work import Work, cycles_of, prices_in_cycles
-from mma_sim.errors import InputError
+from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.layers import Kind
 
@@ -67,11 +66,13 @@ def _given_arm_times_us(plan: ExecutionPlan) -> dict[str, float]:
     given_us = plan.deployment.arm_times_us
     if not given_us:
         return {}
-    tasks = {task.layer.name: task for task in plan.layer_tasks}
-    layers = named_layers([task.layer for task in tasks.values()], given_us)
+    tasks = {alias: task for task in plan.layer_tasks for alias in task.layer.aliases}
     times_us: dict[str, float] = {}
-    for layer, (name, time_us) in zip(layers, given_us.items(), strict=True):
-        if not tasks[layer.name].on_arm and layer.kind is not Kind.UNKNOWN:
+    for name, time_us in given_us.items():
+        if name not in tasks:
+            raise unknown_name("layer", name, tasks)
+        layer = tasks[name].layer
+        if not tasks[name].on_arm and layer.kind is not Kind.UNKNOWN:
             raise InputError(f"'{name}' runs on the C7x, so it takes no Arm time")
         times_us[layer.name] = times_us.get(layer.name, 0) + time_us
     return times_us

@@ -234,13 +234,16 @@ class Estimate:
         ]
 
     def time_by_module(self, depth: int = 1) -> dict[str, float]:
-        """Microseconds for each PyTorch submodule `depth` levels down. The top module's own work is under ""."""
+        """Microseconds on either device for each PyTorch submodule `depth` levels down, on the deployment's timing.
+
+        The top module's own work, and the conversions, are under "".
+        """
         if depth < 1:
             raise InputError(f"depth must be 1 or more, not {depth}")
         times_us: dict[str, float] = {}
         for layer in self.layers:
             path = ".".join(layer.module_path.split(".")[:depth])
-            times_us[path] = times_us.get(path, 0) + layer.time_us
+            times_us[path] = times_us.get(path, 0) + self.busy_time_us_of(layer) + layer.arm_time_us
         return times_us
 
     def totals(self) -> dict[str, Any]:
