@@ -19,3 +19,10 @@ def with_arm_layers(path, count=1):
     for number in range(count):
         x = net.conv(net.op("MaxPool", x, kernel_shape=[5, 5], pads=[2] * 4, name=f"pool{number}"), 8, 8)
     return net.save(path)
+
+
+def with_unknown_operator(path):
+    """A convolution, then an operator of the user's own, whose work nothing can know."""
+    net = OnnxBuilder()
+    net.op("Mystery", net.conv(net.input((1, 8, 32, 32)), 8, 8), name="mystery", domain="custom")
+    return net.save(path)

@@ -1,6 +1,6 @@
 """Budgets as TOML: limits at the top, and a [[models]] entry for each model with limits and settings of its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +43,19 @@ def _names(value: object, name: str) -> tuple[str, ...]:
     return tuple(value)
 
 
+def _release(value: object, name: str) -> str:
+    """TOML reads 11.0 without quotes as a number."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise InputError(f'{name} must be a release such as "11.0", not {value!r}')
+    return str(value)
+
+
+def _switch(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return value
+
+
 # The arguments of `estimate` that an entry may set, and how each is read.
 _SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
     "size": lambda value, _: parse_size(value),
@@ -54,8 +67,13 @@ _SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
     "layers_16bit": _names,
     "weights_16bit": _names,
     "arm_times_us": _by_name,
+    "tidl": _release,
+    "timing": lambda value, _: value,
+    "deny": _names,
+    "arm_threads": positive_count,
+    "detection_layer": _switch,
 }
-_ENTRY_KEYS = ("model", *(key for key in BUDGET_KEYS if key not in SOC_KEYS), *_SETTINGS)
+_ENTRY_KEYS = ("model", "confident", *(key for key in BUDGET_KEYS if key not in SOC_KEYS), *_SETTINGS)
 
 
 class _Entry(NamedTuple):
@@ -72,21 +90,41 @@ def load_budget(path: PathLike) -> Budget:
     return budget
 
 
-def load_workloads(path: PathLike, target: PathLike | Target = DEFAULT_TARGET) -> list[Workload]:
-    """The models that a budget file lists, estimated and ready for `check`."""
+def load_workloads(
+    path: PathLike,
+    target: PathLike | Target = DEFAULT_TARGET,
+    *,
+    tidl: str | None = None,
+    timing: str | None = None,
+    deny: Iterable[str] | None = None,
+    arm_threads: int | None = None,
+    detection_layer: bool | None = None,
+) -> list[Workload]:
+    """The models that a budget file lists, estimated and ready for `check`.
+
+    A setting that is given here applies to every model, in place of an entry's own.
+    """
+    settings = {
+        "tidl": tidl,
+        "timing": timing,
+        "deny": deny if deny is None or isinstance(deny, str) else tuple(deny),
+        "arm_threads": arm_threads,
+        "detection_layer": detection_layer,
+    }
+    for_all: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
     entries = _read(path)[1]
     if not entries:
         raise InputError(f"{path} lists no models; name one, or add a [[models]] entry")
     soc, workloads = load_target(target), []
     for number, entry in enumerate(entries, 1):
         with located(f"{path}: [[models]] entry {number}"):
-            workloads.append(Workload(estimate(entry.model, target=soc, **entry.settings), entry.budget))
+            workloads.append(Workload(estimate(entry.model, target=soc, **{**entry.settings, **for_all}), entry.budget))
     return workloads
 
 
 def _read(path: PathLike) -> tuple[Budget, list[_Entry]]:
     path = Path(path)
-    table = checked_keys(read_toml(path), ("format_version", "models", *BUDGET_KEYS), str(path))
+    table = checked_keys(read_toml(path), ("format_version", "models", "confident", *BUDGET_KEYS), str(path))
     check_format_version(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, str(path))
     with located(str(path)):
         tables = table.pop("models", [])
@@ -94,7 +132,7 @@ def _read(path: PathLike) -> tuple[Budget, list[_Entry]]:
             raise InputError("give each model an entry of its own, headed [[models]]")
         if len(tables) > MAX_MODELS:
             raise InputError(f"it lists {len(tables):,} models, and the limit is {MAX_MODELS}")
-        if not table and not tables:
+        if not tables and not table.keys() & BUDGET_KEYS:
             raise InputError("it sets no limit; add one such as fps = 30")
         budget = Budget(**table, source_files=(path,))
         return budget, [_entry(item, number, budget, path.parent) for number, item in enumerate(tables, 1)]

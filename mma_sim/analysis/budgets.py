@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from mma_sim.errors import InputError
 from mma_sim.parsing import number_within, positive_count, share
 from mma_sim.targets import BYTES_PER_KB, Target
 
@@ -41,28 +42,35 @@ class Budget:
     fps: float | None = None  # of each camera; 20, if only `cameras` is set
     max_load: float | None = None  # the share of a core that the frames may take; all of it, if not set
     max_ddr_gb_per_s: float | None = None  # for the frames; what the SoC can sustain, if not set
-    max_time_ms: float | None = None  # C7x time of one call
-    max_latency_ms: float | None = None  # call time
+    max_time_ms: float | None = None  # of one inference: board time, or simulator time if the deployment says so
+    max_latency_ms: float | None = None
     max_weight_kb: float | None = None
     max_weight_share: float | None = None  # of L3
     max_l3_kb: float | None = None  # the feature maps that are live at once
     min_layers: int | None = None  # convolutions and matrix products
+    confident: bool | None = None  # pass only if the whole interval of each time fits
     source_files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for key, value in self.limits.items():
             object.__setattr__(self, key, BUDGET_KEYS[key](value, key))
+        if not isinstance(self.confident, bool | None):
+            raise InputError(f"confident must be true or false, not {self.confident!r}")
 
     @property
     def limits(self) -> dict[str, float]:
-        """The keys that are set, with their values."""
+        """The limits that are set, with their values. `confident` is none: it says how to judge them."""
         return {key: value for key in BUDGET_KEYS if (value := getattr(self, key)) is not None}
 
     @property
     def applied_limits(self) -> dict[str, float]:
-        """`limits`, and the defaults that a frame rate brings with it."""
+        """`limits`, the defaults that a frame rate brings with it, and `confident` if it is set."""
         rate = {"cameras": self.camera_count, "fps": self.camera_fps, "max_load": self.core_share}
-        return (rate if self.has_frame_rate else {}) | self.limits
+        return (rate if self.has_frame_rate else {}) | self.limits | ({"confident": True} if self.confident else {})
+
+    @property
+    def is_the_papers(self) -> bool:
+        return self.limits == PAPER_BUDGET.limits
 
     @property
     def has_frame_rate(self) -> bool:
@@ -82,14 +90,15 @@ class Budget:
 
     def overridden_by(self, other: "Budget") -> "Budget":
         """This budget with every limit that `other` sets in place of its own."""
-        return replace(self, source_files=self.source_files + other.source_files, **other.limits)  # type: ignore[arg-type]
+        confident = self.confident if other.confident is None else other.confident
+        source_files = self.source_files + other.source_files
+        return replace(self, confident=confident, source_files=source_files, **other.limits)  # type: ignore[arg-type]
 
     def frame_slot_us(self, target: Target, batch: int = 1) -> float | None:
-        """The C7x time of one call that just keeps up with the cameras, spread over all the cores."""
+        """The C7x time of one inference that just keeps up with the cameras, whose frames alternate over the cores."""
         if not self.has_frame_rate:
             return None
-        cameras_on_busiest_core = -(-self.camera_count // target.cores)
-        return self.core_share * batch * 1e6 / (cameras_on_busiest_core * self.camera_fps)
+        return target.cores * self.core_share * batch * 1e6 / (self.camera_count * self.camera_fps)
 
     def time_limit_us(self, target: Target, batch: int = 1) -> float | None:
         """The longest C7x time that the frame rate and `max_time_ms` allow a network that has the SoC to itself."""
@@ -100,6 +109,13 @@ class Budget:
             self.max_weight_kb and self.max_weight_kb * BYTES_PER_KB,
             self.max_weight_share and self.max_weight_share * target.l3_bytes,
         )
+
+
+def asked_for(budget: Budget | None) -> Budget | None:
+    """`budget` if it sets a limit. Otherwise no verdict was asked for."""
+    if budget and budget.confident and not budget.limits:
+        raise InputError("--confident needs a budget to judge, such as --fps 30 or --max-latency-ms 20")
+    return budget if budget and budget.limits else None
 
 
 def _tightest(*limits: float | None) -> float | None:

@@ -1,13 +1,14 @@
 """Whether networks fit their budgets, and by how much."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mma_sim.analysis.budgets import PAPER_BUDGET, SOC_KEYS, Budget
-from mma_sim.analysis.load import CoreLoad, Streams, busiest, place_cameras
+from mma_sim.analysis.load import CoreLoad, Load, load_of
 from mma_sim.analysis.naming import distinct_names
 from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.uncertainty import Interval
 from mma_sim.errors import InputError
 from mma_sim.models import Model, as_estimate
 from mma_sim.targets import BYTES_PER_KB, Target
@@ -31,15 +32,20 @@ class Check:
     value: float
     limit: float
     unit: str
-    error_band: float = 0.0  # of `value`, as a fraction
-    lower_bound: bool = False
+    interval: tuple[float, float] | None = None  # that `value` is likely in; None for a figure that is counted
+    confident: bool = False
+    lower_bound: bool = False  # the work of some operator is not known
     is_minimum: bool = False
-    value_with_dispatch: float | None = None  # with the time that a board, unlike perfsim, spends between layers
+
+    @property
+    def judged_value(self) -> float:
+        """What must be within the limit: the prediction or, for a confident budget, the top of its interval."""
+        return self.interval[1] if self.confident and self.interval else self.value
 
     @property
     def margin(self) -> float:
         """The room that is left, as a share of the limit; below zero if the limit is broken."""
-        room = self.value - self.limit if self.is_minimum else self.limit - self.value
+        room = self.judged_value - self.limit if self.is_minimum else self.limit - self.judged_value
         return round(room / self.limit, 12) + 0.0  # a figure that equals its limit passes in any unit
 
     @property
@@ -53,16 +59,12 @@ class Check:
 
     @property
     def within_error_band(self) -> bool:
-        """Whether the usual error of a prediction could turn the result round."""
-        return self.result != "unproven" and abs(self.limit - self.value) < self.error_band * self.value
-
-    @property
-    def fails_with_dispatch(self) -> bool:
-        """Whether it passes on the C7x time, and would not with a board's time between layers."""
-        return self.passed and self.value_with_dispatch is not None and self.value_with_dispatch > self.limit
+        """Whether the limit is inside the interval, so that a board could give the other result."""
+        low, high = self.interval or (self.value, self.value)
+        return self.result != "unproven" and low < self.limit < high
 
     def to_dict(self) -> dict[str, Any]:
-        derived = ("margin", "result", "passed", "within_error_band", "fails_with_dispatch")
+        derived = ("margin", "result", "passed", "within_error_band")
         return vars(self) | {key: getattr(self, key) for key in derived}
 
 
@@ -74,15 +76,23 @@ class Verdict:
     estimates: tuple[Estimate, ...]
     budgets: tuple[Budget, ...]  # as applied to each model
     checks: tuple[Check, ...]
-    cores: tuple[CoreLoad, ...]  # empty without a frame rate
+    loads: tuple[Load, ...]  # of each model; empty without a frame rate
 
     @property
     def target(self) -> Target:
         return self.estimates[0].deployment.target
 
     @property
+    def cores(self) -> tuple[CoreLoad, ...]:
+        """Each C7x core's part of the frames; empty without a frame rate."""
+        if not self.loads:
+            return ()
+        cameras = tuple(budget.camera_count / self.target.cores for budget in self.budgets)
+        return (CoreLoad(cameras, sum(load.c7x_share for load in self.loads)),) * self.target.cores
+
+    @property
     def uses_paper_budget(self) -> bool:
-        return all(budget == PAPER_BUDGET for budget in self.budgets)
+        return all(budget.is_the_papers for budget in self.budgets)
 
     @property
     def result(self) -> str:
@@ -103,21 +113,17 @@ class Verdict:
 
     @property
     def within_error_band(self) -> bool:
-        """Whether the usual error of a prediction could turn the whole verdict round."""
+        """Whether times within their intervals could change a pass to a fail, or a fail to a pass."""
         if self.passed:
             return any(item.within_error_band for item in self.checks)
         return all(item.within_error_band for item in self.failures)
-
-    @property
-    def fails_with_dispatch(self) -> bool:
-        return self.passed and any(item.fails_with_dispatch for item in self.checks)
 
     @property
     def summary(self) -> str:
         """A few words for a table's cell: `pass`, `pass (close)` or `fail: time, layers`."""
         broken = list({item.budget: None for item in self.checks if item.result == self.result})
         names = ", ".join(broken) if len(broken) <= 3 else f"{broken[0]} and {len(broken) - 1} more"
-        close = " (close)" if self.within_error_band or self.fails_with_dispatch else ""
+        close = " (close)" if self.within_error_band else ""
         return f"pass{close}" if self.passed else f"{self.result}{close}: {names}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -127,13 +133,18 @@ class Verdict:
             "passed": self.passed,
             "result": self.result,
             "within_error_band": self.within_error_band,
-            "fails_with_dispatch": self.fails_with_dispatch,
-            "error_band": self.target.error_band,
             "uses_paper_budget": self.uses_paper_budget,
             "checks": [item.to_dict() for item in self.checks],
             "cores": [{"load": core.load, "cameras": list(core.cameras)} for core in self.cores],
             "models": [
-                estimate.totals() | {"model": name, "batch": estimate.batch, "budget": budget.applied_limits}
+                {
+                    **estimate.totals(),
+                    **estimate.intervals(),
+                    "model": name,
+                    "batch": estimate.batch,
+                    "budget": budget.applied_limits,
+                    "file_problems": [vars(problem) for problem in estimate.plan.file_problems],
+                }
                 for name, estimate, budget in zip(self.names, self.estimates, self.budgets, strict=True)
             ],
         }
@@ -150,7 +161,7 @@ def check(
     workloads = [item if isinstance(item, Workload) else Workload(item) for item in items]  # type: ignore[arg-type]
     budgets = tuple((budget or _NO_LIMITS).overridden_by(workload.budget) for workload in workloads)
     if not any(applied.limits for applied in budgets):
-        budgets = (PAPER_BUDGET,) * len(budgets)
+        budgets = tuple(map(PAPER_BUDGET.overridden_by, budgets))
     require_consistent(budgets)
     estimates = tuple(as_estimate(workload.model) for workload in workloads)
     if any(estimate.deployment.target != estimates[0].deployment.target for estimate in estimates):
@@ -159,9 +170,8 @@ def check(
     checks = [item for model in zip(names, estimates, budgets, strict=True) for item in _model_checks(*model)]
     if not budgets[0].has_frame_rate:
         return Verdict(names, estimates, budgets, tuple(checks), ())
-    cores = _placed(estimates, budgets, [estimate.time_us for estimate in estimates])
-    shared = (_load_check(estimates, budgets, cores), *_arm_and_ddr_checks(estimates, budgets))
-    return Verdict(names, estimates, budgets, (*shared, *checks), cores)
+    loads = tuple(map(load_of, estimates, budgets))
+    return Verdict(names, estimates, budgets, (*_frame_rate_checks(estimates, budgets, loads), *checks), loads)
 
 
 def require_consistent(budgets: Sequence[Budget]) -> None:
@@ -175,24 +185,14 @@ def require_consistent(budgets: Sequence[Budget]) -> None:
             raise InputError(f"{key} limits the load of a frame rate, so give fps or cameras too")
 
 
-def _time_check(name: str, model: str, estimate: Estimate, limit_ms: float) -> Check:
-    timed = Check(name, model, estimate.time_us / 1e3, limit_ms, "ms", estimate.error_band, not estimate.complete)
-    return replace(timed, value_with_dispatch=(estimate.time_us + estimate.dispatch_time_us) / 1e3)
-
-
 def _model_checks(model: str, estimate: Estimate, budget: Budget) -> Iterator[Check]:
-    if budget.max_time_ms:
-        yield _time_check("time", model, estimate, budget.max_time_ms)
-    if budget.max_latency_ms:
-        yield Check(
-            "latency",
-            model,
-            estimate.call_time_us / 1e3,
-            budget.max_latency_ms,
-            "ms",
-            estimate.error_band,
-            not estimate.complete,
-        )
+    confident, lower_bound = bool(budget.confident), not estimate.complete
+    if limit_ms := budget.max_time_ms:
+        interval_ms = _in_ms(estimate.busy_time_interval_us)
+        yield Check("time", model, estimate.busy_time_us / 1e3, limit_ms, "ms", interval_ms, confident, lower_bound)
+    if limit_ms := budget.max_latency_ms:
+        interval_ms = _in_ms(estimate.call_time_interval_us)
+        yield Check("latency", model, estimate.call_time_us / 1e3, limit_ms, "ms", interval_ms, confident, lower_bound)
     if limit_bytes := budget.weight_limit_bytes(estimate.deployment.target):
         yield Check("weights", model, estimate.weight_bytes / BYTES_PER_KB, limit_bytes / BYTES_PER_KB, "kB")
     if budget.max_l3_kb:
@@ -202,41 +202,39 @@ def _model_checks(model: str, estimate: Estimate, budget: Budget) -> Iterator[Ch
         yield Check("layers", model, estimate.layer_count, budget.min_layers, "layers", is_minimum=True)
 
 
-def _placed(
-    estimates: Sequence[Estimate], budgets: Sequence[Budget], times_us: Sequence[float]
-) -> tuple[CoreLoad, ...]:
-    """The cameras on the cores, if each call takes `times_us`. A batched call is taken to be full."""
-    streams = [
-        Streams(budget.camera_count, budget.camera_fps / estimate.batch * time_us / 1e6)
-        for estimate, budget, time_us in zip(estimates, budgets, times_us, strict=True)
-    ]
-    return place_cameras(streams, estimates[0].deployment.target.cores, min(budget.core_share for budget in budgets))
+def _frame_rate_checks(
+    estimates: Sequence[Estimate], budgets: Sequence[Budget], loads: Sequence[Load]
+) -> Iterator[Check]:
+    """The C7x cores, the Arm cores and DDR must each keep up with the frames of all the models."""
+    first, target = estimates[0], estimates[0].deployment.target
+    model = first.model if len(estimates) == 1 else None
+    confident = any(budget.confident for budget in budgets)
+    lower_bound = not all(estimate.complete for estimate in estimates)
 
-
-def _load_check(estimates: Sequence[Estimate], budgets: Sequence[Budget], cores: Sequence[CoreLoad]) -> Check:
-    first = estimates[0]
     # For one model the load says the same as its time against a frame's slot, which is what its designer works with.
-    if len(estimates) == 1 and (slot_us := budgets[0].frame_slot_us(first.deployment.target, first.batch)):
-        return _time_check("frame time", first.model, first, slot_us / 1e3)
-    limit = 100 * min(budget.core_share for budget in budgets)
-    lower_bound = not all(estimate.complete for estimate in estimates)
-    on_board = _placed(estimates, budgets, [estimate.time_us + estimate.dispatch_time_us for estimate in estimates])
-    load = Check("C7x load", None, 100 * busiest(cores), limit, "%", first.error_band, lower_bound)
-    return replace(load, value_with_dispatch=100 * busiest(on_board))
+    if len(estimates) == 1 and (slot_us := budgets[0].frame_slot_us(target, first.batch)):
+        time_ms, interval_ms = first.busy_time_us / 1e3, _in_ms(first.busy_time_interval_us)
+        yield Check("frame time", model, time_ms, slot_us / 1e3, "ms", interval_ms, confident, lower_bound)
+    else:
+        c7x_percent = 100 * sum(load.c7x_share for load in loads)
+        limit_percent = 100 * min(budget.core_share for budget in budgets)
+        interval = _summed_in_percent(load.c7x_interval for load in loads)
+        yield Check("C7x load", model, c7x_percent, limit_percent, "%", interval, confident, lower_bound)
 
+    if arm_percent := 100 * sum(load.arm_share for load in loads):
+        interval = _summed_in_percent(load.arm_interval for load in loads)
+        yield Check("Arm load", model, arm_percent, 100, "%", interval, confident, lower_bound)
 
-def _arm_and_ddr_checks(estimates: Sequence[Estimate], budgets: Sequence[Budget]) -> Iterator[Check]:
-    """All the cores share these two, which must keep up with the frames as well."""
-    target = estimates[0].deployment.target
-    model = estimates[0].model if len(estimates) == 1 else None
-    lower_bound = not all(estimate.complete for estimate in estimates)
-    ddr_gb_per_s = arm_load = 0.0
-    for estimate, budget in zip(estimates, budgets, strict=True):
-        calls_per_s = budget.camera_count * budget.camera_fps / estimate.batch
-        ddr_gb_per_s += calls_per_s * estimate.ddr_bytes / 1e9
-        arm_load += calls_per_s * sum(layer.arm_time_us or 0 for layer in estimate.layers) / 1e6
-    if arm_load:
-        yield Check("Arm load", model, 100 * arm_load, 100, "%", lower_bound=lower_bound)
     asked_gb_per_s = [budget.max_ddr_gb_per_s for budget in budgets if budget.max_ddr_gb_per_s]
-    limit = min([target.sustained_ddr_gb_per_s, *asked_gb_per_s])
-    yield Check("DDR", model, ddr_gb_per_s, limit, "GB/s", lower_bound=lower_bound)
+    limit_gb_per_s = min([target.sustained_ddr_gb_per_s, *asked_gb_per_s])
+    yield Check("DDR", model, sum(load.ddr_gb_per_s for load in loads), limit_gb_per_s, "GB/s", lower_bound=lower_bound)
+
+
+def _in_ms(interval: Interval) -> tuple[float, float]:
+    return interval.low_us / 1e3, interval.high_us / 1e3
+
+
+def _summed_in_percent(intervals: Iterable[tuple[float, float]]) -> tuple[float, float]:
+    """The ends add up, because models that are timed with the same constants err together."""
+    lows, highs = zip(*intervals, strict=True)
+    return 100 * sum(lows), 100 * sum(highs)

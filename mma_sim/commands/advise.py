@@ -3,7 +3,7 @@
 import click
 
 from mma_sim.analysis.advice import advise
-from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
+from mma_sim.analysis.budgets import Budget
 from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.compiler.deployment import Deployment
@@ -22,7 +22,7 @@ from mma_sim.reports.tables import print_result
 def command(
     model: str,
     every_layer: bool,
-    budget: Budget,
+    budget: Budget | None,
     model_options: ModelOptions,
     deployment: Deployment,
     output_format: str,
@@ -32,5 +32,5 @@ def command(
     With a limit on time, also choose the changes that meet it while giving up the fewest MACs. If MODEL meets it
     already, name the DSCs that can become standard convolutions within it.
     """
-    advice = advise(estimate_graph(model_options.load(model), deployment), None if budget is PAPER_BUDGET else budget)
+    advice = advise(estimate_graph(model_options.load(model), deployment), budget)
     print_result(output_format, advice.to_dict(), advice_rows(advice), lambda: print_advice(advice, every_layer))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from mma_sim.analysis.budgets import BUDGET_KEYS, PAPER_BUDGET, SOC_KEYS, Budget
+from mma_sim.analysis.budgets import BUDGET_KEYS, SOC_KEYS, Budget, asked_for
 from mma_sim.analysis.verdicts import require_consistent
 from mma_sim.commands.options import FILE, option_group
 from mma_sim.errors import InputError
@@ -16,8 +16,8 @@ _HELP = {
     "fps": ("N", "Frames a second from each camera.  [with --cameras alone: 20]"),
     "max_load": ("SHARE", "The share of a core that the frames may take, such as 85%.  [default: all]"),
     "max_ddr_gb_per_s": ("N", "DDR bandwidth that the frames may take.  [default: all]"),
-    "max_time_ms": ("MS", "Limit on the C7x time of one call."),
-    "max_latency_ms": ("MS", "Limit on the call time, which is what an application sees."),
+    "max_time_ms": ("MS", "Limit on the time that one inference keeps the C7x busy."),
+    "max_latency_ms": ("MS", "Limit on the latency, which is what an application waits."),
     "max_weight_kb": ("KB", "Limit on the weights."),
     "max_weight_share": ("SHARE", "Limit on the weights, as a share of L3."),
     "max_l3_kb": ("KB", "Limit on the feature maps that are live at once."),
@@ -34,6 +34,7 @@ class BudgetOptions:
     """Limits as typed: each once for all the models, or once for each in order."""
 
     values: Mapping[str, tuple[str, ...]]
+    confident: bool | None
     file: Path | None
 
     def typed_budgets(self, models: int) -> list[Budget]:
@@ -46,10 +47,10 @@ class BudgetOptions:
                 raise InputError(f"{_flag(key)} is given {len(texts)} times; give it {rule}")
             for own, text in zip(limits, texts * models, strict=False):
                 own[key] = BUDGET_KEYS[key](text, _flag(key))
-        return [Budget(**own) for own in limits]  # type: ignore[arg-type]
+        return [Budget(**own, confident=self.confident) for own in limits]  # type: ignore[arg-type]
 
     def budgets(self, models: int) -> list[Budget]:
-        """For each model, the options over the file's limits; with neither, the paper's budget."""
+        """For each model, the options over the file's limits."""
         budgets = self.typed_budgets(models)
         if self.file:
             from mma_sim.analysis.budget_files import load_budget
@@ -57,7 +58,7 @@ class BudgetOptions:
             stored = load_budget(self.file)
             budgets = [stored.overridden_by(budget) for budget in budgets]
         require_consistent(budgets)
-        return [budget if budget.limits else PAPER_BUDGET for budget in budgets]
+        return budgets
 
 
 def _typed(
@@ -71,10 +72,11 @@ def _typed(
     max_weight_share: tuple[str, ...],
     max_l3_kb: tuple[str, ...],
     min_layers: tuple[str, ...],
+    confident: bool,
     budget_file: Path | None,
 ) -> BudgetOptions:
     values = locals()
-    return BudgetOptions({key: values[key] for key in BUDGET_KEYS}, budget_file)
+    return BudgetOptions({key: values[key] for key in BUDGET_KEYS}, confident or None, budget_file)
 
 
 # Passes `typed_budgets`, a BudgetOptions, for a command whose models may each have their own limits.
@@ -83,9 +85,12 @@ budget_options_by_model = option_group(
     _typed,
     [
         *(click.option(_flag(key), multiple=True, metavar=name, help=text) for key, (name, text) in _HELP.items()),
+        click.option("--confident", is_flag=True, help="Pass only if the whole interval of each time fits."),
         click.option("--budget", "budget_file", type=FILE, metavar="FILE", help="A TOML file of limits."),
     ],
 )
 
-# Passes `budget`, which is PAPER_BUDGET itself if none was asked for.
-budget_options = option_group("budget", lambda typed_budgets: typed_budgets.budgets(1)[0], [budget_options_by_model])
+# Passes `budget`, which is None if none was asked for.
+budget_options = option_group(
+    "budget", lambda typed_budgets: asked_for(typed_budgets.budgets(1)[0]), [budget_options_by_model]
+)

@@ -1,6 +1,7 @@
 """`mmasim check`."""
 
 import click
+from click.core import ParameterSource
 
 from mma_sim.analysis.verdicts import Workload, check
 from mma_sim.commands.budget_options import BudgetOptions, budget_options_by_model
@@ -10,6 +11,8 @@ from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError
 from mma_sim.reports.tables import print_message, print_result
 from mma_sim.reports.verdicts import budget_text, print_verdict
+
+_SETTINGS_FOR_ALL = ("tidl", "timing", "deny", "arm_threads", "detection_layer")  # of the models that a file lists
 
 
 @click.command()
@@ -28,7 +31,7 @@ def command(
     """Check that the models fit their budgets together on one SoC, and exit with 1 if they do not.
 
     Only the budgets that you ask for apply. With none, the MMANet paper's does: 6 cameras at 20 frames/s in 85% of the
-    time, weights in 60% of L3, and over 150 layers.
+    time, weights in 60% of L3, and over 150 layers. The paper judged the times of `--timing simulator`.
 
     Give a limit once for all the models, or once for each in order. A budget file can list the models itself.
     """
@@ -48,13 +51,15 @@ def command(
 
 
 def _listed_workloads(typed: BudgetOptions, model_options: ModelOptions, deployment: Deployment) -> list[Workload]:
-    """The budget file's models, with the limits that were typed over the file's."""
+    """The budget file's models, with the limits and settings that were typed over the file's."""
     if not typed.file:
         raise InputError("give a MODEL, or a --budget file that lists models")
-    if any(vars(model_options).values()) or deployment != Deployment(deployment.target):
+    source_of = click.get_current_context().get_parameter_source
+    for_all = {key: getattr(deployment, key) for key in _SETTINGS_FOR_ALL if source_of(key) != ParameterSource.DEFAULT}
+    if any(vars(model_options).values()) or deployment != Deployment(deployment.target, **for_all):
         raise InputError(f"set each model's size, precision and layer options in its entry in {typed.file}")
     from mma_sim.analysis.budget_files import load_workloads
 
-    listed = load_workloads(typed.file, deployment.target)
+    listed = load_workloads(typed.file, deployment.target, **for_all)
     budgets = typed.typed_budgets(len(listed))
     return [Workload(item.model, item.budget.overridden_by(own)) for item, own in zip(listed, budgets, strict=True)]

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
+from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.sweeps import settings_text
 from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.options import (
@@ -137,7 +137,7 @@ def command(
     """
     _check_mode(no_train, study_options)
     require_extra("torch" if no_train else "train", "A search")
-    space, own_budget = assignments(vary, "--vary"), None if budget is PAPER_BUDGET else budget
+    space, own_budget = assignments(vary, "--vary"), budget
     problem = pose_problem(design, space, design_options, size, target, bits, own_budget)
     if own_budget is None:
         print_message("No budget was given, so the MMANet paper's limits on time and weights apply.")

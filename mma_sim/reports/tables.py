@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ _GAP = "  "
 _PAGE_WIDTH = 100
 _NARROWEST_TEXT = 10
 _NARROWEST_NAME = 20
+_INTERVAL_KEY = re.compile(r"interval|\w+_interval_us")
 _compact_json = json.JSONEncoder(allow_nan=False).encode
 
 
@@ -131,13 +133,24 @@ def json_pieces(value: object, indent: str = "") -> Iterator[str]:
 
 def csv_text(rows: Sequence[Row]) -> str:
     """`rows` under a header of all their keys, with numbers unrounded."""
-    buffer = io.StringIO()
+    buffer, rows = io.StringIO(), list(map(_with_interval_ends, rows))
     keys = list({key: None for row in rows for key in row})
     writer = csv.writer(buffer, lineterminator="\n")
     if rows:
         writer.writerow(map(spreadsheet_text, keys))
     writer.writerows([_csv_cell(row.get(key)) for key in keys] for row in rows)
     return buffer.getvalue()
+
+
+def _with_interval_ends(row: Row) -> Row:
+    """`time_interval_us` as the two cells `time_low_us` and `time_high_us`."""
+    cells: dict[str, Any] = {}
+    for key, value in row.items():
+        if _INTERVAL_KEY.fullmatch(key) and isinstance(value, list | tuple | None):
+            cells[key.replace("interval", "low")], cells[key.replace("interval", "high")] = value or (None, None)
+        else:
+            cells[key] = value
+    return cells
 
 
 def _csv_cell(value: object) -> object:

@@ -1,45 +1,61 @@
 """A budget check for the terminal."""
 
 from collections.abc import Iterator
+from math import ceil
 
-from mma_sim.analysis.budgets import PAPER_BUDGET, PAPER_BUDGET_TEXT, Budget
+from mma_sim.analysis.budgets import PAPER_BUDGET_TEXT, Budget
 from mma_sim.analysis.verdicts import Check, Verdict
-from mma_sim.reports.findings import print_lower_bound
-from mma_sim.reports.phrases import counted
+from mma_sim.reports.findings import file_problem_lines, finding_lines
+from mma_sim.reports.phrases import counted, time_text
 from mma_sim.reports.summary import title
-from mma_sim.reports.tables import Column, print_line, print_paragraph, print_table, shortened_to_screen
+from mma_sim.reports.tables import Column, print_line, print_lines, print_paragraph, print_table, shortened_to_screen
 
 _DECIMALS = {"ms": 3, "GB/s": 2, "%": 1, "kB": 1, "layers": 0}
 _CHECK_COLUMNS = (
     Column("budget", "Budget"),
     Column("model", "Model"),
     Column("value", "Predicted", "s"),
+    Column("likely", "Likely", "s"),
     Column("limit", "Limit", "s"),
     Column("margin", "Margin", "+,.1%"),
     Column("result", "Result"),
 )
-_CORE_COLUMNS = (Column("core", "Core", "d"), Column("load", "Load", ",.1%"), Column("cameras", "Cameras"))
+_LOAD_COLUMNS = (
+    Column("model", "Model"),
+    Column("frames", "Frames"),
+    Column("c7x_share", "C7x load", ",.1%"),
+    Column("arm_share", "Arm load", ",.1%"),
+    Column("ddr_gb_per_s", "DDR GB/s", ",.2f"),
+)
 
 
 def print_verdict(verdict: Verdict) -> None:
     several = len(verdict.estimates) > 1
-    if several:
-        print_line(f"{len(verdict.estimates)} models together on {verdict.target.name}")
-    else:
-        print_line(title(verdict.estimates[0]))
-    for note in _notes(verdict):
+    print_line(
+        f"{len(verdict.estimates)} models together on {verdict.target.name}" if several else title(verdict.estimates[0])
+    )
+    for name, estimate in zip(verdict.names, verdict.estimates, strict=True):
+        _print_about(name if several else "", file_problem_lines(estimate))
+    print_line()
+    for note in verdict_notes(verdict):
         print_paragraph(note)
     print_line()
-    columns = [column for column in _CHECK_COLUMNS if several or column.key != "model"]
+    timed = any(item.interval for item in verdict.checks)
+    unused = {"model": not several, "likely": not timed}
+    columns = [column for column in _CHECK_COLUMNS if not unused.get(column.key)]
     print_table(columns, shortened_to_screen(_CHECK_COLUMNS, list(map(check_row, verdict.checks)), "model"))
-    if verdict.cores:
+    if several and verdict.loads:
         print_line()
-        print_table(_CORE_COLUMNS, _core_rows(verdict))
-    if any(item.lower_bound for item in verdict.checks):
-        for estimate in verdict.estimates:
-            print_lower_bound(estimate)
+        print_table(_LOAD_COLUMNS, shortened_to_screen(_LOAD_COLUMNS, _load_rows(verdict), "model"))
+    for name, estimate in zip(verdict.names, verdict.estimates, strict=True):
+        _print_about(name if several else "", finding_lines(estimate, in_full=False))
     print_line()
     print_paragraph(conclusion(verdict), f"{verdict.result.upper()}: ")
+
+
+def _print_about(model: str, lines: list[str]) -> None:
+    if lines:
+        print_lines(["", *([f"{model}:"] if model else []), *lines])
 
 
 def _frame_rate_text(budget: Budget) -> str:
@@ -50,57 +66,79 @@ def _frame_rate_text(budget: Budget) -> str:
 
 def budget_text(budget: Budget) -> str:
     """One sentence on what was applied, for a result that shows only verdicts."""
-    if budget == PAPER_BUDGET:
-        return f"The MMANet paper's budget applies: {PAPER_BUDGET_TEXT}."
+    confident = " The whole interval of each time must fit." if budget.confident else ""
+    if budget.is_the_papers:
+        return f"The MMANet paper's budget applies: {PAPER_BUDGET_TEXT}.{confident}"
     rate = [_frame_rate_text(budget)] if budget.has_frame_rate else []
     limits = [f"{key} {value:,g}" for key, value in budget.limits.items() if key not in ("cameras", "fps")]
-    return f"Budget: {', '.join(rate + limits)}."
+    return f"Budget: {', '.join(rate + limits)}.{confident}"
 
 
-def _notes(verdict: Verdict) -> Iterator[str]:
-    if verdict.uses_paper_budget:
-        each = " Each model has six cameras of its own." if len(verdict.estimates) > 1 else ""
-        yield budget_text(PAPER_BUDGET) + each
-    elif verdict.cores:
-        for name, budget in zip(verdict.names, verdict.budgets, strict=True):
-            yield f"{name}: {_frame_rate_text(budget)}."
-        if all(budget.max_load is None for budget in verdict.budgets):
-            yield "The frames may take all of a core's time; --max-load 85% keeps the MMANet paper's reserve."
-    if verdict.cores and any(estimate.batch > 1 for estimate in verdict.estimates):
+def verdict_notes(verdict: Verdict) -> Iterator[str]:
+    """What was judged, and what that assumes."""
+    several, budgets = len(verdict.estimates) > 1, verdict.budgets
+    if verdict.uses_paper_budget or not several:
+        yield budget_text(budgets[0]) + (" Each model has six cameras of its own." if several else "")
+    elif any(budget.confident for budget in budgets):
+        yield "A confident budget passes only if the whole interval of each time fits."
+    if verdict.loads or any(budget.max_time_ms for budget in budgets):
+        yield _timing_note(verdict)
+    if verdict.loads:
+        yield from _frame_rate_notes(verdict)
+
+
+def _timing_note(verdict: Verdict) -> str:
+    simulated = [name for name, each in zip(verdict.names, verdict.estimates, strict=True) if each.timing != "board"]
+    if not simulated:
+        paper = " The paper judged simulator time, which --timing simulator gives." if verdict.uses_paper_budget else ""
+        return f"The C7x is judged on board time.{paper}"
+    whose = "" if len(simulated) == len(verdict.names) else f" for {', '.join(simulated)}"
+    return f"The C7x is judged on simulator time{whose}. A board adds dispatch to each layer."
+
+
+def _frame_rate_notes(verdict: Verdict) -> Iterator[str]:
+    if all(budget.max_load is None for budget in verdict.budgets):
+        yield "The frames may take all of a core's time; --max-load 85% keeps the MMANet paper's reserve."
+    if verdict.target.cores > 1:
+        yield f"Frames alternate over the {verdict.target.cores} C7x cores."
+    in_flight = sum(load.inferences_in_flight for load in verdict.loads)
+    if verdict.passed and in_flight > 1:
+        latency = (
+            f"At a latency of {time_text(verdict.estimates[0].call_time_us)}, the" if len(verdict.loads) == 1 else "The"
+        )
+        yield f"{latency} application must overlap {ceil(in_flight)} inferences to keep this rate."
+    if any(estimate.batch > 1 for estimate in verdict.estimates):
         yield "Batches are taken to be full, and the wait for a batch to fill is in no figure."
 
 
 def check_row(check: Check) -> dict[str, object]:
     result = check.result if check.passed else check.result.upper()
-    if check.fails_with_dispatch:
-        result += ", but not with dispatch"
-    elif check.within_error_band:
-        result += ", within the error band"
     return {
         "budget": check.budget,
         "model": check.model or "all",
         "value": (">= " if check.lower_bound else "") + _amount(check.value, check.unit),
+        "likely": _likely_text(check),
         "limit": ("at least " if check.is_minimum else "") + _amount(check.limit, check.unit),
         "margin": check.margin,
-        "result": result,
+        "result": result + (" (close)" if check.within_error_band else ""),
     }
+
+
+def _likely_text(check: Check) -> str:
+    if check.lower_bound or not check.interval:
+        return ""
+    decimals = 2 if check.unit == "ms" else 0
+    return " to ".join(f"{end:,.{decimals}f}" for end in check.interval)
 
 
 def _amount(number: float, unit: str) -> str:
     return f"{number:,.{_DECIMALS[unit]}f}" + {"%": "%", "layers": ""}.get(unit, f" {unit}")
 
 
-def _core_rows(verdict: Verdict) -> list[dict[str, object]]:
+def _load_rows(verdict: Verdict) -> list[dict[str, object]]:
     return [
-        {
-            "core": number,
-            "load": core.load,
-            "cameras": ", ".join(
-                f"{count} of {name}" for count, name in zip(core.cameras, verdict.names, strict=True) if count
-            )
-            or "none",
-        }
-        for number, core in enumerate(verdict.cores, 1)
+        {"model": name, "frames": _frame_rate_text(budget), **load._asdict()}
+        for name, budget, load in zip(verdict.names, verdict.budgets, verdict.loads, strict=True)
     ]
 
 
@@ -112,15 +150,16 @@ def conclusion(verdict: Verdict) -> str:
     if broken := names("fail"):
         sentences.append(f"not met: {broken}.")
     if unproven := names("unproven"):
-        sentences.append(f"{'A' if broken else 'a'} lower bound cannot pass: {unproven}.")
+        unknown = "the work of an operator is not known, and a lower bound cannot pass"
+        sentences.append(f"{unknown.capitalize() if broken else unknown}: {unproven}.")
     if verdict.within_error_band:
-        band = f"{verdict.target.error_band:.1%}"
-        sentences.append(f"The margin is inside the {band} error band, so a board could give the other verdict.")
-    if verdict.fails_with_dispatch:
-        figures = ", ".join(
-            f"{item.budget} {_amount(item.value_with_dispatch or 0, item.unit)}"
-            for item in verdict.checks
-            if item.fails_with_dispatch
-        )
-        sentences.append(f"A board also spends time between layers (dispatch), and with that it would fail: {figures}.")
+        sentences.append(_close_call_text(verdict))
     return " ".join(sentences)
+
+
+def _close_call_text(verdict: Verdict) -> str:
+    if verdict.passed:
+        return "A limit is inside the likely range, so a board could still fail. --confident asks for all of it to fit."
+    if all(item.value <= item.limit for item in verdict.failures):
+        return "The prediction fits, but the top of its likely range does not."
+    return "The limit is inside the likely range, so a board could still pass."

@@ -1,13 +1,9 @@
-import itertools
-import random
-
 import pytest
 
 import mma_sim
 from mma_sim import PAPER_BUDGET, Budget, InputError, Workload, check
-from mma_sim.analysis.load import Streams, busiest, place_cameras
 from mma_sim.targets import load_target
-from tests.small_models import chain, with_arm_layers
+from tests.small_models import chain, with_arm_layers, with_unknown_operator
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +38,8 @@ def test_the_papers_budget_has_the_limits_of_its_table_2(model):
         (Budget(cameras=4), "tda4vm", 12.5),
         (Budget(cameras=5, fps=20), "tda4vm", 10),
         (Budget(cameras=5, fps=20, max_load="50%"), "tda4vm", 5),
-        (Budget(cameras=5, fps=20), "am69a", 25),  # two of the five share a core
-        (Budget(fps=25), "am69a", 40),  # one camera stays on one core
+        (Budget(cameras=5, fps=20), "am69a", 40),
+        (Budget(fps=25), "am69a", 160),  # its frames alternate over the four cores
         (Budget(fps=25, max_time_ms=3), "tda4vm", 3),
     ],
 )
@@ -73,56 +69,90 @@ def test_the_l3_budget_counts_maps_that_spill(model, tmp_path):
     assert check(estimate, Budget(max_l3_kb=512)).checks[0].value == 1200
 
 
-def test_latency_is_the_call_time(estimate):
-    between_ms = (estimate.time_us + estimate.call_time_us) / 2e3
+def test_a_latency_budget_counts_more_than_the_c7x(estimate):
+    between_ms = (estimate.board_time_us + estimate.call_time_us) / 2e3
     assert check(estimate, Budget(max_time_ms=between_ms)).passed
     assert not check(estimate, Budget(max_latency_ms=between_ms)).passed
 
 
-@pytest.mark.parametrize(
-    ("bands", "passed", "close"), [(3, True, False), (0.5, True, True), (-0.5, False, True), (-1.2, False, False)]
-)
-def test_a_margin_inside_the_error_band_is_marked(model, tmp_path, bands, passed, close):
-    (tmp_path / "board.toml").write_text('base = "tda4vm"\nerror_band = 0.1')
-    estimate = mma_sim.estimate(model, target=tmp_path / "board.toml")
-    verdict = check(estimate, Budget(max_time_ms=estimate.time_us / 1e3 * (1 + 0.1 * bands)))
-    assert (verdict.passed, verdict.within_error_band) == (passed, close)
-
-
 @pytest.mark.parametrize("copies", [1, 2])
-def test_a_pass_that_dispatch_would_undo_is_marked(estimate, copies):
-    def verdict(dispatches):
-        slot_us = copies * (estimate.time_us + dispatches * estimate.dispatch_time_us)
-        return check([estimate] * copies, Budget(fps=1e6 / slot_us))
+def test_a_frame_rate_is_judged_on_the_chosen_timing(model, estimate, copies):
+    budget = Budget(fps=2e6 / copies / (estimate.time_us + estimate.board_time_us))
+    simulated = mma_sim.estimate(model, timing="simulator")
+    assert check([estimate] * copies, budget).checks[0].result == "fail"
+    assert check([simulated] * copies, budget).checks[0].result == "pass"
 
-    assert verdict(0.5).passed
-    assert verdict(0.5).fails_with_dispatch
-    assert not verdict(1.5).fails_with_dispatch
+
+def test_a_latency_budget_does_not_depend_on_the_timing(model, estimate):
+    simulated = mma_sim.estimate(model, timing="simulator")
+    time, latency = check(simulated, Budget(max_time_ms=1, max_latency_ms=1)).checks
+    assert (time.value, latency.value) == (estimate.time_us / 1e3, estimate.call_time_us / 1e3)
+
+
+def budget_of(key, limit_us):
+    return {key: 1e6 / limit_us if key == "fps" else limit_us / 1e3}
+
+
+@pytest.mark.parametrize(
+    ("key", "figure"), [("fps", "board_time"), ("max_time_ms", "board_time"), ("max_latency_ms", "call_time")]
+)
+def test_a_limit_inside_the_interval_is_close_and_fails_a_confident_budget(estimate, key, figure):
+    time_us, (low_us, high_us) = getattr(estimate, f"{figure}_us"), getattr(estimate, f"{figure}_interval_us")
+
+    def judged(limit_us):
+        plain, confident = (
+            check(estimate, Budget(**budget_of(key, limit_us), confident=on)).checks[0] for on in (False, True)
+        )
+        assert plain.interval == pytest.approx((low_us / 1e3, high_us / 1e3))
+        return plain.passed, plain.within_error_band, confident.passed
+
+    assert judged(1.01 * high_us) == (True, False, True)
+    assert judged((time_us + high_us) / 2) == (True, True, False)
+    assert judged((low_us + time_us) / 2) == (False, True, False)
+    assert judged(0.99 * low_us) == (False, False, False)
+
+
+def test_confident_alone_judges_the_papers_budget(estimate):
+    verdict = check(estimate, Budget(confident=True))
+    assert verdict.uses_paper_budget
+    assert verdict.checks[0].judged_value == estimate.board_time_interval_us.high_us / 1e3
+
+
+def test_a_models_own_choice_of_confidence_holds(estimate):
+    models = [estimate, Workload(estimate, Budget(confident=False))]
+    assert [item.confident for item in check(models, Budget(max_time_ms=1, confident=True)).checks] == [True, False]
 
 
 @pytest.mark.parametrize("key", ["fps", "max_time_ms", "max_latency_ms"])
-def test_no_time_budget_passes_on_a_lower_bound(tmp_path, key):
+def test_only_unknown_work_leaves_a_verdict_unproven(tmp_path, key):
+    loose, tight = Budget(**budget_of(key, 1e6)), Budget(**budget_of(key, 1))
+    fallback, unknown = with_arm_layers(tmp_path / "arm.onnx"), with_unknown_operator(tmp_path / "unknown.onnx")
+    assert [check(fallback, budget).result for budget in (loose, tight)] == ["pass", "fail"]
+    assert [check(unknown, budget).result for budget in (loose, tight)] == ["unproven", "fail"]
+    assert not check(unknown, loose).passed
+    assert check(unknown, Budget(max_weight_kb=100)).passed
+    assert check(mma_sim.estimate(unknown, arm_times_us={"mystery": 100}), loose).passed
+
+
+@pytest.mark.parametrize(("threads", "copies", "percent"), [(None, 1, 150), (1, 1, 75), (1, 2, 150), (8, 1, 150)])
+def test_an_arm_layer_holds_a_core_for_each_thread(tmp_path, threads, copies, percent):
     path = with_arm_layers(tmp_path / "arm.onnx")
-    loose, tight = (Budget(fps=1), Budget(fps=1e6)) if key == "fps" else (Budget(**{key: 1e3}), Budget(**{key: 1e-3}))
-    assert check(path, loose).result == "unproven"
-    assert not check(path, loose).passed
-    assert check(path, tight).result == "fail"
-    assert check(path, Budget(max_weight_kb=100)).passed
-    assert check(mma_sim.estimate(path, arm_times_us={"pool0": 100}), loose).passed
+    estimate = mma_sim.estimate(path, arm_times_us={"pool0": 50_000}, arm_threads=threads)
+    verdict = check([estimate] * copies, Budget(fps=30))  # on the TDA4VM's two Arm cores
+    assert by_name(verdict)["Arm load"].value == pytest.approx(percent)
+    assert [item.budget for item in verdict.failures] == ["Arm load"] * (percent > 100)
 
 
-def test_a_slow_arm_layer_limits_the_frame_rate(tmp_path):
-    estimate = mma_sim.estimate(with_arm_layers(tmp_path / "arm.onnx"), arm_times_us={"pool0": 50_000})
-    verdict = check(estimate, Budget(fps=30))
-    assert by_name(verdict)["Arm load"].value == pytest.approx(150)
-    assert verdict.summary == "fail: Arm load"
+def test_modelled_arm_time_limits_the_frame_rate(model):
+    estimate = mma_sim.estimate(model, deny="*")
+    assert check(estimate, Budget(fps=0.99 * estimate.frames_per_s)).passed
+    assert [item.budget for item in check(estimate, Budget(fps=1.01 * estimate.frames_per_s)).failures] == ["Arm load"]
 
 
 def test_loads_and_ddr_traffic_add_up_over_models(estimate):
     verdict = check([Workload(estimate, Budget(cameras=4)), Workload(estimate, Budget(fps=10))], Budget(fps=30))
-    assert by_name(verdict)["C7x load"].value == pytest.approx(100 * 130 * estimate.time_us / 1e6)
-    # The input and the output are in DDR, and so are the weights.
-    assert by_name(verdict)["DDR"].value == pytest.approx(130 * (2 * 614_400 + 3 * 9248) / 1e9)
+    assert by_name(verdict)["C7x load"].value == pytest.approx(100 * 130 * estimate.board_time_us / 1e6)
+    assert by_name(verdict)["DDR"].value == pytest.approx(130 * estimate.ddr_bytes / 1e9)
     assert [core.cameras for core in verdict.cores] == [(4, 1)]
     assert len(set(verdict.names)) == 2
 
@@ -131,33 +161,28 @@ def test_a_batch_serves_as_many_frames_as_it_holds(tmp_path):
     estimate = mma_sim.estimate(chain(tmp_path / "batch.onnx", batch=4))
     verdict = check(estimate, Budget(cameras=4, fps=25))
     assert by_name(verdict)["frame time"].limit == pytest.approx(40)
-    assert verdict.cores[0].load == pytest.approx(25 * estimate.time_us / 1e6)
+    assert verdict.cores[0].load == pytest.approx(25 * estimate.board_time_us / 1e6)
 
 
-def test_a_placement_is_found_where_the_even_spread_overloads_a_core():
-    cores = place_cameras([Streams(2, 0.48), Streams(3, 0.32)], 2, 1.0)
-    assert sorted(core.cameras for core in cores) == [(0, 3), (2, 0)]
-
-
-def test_placement_fits_whenever_any_placement_does():
-    rng = random.Random(0)
-    for _ in range(40):
-        streams = [Streams(rng.randint(1, 2), rng.uniform(0.2, 0.7)) for _ in range(3)]
-        loads = [stream.load_each for stream in streams for _ in range(stream.cameras)]
-        best = min(
-            max(sum(load for load, own in zip(loads, homes, strict=True) if own == core) for core in range(2))
-            for homes in itertools.product(range(2), repeat=len(loads))
-        )
-        cores = place_cameras(streams, 2, best * 1.001)
-        assert busiest(cores) <= best * 1.001
-        assert [sum(counts) for counts in zip(*(core.cameras for core in cores), strict=True)] == [
-            stream.cameras for stream in streams
-        ]
+def test_one_cameras_frames_alternate_over_the_cores():
+    estimate = mma_sim.estimate("erfnet", target="am69a")
+    verdict = check(estimate, Budget(fps=3e6 / estimate.board_time_us))
+    assert verdict.checks[0].passed
+    assert [core.load for core in verdict.cores] == pytest.approx([0.75] * 4)
+    assert not check(estimate, Budget(fps=4.1e6 / estimate.board_time_us)).checks[0].passed
 
 
 @pytest.mark.parametrize(
     "limits",
-    [{"fps": 0}, {"fps": float("nan")}, {"fps": 1e-320}, {"cameras": 1.5}, {"cameras": 10**6}, {"max_load": 85}],
+    [
+        {"fps": 0},
+        {"fps": float("nan")},
+        {"fps": 1e-320},
+        {"cameras": 1.5},
+        {"cameras": 10**6},
+        {"max_load": 85},
+        {"confident": "no"},
+    ],
 )
 def test_bad_limits_are_refused(limits):
     with pytest.raises(InputError, match=next(iter(limits))):

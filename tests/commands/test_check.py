@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.onnx_builder import OnnxBuilder
-from tests.small_models import chain, with_arm_layers
+from tests.small_models import chain, with_arm_layers, with_unknown_operator
 
 # As the first release wrote it down: this must open in every later one.
 VERSION_1 = """\
@@ -54,17 +54,51 @@ def test_a_frame_rate_alone_brings_no_other_budget(mmasim, options, said, limit)
     assert "layers " not in text
 
 
-def test_a_lower_bound_exits_with_1_and_names_the_layer(mmasim):
-    text = words(mmasim("check", with_arm_layers("arm.onnx"), "--fps", 1, status=1))
-    assert "UNPROVEN: a lower bound cannot pass" in text
+def test_a_fallback_gets_a_verdict_and_is_named(mmasim):
+    text = words(mmasim("check", with_arm_layers("arm.onnx"), "--fps", 1))
+    assert "Arm load" in text
     assert "pool0" in text
 
 
-def test_a_close_verdict_says_so(mmasim):
-    time_us = json.loads(mmasim("estimate", chain("a.onnx"), "--format", "json").stdout)["time_us"]
-    text = words(mmasim("check", "a.onnx", "--max-time-ms", time_us * 1.001e-3))
-    assert "error band, so a board could give the other verdict" in text
-    assert "between layers (dispatch)" in text
+def test_unknown_work_exits_with_1_and_names_the_layer(mmasim):
+    text = words(mmasim("check", with_unknown_operator("unknown.onnx"), "--fps", 1, status=1))
+    assert "UNPROVEN: the work of an operator is not known" in text
+    assert "mystery" in text
+
+
+def test_a_close_verdict_says_so_and_fails_when_confident(mmasim):
+    limit_ms = json.loads(mmasim("estimate", chain("a.onnx"), "--format", "json").stdout)["board_time_us"] * 1.001e-3
+    assert "a board could still fail" in words(mmasim("check", "a.onnx", "--max-time-ms", limit_ms))
+    confident = mmasim("check", "a.onnx", "--max-time-ms", limit_ms, "--confident", status=1)
+    assert "The prediction fits, but the top of its likely range does not" in words(confident)
+    Path("b.toml").write_text(f"max_time_ms = {limit_ms}\nconfident = true")
+    assert mmasim("check", "a.onnx", "--budget", "b.toml", status=1).stdout == confident.stdout
+
+
+def test_csv_has_a_column_for_each_end_of_an_interval(mmasim):
+    result = mmasim("check", chain("a.onnx"), "--fps", 1, "--format", "csv")
+    timed, counted = csv.DictReader(result.stdout.splitlines())
+    assert float(timed["low"]) < float(timed["value"]) < float(timed["high"])
+    assert (counted["low"], counted["high"]) == ("", "")
+
+
+def test_a_rate_that_needs_overlapped_inferences_says_so(mmasim):
+    arguments = ["check", with_arm_layers("arm.onnx"), "--arm-time-us", "pool0=50000", "--arm-threads", 1, "--fps"]
+    assert "must overlap 2 inferences" in words(mmasim(*arguments, 30))
+    assert "overlap" not in words(mmasim(*arguments, 10))
+
+
+def test_typed_settings_replace_those_of_a_files_entries(mmasim):
+    chain("a.onnx")
+    own = 'tidl = 10.0\ntiming = "simulator"\ndeny = ["conv1"]\narm_threads = 1\ndetection_layer = false'
+    Path("b.toml").write_text(f'fps = 1\n[[models]]\nmodel = "a.onnx"\n{own}\n[[models]]\nmodel = "a.onnx"')
+
+    def settings(*options):
+        models = json.loads(mmasim("check", "--budget", "b.toml", "--format", "json", *options).stdout)["models"]
+        return [(model["tidl"], model["timing"], model["arm_time_us"] > 0) for model in models]
+
+    assert settings() == [("10.0", "simulator", True), ("11.02", "board", False)]
+    assert settings("--tidl", "9.2", "--timing", "board", "--deny", "conv0") == [("9.2", "board", True)] * 2
 
 
 def test_repeated_options_go_to_the_models_in_order(mmasim):
@@ -106,6 +140,10 @@ def test_a_file_reads_the_same_however_it_was_saved(mmasim, text):
         ("camera = 4", "did you mean 'cameras'"),
         ("format_version = 2\nfps = 3", "upgrade mmasim"),
         ("fps = true", "fps must be a number"),
+        ("confident = true", "sets no limit"),
+        ("fps = 30\nconfident = 'yes'", "true or false"),
+        ("[[models]]\nmodel = 'mmanet'\ndetection_layer = 1", "true or false"),
+        ("[[models]]\nmodel = 'mmanet'\ntidl = ['11.0']", "must be a release"),
         ("fps = 30", "lists no models"),
         ("[models]\nmodel = 'mmanet'", "[[models]]"),
         ("[[models]]\nfps = 3", "entry 1: name its model"),

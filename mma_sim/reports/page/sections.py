@@ -44,8 +44,6 @@ class AdviceSection(NamedTuple):
 
 def verdict_section(verdict: Verdict) -> VerdictSection:
     title = _capitalised(("probably " if verdict.within_error_band else "") + _VERDICT_TITLES[verdict.result])
-    if verdict.fails_with_dispatch:
-        title = "Fits the budget on C7x time, but not with a board's dispatch time"
     rows = [check_row(item) | {"margin": f"{item.margin:+,.1%}", "state": _state(item)} for item in verdict.checks]
     sentences = [_capitalised(conclusion(verdict)), budget_text(verdict.budgets[0])]
     return VerdictSection(_state(verdict), title, sentences, rows)
@@ -110,7 +108,7 @@ def advice_section(advice: Advice) -> AdviceSection:
 
 
 def _state(judged: Check | Verdict) -> str:
-    is_close = judged.within_error_band or judged.fails_with_dispatch
+    is_close = judged.within_error_band
     return "unsure" if judged.result == "unproven" or (judged.passed and is_close) else judged.result
 
 
