@@ -324,3 +324,13 @@ def test_options_that_would_change_the_model_are_refused(mmasim, tmp_path, optio
 def test_a_layer_named_as_16_bit_keeps_its_precision(files):
     before = mma_sim.estimate(even_kernel().save(files[0]), layers_16bit=["conv0"])
     assert [layer.bits for layer in mma_sim.optimize(before).after.layers] == [16]
+
+
+def test_a_model_in_memory_is_written_and_left_unchanged(files):
+    source, output = files
+    model = onnx.load(yolo().save(source))
+    result = mma_sim.optimize(model, output, deployment=mma_sim.Deployment("am62a"))
+    assert model == onnx.load(source)
+    assert result.model == onnx.load(output)
+    assert (result.after.target, result.before.offloads_whole, result.after.offloads_whole) == ("am62a", False, True)
+    assert_same_function(source, output)

@@ -1,7 +1,8 @@
 """Making the exact rewrites that gain, in a Graph and in the ONNX file that it came from."""
 
+import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,11 +11,17 @@ from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.screening import Site, best_together, by_change, find_sites
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.rewrites import REWRITES
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
+from mma_sim.errors import InputError
 from mma_sim.files import PathLike, check_output
-from mma_sim.models import Model, as_estimate
+from mma_sim.models import Model, load_graph
+from mma_sim.parsing import InputShape
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from mma_sim.analysis.optimizer.onnx_file import OnnxFile
 
 _MAX_ROUNDS = 8  # a round can halve a chain of convolutions, or open the way for another rewrite
@@ -32,12 +39,13 @@ class Skipped(NamedTuple):
 @dataclass(frozen=True)
 class Optimization:
     before: Estimate
-    after: Estimate
+    after: Estimate  # its deployment names the layers of the new model
     rewrites: tuple[Suggestion, ...]  # one a kind; each was estimated with the earlier ones made, so they add up
     skipped: tuple[Skipped, ...] = ()
     has_weights: bool = False  # without them nothing can be checked or written
     max_error: float | None = None  # between the two models' outputs, as a share of an output's largest value
     path: Path | None = None  # of the file, if one was written
+    model: "ModelProto | None" = field(default=None, repr=False)  # the rewritten one, with its weights inside
 
     @property
     def saving_us(self) -> float:
@@ -59,21 +67,33 @@ class Optimization:
         }
 
 
-def optimize(model: "Estimate | Model", output: PathLike | None = None) -> Optimization:
-    """Make each rewrite that keeps `model`'s function and is predicted to gain, or takes a layer off the Arm cores.
+def optimize(
+    model: "Estimate | Model",
+    output: PathLike | None = None,
+    *,
+    deployment: Deployment | None = None,
+    input_shape: InputShape | None = None,
+) -> Optimization:
+    """Make each rewrite that keeps `model`'s function and is predicted to gain.
 
-    An ONNX file with weights is rewritten, checked in onnxruntime, and written to `output` if that is given. For any
-    other model, only the gain is worked out. Give an Estimate to set the target, the precision or the input's size.
+    An ONNX file or ModelProto with weights is rewritten, checked in onnxruntime, and written to `output` if that is
+    given; the original is never changed. For any other model, only the gain is worked out.
     """
-    before = as_estimate(model)
+    if not isinstance(model, Estimate):
+        before = estimate_graph(load_graph(model, input_shape), deployment or Deployment())
+    elif deployment or input_shape:
+        raise InputError("an Estimate has its own deployment and input shape; give these with the model itself")
+    else:
+        before = model
+    proto = model if "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto) else None
     sources = before.graph.source_files
     if output is not None:
         check_output(output, sources + before.deployment.target.source_files)
-    if not sources or sources[0].suffix.lower() in _NOT_ONNX:
+    if proto is None and (not sources or sources[0].suffix.lower() in _NOT_ONNX):
         return Optimization(before, *_rewritten(before, None))
     from mma_sim.analysis.optimizer.onnx_file import OnnxFile
 
-    file = OnnxFile(before.graph)
+    file = OnnxFile(before.graph, proto)
     after, rewrites, skipped = _rewritten(before, file)
     if not file.has_weights:
         return Optimization(before, after, rewrites, skipped)
@@ -81,7 +101,7 @@ def optimize(model: "Estimate | Model", output: PathLike | None = None) -> Optim
     max_error = file.check(rewritten) if rewrites else 0.0
     after = Survey(after).estimate_of(file.graph_of(rewritten))
     path = None if output is None else file.write(rewritten, output)
-    return Optimization(before, after, rewrites, skipped, True, max_error, path)
+    return Optimization(before, after, rewrites, skipped, True, max_error, path, rewritten)
 
 
 def _rewritten(

@@ -6,7 +6,7 @@ import onnx
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Shape
-from mma_sim.graphs.onnx_reader import read_onnx
+from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.graphs.onnx_reader.protos import declared_shape
 
 
@@ -26,7 +26,7 @@ def dynamic_axes(model: onnx.ModelProto, graph: Graph) -> dict[str, list[int]]:
     return open_axes
 
 
-def at_second_size(graph: Graph, open_axes: Mapping[str, list[int]]) -> Graph | None:
+def at_second_size(model: onnx.ModelProto, graph: Graph, open_axes: Mapping[str, list[int]]) -> Graph | None:
     """The file's graph with every dynamic side doubled, if it can be read so."""
     shapes: dict[str, Shape] = {
         tensor.name: tuple(
@@ -35,7 +35,7 @@ def at_second_size(graph: Graph, open_axes: Mapping[str, list[int]]) -> Graph | 
         for tensor in graph.inputs
     }
     try:
-        return read_onnx(graph.source_files[0], shapes)
+        return graph_from_proto(model, graph.name, shapes)
     except InputError:
         return None
 

@@ -22,10 +22,10 @@ _OPEN_END = 2**31 - 1  # exporters write "to the end" as this or more
 
 
 class OnnxFile:
-    def __init__(self, graph: Graph) -> None:
-        """`graph` is the whole of its first source file."""
-        self._graph, self._path = graph, graph.source_files[0]
-        self._model, data_files = load_with_weights(self._path)
+    def __init__(self, graph: Graph, model: onnx.ModelProto | None = None) -> None:
+        """`graph` is the whole of `model`, or else of its first source file."""
+        self._graph = graph
+        self._model, data_files = load_with_weights(graph.source_files[0]) if model is None else (model, [])
         self._sources = [*graph.source_files, *(data_files or ())]
         self._opset = min(opset_versions(self._model.opset_import).get("", 1), onnx.defs.onnx_opset_version())
         self._table = table = NodeTable(self._model)
@@ -38,7 +38,7 @@ class OnnxFile:
         self.has_weights = data_files is not None and stated_inputs & read <= self._inputs | table.initializers.keys()
         self._maps = _maps(graph.nodes) | {tensor.name: tensor for tensor in graph.inputs}
         open_axes = dynamic.dynamic_axes(self._model, graph)
-        self._second = dynamic.at_second_size(graph, open_axes) if open_axes else None
+        self._second = dynamic.at_second_size(self._model, graph, open_axes) if open_axes else None
         self._is_dynamic = bool(open_axes)
         self._steady = dynamic.steady_maps(graph, self._second) if open_axes else set()
         self._translations: dict[Edit, Translation] = {}
@@ -99,7 +99,7 @@ class OnnxFile:
                 if graph is self._second:
                     break
                 raise InputError(
-                    f"onnxruntime cannot run {self._path}, so no rewrite can be checked: {error}"
+                    f"onnxruntime cannot run {self._graph.name}, so no rewrite can be checked: {error}"
                 ) from None
             try:
                 found = agreement.run(rewritten, inputs)
