@@ -164,7 +164,7 @@ def _conv_changes(
     choose: Callable[[ConvShape], ConvChoice],
 ) -> Iterator[Change]:
     graph = join_patterns(estimate.graph)
-    on_arm = {layer.name for layer in estimate.incomplete_layers}
+    on_arm = {layer.name for layer in estimate.layers if layer.on_arm}
     sites = [site for site in conv_sites(estimate) if _gains(site, choose(site.shape), on_arm)]
     # A convolution that is called several times changes only if every call gains.
     for path, calls in Counter(site.layers[0].node.module_path for site in sites if site.form == "standard").items():
@@ -185,7 +185,7 @@ def _conv_changes(
 
 def _gains(site: ConvSite, choice: ConvChoice, on_arm: set[str]) -> bool:
     """Whether the rule asks for the other form, and that takes no layer off the C7x."""
-    offloads = getattr(choice, choice.decision).complete
+    offloads = getattr(choice, choice.decision).offloads_whole
     return choice.decision != site.form and (offloads or any(layer.name in on_arm for layer in site.layers))
 
 

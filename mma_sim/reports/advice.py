@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
-from mma_sim.analysis.edits.screening import Site, by_change, fallback_count
+from mma_sim.analysis.edits.screening import BUSY_TIME, LATENCY, Site, by_change, fallback_count
+from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
-from mma_sim.reports.phrases import counted, listed, scaled, shortened, time_text
+from mma_sim.reports.phrases import counted, kb_text, listed, scaled, shortened, time_text
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table, shortened_to_screen
 from mma_sim.reports.verdicts import budget_text, conclusion
+from mma_sim.targets.constants import CONSTANTS
 
 if TYPE_CHECKING:
     from mma_sim.analysis.optimizer import Optimization
@@ -22,16 +24,6 @@ _NAMES_SHOWN = 2
 _DSCS_SHOWN = 6
 _NAME_WIDTH = 48
 _PLAN_LINE_WIDTH = 87  # for a change's words and one name
-_COLUMNS = (
-    Column("number", "#", "d"),
-    Column("title", "Change"),
-    Column("places", "Places", ",d"),
-    Column("saving", "Saves us", "s"),
-    Column("share", "Share", ".1%"),
-    Column("macs_share", "MACs", "+.1%"),
-    Column("fallbacks_removed", "Off Arm", ",d"),
-    Column("kind", "Kind"),
-)
 
 
 def suggestion_row(suggestion: Suggestion) -> Row:
@@ -55,21 +47,22 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
     suggestions = advice.suggestions if every_layer else _foremost(advice.suggestions, min(room, _LISTED))
     estimate = advice.estimate
     print_line(title(estimate))
-    print_paragraph(_state(estimate), "Now: ")
+    print_paragraph(state_text(estimate), "Now: ")
     print_line()
     if suggestions:
-        _print_suggestions(suggestions, estimate)
-        print_paragraph("Each is estimated alone, so the savings do not add up." + _remarks(suggestions))
+        print_suggestions(suggestions, estimate, by_latency=advice.by_latency)
+        exact = " `mmasim optimize` makes the exact ones." * any(item.exact for item in suggestions)
+        print_paragraph("Each is estimated alone, so the savings do not add up." + exact)
     else:
         print_line("No known change is predicted to make it faster.")
     shown = suggestions if every_layer else () if advice.plan else suggestions[:_EXPLAINED]
     if shown:
         print_line()
     for number, suggestion in enumerate(shown, 1):
-        _print_places(f"{number}. ", suggestion.how, suggestion.sites, every_layer)
+        print_places(f"{number}. ", suggestion.how, suggestion.sites, every_layer, by_latency=advice.by_latency)
     if advice.plan:
         print_line()
-        _print_plan(advice.plan, estimate, every_layer)
+        _print_plan(advice.plan, every_layer, advice.by_latency)
     if suggestions and not every_layer:
         more = len(advice.suggestions) - len(suggestions)
         adds = f"adds {counted(more, 'smaller change')}, " if more else ""
@@ -80,19 +73,19 @@ def print_optimization(result: "Optimization", every_layer: bool) -> None:
     print_line(title(result.before))
     print_line()
     if result.rewrites:
-        _print_suggestions(result.rewrites, result.before, with_kind=False)
+        print_suggestions(result.rewrites, result.before, with_kind=False)
         for number, rewrite in enumerate(result.rewrites if every_layer else (), 1):
-            _print_places(f"{number}. ", rewrite.how, rewrite.sites, every_layer)
+            print_places(f"{number}. ", rewrite.how, rewrite.sites, every_layer)
         print_line()
-        print_paragraph(_state(result.before), "Before:  ")
-        print_paragraph(_state(result.after), "After:   ")
+        print_paragraph(state_text(result.before), "Before:  ")
+        print_paragraph(state_text(result.after), "After:   ")
     else:
         print_line("No exact rewrite is predicted to gain. `mmasim advise` also ranks changes that need retraining.")
     layers_by_reason: dict[str, dict[str, None]] = {}
     for item in result.skipped:
         layers_by_reason.setdefault(item.reason, {})[item.layer] = None
     for reason, layers in layers_by_reason.items():
-        print_paragraph(f"{_names(list(layers), every_layer)}: {reason}.", "Skipped: ")
+        print_paragraph(f"{names_text(list(layers), every_layer)}: {reason}.", "Skipped: ")
     if result.rewrites and result.max_error is not None:
         finding = f"differ by {result.max_error:.1g} of their largest value" if result.max_error else "are the same"
         print_paragraph(f"in onnxruntime the outputs {finding}.", "Checked: ")
@@ -101,87 +94,131 @@ def print_optimization(result: "Optimization", every_layer: bool) -> None:
 
 
 def _foremost(suggestions: Sequence[Suggestion], count: int) -> Sequence[Suggestion]:
-    """The largest few, and others up to `count`: first those that end a fallback, which also save the Arm time."""
+    """The largest few, and others up to `count`: first those that remove a fallback."""
     rest = sorted(suggestions[_EXPLAINED:], key=lambda item: not item.fallbacks_removed)[: max(count - _EXPLAINED, 0)]
-    return [*suggestions[:_EXPLAINED], *sorted(rest, key=lambda item: -item.saving_us)]
+    return [*suggestions[:_EXPLAINED], *sorted(rest, key=suggestions.index)]
 
 
-def _state(estimate: Estimate) -> str:
+def state_text(estimate: Estimate) -> str:
     bound = "" if estimate.complete else "at least "
-    times = f"{bound}{time_text(estimate.time_us)} on the C7x, {bound}{time_text(estimate.call_time_us)} a call"
-    parts = [times, f"{scaled(estimate.macs)} MACs"]
+    parts = [
+        f"latency {bound}{time_text(estimate.call_time_us)}",
+        f"{estimate.timing} time {time_text(estimate.busy_time_us)}",
+        f"{scaled(estimate.macs)} MACs",
+        f"{kb_text(estimate.weight_bytes)} of weights",
+    ]
     if refused := fallback_count(estimate):
-        parts.append(f"{counted(refused, 'layer')} on the Arm cores")
-    if left_over := sum(bool(layer.fallbacks) for layer in estimate.layers) - refused:
+        parts.append(counted(refused, "fallback"))
+    if left_over := sum(any(why.rule == SUBGRAPH_LIMIT for why in layer.fallbacks) for layer in estimate.layers):
         parts.append(f"{counted(left_over, 'layer')} past the last subgraph")
     return ", ".join(parts)
 
 
-def _print_suggestions(suggestions: Sequence[Suggestion], before: Estimate, with_kind: bool = True) -> None:
+def print_suggestions(
+    suggestions: Sequence[Suggestion], before: Estimate, with_kind: bool = True, *, by_latency: bool = True
+) -> None:
+    """The table, and what its marks mean. The other time has a column only if it saves something else."""
+    busy_name = f"{before.timing} time"
+    saving, other_saving = (LATENCY, BUSY_TIME) if by_latency else (BUSY_TIME, LATENCY)
+    total_us, other_name = (before.call_time_us, before.timing) if by_latency else (before.busy_time_us, "latency")
     rows = [
         {
             "number": number,
             "title": item.title,
             "places": len(item.sites),
-            "saving": f"{'>= ' if item.lower_bound else ''}{round(item.saving_us, 1) + 0:,.1f}",
-            "share": _share(item.saving_us, before.time_us),
+            "saving": _marks(item, by_latency) + f"{round(saving(item), 1) + 0:,.1f}",
+            "share": _share(saving(item), total_us),
+            "other_saving": round(other_saving(item), 1) + 0,
             "macs_share": _share(item.macs_change, before.macs),
             "fallbacks_removed": item.fallbacks_removed,
             "kind": "exact" if item.exact else "retrain",
         }
         for number, item in enumerate(suggestions, 1)
     ]
-    shown = {"kind": with_kind, "fallbacks_removed": any(item.fallbacks_removed for item in suggestions)}
-    columns = [column for column in _COLUMNS if shown.get(column.key, True)]
+    shown = {
+        "kind": with_kind,
+        "fallbacks_removed": any(item.fallbacks_removed for item in suggestions),
+        "other_saving": any(abs(item.saving_us - item.call_saving_us) >= 0.05 for item in suggestions),
+    }
+    columns = [
+        Column("number", "#", "d"),
+        Column("title", "Change"),
+        Column("places", "Places", ",d"),
+        Column("saving", "Latency" if by_latency else before.timing.capitalize(), "s"),
+        Column("share", "Share", ".1%"),
+        Column("other_saving", other_name.capitalize(), ",.1f"),
+        Column("macs_share", "MACs", "+.1%"),
+        Column("fallbacks_removed", "Offloads", ",d"),
+        Column("kind", "Kind"),
+    ]
+    columns = [column for column in columns if shown.get(column.key, True)]
     print_table(columns, shortened_to_screen(columns, rows, "title"))
+    names = ["latency", busy_name] if by_latency else [busy_name, "latency"]
+    print_paragraph(f"Savings are in us of {' and of '.join(names[: 1 + shown['other_saving']])}.{_key(suggestions)}")
+
+
+def _marks(suggestion: Suggestion, by_latency: bool) -> str:
+    return "? " * bool(suggestion.weak_constants) + ">= " * (suggestion.lower_bound and by_latency)
+
+
+def _key(suggestions: Sequence[Suggestion]) -> str:
+    """What the marks before the savings mean."""
+    text = ""
+    if any(item.lower_bound for item in suggestions):
+        text += " An operator whose work is unknown goes, so a saving of latency marked >= may be larger."
+    if weak := dict.fromkeys(name for item in suggestions for name in item.weak_constants):
+        meanings = "; ".join(f"{name}, {CONSTANTS[name].meaning}" for name in weak)
+        text += f" A saving marked ? rests on a weakly known constant ({meanings})."
+    return text
 
 
 def _share(part: float, whole: float) -> float | None:
     return round(part / whole, 3) + 0 if whole else None  # adding zero turns -0.0 into 0.0
 
 
-def _remarks(suggestions: Sequence[Suggestion]) -> str:
-    exact = " `mmasim optimize` makes the exact ones." * any(item.exact for item in suggestions)
-    return exact + " A saving marked >= leaves out the Arm time that goes." * any(i.lower_bound for i in suggestions)
-
-
-def _print_places(label: str, text: str, sites: Sequence[Site], every_layer: bool) -> None:
+def print_places(label: str, text: str, sites: Sequence[Site], every_layer: bool, *, by_latency: bool = True) -> None:
     if not every_layer:
-        print_paragraph(f"{text} At {_names([site.edit.subject for site in sites], every_layer)}.", label)
+        print_paragraph(f"{text} At {names_text([site.edit.subject for site in sites], every_layer)}.", label)
         return
     print_paragraph(text, label)
     for site in sites:
-        print_line(f"{' ' * len(label)}{round(site.saving_us, 1) + 0:8,.1f} us  {site.edit.subject}: {site.edit.what}")
+        saving_us = round(site.call_saving_us if by_latency else site.saving_us, 1) + 0
+        print_line(f"{' ' * len(label)}{saving_us:8,.1f} us  {site.edit.subject}: {site.edit.what}")
 
 
-def _names(names: Sequence[str], every_layer: bool, most: int = _NAMES_SHOWN) -> str:
+def names_text(names: Sequence[str], every_layer: bool, most: int = _NAMES_SHOWN) -> str:
     return listed(names, len(names)) if every_layer else listed([shortened(name, _NAME_WIDTH) for name in names], most)
 
 
-def _print_plan(plan: Plan, before: Estimate, every_layer: bool) -> None:
+def _print_plan(plan: Plan, every_layer: bool, by_latency: bool) -> None:
     print_paragraph(budget_text(plan.verdict.budgets[0]))
-    if plan.has_time_to_spare:
-        fits = "It fits as it is" if before.complete else "Its lower bound fits"
-        which = (
-            "these DSCs can become standard convolutions within it:" if plan.sites else "no DSC can become standard."
-        )
-        print_paragraph(f"{fits}, and {which}")
-    elif plan.meets_budget:
-        meet = "meet it" if plan.estimate.complete else "bring its lower bound within it"
-        print_line(f"These changes {meet} while giving up the fewest MACs:")
-    else:
-        closest = "The closest set is" if plan.sites else "It stays"
-        print_line(f"No set of known changes meets it. {closest} {time_text(-plan.spare_us)} over.")
+    print_paragraph(_plan_heading(plan))
     for sites in by_change(plan.sites):
         change = sites[0].change
         text = f"{change.title} ({'exact' if change.exact else 'retrain'}), {counted(len(sites), 'place')}."
         if every_layer:
-            _print_places("  - ", text, sites, every_layer)
+            print_places("  - ", text, sites, every_layer, by_latency=by_latency)
         elif plan.has_time_to_spare:
-            print_paragraph(f"{text} At {_names([site.edit.subject for site in sites], False, _DSCS_SHOWN)}.", "  - ")
+            print_paragraph(
+                f"{text} At {names_text([site.edit.subject for site in sites], False, _DSCS_SHOWN)}.", "  - "
+            )
         else:
             first = shortened(sites[0].edit.subject, _PLAN_LINE_WIDTH - len(text))
             print_line(f"  - {text} At {first}{', ...' if len(sites) > 1 else '.'}")
     if plan.sites:
-        print_paragraph(_state(plan.estimate), "Then: ")
+        print_paragraph(state_text(plan.estimate), "Then: ")
     print_paragraph(conclusion(plan.verdict), f"{plan.verdict.result.upper()}: ")
+
+
+def _plan_heading(plan: Plan) -> str:
+    if plan.has_time_to_spare:
+        fits = "It fits as it is" if plan.meets_budget else "Its time fits"
+        if plan.sites:
+            return f"{fits}, and these DSCs can become standard convolutions within it:"
+        return f"{fits}, and no DSC can become standard."
+    if plan.meets_budget:
+        return "These changes meet it while giving up the fewest MACs:"
+    if plan.spare_us < 0:
+        closest = "The closest set is" if plan.sites else "It stays"
+        return f"No set of known changes meets it. {closest} {time_text(-plan.spare_us)} over."
+    return "No set of known changes meets all of it." + " With these, its predicted time fits:" * bool(plan.sites)

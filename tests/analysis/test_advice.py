@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,12 +15,17 @@ import mma_sim
 from mma_sim.analysis.advice import REDESIGNS
 from mma_sim.analysis.advice.convolutions import TO_DSC, TO_STANDARD, with_other_forms
 from mma_sim.analysis.advice.plans import _first
-from mma_sim.analysis.edits.screening import find_sites, without_clashes
+from mma_sim.analysis.advice.structure import TO_RELU
+from mma_sim.analysis.edits.screening import Effect, find_sites, without_clashes
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.rewrites import REWRITES
+from mma_sim.analysis.rewrites.pools import CHAINS
+from mma_sim.compiler.releases import RELEASES
 from mma_sim.cost_models.conv_forms import conv_sites
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.targets import load_target
+from mma_sim.targets.constants import CONSTANTS
 from tests.analysis.rewrite_cases import Net
 
 TIGHT_L3 = replace(load_target("tda4vm"), l3_kb=64 * 32 * 32 * 1.5 / 1024)
@@ -133,10 +139,12 @@ def test_a_change_gives_the_network_that_a_designer_would_build(change):
     assert not change.exact
 
 
-def test_a_saving_is_the_difference_of_two_whole_estimates():
-    before, after = estimate(activations, False), estimate(activations, True)
+@pytest.mark.parametrize(("timing", "total"), [("board", "board_time_us"), ("simulator", "time_us")])
+def test_a_saving_is_the_difference_of_two_whole_estimates(timing, total):
+    before, after = estimate(activations, False, timing=timing), estimate(activations, True)
     suggestion = next(item for item in mma_sim.advise(before).suggestions if item.change == "relu")
-    assert suggestion.saving_us == pytest.approx(before.time_us - after.time_us)
+    assert suggestion.saving_us == pytest.approx(getattr(before, total) - getattr(after, total))
+    assert suggestion.call_saving_us == pytest.approx(before.call_time_us - after.call_time_us)
     assert (len(suggestion.sites), suggestion.macs_change, suggestion.lower_bound) == (3, 0, False)
 
 
@@ -148,22 +156,23 @@ def test_labels_are_enlarged_by_a_power_of_two_where_the_scores_were_not():
     survey = Survey(estimate(deeplab_head))
     suggestion = next(item for item in mma_sim.advise(survey.estimate).suggestions if item.change == "argmax-first")
     after = survey.after([site.edit for site in suggestion.sites])
-    assert [item.output_shape for item in after.layers[1:]] == [(1, 1, side, side) for side in (33, 528, 513)]
-    assert after.complete
+    shapes = [node.outputs[0].shape for node in after.graph.nodes[1:]]
+    assert shapes == [(1, 1, side, side) for side in (33, 528, 513)]
+    assert after.offloads_whole
 
 
 @pytest.mark.parametrize("name", ["lmffnet", "espnetv2"])
-def test_like_places_are_weighed_as_each_is_alone(name):
+def test_like_places_are_evaluated_as_each_is_alone(name):
     target = replace(TIGHT_L3, l3_kb=2048)
     plain = mma_sim.estimate(name, target=target)
     names = [item.name for item in plain.layers if item.op == "Conv"]
-    arm_times_us = {item.name: 100 + index for index, item in enumerate(plain.incomplete_layers[::2])}
+    arm_times_us = {item.name: 100 + index for index, item in enumerate(plain.layers) if item.on_arm and index % 2}
     settings = {"layers_16bit": names[::9], "weights_16bit": names[::7], "arm_times_us": arm_times_us}
     survey = Survey(mma_sim.estimate(name, target=target, **settings))
     changes = REDESIGNS + REWRITES
     singles = [replace(one, find=lambda _, edit=edit: [edit]) for one in changes for edit in one.find(survey)]
     alone = [site.to_dict() for single in singles for site in find_sites(survey, [single])]
-    assert [site.to_dict() for site in find_sites(survey, changes)] == alone
+    assert [site.to_dict() for site in find_sites(survey, changes)][: len(alone)] == alone
 
 
 def test_a_mean_is_not_respelled_as_the_product_that_tidl_makes_of_it():
@@ -191,24 +200,174 @@ def test_channels_that_something_fixes_are_not_trimmed(reader):
     assert "channels" not in [item.change for item in mma_sim.advise(estimate(build)).suggestions]
 
 
-def test_every_fallback_gets_advice_and_a_lower_bound_is_flagged():
-    def build(net):
-        x = net.op("MaxPool", start(net, 8), kernel_shape=[5, 5], pads=[2] * 4)
-        x = net.op("Pad", layer(net, x, 8, 8, 9), [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect")
-        layer(net, x, 8, 8)
+def three_fallbacks(net):
+    x = net.op("MaxPool", layer(net, net.input((1, 8, 64, 64)), 8, 32), kernel_shape=[5, 5], pads=[2] * 4, name="pool")
+    x = layer(net, layer(net, layer(net, x, 32, 32), 32, 32, 9), 32, 32)
+    layer(net, net.op("Pad", x, [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect"), 32, 8)
 
-    before = estimate(build)
-    advice = mma_sim.advise(before, mma_sim.Budget(max_time_ms=1000))
-    found = {item.change: item for item in advice.suggestions if item.fallbacks_removed}
+
+def test_every_fallback_gets_advice_that_saves_latency():
+    before = estimate(three_fallbacks)
+    found = {item.change: item for item in mma_sim.advise(before).suggestions if item.fallbacks_removed}
     assert {key: item.exact for key, item in found.items()} == {
         "pool-chain": True,
         "listed-window": False,
         "arm-pad-form": False,
     }
-    assert all(item.lower_bound for item in found.values())
+    assert all(item.call_saving_us > max(item.saving_us, 0) and not item.lower_bound for item in found.values())
     assert found["arm-pad-form"].how == "Retrain with zero padding."
-    assert {site.change.key for site in advice.plan.sites} == {"pool-chain", "listed-window"}
-    assert advice.plan.verdict.result == "unproven"
+
+
+def test_removing_an_operator_of_unknown_work_saves_at_least_its_figure():
+    def build(net):
+        layer(net, net.op("Hardmax", start(net, 8)), 8, 8)
+
+    advice = mma_sim.advise(estimate(build), mma_sim.Budget(max_time_ms=1000))
+    assert [item.lower_bound for item in advice.suggestions] == [True]
+    assert advice.plan.spare_us > 0 and advice.plan.verdict.result == "unproven" and not advice.plan.meets_budget
+
+
+def wide_pool(net, x):
+    return net.op("MaxPool", x, kernel_shape=[5, 5], pads=[2] * 4)
+
+
+def refused(net, x):
+    return net.op("Hardmax", x)
+
+
+PLACES = {
+    "between subgraphs": lambda net: layer(net, wide_pool(net, start(net, 8)), 8, 8),
+    "first": lambda net: layer(net, wide_pool(net, net.input((1, 8, 32, 32))), 8, 8),
+    "last": lambda net: wide_pool(net, start(net, 8)),
+    "beside a shortcut": lambda net: net.op("Add", x := start(net, 8), layer(net, wide_pool(net, x), 8, 8)),
+    "after a fallback": lambda net: layer(net, wide_pool(net, refused(net, start(net, 8))), 8, 8),
+    "before a fallback": lambda net: layer(net, refused(net, wide_pool(net, start(net, 8))), 8, 8),
+    "between fallbacks": lambda net: refused(net, wide_pool(net, refused(net, start(net, 8)))),
+    "beside a long skip": lambda net: net.op(
+        "Add", x := start(net, 8), refused(net, layer(net, wide_pool(net, x), 8, 8))
+    ),
+}
+
+
+@pytest.mark.parametrize("tidl", RELEASES)
+@pytest.mark.parametrize("place", PLACES)
+def test_an_excerpt_sees_the_calls_conversions_and_copies_of_a_fallback(place, tidl):
+    survey = Survey(estimate(PLACES[place], tidl=tidl))
+    (site,) = find_sites(survey, [CHAINS])
+    whole = Effect.between(survey.estimate, survey.after([site.edit]))
+    assert [getattr(site, key) for key in Effect._fields] == pytest.approx(list(whole))
+    assert site.fallbacks_removed == 1
+
+
+def test_neighbouring_fallbacks_that_gain_only_together_are_one_site():
+    def build(net):
+        layer(net, net.op("Softmax", wide_pool(net, start(net, 8)), axis=1), 8, 8)
+
+    names = [item.name for item in estimate(build).layers if item.on_arm]
+    before = estimate(build, arm_times_us=dict.fromkeys(names, 1))
+    sites = list(find_sites(Survey(before), REWRITES))
+    assert [(site.change.key, site.is_gain) for site in sites] == [
+        ("pool-chain", False),
+        ("respell", False),
+        ("pool-chain+respell", True),
+    ]
+    assert [(item.exact, item.fallbacks_removed) for item in mma_sim.advise(before).suggestions] == [(True, 2)]
+
+
+def test_the_nodes_that_are_estimated_grow_in_step_with_the_fallbacks(monkeypatch):
+    def chain(net, count):
+        x = first = start(net, 8)
+        for index in range(count):
+            x = net.op("Add", first, wide_pool(net, layer(net, layer(net, x, 8, 9 + index), 9 + index, 8)))
+
+    def estimated_nodes(count):
+        sizes = []
+        monkeypatch.setattr(
+            "mma_sim.analysis.edits.survey.estimate_graph",
+            lambda graph, *rest: sizes.append(len(graph.nodes)) or estimate_graph(graph, *rest),
+        )
+        mma_sim.advise(estimate(chain, count))
+        return sum(sizes)
+
+    assert estimated_nodes(200) < 2.5 * estimated_nodes(100)
+
+
+def test_a_denied_node_is_left_on_the_arm_cores():
+    survey = Survey(estimate(three_fallbacks, deny=["pool"]))
+    sites = [site for item in mma_sim.advise(survey.estimate).suggestions for site in item.sites]
+    assert any(site.fallbacks_removed for site in sites)
+    assert survey.after([site.edit for site in without_clashes(sites)]).plan.fallbacks.keys() == {"pool"}
+
+
+def test_a_rewrite_into_a_denied_operator_is_not_offered():
+    def build(net):
+        net.op("Transpose", layer(net, net.op("Softmax", start(net, 8), axis=1), 8, 8), perm=[0, 1, 3, 2])
+
+    assert list(find_sites(Survey(estimate(build)), REWRITES))
+    assert not list(find_sites(Survey(estimate(build, deny=["Transpose"])), REWRITES))
+
+
+def test_an_excerpt_gets_no_detection_layer():
+    def build(net):
+        rows = net.op("Tanh", net.op("Reshape", start(net, 16), [1, 16, 1024]))
+        rows = net.op("Tanh", net.op("Elu", net.op("MatMul", rows, net.weight(1024, 64))))
+        net.conv(net.op("Reshape", rows, [1, 16, 8, 8]), 16, 12)
+
+    def savings_us(**settings):
+        return [site.call_saving_us for site in find_sites(Survey(estimate(build, **settings)), [TO_RELU])]
+
+    assert savings_us(detection_layer=True) == savings_us() != []
+
+
+def test_suggestions_rank_by_the_time_that_the_budget_limits():
+    before = estimate(three_fallbacks, arm_times_us={"pool": 1e6})
+
+    def ranking(**limits):
+        advice = mma_sim.advise(before, mma_sim.Budget(**limits) if limits else None)
+        savings_us = [getattr(item, advice.to_dict()["ranked_by"]) for item in advice.suggestions]
+        assert savings_us == sorted(savings_us, reverse=True)
+        return advice.to_dict()["ranked_by"], advice.suggestions[0].change
+
+    assert ranking() == ranking(max_latency_ms=1) == ranking(fps=30) == ("call_saving_us", "pool-chain")
+    assert ranking(max_time_ms=0.01)[0] == ranking(max_time_ms=0.01, max_latency_ms=1e4)[0] == "saving_us"
+
+
+def test_a_plan_offloads_what_overloads_the_arm_cores():
+    plan = mma_sim.advise(estimate(three_fallbacks, arm_times_us={"pool": 1e6}), mma_sim.Budget(fps=2)).plan
+    assert plan.meets_budget and "pool" in [site.edit.subject for site in plan.sites]
+
+
+def test_a_plan_that_breaks_another_limit_does_not_meet_the_budget(mmasim):
+    arguments = ("advise", "fastscnn", "--max-time-ms", 100, "--min-layers", 1000)
+    plan = json.loads(mmasim(*arguments, "--format", "json").stdout)["plan"]
+    assert (plan["meets_budget"], plan["verdict"]) == (False, "fail: layers") and plan["spare_us"] > 0
+    assert "Its time fits" in mmasim(*arguments).stdout
+
+
+def test_a_plan_adds_no_weights_past_their_limit():
+    def build(net):
+        x = net.conv(start(net, 64), 64, 64, 3, stride=2, group=16)
+        for _ in range(4):
+            x = net.conv(net.op("PRelu", x, net.weight(64, 1, 1)), 64, 64, 1)
+
+    before = estimate(build)
+    limit = mma_sim.Budget(max_time_ms=before.board_time_us / 1e3 - 0.001)
+    free = mma_sim.advise(before, limit).plan
+    assert sum(site.weight_bytes_change for site in free.sites) == free.estimate.weight_bytes - before.weight_bytes > 0
+    assert mma_sim.advise(before, replace(limit, max_weight_kb=before.weight_bytes / 1024)).plan.meets_budget
+
+
+def test_a_saving_names_the_weakly_known_constants_that_it_rests_on(mmasim, monkeypatch):
+    name, constant = next(iter(CONSTANTS.items()))
+    monkeypatch.setattr("mma_sim.analysis.advice.results.weak_constants", lambda *timelines: (name,))
+    document = json.loads(mmasim("advise", "fastscnn", "--format", "json").stdout)
+    assert document["suggestions"][0]["weak_constants"] == [name]
+    text = " ".join(mmasim("advise", "fastscnn").stdout.split())
+    assert "? " in text.partition("Savings are")[0] and constant.meaning in text
+
+
+def test_no_budget_gets_no_verdict(mmasim):
+    assert not re.search("PASS|FAIL|Budget", mmasim("advise", "fastscnn").stdout)
 
 
 def test_a_given_arm_time_counts_in_the_saving():
@@ -240,10 +399,10 @@ def test_the_plan_gives_up_the_fewest_macs_of_any_set(share):
     edits = [site.edit for site in find_sites(survey, [TO_DSC])]
     assert len(edits) == 5
     results = [survey.after(chosen) for count in range(6) for chosen in combinations(edits, count)]
-    limit_us = (1 - share) * results[0].time_us + share * results[-1].time_us
+    limit_us = (1 - share) * results[0].board_time_us + share * results[-1].board_time_us
     plan = mma_sim.advise(survey.estimate, mma_sim.Budget(max_time_ms=limit_us / 1e3)).plan
     assert plan.meets_budget and plan.verdict.passed and not plan.has_time_to_spare
-    assert plan.estimate.macs == max(result.macs for result in results if result.time_us <= limit_us)
+    assert plan.estimate.macs == max(result.macs for result in results if result.board_time_us <= limit_us)
 
 
 def test_a_plan_takes_the_remedy_for_a_fallback_that_meets_the_budget():
@@ -254,11 +413,11 @@ def test_a_plan_takes_the_remedy_for_a_fallback_that_meets_the_budget():
         layer(net, x, 64, 8)
 
     def plan(limit_us):
-        return mma_sim.advise(estimate(gated, True), mma_sim.Budget(max_time_ms=limit_us / 1e3)).plan
+        return mma_sim.advise(estimate(gated, True), mma_sim.Budget(max_latency_ms=limit_us / 1e3)).plan
 
-    loose, tight = plan(1e6), plan(estimate(gated, False).time_us + 0.1)
+    loose, tight = plan(estimate(gated, True).call_time_us - 1), plan(estimate(gated, False).call_time_us + 0.1)
     assert [site.change.key for site in loose.sites + tight.sites] == ["pool-product", "attention"]
-    assert loose.verdict.passed and tight.verdict.passed
+    assert loose.meets_budget and tight.meets_budget
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 9])
@@ -278,7 +437,7 @@ def test_spare_time_buys_standard_convolutions():
     separable, standard = estimate(wide_chain, True), estimate(wide_chain, False)
 
     def plan(share, **limits):
-        limit_us = (1 - share) * separable.time_us + share * standard.time_us
+        limit_us = (1 - share) * separable.board_time_us + share * standard.board_time_us
         return mma_sim.advise(separable, mma_sim.Budget(max_time_ms=limit_us / 1e3, **limits)).plan
 
     assert not plan(0).sites
@@ -310,12 +469,12 @@ def test_the_answer_fits_a_screen(mmasim, budget):
     lines = mmasim("advise", "lmffnet", *budget).stdout.splitlines()
     assert len(lines) <= 30
     assert max(map(len, lines)) <= 100
-    assert lines[1].startswith("Now: at least")
+    assert lines[1].startswith("Now: latency")
 
 
 def test_changes_past_a_screen_are_counted(mmasim, tmp_path):
     net = Net()
-    x = net.op("Tanh", net.input((1, 8, 16, 16)))
+    x = net.op("Tanh", net.input((1, 8, 256, 256)))
     branches = [
         net.op("Softmax", x, axis=1),
         net.op("MaxPool", x, kernel_shape=[5, 5], pads=[2] * 4),
@@ -325,7 +484,7 @@ def test_changes_past_a_screen_are_counted(mmasim, tmp_path):
         net.op("Concat", x, x, axis=0),
         net.op("ReduceMax", x, axes=[1]),
         net.op("ArgMax", x, axis=3),
-        net.op("LayerNormalization", x, net.weight(16, 16), axis=2),
+        net.op("LayerNormalization", x, net.weight(256, 256), axis=2),
         net.op("Sign", x),
         net.conv(x, 8, 8, 9),
         net.conv(x, 8, 8, 4),
@@ -339,12 +498,11 @@ def test_changes_past_a_screen_are_counted(mmasim, tmp_path):
 
 
 def test_json_and_csv_hold_the_ranking_and_the_plan(mmasim):
-    budget = ("--max-time-ms", mma_sim.estimate("dabnet").time_us * 0.9 / 1e3)
+    budget = ("--max-time-ms", mma_sim.estimate("dabnet").board_time_us * 0.9 / 1e3)
     document = json.loads(mmasim("advise", "dabnet", *budget, "--format", "json").stdout)
     savings_us = [item["saving_us"] for item in document["suggestions"]]
     assert savings_us == sorted(savings_us, reverse=True)
-    assert not document["complete"]
-    assert document["plan"]["complete"] and document["plan"]["meets_budget"]
+    assert document["plan"]["meets_budget"] and document["plan"]["board_time_us"] <= budget[1] * 1e3
     rows = list(csv.DictReader(io.StringIO(mmasim("advise", "dabnet", *budget, "--format", "csv").stdout)))
     planned = [name for row in rows if row["planned_layers"] for name in row["planned_layers"].split("; ")]
     assert sorted(planned) == sorted(change["layer"] for change in document["plan"]["changes"])

@@ -139,7 +139,7 @@ def test_lmffnet_in_half_the_time_and_wholly_offloaded():
     original = mma_sim.estimate("lmffnet")
     switched = mma_sim.build_design("lmffnet", {"ffm": False, "dilation": False})
     adapted = mma_sim.estimate(mma_sim.adapt(switched, shape), shape)
-    assert adapted.complete and not original.complete
+    assert adapted.offloads_whole and not original.offloads_whole
     assert adapted.time_us <= original.time_us / 2
     assert adapted.outputs[0].shape == original.outputs[0].shape
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from mma_sim.analysis.advice.channels import TO_FIT_L3, TO_MULTIPLES
 from mma_sim.analysis.advice.convolutions import TO_DSC, TO_SQUARE, TO_STANDARD
-from mma_sim.analysis.advice.fallbacks import NEAREST_LISTED, remaining_fallbacks
-from mma_sim.analysis.advice.plans import make_plan
+from mma_sim.analysis.advice.fallbacks import nearest_listed, remaining_fallbacks
+from mma_sim.analysis.advice.plans import limited_times, make_plan
 from mma_sim.analysis.advice.results import Advice, Suggestion
 from mma_sim.analysis.advice.structure import ARGMAX_FIRST, DROP_ATTENTION, READ_IMAGE_ONCE, TO_RELU
 from mma_sim.analysis.budgets import Budget
-from mma_sim.analysis.edits.screening import Site, best_together, by_change, find_sites
+from mma_sim.analysis.edits.screening import LATENCY, Saving, Site, best_together, by_change, find_sites
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.rewrites import REWRITES
 from mma_sim.cost_models.results import Estimate
@@ -31,27 +31,31 @@ REDESIGNS = (
 def advise(model: "Estimate | Model", budget: Budget | None = None) -> Advice:
     """Rank the changes that would make `model` faster, and choose a set of them for `budget`'s limit on time.
 
+    They are ranked by the time that the budget limits most tightly, and by latency without a budget.
     Give an Estimate to set the target, the precision or the input's size.
     """
     survey = Survey(as_estimate(model))
-    sites = list(find_sites(survey, REWRITES + REDESIGNS))
-    rewritten = _offloaded(site for site in sites if site.change.exact)
-    sites += (site for site in find_sites(survey, [NEAREST_LISTED]) if site.edit.subject not in rewritten)
+    saving = limited_times(survey.estimate, budget)[0] if budget else LATENCY
+    sites = list(find_sites(survey, REWRITES))
+    listed = nearest_listed(_offloaded(sites))
+    sites += find_sites(survey, [*REDESIGNS, listed], tuple(sites))
     # These sites stand for changes that are not known, so no plan counts on them.
-    unknown = find_sites(survey, remaining_fallbacks(survey, _offloaded(sites)))
-    suggestions = sorted(_suggestions(survey, [*sites, *unknown]), key=lambda suggestion: -suggestion.saving_us)
-    return Advice(survey.estimate, tuple(suggestions), make_plan(survey, sites, budget) if budget else None)
+    unknown = find_sites(survey, remaining_fallbacks(survey, _offloaded(sites)), sites)
+    suggestions = sorted(_suggestions(survey, [*sites, *unknown], saving), key=saving, reverse=True)
+    plan = make_plan(survey, sites, budget) if budget else None
+    return Advice(survey.estimate, tuple(suggestions), plan, by_latency=saving is LATENCY)
 
 
 def _offloaded(sites: Iterable[Site]) -> set[str]:
     return {node.name for site in sites if site.fallbacks_removed > 0 for node in site.edit.removed}
 
 
-def _suggestions(survey: Survey, sites: Sequence[Site]) -> Iterator[Suggestion]:
+def _suggestions(survey: Survey, sites: Sequence[Site], saving: Saving) -> Iterator[Suggestion]:
     """Of the exact rewrites for one place only the best is shown, which is the one that `optimize` would make."""
     exact = by_change(best_together(site for site in sites if site.change.exact))
-    others = map(best_together, by_change(site for site in sites if not site.change.exact))
+    redesigns = by_change(site for site in sites if not site.change.exact)
+    others = (best_together(group, saving) or best_together(group) for group in redesigns)
     for group in filter(None, [*exact, *others]):
         suggestion = Suggestion.of(group, survey.estimate, survey.after([site.edit for site in group]))
-        if suggestion.is_gain:
+        if suggestion.is_gain or (suggestion.fallbacks_removed >= 0 and saving(suggestion) > 0):
             yield suggestion

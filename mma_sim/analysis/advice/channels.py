@@ -48,13 +48,13 @@ def _narrowed(survey: Survey, maps: Sequence[Tensor], width: int) -> Edit:
 
 TO_MULTIPLES = Change(
     "channels",
-    "Trim channels to whole MMA passes",
+    "Trim channels to fit the MMA",
     "A few channels past a multiple of the MMA's side cost a pass. Layers joined by a sum change together.",
     _to_multiples,
 )
 TO_FIT_L3 = Change(
     "spills",
-    "Narrow the maps that spill to DDR",
+    "Narrow what spills to DDR",
     "Give them fewer channels, or downsample earlier. TIDL's high_resolution_optimization may help too.",
     _to_fit_l3,
 )

@@ -6,20 +6,26 @@ from math import log2
 
 from mma_sim.analysis.advice.convolutions import POINTWISE, add_conv
 from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.excerpts import PLACEHOLDER_OP
 from mma_sim.analysis.edits.sketch import Sketch, describe
 from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.graphs.graph import Node, Tensor
 
 _LINEAR = {"mode": "linear", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_floor"}
 _THREE = {"kernel_shape": (3, 3), "dilations": (1, 1), "pads": (1, 1, 1, 1)}
 
 
-def _nearest_listed(survey: Survey) -> Iterator[Edit]:
+def nearest_listed(settled: Collection[str]) -> Change:
+    """The change to a window or scale that TIDL lists, for nodes other than the `settled` ones."""
+    how = "Use 3x3 kernels at stride 1 or 2, shrink with 2x2 pools, and enlarge by a power of two and crop."
+    return Change("listed-window", "Use a supported window or scale", how, partial(_nearest_listed, settled))
+
+
+def _nearest_listed(settled: Collection[str], survey: Survey) -> Iterator[Edit]:
     """Halve with 2x2 pools or double with a resize, do the work with a listed window, and crop to the size."""
     for node in filter(survey.falls_back, survey.nodes("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize")):
         source, result = node.inputs[0], node.outputs[0]
-        if len(source.shape) != 4 or len(node.feature_inputs) > 1 or len(node.outputs) > 1:
+        if node.name in settled or len(source.shape) != 4 or len(node.feature_inputs) > 1 or len(node.outputs) > 1:
             continue
         sketch = Sketch(survey, node)
         growth = max(new / old for old, new in zip(source.shape[2:], result.shape[2:], strict=True))
@@ -51,30 +57,22 @@ def add_enlargement(sketch: Sketch, source: Tensor, result: Tensor, resizing: Ma
 def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change]:
     """A change for each rule that nodes other than the `settled` ones break. Each stands for the rule's remedy."""
     groups: dict[tuple[str, str], list[Node]] = {}
-    for item in survey.estimate.layers:
-        for why in item.fallbacks:
-            if why.rule != SUBGRAPH_LIMIT and why.node not in settled:
-                groups.setdefault((why.rule, why.remedy), []).append(survey.graph.nodes[survey.positions[why.node]])
+    for node in filter(survey.falls_back, survey.graph.nodes):
+        if node.name not in settled:
+            why = survey.estimate.plan.fallbacks[node.name]
+            groups.setdefault((why.rule, why.remedy), []).append(node)
     changes = []
     for (rule, remedy), nodes in groups.items():
         ops = list(dict.fromkeys(node.op for node in nodes))
         title = f"Replace {', '.join(ops[:2])}" + (f" and {len(ops) - 2} more" if len(ops) > 2 else "")
-        changes.append(Change(f"arm-{rule}", title, f"{remedy[0].upper()}{remedy[1:]}.", partial(_stand_ins, nodes)))
+        changes.append(Change(f"arm-{rule}", title, f"{remedy[0].upper()}{remedy[1:]}.", partial(_placeholders, nodes)))
     return changes
 
 
-def _stand_ins(nodes: list[Node], survey: Survey) -> Iterator[Edit]:
-    """What takes each node's place is not known, so it counts as one plain pass over its maps."""
+def _placeholders(nodes: list[Node], survey: Survey) -> Iterator[Edit]:
+    """What takes each node's place is not known, so it counts as one plain pass over its tensors."""
     for node in nodes:
         sketch = Sketch(survey, node)
         for result in node.outputs:
-            sketch.add("Abs", node.feature_inputs, result)
+            sketch.add(PLACEHOLDER_OP, node.feature_inputs, result)
         yield sketch.edit(describe(node))
-
-
-NEAREST_LISTED = Change(
-    "listed-window",
-    "Use a window or scale that TIDL lists",
-    "Use 3x3 kernels at stride 1 or 2, shrink with 2x2 pools, and enlarge by a power of two and crop.",
-    _nearest_listed,
-)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mma_sim.analysis.edits.screening import Site, fallback_count
+from mma_sim.analysis.edits.screening import Effect, Site, fallback_count
 from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.uncertainty import weak_constants
 
-_SUMMED_KEYS = ("sites", "saving_us", "call_saving_us", "macs_change", "fallbacks_removed")
-_OUTCOME_KEYS = ("time_us", "call_time_us", "macs", "complete")
+_OUTCOME_KEYS = ("time_us", "board_time_us", "busy_time_us", "call_time_us", "macs", "weight_bytes", "complete")
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,13 @@ class Suggestion:
     title: str
     how: str
     exact: bool  # it keeps the function, and `optimize` makes it; any other change needs retraining
-    saving_us: float  # of C7x time
-    call_saving_us: float
+    saving_us: float  # of busy time: board time, or simulator time if the deployment's timing says so
+    call_saving_us: float  # of latency
     macs_change: int
+    weight_bytes_change: int
     fallbacks_removed: int
-    lower_bound: bool  # it also saves time on the Arm cores, which is not known
+    lower_bound: bool  # it removes an operator whose work is not known, so it may save more
+    weak_constants: tuple[str, ...]  # the weakly known constants of the cost model that the saving rests on
 
     @classmethod
     def of(cls, sites: Sequence[Site], before: Estimate, after: Estimate) -> "Suggestion":
@@ -36,21 +38,21 @@ class Suggestion:
             change.title,
             change.how,
             change.exact,
-            before.time_us - after.time_us,
-            before.call_time_us - after.call_time_us,
-            after.macs - before.macs,
-            fallback_count(before) - fallback_count(after),
-            len(after.incomplete_layers) < len(before.incomplete_layers),
+            *Effect.between(before, after),
+            lower_bound=len(after.incomplete_layers) < len(before.incomplete_layers),
+            weak_constants=weak_constants(before.timeline, after.timeline, before.deployment),
         )
 
     def followed_by(self, later: "Suggestion") -> "Suggestion":
         """This and more of the same change, which was estimated with this one made."""
-        sums = {key: getattr(self, key) + getattr(later, key) for key in _SUMMED_KEYS}
-        return replace(self, lower_bound=self.lower_bound or later.lower_bound, **sums)
+        sums = {key: getattr(self, key) + getattr(later, key) for key in ("sites", *Effect._fields)}
+        weak = tuple(dict.fromkeys(self.weak_constants + later.weak_constants))
+        return replace(self, lower_bound=self.lower_bound or later.lower_bound, weak_constants=weak, **sums)
 
     @property
     def is_gain(self) -> bool:
-        return (self.fallbacks_removed, self.saving_us) > (0, 0)
+        """The latency falls, and no fallback is added."""
+        return self.fallbacks_removed >= 0 and self.call_saving_us > 0
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -72,12 +74,12 @@ class Plan:
     estimate: Estimate  # with the changes made
     verdict: Verdict = field(repr=False)  # on that estimate, against the whole budget
     spare_us: float  # under the tightest time limit; below zero if even these changes miss it
-    has_time_to_spare: bool  # the network met the budget as it was, so the sites are DSCs that can become standard
+    has_time_to_spare: bool  # the network met its time limits, so the sites are DSCs that can become standard
 
     @property
     def meets_budget(self) -> bool:
-        """Whether the predicted time is within the limit. If the estimate is not complete, that proves nothing."""
-        return self.spare_us >= 0
+        """Whether the network passes every limit of the budget, with the changes made."""
+        return self.verdict.passed
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -95,13 +97,16 @@ class Advice:
     estimate: Estimate
     suggestions: tuple[Suggestion, ...]  # the largest saving first; each is estimated alone, so they do not add up
     plan: Plan | None = None
+    by_latency: bool = True  # they are ranked by `call_saving_us`; otherwise by `saving_us`
 
     def to_dict(self) -> dict[str, Any]:
         """What `mmasim advise --format json` prints."""
         return {
             "model": self.estimate.model,
             "target": self.estimate.target,
+            "timing": self.estimate.timing,
             **outcome(self.estimate),
+            "ranked_by": "call_saving_us" if self.by_latency else "saving_us",
             "suggestions": [suggestion.to_dict() for suggestion in self.suggestions],
             "plan": self.plan and self.plan.to_dict(),
         }

@@ -114,7 +114,7 @@ def _attention_and_pooling(survey: Survey) -> Iterator[Edit]:
 
 
 def _image_read_once(survey: Survey) -> Iterator[Edit]:
-    """Feed the layers that read the image again from the first layer's output, which is smaller and in L3."""
+    """Feed the layers that read the image again from the first layer's output, which has fewer pixels."""
     for image in survey.graph.inputs:
         if len(image.shape) != 4 or image.shape[1] > _MAX_IMAGE_CHANNELS:
             continue
@@ -162,19 +162,19 @@ TO_RELU = Change(
 )
 DROP_ATTENTION = Change(
     "attention",
-    "Drop attention and global pooling",
-    "Remove the side branch: it makes whole passes over a map for very few MACs.",
+    "Drop attention and global pools",
+    "Remove the side branch: it makes whole passes over a tensor for very few MACs.",
     _attention_and_pooling,
 )
 READ_IMAGE_ONCE = Change(
     "image-reads",
     "Read the input image once",
-    "The image is in DDR. Feed its later readers from the first layer's output, through a 1x1 if need be.",
+    "Each reader passes over the full image. Feed the later ones from the first layer, through a 1x1 if need be.",
     _image_read_once,
 )
 ARGMAX_FIRST = Change(
     "argmax-first",
-    "Take the argmax before upsampling",
+    "ArgMax before upsampling",
     "Enlarge one plane of labels in place of every class's scores. Edges get coarser, so check the accuracy.",
     _labels_before_resize,
 )

@@ -39,6 +39,19 @@ class Edit:
         return {tensor.name for node in self.added for tensor in node.feature_inputs} - _written(self.added)
 
 
+def as_one_edit(edits: Sequence[Edit]) -> Edit:
+    """`edits`, which must not clash, named after the first."""
+    return Edit(
+        f"{edits[0].what}, and {len(edits) - 1} more beside it",
+        edits[0].subject,
+        tuple(node for edit in edits for node in edit.removed),
+        tuple(node for edit in edits for node in edit.added),
+        {name: recipe for edit in edits for name, recipe in edit.recipes.items()},
+        {name: width for edit in edits for name, width in edit.widths.items()},
+        any(edit.fixed_size for edit in edits),
+    )
+
+
 class Claims:
     """What a set of edits has taken, so that no two of them clash."""
 

@@ -1,18 +1,42 @@
-"""Weighing each edit on the few layers around it, so that the work grows in step with the network."""
+"""Evaluating each edit on the few layers around it, so that the work grows in step with the network."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from mma_sim.analysis.edits.edit import Claims, Edit, apply_edits
+from mma_sim.analysis.edits.edit import Claims, Edit, apply_edits, as_one_edit
+from mma_sim.analysis.edits.excerpts import excerpt_around
 from mma_sim.analysis.edits.survey import Change, Survey
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Graph, Node
 
-_MAX_READERS = 8  # of a map whose width changes; in a densely connected block every later layer is one
-_Effect = tuple[float, float, int, int]  # the figures of a Site
+Saving = Callable[[Any], float]  # reads one of the two savings of a Site or a Suggestion
+BUSY_TIME: Saving = attrgetter("saving_us")
+LATENCY: Saving = attrgetter("call_saving_us")
+
+
+class Effect(NamedTuple):
+    """The difference between two estimates."""
+
+    saving_us: float
+    call_saving_us: float
+    macs_change: int
+    weight_bytes_change: int
+    fallbacks_removed: int
+
+    @classmethod
+    def between(cls, before: Estimate, after: Estimate) -> "Effect":
+        """The savings are rounded, so that the same times added in another order save nothing."""
+        return cls(
+            round(before.busy_time_us - after.busy_time_us, 9),
+            round(before.call_time_us - after.call_time_us, 9),
+            after.macs - before.macs,
+            after.weight_bytes - before.weight_bytes,
+            fallback_count(before) - fallback_count(after),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,47 +45,48 @@ class Site:
 
     change: Change
     edit: Edit
-    saving_us: float  # of C7x time
-    dispatch_saving_us: float  # of the time between layers, which a board spends too
+    saving_us: float  # of busy time; below zero where work moves from the Arm cores to the C7x
+    call_saving_us: float  # of latency, with the Arm time, calls, conversions and copies that go
     macs_change: int
+    weight_bytes_change: int
     fallbacks_removed: int
 
     @property
     def is_gain(self) -> bool:
-        """A fallback goes, or the time falls both with the dispatch and without."""
-        return (self.fallbacks_removed, self.saving_us + min(self.dispatch_saving_us, 0)) > (0, 0)
+        """The latency falls, and no fallback is added."""
+        return saves(self, LATENCY)
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {key: getattr(self, key) for key in ("saving_us", "macs_change", "fallbacks_removed")}
+        figures = {key: getattr(self, key) for key in Effect._fields}
         return {"layer": self.edit.subject, "what": self.edit.what} | figures
 
 
-def find_sites(survey: Survey, changes: Iterable[Change]) -> Iterator[Site]:
+def saves(site: Site, saving: Saving) -> bool:
+    return site.fallbacks_removed >= 0 and saving(site) > 0
+
+
+def find_sites(survey: Survey, changes: Iterable[Change], earlier: Sequence[Site] = ()) -> Iterator[Site]:
     """Every edit that `changes` offer, whether it gains or not, unless its new nodes would be on the Arm cores.
 
-    Networks repeat their blocks, so places that differ only in their names are weighed once.
+    Nodes of the detection layer, and those that the user denied, are left as they are. Neighbouring fallbacks
+    that gain only together also give one joint site, which may take in `earlier` sites.
     """
-    befores: dict[Hashable, Estimate] = {}
-    effects: dict[Hashable, _Effect | None] = {}
-    for change in changes:
-        for edit in change.find(survey):
-            if any(map(survey.in_detection_layer, edit.removed)):
-                continue
-            graph, excerpt = _local_graph(survey, _surroundings(survey, edit))
-            place, alteration = _outlines(survey, graph, excerpt, edit)
-            if (key := (place, alteration)) not in effects:
-                if place not in befores:
-                    befores[place] = survey.estimate_of(graph, excerpt=excerpt)
-                after = survey.estimate_of(apply_edits(graph, [edit]), [edit], excerpt)
-                effects[key] = _effect(edit, befores[place], after)
-            if effect := effects[key]:
-                yield Site(change, edit, *effect)
+    screen = _Screen(survey)
+    offers = ((change, edit) for change in changes for edit in change.find(survey))
+    sites = list(filter(None, (screen.site(change, edit) for change, edit in offers)))
+    yield from sites
+    # While its neighbour stays on the Arm cores, offloading a layer saves no call, and may even add one.
+    new_sites = set(sites)
+    for run in _runs_of_fallbacks(survey, [*earlier, *sites]):
+        if not new_sites.isdisjoint(run) and not all(site.is_gain for site in run):
+            joint = screen.site(_as_one_change(run), as_one_edit([site.edit for site in run]))
+            if joint and joint.call_saving_us > sum(site.call_saving_us for site in run if site.is_gain):
+                yield joint
 
 
-def best_together(sites: Iterable[Site]) -> list[Site]:
-    """The sites that gain, the best first, without those that clash with a better one."""
-    gains = (site for site in sites if site.is_gain)
-    return without_clashes(sorted(gains, key=lambda site: (-site.fallbacks_removed, -site.saving_us)))
+def best_together(sites: Iterable[Site], saving: Saving = LATENCY) -> list[Site]:
+    """The sites that save, the best first, without those that clash with a better one."""
+    return without_clashes(sorted((site for site in sites if saves(site, saving)), key=saving, reverse=True))
 
 
 def without_clashes(sites: Iterable[Site]) -> list[Site]:
@@ -77,32 +102,47 @@ def by_change(sites: Iterable[Site]) -> list[list[Site]]:
 
 
 def fallback_count(estimate: Estimate) -> int:
-    """The layers that are on the Arm cores for a fault of their own."""
-    return sum(any(why.rule != SUBGRAPH_LIMIT for why in item.fallbacks) for item in estimate.layers if item.fallbacks)
+    """The layers that are on the Arm cores for a reason of their own. The pieces of one node count once."""
+    first_reasons = (item.fallbacks[0] for item in estimate.layers if item.fallbacks)
+    return len({why.node for why in first_reasons if why.rule != SUBGRAPH_LIMIT})
 
 
-def _effect(edit: Edit, before: Estimate, after: Estimate) -> _Effect | None:
-    refused = {why.node for item in after.layers for why in item.fallbacks}
-    if any(node.name in refused for node in edit.added):
-        return None
-    return (
-        before.time_us - after.time_us,
-        before.dispatch_time_us - after.dispatch_time_us,
-        after.macs - before.macs,
-        fallback_count(before) - fallback_count(after),
-    )
+class _Screen:
+    """Networks repeat their blocks, so places that differ only in their names are evaluated once."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._befores: dict[Hashable, Estimate] = {}
+        self._effects: dict[Hashable, Effect | None] = {}
+
+    def site(self, change: Change, edit: Edit) -> Site | None:
+        survey = self._survey
+        if any(survey.in_detection_layer(node) or survey.is_denied(node) for node in edit.removed):
+            return None
+        graph, excerpt = excerpt_around(survey, edit)
+        place, alteration = _outlines(survey, graph, excerpt, edit)
+        if (key := (place, alteration)) not in self._effects:
+            if place not in self._befores:
+                self._befores[place] = survey.estimate_of(graph, excerpt=excerpt)
+            after = survey.estimate_of(apply_edits(graph, [edit]), [edit], excerpt)
+            adds_fallback = any(node.name in after.plan.fallbacks for node in edit.added)
+            self._effects[key] = None if adds_fallback else Effect.between(self._befores[place], after)
+        effect = self._effects[key]
+        return Site(change, edit, *effect) if effect else None
 
 
 def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tuple[Hashable, Hashable]:
     """All that the estimates of `graph` and of `edit` in it depend on, with numbers in place of names."""
     numbers: dict[str, int] = {}
+    names_matter = bool(survey.estimate.deployment.deny)
 
     def outline(node: Node) -> Hashable:
         tensors = [
             (numbers.setdefault(tensor.name, len(numbers)), tensor.shape, tensor.dtype, tensor.constant, tensor.scalar)
             for tensor in node.inputs + node.outputs
         ]
-        return node.op, repr(node.attributes), len(node.inputs), *tensors
+        weight_types = tuple([tensor.quantised_dtype for tensor in node.inputs])
+        return node.op, names_matter and node.name, repr(node.attributes), weight_types, *tensors
 
     nodes = tuple([(outline(node), survey.settings_of(node)) for node in graph.nodes])
     in_l3, in_ddr, outputs = (frozenset([numbers[name] for name in names]) for names in (*excerpt, graph.output_names))
@@ -112,46 +152,43 @@ def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tup
     return place, (removed, tuple(map(outline, edit.added)), widths)
 
 
-def _surroundings(survey: Survey, edit: Edit) -> list[Node]:
-    """The whole layers that `edit` touches, and those before it that new nodes read from afresh or fuse into."""
-    graph = survey.graph
-    touched = list(edit.removed)
-    for name in edit.widths:
-        touched += [graph.producers[name], *graph.consumers.get(name, ())[:_MAX_READERS]]
-    read_before = {tensor.name for node in edit.removed for tensor in node.inputs}
-    for node in edit.added:
-        source = node.inputs[0].name
-        if (node.op != "Conv" or source not in read_before) and source in graph.producers:
-            touched.append(graph.producers[source])
-    nodes: dict[str, Node] = {}
-    for node in touched:
-        if node.name not in nodes:
-            item = survey.layer_of.get(node.name)
-            members = (node,) if item is None or survey.in_detection_layer(node) else item.layer.source_nodes
-            nodes.update((member.name, member) for member in members)
-    return sorted(nodes.values(), key=lambda node: survey.positions[node.name])
+def _runs_of_fallbacks(survey: Survey, sites: Sequence[Site]) -> Iterator[list[Site]]:
+    """The best site for each fallback, in groups of two or more whose Arm layers feed each other directly."""
+    offloading = without_clashes(sorted((site for site in sites if site.fallbacks_removed > 0), key=LATENCY)[::-1])
+    layers = {site: _arm_layer_nodes(survey, site.edit) for site in offloading}
+    writers = {tensor.name: site for site in offloading for node in layers[site] for tensor in node.outputs}
+    neighbours: dict[Site, list[Site]] = {site: [] for site in offloading}
+    for site in offloading:
+        for source in (writers[t.name] for node in layers[site] for t in node.inputs if t.name in writers):
+            neighbours[site].append(source)
+            neighbours[source].append(site)
+    for first in offloading:
+        run, pending = [], [first]
+        while pending:
+            if (site := pending.pop()) in neighbours:
+                run.append(site)
+                pending += neighbours.pop(site)
+        if len(run) > 1:
+            yield sorted(run, key=lambda site: survey.positions[site.edit.subject])
 
 
-def _local_graph(survey: Survey, nodes: list[Node]) -> tuple[Graph, Excerpt]:
-    """`nodes` as a graph of their own, and those of its inputs and outputs that are inside the network."""
-    graph, names = survey.graph, {node.name for node in nodes}
-    written = {tensor.name: tensor for node in nodes for tensor in node.outputs}
-    inputs = {tensor.name: tensor for node in nodes for tensor in node.feature_inputs if tensor.name not in written}
-    outputs = {
-        name: tensor
-        for name, tensor in written.items()
-        if name in graph.output_names or any(reader.name not in names for reader in graph.consumers.get(name, ()))
-    }
-    inner = frozenset(name for name in inputs | outputs if name in graph.producers and name not in graph.output_names)
-    in_l3 = frozenset(name for name in inner if _is_in_l3(survey, name))
-    return Graph(graph.name, tuple(inputs.values()), tuple(outputs.values()), tuple(nodes)), Excerpt(
-        in_l3, inner - in_l3
+def _arm_layer_nodes(survey: Survey, edit: Edit) -> list[Node]:
+    items = {item.name: item for node in edit.removed if (item := survey.layer_of.get(node.name))}
+    return [node for item in items.values() if item.on_arm for node in item.layer.source_nodes]
+
+
+def _as_one_change(run: Sequence[Site]) -> Change:
+    changes = sorted({site.change for site in run}, key=lambda change: change.key)
+    if len(changes) == 1:
+        return changes[0]
+    return Change(
+        "+".join(change.key for change in changes),
+        "; ".join(change.title for change in changes),
+        " ".join(change.how for change in changes) + " These layers are neighbours, and gain only together.",
+        _finds_nothing,
+        all(change.exact for change in changes),
     )
 
 
-def _is_in_l3(survey: Survey, name: str) -> bool:
-    writer = survey.graph.producers.get(name)
-    item = writer and survey.layer_of.get(writer.name)
-    if not item or name in survey.graph.output_names:
-        return False
-    return 2 * item.spill_bytes < item.layer.outputs[0].elements * item.bits // 8
+def _finds_nothing(survey: Survey) -> Iterable[Edit]:
+    return ()

@@ -1,21 +1,26 @@
-"""An Estimate with the look-ups that finding and weighing edits need."""
+"""An Estimate with the look-ups that finding and evaluating edits need."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mma_sim.analysis.edits.edit import Edit, apply_edits
 from mma_sim.analysis.edits.widths import free_widths
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.fusion import is_view
 from mma_sim.compiler.passes import WHOLE_NETWORK
-from mma_sim.compiler.plan import Excerpt
-from mma_sim.compiler.support import SUBGRAPH_LIMIT
+from mma_sim.compiler.plan import Buffer, Excerpt
+from mma_sim.compiler.precision import named_layers
+from mma_sim.compiler.support import DENY_LIST, SUBGRAPH_LIMIT
 from mma_sim.cost_models.conv_forms import ConvSite, conv_sites
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind
+
+_PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there were room for it
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,7 @@ class Survey:
 
     @cached_property
     def layer_of(self) -> Mapping[str, LayerEstimate]:
-        """Each node's layer, by the node's name. A view of one of the network's inputs has none."""
+        """Each node's layer, by the node's name: the last, if it has several. A view of a subgraph's input has none."""
         return {node.name: item for item in self.estimate.layers for node in item.layer.source_nodes}
 
     @cached_property
@@ -59,8 +64,32 @@ class Survey:
         return [node for op in ops for node in self._nodes_by_op.get(op, ())]
 
     def falls_back(self, node: Node) -> bool:
-        item = self.layer_of.get(node.name)
-        return item is not None and any(why.node == node.name and why.rule != SUBGRAPH_LIMIT for why in item.fallbacks)
+        """Whether TIDL does not support `node`. The deny list and the limit on subgraphs are no fault of a node."""
+        return self._broken_rule(node) not in (None, SUBGRAPH_LIMIT, DENY_LIST)
+
+    def is_denied(self, node: Node) -> bool:
+        return self._broken_rule(node) == DENY_LIST
+
+    def subgraph_of(self, node: Node) -> int | None:
+        """None on the Arm cores. A node past the limit counts as offloaded, as it will be once the fallbacks go."""
+        if self._broken_rule(node) == SUBGRAPH_LIMIT:
+            return _PAST_THE_LIMIT
+        return self.estimate.plan.node_subgraphs.get(node.name, 0)
+
+    def subgraphs_reading(self, nodes: Sequence[Node]) -> dict[str, set[int | None]]:
+        """For each tensor that `nodes` read or write, by name, the subgraphs of its other readers."""
+        own = Counter((name, self.subgraph_of(node)) for node in nodes for name in {t.name for t in node.inputs})
+        names = {tensor.name for node in nodes for tensor in node.feature_inputs + node.outputs}
+        return {
+            name: {number for number, count in self._reader_counts.get(name, {}).items() if count > own[name, number]}
+            for name in names
+        }
+
+    def is_in_l3(self, name: str) -> bool:
+        """Whether most of the tensor that a node writes under `name` stays in L3."""
+        item = self.layer_of.get(self.graph.producers[name].name)
+        buffer = self._buffers.get(name) or (item.task.outputs[0] if item else None)
+        return buffer is None or 2 * buffer.l3_bytes > buffer.size_bytes
 
     def in_detection_layer(self, node: Node) -> bool:
         item = self.layer_of.get(node.name)
@@ -68,8 +97,9 @@ class Survey:
 
     def settings_of(self, node: Node) -> tuple[bool, bool, float | None]:
         """What the deployment sets by name: whether `node`'s output and weights are 16-bit, and its Arm time."""
-        item, (wide, wide_weights) = self.layer_of.get(node.name), self._wide_nodes
-        return node.name in wide, node.name in wide_weights, item.arm_time_us if item else None
+        item, (outputs_16bit, weights_16bit) = self.layer_of.get(node.name), self._nodes_16bit
+        given_us = item.arm_time_us if item and item.time_is_given else None
+        return node.name in outputs_16bit, node.name in weights_16bit, given_us
 
     def after(self, edits: Sequence[Edit]) -> Estimate:
         """The estimate of the whole network with `edits` made."""
@@ -77,11 +107,11 @@ class Survey:
 
     def estimate_of(self, graph: Graph, edits: Sequence[Edit] = (), excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
         """Time a part or an edited form of the graph. New nodes take the precision of those that they replace."""
-        deployment = self.estimate.deployment
+        deployment = self.estimate.deployment if excerpt is WHOLE_NETWORK else self._excerpt_deployment
         if not (deployment.layers_16bit or deployment.weights_16bit or deployment.arm_times_us):
             return estimate_graph(graph, deployment, excerpt)
-        wide, wide_weights = (_carried(names, graph, edits) for names in self._wide_nodes)
-        deployment = replace(deployment, layers_16bit=wide, weights_16bit=wide_weights, arm_times_us={})
+        outputs_16bit, weights_16bit = (_carried(names, graph, edits) for names in self._nodes_16bit)
+        deployment = replace(deployment, layers_16bit=outputs_16bit, weights_16bit=weights_16bit, arm_times_us={})
         estimate = estimate_graph(graph, deployment, excerpt)
         arm_times_us = {
             item.name: old.arm_time_us
@@ -92,13 +122,31 @@ class Survey:
             return estimate
         return estimate_graph(graph, replace(deployment, arm_times_us=arm_times_us), excerpt)
 
+    def _broken_rule(self, node: Node) -> str | None:
+        why = self.estimate.plan.fallbacks.get(node.name)
+        return why.rule if why else None
+
     @cached_property
-    def _wide_nodes(self) -> list[set[str]]:
+    def _excerpt_deployment(self) -> Deployment:
+        """An excerpt's outputs are not the network's, so no detection layer follows them."""
+        return replace(self.estimate.deployment, detection_layer=False)
+
+    @cached_property
+    def _reader_counts(self) -> Mapping[str, Mapping[int | None, int]]:
+        """By tensor name, how many of its readers each subgraph has."""
+        return {name: Counter(map(self.subgraph_of, readers)) for name, readers in self.graph.consumers.items()}
+
+    @cached_property
+    def _buffers(self) -> Mapping[str, Buffer]:
+        return {buffer.tensor.name: buffer for item in self.estimate.layers for buffer in item.task.outputs}
+
+    @cached_property
+    def _nodes_16bit(self) -> list[set[str]]:
         """The main nodes of the layers with 16-bit outputs, and of those with 16-bit weights."""
-        deployment = self.estimate.deployment
+        deployment, layers = self.estimate.deployment, [item.layer for item in self.estimate.layers]
         return [
-            {item.name for item in self.estimate.layers if names and not names.isdisjoint(item.layer.aliases)}
-            for names in (set(deployment.layers_16bit), set(deployment.weights_16bit))
+            {layer.name for layer in named_layers(layers, names)}
+            for names in (deployment.layers_16bit, deployment.weights_16bit)
         ]
 
 
@@ -113,8 +161,8 @@ class Change:
     exact: bool = False
 
 
-def _carried(wide_nodes: set[str], graph: Graph, edits: Sequence[Edit]) -> tuple[str, ...]:
-    """The outputs of `wide_nodes` in `graph`, and of the nodes that took their place."""
-    heirs = {new.name for edit in edits if any(old.name in wide_nodes for old in edit.removed) for new in edit.added}
-    nodes = (node for node in graph.nodes if node.name in wide_nodes or node.name in heirs)
+def _carried(nodes_16bit: set[str], graph: Graph, edits: Sequence[Edit]) -> tuple[str, ...]:
+    """The outputs of `nodes_16bit` in `graph`, and of the nodes that took their place."""
+    heirs = {new.name for edit in edits if any(old.name in nodes_16bit for old in edit.removed) for new in edit.added}
+    nodes = (node for node in graph.nodes if node.name in nodes_16bit or node.name in heirs)
     return tuple(node.outputs[0].name for node in nodes if not is_view(node))

@@ -105,7 +105,7 @@ def _hard_swishes(survey: Survey) -> Iterator[Edit]:
 
 RESPELLED = Change(
     "respell",
-    "Spell operators as TIDL takes them",
+    "Operators in a supported form",
     "Softmax over the width, Gemm as MatMul and Add, Gather as Slice, two inputs at a time, keepdims on.",
     _respelled,
     exact=True,

@@ -148,14 +148,14 @@ def _repeats(survey: Survey) -> Iterator[Edit]:
 
 CHAINS = Change(
     "pool-chain",
-    "Large pools as chains of small ones",
+    "Pools as chains of small ones",
     "TIDL takes 2x2 and 3x3 pools, and a chain of them covers the same window.",
     _chains,
     exact=True,
 )
 LARGE_POOLS = Change(
     "pool-product",
-    "Pools over large planes as reductions",
+    "Large pools as reductions",
     "TIDL takes a matrix product or a reduction of any size.",
     _large_pools,
     exact=True,
