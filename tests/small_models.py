@@ -1,6 +1,6 @@
 """Small ONNX files whose counts can be worked out by hand."""
 
-from tests.onnx_builder import OnnxBuilder
+from tests.onnx_builder import OnnxBuilder, value_info
 
 
 def chain(path, layers=2, batch=1, names=()):
@@ -24,5 +24,5 @@ def with_arm_layers(path, count=1):
 def with_unknown_operator(path):
     """A convolution, then an operator of the user's own, whose work nothing can know."""
     net = OnnxBuilder()
-    net.op("Mystery", net.conv(net.input((1, 8, 32, 32)), 8, 8), name="mystery", domain="custom")
-    return net.save(path)
+    result = net.op("Mystery", net.conv(net.input((1, 8, 32, 32)), 8, 8), name="mystery", domain="custom")
+    return net.save(path, value_info(result, (1, 8, 32, 32)))

@@ -17,9 +17,9 @@ def test_a_version_1_budget_opens_whole(tmp_path):
     assert second.budget == mma_sim.Budget(2, 12.5, 0.85, 6, 30, 40, 5000, 0.6, 7000, 2)
     assert first.budget.limits == second.budget.limits | {"cameras": 4}
     assert first.model.graph.inputs[0].shape == (1, 8, 48, 64)
-    assert [layer.arm_time_us for layer in first.model.layers] == [None, 350, None]
-    assert [layer.weight_bytes for layer in first.model.layers] == [2 * 584, 0, 2 * 584]
-    assert [(layer.name, layer.bits) for layer in second.model.layers] == [("conv1", 16), ("conv2", 16)]
+    assert [(layer.name, layer.arm_time_us) for layer in first.model.layers if layer.on_arm] == [("pool0", 350)]
+    assert [layer.weight_bytes for layer in first.model.layers if layer.macs] == [2 * 584, 2 * 584]
+    assert [(layer.name, layer.bits) for layer in second.model.layers if layer.macs] == [("conv1", 16), ("conv2", 16)]
     assert second.model.batch == 2
 
 

@@ -13,6 +13,8 @@ from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
 from mma_sim.files import check_output
 from mma_sim.reports import summary
+from mma_sim.reports.explanation import print_terms, term_rows
+from mma_sim.reports.phrases import listed
 from mma_sim.reports.tables import print_line, print_message, print_result
 
 
@@ -24,7 +26,7 @@ from mma_sim.reports.tables import print_line, print_message, print_result
 @click.option(
     "--modules", "depth", type=click.IntRange(min=1), metavar="DEPTH", help="Sum the time by PyTorch submodule."
 )
-@click.option("--explain", metavar="LAYER", help="Show how one layer's cycles add up. Give its name or its number.")
+@click.option("--explain", metavar="LAYER", help="Show how one layer's time adds up. Give its name or its number.")
 @click.option("--trace", type=FILE, metavar="FILE", help="Also write a timeline that Perfetto opens.")
 @format_option
 def command(
@@ -37,7 +39,7 @@ def command(
     trace: Path | None,
     output_format: str,
 ) -> None:
-    """Predict MODEL's time, and show where it goes.
+    """Predict MODEL's latency, and show where it goes.
 
     MODEL is an ONNX file, a built-in design such as mmanet, or file.py:function.
     """
@@ -53,10 +55,8 @@ def command(
         write_trace(estimate, trace)
         print_message(f"Wrote {trace}")
     if layer:
-        rows = summary.term_rows(estimate, layer)
-        print_result(
-            output_format, layer.to_dict() | {"terms": rows}, rows, lambda: summary.print_terms(estimate, layer)
-        )
+        rows = term_rows(estimate, layer)
+        print_result(output_format, layer.to_dict() | {"terms": rows}, rows, lambda: print_terms(estimate, layer))
     elif depth:
         _print_modules(estimate, depth, output_format)
     elif output_format == "table":
@@ -67,6 +67,8 @@ def command(
         print_result(output_format, estimate.to_dict(), (), lambda: None)
     if output_format == "csv" and not estimate.complete:
         print_message("These times are a lower bound; the table and JSON formats say why.")
+    if output_format == "csv" and estimate.plan.file_problems:
+        print_message("TIDL cannot compile this file as it is; the table and JSON formats say why.")
 
 
 def _print_modules(estimate: Estimate, depth: int, output_format: str) -> None:
@@ -75,15 +77,18 @@ def _print_modules(estimate: Estimate, depth: int, output_format: str) -> None:
     def print_terminal() -> None:
         summary.print_totals(estimate)
         print_line()
-        summary.print_modules(rows)
+        summary.print_modules(estimate, rows)
 
     print_result(output_format, estimate.totals() | {"modules": rows}, rows, print_terminal)
 
 
 def _named_layer(estimate: Estimate, name: str) -> LayerEstimate:
-    """The layer of that name; else the one with that number; else the one that a node or tensor of that name is in."""
+    """The layer of that name; else the one with that number; else the one of a node, tensor or module so named."""
     by_name = {str(number): layer for number, layer in enumerate(estimate.layers, 1)}
     by_name |= {layer.name: layer for layer in estimate.layers}
     if name in by_name:
         return by_name[name]
-    return by_name[named_layers([item.layer for item in estimate.layers], [name])[0].name]
+    names = [layer.name for layer in named_layers([item.layer for item in estimate.layers], [name])]
+    if len(names) > 1:
+        raise InputError(f"'{name}' is a module of {len(names):,} layers; name one of them: {listed(names)}")
+    return by_name[names[0]]

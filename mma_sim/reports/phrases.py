@@ -9,6 +9,26 @@ def time_text(time_us: float) -> str:
     return f"{time_us / 1e3:,.2f} ms" if abs(time_us) >= 1e3 else f"{time_us:.1f} us"
 
 
+def interval_text(time_us: float, interval_us: Sequence[float]) -> str:
+    """`9.3 to 12.1`, in the unit that `time_text` gives `time_us`."""
+    if time_us < 1e3:
+        return " to ".join(f"{end_us:,.0f}" for end_us in interval_us)
+    return interval_text_ms(interval_us)
+
+
+def interval_text_ms(interval_us: Sequence[float]) -> str:
+    low_ms, high_ms = (end_us / 1e3 for end_us in interval_us)
+    decimals = 3 if high_ms < 0.1 else 2 if high_ms < 10 else 1 if high_ms < 100 else 0
+    return f"{low_ms:,.{decimals}f} to {high_ms:,.{decimals}f}"
+
+
+def likely_text(time_us: float, interval_us: Sequence[float], complete: bool = True) -> str:
+    """`10.50 ms (likely 9.3 to 12.1)`. A lower bound has no interval."""
+    if not complete:
+        return f"at least {time_text(time_us)}"
+    return time_text(time_us) + (f" (likely {interval_text(time_us, interval_us)})" if time_us else "")
+
+
 def kb_text(size_bytes: float) -> str:
     return f"{size_bytes / BYTES_PER_KB:,.{1 if 0 < size_bytes < 10 * BYTES_PER_KB else 0}f} kB"
 

@@ -1,19 +1,20 @@
-"""An Estimate for the terminal: its summary, its layers, its submodules and one layer's terms."""
+"""An Estimate for the terminal: its summary, its layers and its submodules."""
 
 from collections.abc import Iterable, Sequence
 from heapq import nlargest
 
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
-from mma_sim.reports.findings import causes, finding_lines
-from mma_sim.reports.phrases import counted, kb_text, listed, scaled, time_text
+from mma_sim.designs import DESIGN_NAMES
+from mma_sim.graphs.layers import Kind
+from mma_sim.reports.findings import file_problem_lines, finding_lines
+from mma_sim.reports.phrases import counted, kb_text, likely_text, listed, scaled
 from mma_sim.reports.tables import (
     Column,
     Row,
     paragraph_lines,
     print_line,
     print_lines,
-    print_paragraph,
     print_table,
     shortened_to_screen,
 )
@@ -22,8 +23,7 @@ from mma_sim.reports.text import shape_text
 _SCREEN_LINES = 30
 _TABLE_HEAD_LINES = 3
 _FEWEST_SHOWN, _MOST_SHOWN = 3, 6  # of the slowest layers
-_LABEL_WIDTH = 13
-_WINDOW_KEYS = ("kernel_shape", "strides", "dilations", "pads")
+_LABEL_WIDTH = 16
 
 _SHARE_COLUMNS = (Column("time_us", "Time us", ",.1f"), Column("share", "Share", ".1%"))
 _LAYER_COLUMNS = (
@@ -37,13 +37,6 @@ _LAYER_COLUMNS = (
     Column("bound", "Bound"),
 )
 _MODULE_COLUMNS = (Column("module", "Submodule"), *_SHARE_COLUMNS)
-_TERM_COLUMNS = (
-    Column("phase", "Phase"),
-    Column("item", "Item"),
-    Column("count", "Count", ",.1f"),
-    Column("cycles_each", "Cycles each", ",.4f"),
-    Column("cycles", "Cycles", ",.1f"),
-)
 
 
 def print_totals(estimate: Estimate) -> None:
@@ -57,10 +50,12 @@ def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
     shown = min(max(_SCREEN_LINES - len(lines) - _TABLE_HEAD_LINES, _FEWEST_SHOWN), _MOST_SHOWN)
     numbered = list(enumerate(estimate.layers, 1))
     if every_layer or len(numbered) <= shown:
-        heading = "Layers, in the order they run"
+        heading = "Layers, in the order they run, and their share of the latency"
     else:
-        heading = f"The {shown} slowest of {len(numbered):,} layers (--layers lists all)"
-        numbered = nlargest(shown, numbered, key=lambda item: item[1].cycles)
+        heading = (
+            f"The {shown} slowest of {len(numbered):,} layers, and their share of the latency (--layers lists all)"
+        )
+        numbered = nlargest(shown, numbered, key=lambda item: item[1].latency_us)
     rows = _layer_rows(estimate, numbered)
     print_table(_LAYER_COLUMNS, rows if every_layer else shortened_to_screen(_LAYER_COLUMNS, rows, "name"), heading)
 
@@ -69,95 +64,116 @@ def _total_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
     """The totals, and what qualifies them."""
     facts = [line for label, text in _facts(estimate) for line in paragraph_lines(text, label.ljust(_LABEL_WIDTH))]
     findings = finding_lines(estimate, in_full=in_full)
-    return [title(estimate), "", *facts, *(["", *findings] if findings else [])]
+    blocks = (file_problem_lines(estimate), facts, findings)
+    return [title(estimate), *(line for block in blocks if block for line in ("", *block))]
 
 
 def title(estimate: Estimate) -> str:
     shapes = listed([shape_text(tensor.shape) for tensor in estimate.graph.inputs])
-    wide = sum(layer.bits != estimate.bits for layer in estimate.layers)
-    precision = f"{estimate.bits}-bit" + (f" with {counted(wide, 'layer')} at 16" if wide else "")
-    return f"{estimate.model} on {estimate.target}, {precision}, input {shapes}"
+    own_layers = [layer for layer in estimate.layers if not layer.on_arm and layer.kind is not Kind.CONVERT]
+    widened = sum(layer.bits > estimate.bits for layer in own_layers)
+    precision = f"{estimate.bits}-bit" + (f" with {counted(widened, 'layer')} at 16" if widened else "")
+    return f"{estimate.model} on {estimate.target}, {precision}, input {shapes}, {estimate.deployment.release.title}"
 
 
 def module_rows(estimate: Estimate, depth: int) -> list[Row]:
-    return [
-        {"module": path, "time_us": time_us, "share": _share(estimate, time_us)}
-        for path, time_us in estimate.time_by_module(depth).items()
-    ]
+    times_us = estimate.time_by_module(depth)
+    total_us = sum(times_us.values()) or 1
+    return [{"module": path, "time_us": time_us, "share": time_us / total_us} for path, time_us in times_us.items()]
 
 
-def print_modules(rows: Sequence[Row]) -> None:
+def print_modules(estimate: Estimate, rows: Sequence[Row]) -> None:
+    print_line(f"{estimate.timing.capitalize()} time{' and Arm time' if estimate.arm_time_us else ''}, by submodule")
     print_table(_MODULE_COLUMNS, [{**row, "module": row["module"] or "(top level)"} for row in rows])
     if not any(row["module"] for row in rows):
         print_line("This model names no submodules. A file from PyTorch's exporter does, as does file.py:function.")
 
 
-def term_rows(estimate: Estimate, layer: LayerEstimate) -> list[Row]:
-    return [term._asdict() | {"cycles": term.count * term.cycles_each} for term in estimate.terms(layer)]
+def breakdown_parts(estimate: Estimate) -> dict[str, float]:
+    """The parts of the latency that take any time, in microseconds, by their titles."""
+    parts = estimate.breakdown
+    times_us = {
+        "C7x layers": parts.c7x_us,
+        "dispatch": parts.dispatch_us,
+        "conversion": parts.conversion_us,
+        "Arm layers": parts.arm_us,
+        "copies": parts.copies_us,
+    }
+    return {name: time_us for name, time_us in times_us.items() if time_us}
 
 
-def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
-    """All that is needed to redo one layer by hand."""
-    node = layer.layer.node
-    operands = " and ".join(shape_text(tensor.shape) for tensor in node.inputs)
-    print_paragraph(f"{layer.name}: {layer.op} ({layer.kind}) of {operands} to {shape_text(layer.output_shape)}")
-    settings = [f"{key} {shape_text(value)}" for key in _WINDOW_KEYS if (value := node.attributes.get(key))]
-    print_paragraph(", ".join([f"{layer.bits}-bit on {estimate.target}", f"{layer.macs:,} MACs", *settings]))
-    if len(layer.onnx_names) > 1:
-        print_paragraph(", ".join(layer.onnx_names), "Fuses ")
-    print_line()
-    print_table(_TERM_COLUMNS, term_rows(estimate, layer))
-    print_line()
-    print_line("setup + fill + max(compute, transfer)")
-    print_line(
-        f"= {layer.setup_cycles:,.1f} + {layer.fill_cycles:,.1f} + "
-        f"max({layer.compute_cycles:,.1f}, {layer.transfer_cycles:,.1f}) = {layer.cycles:,} cycles, "
-        f"or {layer.time_us:,.2f} us at {estimate.deployment.target.clock_mhz:,g} MHz"
+def frame_rate_basis(estimate: Estimate) -> str:
+    """What sets `frames_per_s`, in words that follow the figure."""
+    deployment, target = estimate.deployment, estimate.deployment.target
+    batches = f", in batches of {estimate.batch}" if estimate.batch > 1 else ""
+    if estimate.arm_time_us > estimate.busy_time_us:
+        return f"from the Arm layers, on {deployment.arm_cores_used} of {target.arm_cores} Arm cores{batches}"
+    if target.cores == 1:
+        return f"from the {estimate.timing} time{batches}"
+    arm_binds = (
+        estimate.arm_time_us * deployment.arm_cores_used / target.arm_cores > estimate.busy_time_us / target.cores
     )
-    for constraint, remedy in causes(layer):
-        print_paragraph(constraint, "Not on the C7x: ")
-        if remedy:
-            print_paragraph(remedy, "Remedy: ")
-    if layer.time_is_given:
-        print_line(f"Its given Arm time of {layer.arm_time_us:,g} us counts in the call time.")
-    elif not layer.measured:
-        print_line("No published time backs the formula for this kind of layer.")
+    cores = f"one of {target.cores} C7x cores" if arm_binds else f"each of {target.cores} C7x cores"
+    return f"from the {estimate.timing} time, on {cores}{batches}"
+
+
+def left_out_text(estimate: Estimate) -> str:
+    """For a whole built-in design that ends before its labels: what a deployed one would add, and how to add it."""
+    graph = estimate.graph
+    ends = [tensor.name for tensor in graph.inputs + graph.outputs]
+    if graph.name not in DESIGN_NAMES or graph.source_files or ends != ["input", "output"]:
+        return ""
+    if graph.nodes[-1].op == "ArgMax":
+        return ""
+    if graph.outputs[0].shape[2:] == graph.inputs[0].shape[2:]:
+        return "the last argmax; --head argmax includes it"
+    return "the last resize to full size and the argmax; --head argmax includes them"
 
 
 def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
-    target, band = estimate.deployment.target, estimate.error_band
-    at_least, at_most = ("", "") if estimate.complete else ("at least ", "at most ")
-    low_us, high_us = max(estimate.time_us * (1 - band), 0), estimate.time_us * (1 + band)
-    spread = f" +/- {band:.0%} ({time_text(low_us)} to {time_text(high_us)})" if estimate.complete else ""
-    yield "C7x time", f"{at_least}{time_text(estimate.time_us)}{spread}"
-    yield "Error band", f"{band:.1%}: {target.error_basis}"
-    dispatch = f"{time_text(estimate.dispatch_time_us)} of dispatch between layers"
-    yield "Call time", f"{at_least}{time_text(estimate.call_time_us)} as an application sees it, with {dispatch}"
-    if estimate.frames_per_s is not None:
-        batches = f", in batches of {estimate.batch}" if estimate.batch > 1 else ""
-        cores = f" on each of {target.cores} cores" if target.cores > 1 else ""
-        yield "Frames/s", f"{at_most}{estimate.frames_per_s:,.1f}{cores}{batches}"
+    yield from _time_facts(estimate)
+    target = estimate.deployment.target
     work = f"{scaled(estimate.macs)} in {counted(estimate.layer_count, 'convolution or matrix layer')}"
     yield "MACs", f"{work}, using {estimate.utilisation:.1%} of the MMA's peak"
-    yield "Weights", f"{kb_text(estimate.weight_bytes)} for {scaled(estimate.parameters)} parameters"
+    weights = f"{kb_text(estimate.weight_bytes)} for {scaled(estimate.parameters)} parameters"
+    yield "Weights", f"{weights}; with tensors, {kb_text(estimate.ddr_bytes)} of DDR traffic an inference"
     spills = estimate.l3_demand_bytes > estimate.l3_peak_bytes
-    spill = f"; maps spill to DDR, and {kb_text(estimate.l3_demand_bytes)} would hold them all" if spills else ""
+    spill = f"; tensors spill to DDR, and {kb_text(estimate.l3_demand_bytes)} would hold them all" if spills else ""
     yield "L3 peak", f"{kb_text(estimate.l3_peak_bytes)} of {kb_text(target.l3_bytes)}{spill}"
-    yield "DDR traffic", f"{kb_text(estimate.ddr_bytes)} a call"
-    yield "Subgraphs", _subgraph_text(estimate)
-    if unmeasured := [layer for layer in estimate.layers if not layer.measured and layer.cycles]:
-        share = _share(estimate, sum(layer.time_us for layer in unmeasured))
-        ops = listed(list({layer.op: None for layer in unmeasured}))
-        layers = f"{counted(len(unmeasured), 'layer')} marked * ({ops})"
-        yield "Unmeasured", f"{share:.1%} of the time, in {layers}: no published time backs their formulas"
+    yield "Subgraphs", subgraph_text(estimate)
+    if unmeasured := [layer for layer in estimate.layers if _is_marked(layer)]:
+        share = _share(estimate, sum(layer.latency_us for layer in unmeasured))
+        layers = f"{counted(len(unmeasured), 'layer')} marked *"
+        yield "Unmeasured", f"{share:.1%} of the latency, in {layers}: no published time backs their formulas"
 
 
-def _subgraph_text(estimate: Estimate) -> str:
-    on_arm = sum(layer.on_arm or bool(layer.fallbacks) for layer in estimate.layers)
+def _time_facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
+    complete = estimate.complete
+    yield "Latency", likely_text(estimate.call_time_us, estimate.call_time_interval_us, complete)
+    if parts := breakdown_parts(estimate):
+        unit, unit_us, decimals = ("ms", 1e3, 2) if estimate.call_time_us >= 1e3 else ("us", 1, 1)
+        terms = [f"{name} {time_us / unit_us:,.{decimals}f}" for name, time_us in parts.items()]
+        yield "  made of", f"{' + '.join(terms)} {unit}"
+    yield "  leaves out", left_out_text(estimate)
+    board = likely_text(estimate.board_time_us, estimate.board_time_interval_us, complete)
+    yield "Board time", f"{board}: how long the C7x is busy"
+    simulator = likely_text(estimate.time_us, estimate.time_interval_us, complete)
+    yield "Simulator time", f"{simulator}: without dispatch, as TI's simulator counts it"
+    if estimate.frames_per_s is not None:
+        rate = f"{'' if complete else 'at most '}{estimate.frames_per_s:,.1f}"
+        yield "Frames/s", f"{rate} {frame_rate_basis(estimate)}, with inferences overlapped"
+
+
+def subgraph_text(estimate: Estimate) -> str:
+    on_arm = sum(layer.on_arm for layer in estimate.layers)
     split = f"with {counted(on_arm, 'layer')} on the Arm cores" if on_arm else "all on the C7x"
-    offload = estimate.plan
-    too_many = f"; TOO MANY: it needs {offload.subgraphs_needed:,}, and TIDL runs at most {offload.subgraph_count}"
-    return f"{estimate.subgraph_count}, {split}{too_many if offload.too_many_subgraphs else ''}"
+    plan = estimate.plan
+    too_many = f"; TOO MANY: it needs {plan.subgraphs_needed:,}, and TIDL runs at most {plan.subgraph_count}"
+    return f"{estimate.subgraph_count}, {split}{too_many if plan.too_many_subgraphs else ''}"
+
+
+def _is_marked(layer: LayerEstimate) -> bool:
+    return not layer.measured and not layer.time_is_given
 
 
 def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]]) -> list[Row]:
@@ -165,17 +181,17 @@ def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]
         {
             "number": number,
             "name": layer.name,
-            "op": layer.op if layer.measured else f"{layer.op}*",
+            "op": f"{layer.op}*" if _is_marked(layer) else layer.op,
             "output_shape": shape_text(layer.output_shape),
-            "time_us": layer.time_us,
-            "share": _share(estimate, layer.time_us),
-            "utilisation": layer.utilisation if layer.macs else None,
+            "time_us": layer.latency_us,
+            "share": _share(estimate, layer.latency_us),
+            "utilisation": layer.utilisation if layer.macs and not layer.on_arm else None,
             "unit": layer.unit,
-            "bound": layer.bound,
+            "bound": None if layer.on_arm else layer.bound,
         }
         for number, layer in numbered
     ]
 
 
 def _share(estimate: Estimate, time_us: float) -> float:
-    return time_us / estimate.time_us if estimate.cycles else 0.0
+    return time_us / estimate.call_time_us if estimate.call_time_us else 0.0

@@ -1,11 +1,13 @@
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
 
+import mma_sim
 from tests.onnx_builder import OnnxBuilder
-from tests.small_models import chain, with_arm_layers
+from tests.small_models import chain, with_arm_layers, with_unknown_operator
 
 
 @pytest.mark.parametrize(
@@ -19,7 +21,7 @@ def test_the_summary_fits_one_screen(mmasim, design, most_lines):
 
 def test_the_summary_and_json_hold_the_counts(mmasim):
     text = mmasim("estimate", chain("a.onnx")).stdout
-    for figure in ("353.89 M in 2 convolution", "18 kB", "600 kB of 7,936 kB", "1,218 kB a call", "1, all on the C7x"):
+    for figure in ("353.89 M in 2 convolution", "18 kB", "1,200 kB of 7,936 kB", "1, all on the C7x"):
         assert figure in text
     assert "lower bound" not in text
     result = json.loads(mmasim("estimate", "a.onnx", "--format", "json").stdout)
@@ -30,18 +32,60 @@ def test_the_summary_and_json_hold_the_counts(mmasim):
 
 
 def test_every_layer_is_listed_on_request(mmasim):
-    assert "conv11" not in mmasim("estimate", chain("a.onnx", layers=13)).stdout
+    assert mmasim("estimate", chain("a.onnx", layers=13)).stdout.count(" Conv ") <= 6
     text = mmasim("estimate", "a.onnx", "--layers").stdout
     assert all(f"conv{number} " in text for number in range(13))
 
 
-def test_a_lower_bound_groups_its_layers_under_their_constraint(mmasim):
+def test_fallbacks_are_listed_and_leave_the_latency_complete(mmasim):
     text = mmasim("estimate", with_arm_layers("arm.onnx", 3), "--layers").stdout
-    assert "C7x time     at least" in text
-    assert text.count("- MaxPool: ") == text.count("Remedy: ") == 1
-    assert all(f"pool{number} (5x5" in " ".join(text.split()) for number in range(3))
+    assert "at least" not in text
+    assert "8-bit, input" in text  # floats on the Arm cores are not 16-bit layers
+    assert "with 3 layers on the Arm cores" in text
+    assert text.count("Remedy: ") == 1
     assert "TOO MANY" not in text
-    assert "lower bound" in mmasim("estimate", "arm.onnx", "--format", "csv").stderr
+
+
+def test_unknown_work_makes_the_times_a_lower_bound(mmasim):
+    assert re.search(r"Latency +at least", mmasim("estimate", with_unknown_operator("unknown.onnx")).stdout)
+    assert "lower bound" in mmasim("estimate", "unknown.onnx", "--format", "csv").stderr
+
+
+def test_the_latency_has_its_interval_and_its_parts_add_up(mmasim):
+    text = mmasim("estimate", with_arm_layers("arm.onnx"), "--arm-time-us", "pool0=5000").stdout
+    estimate = mma_sim.estimate("arm.onnx", arm_times_us={"pool0": 5000})
+    figures_ms = map(float, re.search(r"Latency +(\S+) ms \(likely (\S+) to (\S+)\)", text).groups())
+    expected_us = [estimate.call_time_us, *estimate.call_time_interval_us]
+    assert [1e3 * figure for figure in figures_ms] == pytest.approx(expected_us, rel=0.01)
+    terms = re.search(r"made of +(.*) ms", text)[1].split(" + ")
+    parts_ms = {name: float(figure) for name, _, figure in (term.rpartition(" ") for term in terms)}
+    assert list(parts_ms) == ["C7x layers", "dispatch", "conversion", "Arm layers", "copies"]
+    assert sum(parts_ms.values()) == pytest.approx(estimate.call_time_us / 1e3, abs=0.025)
+    slowest = text.partition("slowest")[2].splitlines()[3].split()
+    assert (slowest[1], slowest[5]) == ("pool0", f"{5000 / estimate.call_time_us:.1%}")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "left_out"),
+    [
+        ("mmanet", "the last resize to full size and the argmax"),
+        ("erfnet", "the last argmax"),
+        ("fastscnn --head resize --size 64x64", "the last argmax"),
+        ("fastscnn --head argmax --size 64x64", None),
+        ("mmanet --end level3", None),
+        ("mmanet.onnx", None),
+    ],
+)
+def test_a_built_in_says_what_its_head_leaves_out(mmasim, arguments, left_out):
+    chain("mmanet.onnx")
+    said = re.search(r"leaves out +(.*); --head argmax", mmasim("estimate", *arguments.split()).stdout)
+    assert (said and said[1]) == left_out
+
+
+@pytest.mark.parametrize("command", ["estimate", "check --max-time-ms 1000"])
+def test_what_stops_the_file_comes_first(mmasim, command):
+    lines = mmasim(*command.split(), chain("a.onnx"), "--tidl", "8.6").stdout.splitlines()  # opset 17 is too new
+    assert "cannot compile this file" in lines[2]
 
 
 def test_a_summary_of_many_causes_stays_short_and_the_full_list_has_them_all(mmasim):
@@ -57,14 +101,13 @@ def test_a_summary_of_many_causes_stays_short_and_the_full_list_has_them_all(mma
 def test_too_many_subgraphs_are_flagged(mmasim):
     text = " ".join(mmasim("estimate", with_arm_layers("arm.onnx", 19)).stdout.split())
     assert "TOO MANY: it needs 20, and TIDL runs at most 16" in text
-    assert "4 layers past the last subgraph" in text
 
 
 def test_layers_without_a_measurement_are_marked(mmasim):
     net = OnnxBuilder()
     net.op("Softmax", net.input((1, 64, 64)))
     text = mmasim("estimate", net.save("softmax.onnx")).stdout
-    assert "100.0% of the time, in 1 layer marked * (Softmax)" in text
+    assert "of the latency, in 1 layer marked *" in text
     assert "Softmax*" in text
 
 
@@ -79,19 +122,37 @@ def test_a_model_that_computes_nothing_has_a_summary_and_a_plot(mmasim):
 def test_submodules_add_up_to_the_total(mmasim):
     result = json.loads(mmasim("estimate", "mmanet", "--modules", 1, "--format", "json").stdout)
     assert {"entry", "level3", "level4"} <= {row["module"] for row in result["modules"]}
-    assert sum(row["time_us"] for row in result["modules"]) == pytest.approx(result["time_us"])
+    assert sum(row["time_us"] for row in result["modules"]) == pytest.approx(result["board_time_us"])
     assert "level3." in mmasim("estimate", "mmanet", "--modules", 2).stdout
 
 
-@pytest.mark.parametrize("name", ["conv1", "2", "t1"])
+@pytest.mark.parametrize("name", ["conv1", "3", "t1"])
 def test_a_layers_terms_give_its_cycles(mmasim, name):
     layer = json.loads(mmasim("estimate", chain("a.onnx"), "--explain", name, "--format", "json").stdout)
-    cycles = dict.fromkeys(("setup", "fill", "compute", "transfer"), 0)
+    cycles = dict.fromkeys(("setup", "fill", "compute", "transfer", "dispatch"), 0)
     for term in layer["terms"]:
         cycles[term["phase"]] += term["count"] * term["cycles_each"]
     assert layer["name"] == "conv1"
     assert layer["cycles"] == round(cycles["setup"] + cycles["fill"] + max(cycles["compute"], cycles["transfer"]))
     assert f"= {layer['cycles']:,} cycles" in mmasim("estimate", "a.onnx", "--explain", name).stdout
+
+
+@pytest.mark.parametrize("target", ["tda4vm", "am62a"])
+def test_every_kind_of_layer_explains_its_share_of_the_latency(mmasim, target):
+    estimate = mma_sim.estimate(with_arm_layers("arm.onnx"), target=target)
+    assert {layer.op for layer in estimate.layers} == {"DataConvert", "Conv", "MaxPool"}
+    for number, layer in enumerate(estimate.layers, 1):
+        arguments = ("estimate", "arm.onnx", "--target", target, "--explain", number)
+        cycles = dict.fromkeys(("setup", "fill", "compute", "transfer", "dispatch", "arm"), 0)
+        for term in json.loads(mmasim(*arguments, "--format", "json").stdout)["terms"]:
+            cycles[term["phase"]] += term["cycles"]
+        total = sum(cycles.values()) - min(cycles["compute"], cycles["transfer"])
+        assert total == pytest.approx(layer.latency_us * estimate.deployment.target.clock_mhz, abs=1)
+        assert f"{layer.latency_us:,.2f} us" in mmasim(*arguments).stdout
+
+
+def test_a_module_of_several_layers_is_not_explained_as_one(mmasim):
+    assert "name one of them: level3." in mmasim("estimate", "mmanet", "--explain", "level3", status=2).stderr
 
 
 def test_a_trace_is_written_but_never_over_the_model(mmasim):
