@@ -131,14 +131,22 @@ def report(results: dict, out: Path) -> None:
     rows, points = [], []
     for title, (folder, _) in DESIGNS.items():
         estimate = mma_sim.estimate(mma_sim.load_trained(out / folder).module, size=DEFAULT_SIZE)
-        time_text = f"{'' if estimate.complete else '>='}{estimate.time_us / 1e3:.2f}"
+        time_text = f"{'' if estimate.complete else '>='}{estimate.call_time_us / 1e3:.2f}"
         rows.append({"design": title, "time": time_text, **results[title]})
-        points.append(AccuracyPoint(title, estimate.time_us, results[title]["test_miou"], estimate.complete))
+        points.append(
+            AccuracyPoint(
+                title,
+                estimate.call_time_us,
+                results[title]["test_miou"],
+                estimate.complete,
+                estimate.call_time_interval_us,
+            )
+        )
     scores = {"val_miou": "Val mIoU", "test_miou": "Test mIoU", "test_miou_8bit": "8-bit"}
     columns = [Column("design", "Design"), Column("epochs", "Epochs", "d"), Column("wall_s", "Trained, s", ".0f")]
-    print_table([*columns, *(Column(*each, ".1f") for each in scores.items()), Column("time", "C7x ms", "s")], rows)
+    print_table([*columns, *(Column(*each, ".1f") for each in scores.items()), Column("time", "Latency ms", "s")], rows)
     title = f"Trained for {rows[0]['epochs']} epochs at {results['size']}; timed at {DEFAULT_SIZE} on tda4vm"
-    save_figure(accuracy_figure(points, title, "test", label_all=True), out / "accuracy.png")
+    save_figure(accuracy_figure(points, title, "latency", "test", label_all=True), out / "accuracy.png")
 
 
 @click.command(help=__doc__)

@@ -6,9 +6,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mma_sim.analysis.budgets import Budget
+from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.naming import distinct_names
+from mma_sim.analysis.rows import estimate_row
 from mma_sim.analysis.verdicts import Verdict, check
+from mma_sim.compiler.releases import RELEASES
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
@@ -20,41 +22,39 @@ from mma_sim.targets import SOC_NAMES, Target, load_target
 class Compared(NamedTuple):
     name: str
     estimate: Estimate
-    verdict: Verdict  # with the SoC to itself
+    verdict: Verdict | None  # with the SoC to itself; None if no budget was given
+
+    @property
+    def target(self) -> Target:
+        return self.estimate.deployment.target
 
     def to_dict(self) -> dict[str, Any]:
-        return self.estimate.totals() | {
-            "model": self.name,
-            "cores": self.verdict.target.cores,
-            "passed": self.verdict.passed,
-            "verdict": self.verdict.summary,
-        }
+        return estimate_row(self.estimate, self.verdict) | {"model": self.name, "cores": self.target.cores}
 
 
 @dataclass(frozen=True)
 class Comparison:
     entries: tuple[Compared, ...]
-
-    @property
-    def budget(self) -> Budget:
-        return self.entries[0].verdict.budgets[0]
+    budget: Budget | None
 
     @property
     def source_files(self) -> tuple[Path, ...]:
         """All that it was read from."""
-        sources = [source for entry in self.entries for source in (entry.estimate.graph, entry.verdict.target)]
-        return (*(path for source in sources for path in source.source_files), *self.budget.source_files)
+        sources = [source for entry in self.entries for source in (entry.estimate.graph, entry.target)]
+        return tuple(path for source in (*sources, self.budget) if source for path in source.source_files)
 
     def rows(self) -> list[dict[str, Any]]:
         return [entry.to_dict() for entry in self.entries]
 
     def to_dict(self) -> dict[str, Any]:
         """What `mmasim compare --format json` prints."""
-        checks = [[item.to_dict() for item in entry.verdict.checks] for entry in self.entries]
+        checks = [() if entry.verdict is None else entry.verdict.checks for entry in self.entries]
         return {
-            "budget": self.budget.applied_limits,
-            "uses_paper_budget": self.entries[0].verdict.uses_paper_budget,
-            "models": [row | {"checks": own} for row, own in zip(self.rows(), checks, strict=True)],
+            "budget": self.budget.applied_limits if self.budget else {},
+            "uses_paper_budget": bool(self.budget and self.budget.is_the_papers),
+            "models": [
+                row | {"checks": [item.to_dict() for item in own]} for row, own in zip(self.rows(), checks, strict=True)
+            ],
         }
 
 
@@ -63,28 +63,35 @@ def compare(
     targets: PathLike | Target | Sequence[PathLike | Target] = (),
     *,
     bits: int | Sequence[int] = (),
+    tidl: str | Sequence[str] = (),
+    timing: str | None = None,
     budget: Budget | None = None,
 ) -> Comparison:
-    """Estimate and check each model on each of `targets` ("all" is every SoC) at each precision.
+    """Estimate each model on each of `targets` ("all" is every SoC), at each precision and for each TIDL release.
 
-    Without `targets` or `bits`, an Estimate keeps its own. Without a `budget`, the MMANet paper's applies.
+    An Estimate keeps the settings that are not given. With a `budget`, each entry is checked against it.
     """
+    budget = asked_for(budget)
     socs = [load_target(soc) for target in _as_list(targets) for soc in (SOC_NAMES if _is_all(target) else [target])]
+    releases = [release for name in _as_list(tidl) for release in (RELEASES if _is_all(name) else [name])]
     given = [as_estimate(model) for model in _as_list(models)]
     if not given:
         raise InputError("there is no model to compare")
     entries = []
     for name, first in zip(distinct_names([estimate.graph for estimate in given]), given, strict=True):
-        for target, width in product(socs or [first.deployment.target], _as_list(bits) or [first.bits]):
-            deployment = replace(first.deployment, target=target, bits=width)
-            estimate = first if deployment == first.deployment else estimate_graph(first.graph, deployment)
-            entries.append(Compared(name, estimate, check(estimate, budget)))
-    return Comparison(tuple(entries))
+        own = first.deployment
+        for target, width, release in product(
+            socs or [own.target], _as_list(bits) or [own.bits], releases or [own.tidl]
+        ):
+            deployment = replace(own, target=target, bits=width, tidl=release, timing=timing or own.timing)
+            estimate = first if deployment == own else estimate_graph(first.graph, deployment)
+            entries.append(Compared(name, estimate, check(estimate, budget) if budget else None))
+    return Comparison(tuple(entries), budget)
 
 
 def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _is_all(target: object) -> bool:
-    return isinstance(target, str) and target.lower() == "all"
+def _is_all(name: object) -> bool:
+    return isinstance(name, str) and name.lower() == "all"

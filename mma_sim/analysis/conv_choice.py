@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.releases import NEWEST_RELEASE
 from mma_sim.cost_models.conv_forms import (
     DEFAULT_MIN_SAVING,
     FORMS,
@@ -55,9 +56,11 @@ class FormComparison:
             "decision": self.decision,
             "reason": self.reason,
             "saving": self.choice.saving,
+            "board_saving": self.choice.board_saving,
             "min_saving": self.choice.min_saving,
             "target": self.choice.standard.target,
             "bits": self.choice.standard.bits,
+            "tidl": self.choice.standard.tidl,
             **_shape_figures(self.choice.shape),
             "budget_ms": self.budget_ms,
             "candidates": {form: form_figures(estimate, self.budget_ms) for form, estimate in self.candidates.items()},
@@ -87,6 +90,9 @@ class SiteChoice(NamedTuple):
             "standard_time_us": choice.standard.time_us,
             "dsc_time_us": choice.dsc.time_us,
             "saving": choice.saving,
+            "standard_board_time_us": choice.standard.board_time_us,
+            "dsc_board_time_us": choice.dsc.board_time_us,
+            "board_saving": choice.board_saving,
             "reason": _reason(choice),
         }
 
@@ -102,8 +108,12 @@ class ConvPlan:
 
     @property
     def saving_us(self) -> float:
-        """Below zero where the rule gives up some time to get standard convolutions back."""
+        """In simulator time. Below zero where the rule gives up some time to get standard convolutions back."""
         return self.before.time_us - self.after.time_us
+
+    @property
+    def board_saving_us(self) -> float:
+        return self.before.board_time_us - self.after.board_time_us
 
     def to_dict(self) -> dict[str, Any]:
         """What `mmasim choose-conv MODEL --format json` prints."""
@@ -112,6 +122,7 @@ class ConvPlan:
             "target": self.before.target,
             "min_saving": self.min_saving,
             "saving_us": self.saving_us,
+            "board_saving_us": self.board_saving_us,
             "before": self.before.totals(),
             "after": self.after.totals(),
             "sites": [site.to_dict() for site in self.sites],
@@ -128,9 +139,11 @@ def choose_conv(
     budget_ms: float = DEFAULT_BUDGET_MS,
     target: PathLike | Target = DEFAULT_TARGET,
     bits: int = 8,
+    tidl: str = NEWEST_RELEASE,
 ) -> FormComparison:
     """Time each form of a 3x3 convolution whose input has `size` (width, height), as it would run in a network."""
-    shape, deployment = conv_shape(size, channels, out_channels, stride), Deployment(load_target(target), bits)
+    shape = conv_shape(size, channels, out_channels, stride)
+    deployment = Deployment(load_target(target), bits, tidl=tidl, timing="simulator")
     choice = choose_form(shape, deployment, share(min_saving, "the least saving"))
     candidates = {form: getattr(choice, form, None) or time_form(form, shape, deployment) for form in FORMS}
     return FormComparison(choice, candidates, number_within(budget_ms, "the time budget"))
@@ -146,26 +159,32 @@ def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MI
 
     @cache
     def choose(shape: ConvShape, bits: int) -> ConvChoice:
-        return choose_form(shape, Deployment(before.deployment.target, bits), least)
+        return choose_form(shape, Deployment(before.deployment.target, bits, tidl=before.tidl), least)
 
     sites = []
     for site in conv_sites(before):
         layers = [by_name[layer.name] for layer in site.layers]
-        if all(layer.arm_time_us is None for layer in layers):
-            sites.append(SiteChoice(site, choose(site.shape, max(layer.bits for layer in layers))))
+        if not any(layer.time_is_given for layer in layers):
+            bits = max(before.bits if layer.on_arm else layer.bits for layer in layers)
+            sites.append(SiteChoice(site, choose(site.shape, bits)))
     changed = [item.site for item in sites if item.changes]
     return ConvPlan(tuple(sites), before, with_other_forms(before, changed) if changed else before, least)
 
 
 def form_figures(estimate: Estimate, budget_ms: float) -> dict[str, Any]:
-    """As in the paper, a form counts as one layer of depth however many convolutions it has."""
+    """As in the paper, a form counts as one layer of depth however many convolutions it has.
+
+    `layers_per_budget` follows the estimate's timing, which for `choose_conv` is the paper's.
+    """
     return {
         "time_us": estimate.time_us,
+        "board_time_us": estimate.board_time_us,
         "macs": estimate.macs,
         "weight_bytes": estimate.weight_bytes,
         "utilisation": estimate.utilisation,
-        "layers_per_budget": int(budget_ms * 1e3 / estimate.time_us),
-        "complete": estimate.complete,
+        "layers_per_budget": int(budget_ms * 1e3 / estimate.busy_time_us),
+        "board_layers_per_budget": int(budget_ms * 1e3 / estimate.board_time_us),
+        "offloads_whole": estimate.offloads_whole,
     }
 
 
@@ -175,8 +194,8 @@ def _shape_figures(shape: ConvShape) -> dict[str, Any]:
 
 def _reason(choice: ConvChoice) -> str:
     saving, least = f"{abs(choice.saving):.1%}", f"{100 * choice.min_saving:g}%"
-    if choice.standard.complete != choice.dsc.complete:
-        refused = "a DSC" if choice.standard.complete else "the standard form"
+    if choice.standard.offloads_whole != choice.dsc.offloads_whole:
+        refused = "a DSC" if choice.standard.offloads_whole else "the standard form"
         return f"TIDL would leave {refused} to the Arm cores"
     if choice.decision == "dsc":
         return f"a DSC saves {saving} of the time, which reaches the {least} asked of it"

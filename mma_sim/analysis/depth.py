@@ -6,6 +6,7 @@ from typing import Any
 
 from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_figures
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.releases import NEWEST_RELEASE
 from mma_sim.cost_models.conv_forms import FORMS, conv_shape, time_form
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
@@ -29,6 +30,8 @@ class DepthCurves:
         return {
             "target": self.deployment.target.name,
             "bits": self.deployment.bits,
+            "tidl": self.deployment.tidl,
+            "timing": self.deployment.timing,
             "size": str(self.size),
             "budget_ms": self.budget_ms,
             "points": self.rows,
@@ -42,13 +45,18 @@ def depth_curves(
     max_channels: int = DEFAULT_MAX_CHANNELS,
     target: PathLike | Target = DEFAULT_TARGET,
     bits: int = 8,
+    tidl: str = NEWEST_RELEASE,
+    timing: str = "board",
 ) -> DepthCurves:
-    """Time each form of a 3x3 convolution at every channel count from 8 to `max_channels`."""
+    """Time each form of a 3x3 convolution at every channel count from 8 to `max_channels`.
+
+    The paper's figure is on the "simulator" timing.
+    """
     size, budget_ms = parse_size(size), number_within(budget_ms, "the time budget")
     fewest, most = CHANNEL_RANGE[0], positive_count(max_channels, "the most channels")
     if not fewest < most <= CHANNEL_RANGE[1]:
         raise InputError(f"the most channels must be from {fewest + 1} to {CHANNEL_RANGE[1]:,}, not {max_channels}")
-    deployment = Deployment(load_target(target), bits)
+    deployment = Deployment(load_target(target), bits, tidl=tidl, timing=timing)
     rows = [
         {"form": form, "channels": channels}
         | form_figures(time_form(form, conv_shape(size, channels), deployment), budget_ms)

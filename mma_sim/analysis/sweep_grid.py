@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.releases import RELEASES, release_name
 from mma_sim.errors import InputError
 from mma_sim.parsing import parse_shape, parse_size, positive_count
 from mma_sim.targets import SOC_NAMES, load_target
@@ -18,6 +19,7 @@ Grid = dict[str, tuple[Any, ...]]
 
 _RANGE = re.compile(r"(-?\d{1,18})\s*\.\.\s*(-?\d{1,18})(?:\s*:\s*(\d{1,18}))?")
 _ITEM = re.compile(r"(?:[(\[][^()\[\]]*[)\]]|[^,;])+")  # a separator inside brackets belongs to the value
+_ALL_VALUES: Mapping[str, Iterable[str]] = {"target": SOC_NAMES, "tidl": RELEASES}  # what `all` stands for
 
 # Every other name is an option of the design or function.
 SETTINGS: Mapping[str, Callable[[Any], object]] = {
@@ -25,13 +27,14 @@ SETTINGS: Mapping[str, Callable[[Any], object]] = {
     "input_shape": parse_shape,
     "bits": lambda value: Deployment(bits=positive_count(str(value), "bits")).bits,
     "target": load_target,
+    "tidl": release_name,
 }
 
 
 def read_grid(vary: Mapping[str, object]) -> Grid:
     """Each setting's values. They come as a list, or as text: `16,32,64`, `8..32:8`, `(1,2),(1,2,4)`."""
     if not vary:
-        raise InputError("name something to vary, as in --vary bits=8,16: size, input-shape, bits, target or an option")
+        raise InputError("name something to vary, as in --vary bits=8,16: size, bits, target, tidl or an option")
     grid: Grid = {}
     for written, values in vary.items():
         name = re.sub(r"[- ]", "_", written.strip())
@@ -54,8 +57,8 @@ def _values(name: str, given: object) -> tuple[object, ...]:
 
 
 def _expanded(name: str, item: str) -> Iterable[object]:
-    if name == "target":
-        return SOC_NAMES if item.lower() == "all" else [item]
+    if name in _ALL_VALUES:
+        return _ALL_VALUES[name] if item.lower() == "all" else [item]
     if not (match := _RANGE.fullmatch(item)):
         return [item]
     first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)

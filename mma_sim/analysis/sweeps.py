@@ -1,4 +1,4 @@
-"""One network estimated at every point of a grid of options, sizes, precisions and targets."""
+"""One network estimated at every point of a grid of options, sizes, precisions, targets and TIDL releases."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,7 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
+from mma_sim.analysis.budgets import Budget, asked_for
+from mma_sim.analysis.rows import estimate_row
 from mma_sim.analysis.sweep_grid import OPTION_PREFIX, SETTINGS, Grid, read_grid
 from mma_sim.analysis.verdicts import check, require_consistent
 from mma_sim.compiler.deployment import Deployment
@@ -23,14 +24,14 @@ from mma_sim.targets import BYTES_PER_KB, Target
 if TYPE_CHECKING:
     import pandas
 
-_DEPLOYMENT_SETTINGS = ("target", "bits")
+_DEPLOYMENT_SETTINGS = ("target", "bits", "tidl")
 
 
 class Point(NamedTuple):
     """One estimate of a sweep. It keeps the totals only, so memory does not grow with the network's depth."""
 
     settings: Mapping[str, Any]  # numbers, switches or text, by the varied name
-    figures: Mapping[str, Any]  # the estimate's totals, the budget's limits and the verdict
+    figures: Mapping[str, Any]  # the estimate's totals and intervals, and any budget's limits and verdict
 
     def to_row(self) -> dict[str, Any]:
         """Settings, then figures. An option that has a figure's name keeps its prefix."""
@@ -44,7 +45,7 @@ class Sweep:
     """The points are in the grid's order: the last setting changes fastest."""
 
     model: str
-    budget: Budget
+    budget: Budget | None
     points: tuple[Point, ...] = field(repr=False)
     source_files: tuple[Path, ...] = field(repr=False)
 
@@ -53,10 +54,15 @@ class Sweep:
         return tuple(self.points[0].settings)
 
     @property
+    def fixed_settings(self) -> dict[str, Any]:
+        """The target, precision and release, where they are not varied."""
+        return {name: self.points[0].figures[name] for name in _DEPLOYMENT_SETTINGS if name not in self.varied}
+
+    @property
     def largest_passing(self) -> Point | None:
         """The point with the most MACs among those that pass the budget; the faster of equals."""
         passing = (point for point in self.points if point.figures["passed"])
-        return max(passing, key=lambda point: (point.figures["macs"], -point.figures["time_us"]), default=None)
+        return max(passing, key=lambda point: (point.figures["macs"], -point.figures["call_time_us"]), default=None)
 
     def to_rows(self) -> list[dict[str, Any]]:
         return [point.to_row() for point in self.points]
@@ -66,7 +72,7 @@ class Sweep:
         return {
             "model": self.model,
             "varied": list(self.varied),
-            "budget": self.budget.limits,
+            "budget": self.budget.applied_limits if self.budget else {},
             "points": [{"settings": dict(point.settings), **point.figures} for point in self.points],
         }
 
@@ -89,18 +95,18 @@ def sweep(
     end: Iterable[str] = (),
     deployment: Deployment | None = None,
 ) -> Sweep:
-    """Estimate `model` at every combination of the values in `vary`, and check each against `budget`.
+    """Estimate `model` at every combination of the values in `vary`, and check each against any `budget`.
 
-    The keys of `vary` are `size`, `input_shape`, `bits`, `target`, or options of a design or function. A varied value
-    replaces a fixed one. The other arguments are those of `load_graph`. With no budget, the MMANet paper's applies.
+    The keys of `vary` are `size`, `input_shape`, `bits`, `target`, `tidl`, or options of a design or function. A
+    varied value replaces a fixed one. The other arguments are those of `load_graph`.
     """
     if isinstance(model, Estimate):
         deployment, model = deployment or model.deployment, model.graph
     deployment = deployment or Deployment()
-    budget = budget if budget and budget.limits else PAPER_BUDGET
-    require_consistent([budget])
+    if budget := asked_for(budget):
+        require_consistent([budget])
     grid = _with_design_values(model, read_grid(vary))
-    source_files = {*budget.source_files, *deployment.target.source_files}
+    source_files = {*(budget.source_files if budget else ()), *deployment.target.source_files}
 
     def load(values: Mapping[str, Any]) -> Graph:
         varied = {name.removeprefix(OPTION_PREFIX): value for name, value in values.items() if name not in SETTINGS}
@@ -175,6 +181,8 @@ def _plain(name: str, value: object) -> object:
     """A value that a table, a frame and JSON can all hold: a number, a switch or text."""
     if isinstance(value, Target):
         return value.name
+    if name == "tidl":
+        return value  # 10.0 and 11.02 are names, not numbers
     if isinstance(value, list | tuple):
         return "x".join(map(str, value)) if name in SETTINGS else f"({','.join(map(str, value))})"
     text = setting_text(value)
@@ -184,14 +192,12 @@ def _plain(name: str, value: object) -> object:
     return text
 
 
-def _figures(estimate: Estimate, budget: Budget) -> dict[str, Any]:
-    verdict, target = check(estimate, budget), estimate.deployment.target
-    return estimate.totals() | {
+def _figures(estimate: Estimate, asked: Budget | None) -> dict[str, Any]:
+    budget, target = asked or Budget(), estimate.deployment.target
+    return estimate_row(estimate, check(estimate, asked) if asked else None) | {
         "time_limit_us": budget.time_limit_us(target, estimate.batch),
         "call_time_limit_us": budget.max_latency_ms and budget.max_latency_ms * 1e3,
         "weight_limit_bytes": budget.weight_limit_bytes(target),
         "l3_limit_bytes": budget.max_l3_kb and budget.max_l3_kb * BYTES_PER_KB,
         "min_layer_count": budget.min_layers,
-        "passed": verdict.passed,
-        "verdict": verdict.summary,
     }

@@ -13,7 +13,7 @@ from mma_sim.reports.conv_choice import print_forms, print_plan
 from mma_sim.reports.tables import print_result
 
 _SHAPE_OPTIONS = {"channels", "out_channels", "stride", "budget_ms"}
-_OPTIONS_OF_BOTH_MODES = {"model", "size", "min_saving", "target", "bits", "output_format"}
+_OPTIONS_OF_BOTH_MODES = {"model", "size", "min_saving", "target", "tidl", "timing", "bits", "output_format"}
 
 
 @click.command()
@@ -47,6 +47,8 @@ def command(
 
     With --size alone, time each form of one 3x3 convolution whose input has that size. With MODEL, make the choice
     for each of its eligible layers; --size is then the model's input size.
+
+    The rule is the MMANet paper's, on simulator time whatever --timing says. Board times are shown beside it.
     """
     _refuse_other_modes_options(with_model=model is not None)
     if model is not None:
@@ -65,6 +67,7 @@ def command(
         budget_ms=budget_ms,
         target=deployment.target,
         bits=deployment.bits,
+        tidl=deployment.tidl,
     )
     print_result(output_format, forms.to_dict(), forms.rows(), lambda: print_forms(forms))
 

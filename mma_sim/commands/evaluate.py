@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mma_sim.commands.options import FILE, format_option, target_option
+from mma_sim.commands.options import FILE, format_option, target_option, tidl_option
 from mma_sim.commands.training_options import data_option, function_option, run_size_option
 from mma_sim.errors import require_extra
-from mma_sim.reports.tables import Column, print_line, print_result, print_table
+from mma_sim.reports.phrases import likely_text, time_text
+from mma_sim.reports.tables import Column, print_line, print_paragraph, print_result, print_table
 
 if TYPE_CHECKING:
     from mma_sim.training.evaluation import Evaluation
@@ -28,6 +29,7 @@ _HEADINGS = {"iou": "IoU", "precision": "Precision", "recall": "Recall", "f1": "
 )
 @run_size_option
 @target_option
+@tidl_option
 @click.option("--8bit/--no-8bit", "quantized", default=True, help="Also score with 8-bit weights and activations.")
 @function_option
 @format_option
@@ -37,15 +39,16 @@ def command(
     split: str,
     size: str | None,
     target: str,
+    tidl: str,
     quantized: bool,
     model: str | None,
     output_format: str,
 ) -> None:
-    """Score CHECKPOINT, a .pt file or a run's folder: IoU, precision, recall and F1, beside the predicted time."""
+    """Score CHECKPOINT, a .pt file or a run's folder: IoU, precision, recall and F1, beside its latency."""
     require_extra("train", "Evaluation")
     from mma_sim.training.evaluation import evaluate
 
-    result = evaluate(checkpoint, data, split, size=size, target=target, quantized=quantized, model=model)
+    result = evaluate(checkpoint, data, split, size=size, target=target, tidl=tidl, quantized=quantized, model=model)
     print_result(output_format, result.to_dict(), result.to_rows(), lambda: _print_terminal(result))
 
 
@@ -57,8 +60,10 @@ def _print_terminal(result: "Evaluation") -> None:
         scores += f", {result.accuracy_8bit.miou:.1f}% at 8 bits"
     print_table(columns, result.to_rows(), f"Accuracy in % on {result.images} {result.split} images")
     estimate = result.estimate
-    bound = "" if estimate.complete else "at least "
+    latency = likely_text(estimate.call_time_us, estimate.call_time_interval_us, estimate.complete)
     print_line()
-    print_line(
-        f"{scores}. Predicted time at {result.size} on {estimate.target}: {bound}{estimate.time_us / 1e3:.2f} ms."
+    print_line(f"{scores}.")
+    print_paragraph(
+        f"Predicted latency up to the class scores, at {result.size} on {estimate.target} with TIDL {estimate.tidl}: "
+        f"{latency}, of which {time_text(estimate.board_time_us)} is board time."
     )

@@ -70,6 +70,20 @@ timing_option = click.option(
     show_default=True,
     help="The time that budgets, frames/s and savings use: a board's, or that of TI's simulator.",
 )
+deny_option = click.option(
+    "--deny", multiple=True, metavar="OP|NODE", help="Run these on the Arm cores. A * stands for any text."
+)
+arm_threads_option = click.option(
+    "--arm-threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Threads for the layers on the Arm cores.  [default: one a core]",
+)
+detection_layer_option = click.option(
+    "--detection-layer/--no-detection-layer",
+    default=None,
+    help="Whether TIDL's detection layer follows the heads.  [default: where a detector's tail is recognised]",
+)
 size_option = click.option("--size", metavar="WIDTHxHEIGHT", help="The input image's size.")
 
 
@@ -214,19 +228,8 @@ deployment_options = option_group(
         click.option(
             "--arm-time-us", multiple=True, metavar="NAME=US", help="The measured time of a layer on the Arm cores."
         ),
-        click.option(
-            "--deny", multiple=True, metavar="OP|NODE", help="Run these on the Arm cores. A * stands for any text."
-        ),
-        click.option(
-            "--arm-threads",
-            type=click.IntRange(min=1),
-            metavar="N",
-            help="Threads for the layers on the Arm cores.  [default: one a core]",
-        ),
-        click.option(
-            "--detection-layer/--no-detection-layer",
-            default=None,
-            help="Whether TIDL's detection layer follows the heads.  [default: where a detector's tail is recognised]",
-        ),
+        deny_option,
+        arm_threads_option,
+        detection_layer_option,
     ],
 )

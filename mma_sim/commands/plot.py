@@ -6,7 +6,16 @@ import click
 
 from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS
 from mma_sim.analysis.depth import DEFAULT_MAX_CHANNELS, DEFAULT_SIZE, depth_curves
-from mma_sim.commands.options import MODEL, ModelOptions, bits_option, deployment_options, model_options, target_option
+from mma_sim.commands.options import (
+    MODEL,
+    ModelOptions,
+    bits_option,
+    deployment_options,
+    model_options,
+    target_option,
+    tidl_option,
+    timing_option,
+)
 from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
@@ -29,10 +38,14 @@ def command() -> None:
 
 
 @command.command()
-@click.option("--size", default=str(DEFAULT_SIZE), show_default=True, metavar="WIDTHxHEIGHT", help="Of the maps.")
+@click.option(
+    "--size", default=str(DEFAULT_SIZE), show_default=True, metavar="WIDTHxHEIGHT", help="Of the feature maps."
+)
 @click.option("--budget-ms", default=DEFAULT_BUDGET_MS, show_default=True, help="The time to count layers into.")
 @click.option("--max-channels", default=DEFAULT_MAX_CHANNELS, show_default=True, help="Where the curves end.")
 @target_option
+@tidl_option
+@timing_option
 @bits_option
 @outputs_option
 @_format_option
@@ -41,13 +54,17 @@ def depth(
     budget_ms: float,
     max_channels: int,
     target: str,
+    tidl: str,
+    timing: str,
     bits: int,
     outputs: tuple[Path, ...],
     output_format: str | None,
 ) -> None:
     """How many layers of each form of 3x3 convolution fit a time budget, against their channels."""
     _check(outputs, output_format)
-    curves = depth_curves(size, budget_ms, max_channels=max_channels, target=target, bits=bits)
+    curves = depth_curves(
+        size, budget_ms, max_channels=max_channels, target=target, bits=bits, tidl=tidl, timing=timing
+    )
     write_outputs(outputs, lambda: plot_depth(curves), curves.rows, curves.deployment.target.source_files)
     if output_format:
         print_result(output_format, curves.to_dict(), curves.rows, lambda: print_depth(curves))
@@ -66,7 +83,7 @@ def layers(
     outputs: tuple[Path, ...],
     output_format: str | None,
 ) -> None:
-    """The time of each of MODEL's layers, and the use of L3 along it."""
+    """What each of MODEL's layers adds to the latency, and the use of L3 along it."""
     _check(outputs, output_format)
     estimate = estimate_graph(model_options.load(model), deployment)
     document = estimate.to_dict()

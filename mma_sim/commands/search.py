@@ -19,14 +19,18 @@ from mma_sim.commands.options import (
     format_option,
     option_group,
     target_option,
+    tidl_option,
+    timing_option,
 )
 from mma_sim.commands.training_options import acceleration_options, data_option, recipe_options, seed_option
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import InputError, require_extra
 from mma_sim.reports.figures import save_figure
 from mma_sim.reports.phrases import counted, time_text
 from mma_sim.reports.search_tables import print_largest, print_trials
 from mma_sim.reports.tables import print_message, print_result
 from mma_sim.reports.training_plots import trials_figure
+from mma_sim.targets import load_target
 from mma_sim.training.candidates import DEFAULT_ESTIMATES, DEFAULT_TRIALS, Candidate, Problem, pose_problem
 from mma_sim.training.recipes import Acceleration, Recipe
 
@@ -103,6 +107,8 @@ study_options = option_group(
 @click.option("--size", metavar="WIDTHxHEIGHT", help="The size that candidates are timed at.  [default: 640x480]")
 @design_options
 @target_option
+@tidl_option
+@timing_option
 @bits_option
 @budget_options
 @study_options
@@ -118,8 +124,10 @@ def command(
     size: str | None,
     design_options: Mapping[str, object],
     target: str,
+    tidl: str,
+    timing: str,
     bits: int,
-    budget: Budget,
+    budget: Budget | None,
     study_options: _StudyOptions,
     recipe: Recipe,
     seed: int,
@@ -132,15 +140,15 @@ def command(
     mmasim search lmffnet --no-train --max-time-ms 10
     mmasim search lmffnet --vary m=1..4 --vary n=4..12 --max-time-ms 12 --data camvid --out study
 
-    A built-in has a default space. With no budget, the MMANet paper's limits on time and weights apply.
+    A built-in has a default space. With no budget, no candidate is ruled out.
     Repeat a command to continue its study. The exit status is 1 if no candidate fits.
     """
     _check_mode(no_train, study_options)
     require_extra("torch" if no_train else "train", "A search")
-    space, own_budget = assignments(vary, "--vary"), budget
-    problem = pose_problem(design, space, design_options, size, target, bits, own_budget)
-    if own_budget is None:
-        print_message("No budget was given, so the MMANet paper's limits on time and weights apply.")
+    deployment = Deployment(load_target(target), bits, tidl=tidl, timing=timing)
+    problem = pose_problem(design, assignments(vary, "--vary"), design_options, size, deployment, budget)
+    if budget is None:
+        print_message("No budget was given, so no candidate is ruled out. Set one as for `mmasim check`.")
     if no_train:
         found = _list_largest(problem, estimates, output_format)
     else:
@@ -178,7 +186,8 @@ def _train_candidates(
     from mma_sim.training.searching import search
 
     def report(candidate: Candidate, miou: float) -> None:
-        print_message(f"{settings_text(candidate.options)}: {time_text(candidate.time_us)}, mIoU {miou:.1f}%")
+        time = f"{candidate.timing} time {time_text(candidate.busy_time_us)}"
+        print_message(f"{settings_text(candidate.options)}: {time}, mIoU {miou:.1f}%")
 
     assert options.data and options.out
     result = search(
@@ -192,8 +201,10 @@ def _train_candidates(
         min_miou=options.min_miou,
         options=problem.options,
         size=problem.size,
-        target=problem.target,
-        bits=problem.bits,
+        target=problem.deployment.target,
+        bits=problem.deployment.bits,
+        tidl=problem.deployment.tidl,
+        timing=problem.deployment.timing,
         train_size=options.train_size,
         recipe=recipe,
         seed=seed,
@@ -206,6 +217,8 @@ def _train_candidates(
     rows = result.to_rows()
     document = {**vars(result), "trials": rows}
     print_result(output_format, document, rows, lambda: print_trials(result))
+    if result.retimed:
+        print_message(f"Timed {counted(result.retimed, 'earlier trial')} again, as the predictions have changed since.")
     for failure in result.failures:
         print_message(f"Failed: {failure}")
     if result.unfinished:
@@ -213,4 +226,4 @@ def _train_candidates(
     if rows:
         save_figure(trials_figure(result, problem), options.out / "study.png")
         print_message(f"Drew {counted(len(rows), 'trial')} in {options.out / 'study.png'}.")
-    return bool(rows or result.unfinished)
+    return any(row["fits"] for row in rows) or bool(result.unfinished)

@@ -41,8 +41,13 @@ class ConvChoice:
 
     @property
     def saving(self) -> float:
-        """The share of the standard form's time that a DSC saves."""
+        """The share of the standard form's simulator time that a DSC saves. The paper's rule goes by this."""
         return 1 - self.dsc.time_us / self.standard.time_us
+
+    @property
+    def board_saving(self) -> float:
+        """The same on a board, which dispatches two layers for a DSC."""
+        return 1 - self.dsc.board_time_us / self.standard.board_time_us
 
     @property
     def decision(self) -> str:
@@ -87,7 +92,10 @@ def choose_form(shape: ConvShape, deployment: Deployment, min_saving: float = DE
 
 
 def time_form(form: str, shape: ConvShape, deployment: Deployment) -> Estimate:
-    """Time one form as it would run inside a network. Only an image (three channels or fewer) comes from DDR."""
+    """Time one form as it would run inside a network. Only an image (three channels or fewer) comes from DDR.
+
+    As in the paper, the form is timed on the C7x even where TIDL would refuse it: `offloads_whole` tells.
+    """
     graph = form_graph(form, shape)
     source, result = graph.inputs[0].name, graph.outputs[0].name
     in_ddr = frozenset([source] if shape.channels <= _IMAGE_CHANNELS else [])

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from mma_sim.analysis.conv_choice import FORM_TITLES
 from mma_sim.analysis.depth import DepthCurves
 from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.files import PathLike
+from mma_sim.graphs.layers import Kind
 from mma_sim.models import Model, as_estimate
 from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, MUTED_COLOUR, new_figure, save_figure
-from mma_sim.reports.phrases import shortened, time_text
+from mma_sim.reports.phrases import likely_text, shortened, time_text
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, print_table
 from mma_sim.targets import BYTES_PER_KB
@@ -19,24 +21,30 @@ if TYPE_CHECKING:
 
 _MOST_TICKS = 8
 _MOST_BARS = 1000
+_DISPATCH_COLOUR = "#BBBBBB"
 _LAYER_CLASSES = {
     "compute": ("compute-bound", COLOURS[0]),
     "memory": ("memory-bound", COLOURS[1]),
     "setup": ("setup-bound", COLOURS[2]),
-    "incomplete": ("not on the C7x (lower bound)", COLOURS[3]),
+    "conversion": ("conversion", COLOURS[4]),
+    "arm": ("on the Arm cores", COLOURS[3]),
 }
 
 
 def plot_depth(curves: DepthCurves, path: PathLike | None = None) -> "Figure":
     """Draw the layers that fit the budget, and one layer's MACs, against the channel count. Save it to any `path`."""
     target, bits = curves.deployment.target, curves.deployment.bits
-    heading = f"3x3 convolutions at {curves.size} on {target.name}, {bits}-bit (predicted)"
+    timing, release = curves.deployment.timing, curves.deployment.release
+    heading = (
+        f"3x3 convolutions at {curves.size} on {target.name}, {bits}-bit, {release.title} (predicted {timing} time)"
+    )
+    time_key = "board_time_us" if timing == "board" else "time_us"
     figure, (depth, work) = new_figure(1, 2, title=heading, size_inches=(11, 4.6), share_x=True)
     for form, label in FORM_TITLES.items():
         rows = [row for row in curves.rows if row["form"] == form]
         channels = [row["channels"] for row in rows]
         style = "--" if form == "idsc" else "-"  # it mostly lies on the DSC's curve
-        depth.plot(channels, [curves.budget_ms * 1e3 / row["time_us"] for row in rows], style, label=label)
+        depth.plot(channels, [curves.budget_ms * 1e3 / row[time_key] for row in rows], style, label=label)
         work.plot(channels, [row["macs"] / 1e6 for row in rows], style, label=label)
     lanes = target.mma_side * 8 // bits
     step = lanes * -(-channels[-1] // (lanes * _MOST_TICKS))
@@ -58,14 +66,19 @@ def print_depth(curves: DepthCurves) -> None:
     for row in curves.rows:
         by_channels.setdefault(row["channels"], {"channels": row["channels"]})[row["form"]] = row["layers_per_budget"]
     columns = [Column(key, label, ",d") for key, label in {"channels": "Channels", **FORM_TITLES}.items()]
-    print_table(columns, list(by_channels.values())[::8], f"Layers at {curves.size} that fit {curves.budget_ms:g} ms")
+    print_table(
+        columns,
+        list(by_channels.values())[::8],
+        f"Layers at {curves.size} that fit {curves.budget_ms:g} ms of {curves.deployment.timing} time",
+    )
 
 
 def plot_layers(model: "Estimate | Model", path: PathLike | None = None) -> "Figure":
-    """Draw each layer's time, and the use of L3, along a network. Save it to any `path`."""
+    """Draw what each layer adds to the latency, and the use of L3, along a network. Save it to any `path`."""
     estimate = as_estimate(model)
-    total = f"{'' if estimate.complete else 'at least '}{time_text(estimate.time_us)} predicted"
-    heading = f"{shortened(title(estimate), 80)}: {total}"
+    latency = likely_text(estimate.call_time_us, estimate.call_time_interval_us, estimate.complete)
+    copies = f", of which {time_text(estimate.copy_time_us)} is copies, in no layer" if estimate.copy_time_us else ""
+    heading = f"{shortened(title(estimate), 100)}\nPredicted latency {latency}{copies}"
     figure, (times, memory) = new_figure(2, title=heading, size_inches=(11, 6), share_x=True)
     if estimate.layers:
         _draw_times(times, estimate)
@@ -93,20 +106,30 @@ def _bars(axes: "Axes", heights: list[float], label: str, colour: str) -> None:
 
 
 def _legend_above(axes: "Axes") -> None:
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=9, borderaxespad=0)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=6, frameon=False, fontsize=9, borderaxespad=0)
+
+
+def _class_of(layer: LayerEstimate) -> str:
+    return "arm" if layer.on_arm else "conversion" if layer.kind is Kind.CONVERT else layer.bound
 
 
 def _draw_times(axes: "Axes", estimate: Estimate) -> None:
     layers = estimate.layers
-    classes = [layer.bound if layer.complete else "incomplete" for layer in layers]
+    classes = list(map(_class_of, layers))
+    # Dispatch is drawn first and whole, so it shows as a cap on each layer's own bar.
+    if estimate.dispatch_time_us:
+        _bars(axes, [layer.board_time_us for layer in layers], "dispatch", _DISPATCH_COLOUR)
     for name, (label, colour) in _LAYER_CLASSES.items():
         if name in classes:
-            heights = [layer.time_us * (own == name) for layer, own in zip(layers, classes, strict=True)]
+            heights = [
+                (layer.time_us + layer.arm_time_us) * (own == name) for layer, own in zip(layers, classes, strict=True)
+            ]
             _bars(axes, heights, label, colour)
-    number, slowest = max(enumerate(layers, 1), key=lambda item: item[1].cycles)
+    number, slowest = max(enumerate(layers, 1), key=lambda item: item[1].latency_us)
     side = "left" if number <= len(layers) / 2 else "right"
-    axes.text(number, slowest.time_us, shortened(slowest.name, 48), ha=side, va="bottom", fontsize=8)
-    axes.set(xlim=(0.5, len(layers) + 0.5), ylim=(0, 1.1 * slowest.time_us or 1))
+    axes.text(number, slowest.latency_us, shortened(slowest.name, 48), ha=side, va="bottom", fontsize=8)
+    margin = 0.5 + len(layers) / 200  # keeps the first conversion clear of the axis
+    axes.set(xlim=(1 - margin, len(layers) + margin), ylim=(0, 1.1 * slowest.latency_us or 1))
     _legend_above(axes)
 
 

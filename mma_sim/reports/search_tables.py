@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from mma_sim.analysis.sweeps import setting_text, settings_text
 from mma_sim.reports.phrases import counted, time_text
-from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table
+from mma_sim.reports.tables import Column, Row, columns_that_fit, print_line, print_paragraph, print_table
+from mma_sim.reports.time_columns import ARM_COLUMN, time_cells, time_columns, time_notes
 from mma_sim.training.candidates import Candidate, option_key
 
 if TYPE_CHECKING:
@@ -14,19 +15,9 @@ if TYPE_CHECKING:
 
 _SHOWN = 10
 _OPTION_COLUMNS_WIDTH = 24  # wider options go in a table of their own, one option a row
-_FIGURES = (
-    Column("time", "C7x ms", "s"),
-    Column("macs", "GMACs", ",.2f", 1e9),
-    Column("parameters", "Params M", ",.2f", 1e6),
-)
-_LARGEST_COLUMNS = (*_FIGURES, Column("budget_use", "Budget used", ".1%"))
-_TRIAL_COLUMNS = (
-    Column("miou", "mIoU %", ".1f"),
-    *_FIGURES,
-    Column("i_auto", "I_auto", ".1f"),
-    Column("i_i", "I_i", ".3f"),
-    Column("on_front", "Front"),
-)
+_MACS = Column("macs", "GMACs", ",.2f", 1e9)
+_PARAMETERS = Column("parameters", "Params M", ",.2f", 1e6)
+_MERITS = (Column("i_auto", "I_auto", ".1f"), Column("i_i", "I_i", ".3f"), Column("on_front", "Front"))
 
 
 def print_largest(result: "LargestDesigns") -> None:
@@ -36,12 +27,17 @@ def print_largest(result: "LargestDesigns") -> None:
             result.estimated, key=lambda candidate: abs(candidate.budget_use - 1) + (candidate.budget_use > 1)
         )
         lack = "has too few layers" if nearest.budget_use <= 1 else f"takes {nearest.budget_use:.0%} of the budget"
-        text = f"No design found fits. The nearest {lack}, at {time_text(nearest.time_us)}"
+        text = (
+            f"No design found fits. The nearest {lack}, at a {nearest.timing} time of {time_text(nearest.busy_time_us)}"
+        )
         print_paragraph(f"{text}: {settings_text(nearest.options)}.")
         return
-    print_line(f"The largest designs of {problem.model} that fit, at {problem.size} on {problem.target.name}")
+    that_fit, deployment = " that fit" if problem.budget else "", problem.deployment
+    where = f"at {problem.size} on {deployment.target.name}, {deployment.release.title}"
+    print_line(f"The largest designs of {problem.model}{that_fit}, {where}")
     rows = [{**row, "number": rank} for rank, row in enumerate(result.to_rows(), 1)]
-    _print_candidates("Rank", _LARGEST_COLUMNS, rows, result.designs)
+    used = [Column("budget_use", "Budget used", ".1%")] if problem.budget else []
+    _print_candidates("Rank", [*time_columns(rows), _MACS, _PARAMETERS, *used], rows, result.designs)
 
 
 def print_trials(result: "SearchResult") -> None:
@@ -50,10 +46,16 @@ def print_trials(result: "SearchResult") -> None:
         print_line("No trial has finished yet." if result.unfinished else nothing_fits)
         return
     rows = [{**row, "number": row["trial"]} for row in result.to_rows()]
-    _print_candidates("Trial", _TRIAL_COLUMNS, rows, [trial.candidate for trial in result.trials])
+    over_budget = sum(not row["fits"] for row in rows)
+    columns = [Column("miou", "mIoU %", ".1f"), *time_columns(rows), _MACS, _PARAMETERS, *_MERITS]
+    columns += [Column("fits", "Fits")] if over_budget else []
+    _print_candidates("Trial", columns, rows, [trial.candidate for trial in result.trials])
     print_line()
     print_line(f"{counted(len(rows), 'candidate')} trained, {result.dropped} dropped as over budget.")
-    print_line(f"The best is trial {result.trials[0].number}, in {result.trials[0].checkpoint}.")
+    if over_budget:
+        print_line(f"Of those trained, {over_budget} fitted on earlier predictions, and no longer do.")
+    if over_budget < len(rows):
+        print_line(f"The best is trial {result.trials[0].number}, in {result.trials[0].checkpoint}.")
 
 
 def _print_candidates(
@@ -64,19 +66,20 @@ def _print_candidates(
         {
             **row,
             **{option_key(name): setting_text(row[option_key(name)]) for name in names},
-            "time": f"{'' if row['complete'] else '>='}{row['time_us'] / 1e3:,.2f}",
+            **time_cells(row),
         }
         for row in rows[:_SHOWN]
     ]
     options = [Column(option_key(name), name, "s") for name in names]
     widths = [max(len(text) for text in [column.heading, *map(column.text, shown)]) + 2 for column in options]
     fits_beside = sum(widths) <= _OPTION_COLUMNS_WIDTH
-    print_table([Column("number", heading, "d"), *(options if fits_beside else []), *figures], shown)
+    columns = [Column("number", heading, "d"), *(options if fits_beside else []), *figures]
+    print_table(columns_that_fit(columns, shown, spare=[_MACS, ARM_COLUMN, _PARAMETERS]), shown)
     if not fits_beside:
         print_line()
         _print_options_by_row(heading, options, shown[:6])
-    if not all(row["complete"] for row in shown):
-        print_line(">= marks a lower bound: some layers are left to the Arm cores, or have no cost model.")
+    for note in time_notes(shown):
+        print_paragraph(note)
     if len(rows) > _SHOWN:
         print_line(f"--format csv lists all {len(rows)}.")
 

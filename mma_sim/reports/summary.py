@@ -121,7 +121,7 @@ def left_out_text(estimate: Estimate) -> str:
     """For a whole built-in design that ends before its labels: what a deployed one would add, and how to add it."""
     graph = estimate.graph
     ends = [tensor.name for tensor in graph.inputs + graph.outputs]
-    if graph.name not in DESIGN_NAMES or graph.source_files or ends != ["input", "output"]:
+    if graph.name not in DESIGN_NAMES or graph.source_files or ends != ["image", "output"]:
         return ""
     if graph.nodes[-1].op == "ArgMax":
         return ""

@@ -1,4 +1,4 @@
-"""A sweep as curves: the time, and each other figure that the budget limits, with its limit drawn in."""
+"""A sweep as curves: the times, and each other figure that the budget limits, with its limit drawn in."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from math import prod
@@ -28,15 +28,19 @@ class _Panel(NamedTuple):
     key: str
     limit_key: str
     divisor: float
-    is_time: bool = False  # so it has an error band, and may be a lower bound
+    interval_key: str = ""  # for a time, which may also be a lower bound
     limit_word: str = "at most"
+
+    @property
+    def is_time(self) -> bool:
+        return bool(self.interval_key)
 
 
 _PANELS = (
-    _Panel("C7x time (ms)", "time_us", "time_limit_us", 1e3, is_time=True),
-    _Panel("Call time (ms)", "call_time_us", "call_time_limit_us", 1e3, is_time=True),
+    _Panel("{timing} time (ms)", "busy_time_us", "time_limit_us", 1e3, "busy_time_interval_us"),
+    _Panel("Latency (ms)", "call_time_us", "call_time_limit_us", 1e3, "call_time_interval_us"),
     _Panel("Weights (kB)", "weight_bytes", "weight_limit_bytes", BYTES_PER_KB),
-    _Panel("Live maps (kB)", "l3_demand_bytes", "l3_limit_bytes", BYTES_PER_KB),
+    _Panel("Live tensors (kB)", "l3_demand_bytes", "l3_limit_bytes", BYTES_PER_KB),
     _Panel("Layers", "layer_count", "min_layer_count", 1, limit_word="at least"),
 )
 
@@ -65,11 +69,10 @@ def plot_sweep(result: Sweep, path: PathLike | None = None) -> "Figure":
     x_name, *curve_names = [name for name in values if len(values[name]) > 1] or result.varied[:1]
     first = result.points[0]
     fixed = {name: first.settings[name] for name in values if name not in (x_name, *curve_names)}
-    usual = {name: first.figures[name] for name in ("target", "bits") if name not in values}
-    panels = [panel for panel in _PANELS if panel is _PANELS[0] or first.figures[panel.limit_key]]
-    title = f"{result.model}: {settings_text(usual | fixed)}".removesuffix(": ")
-    figure, all_axes = new_figure(len(panels), title=title, size_inches=(9, 3.4 + 1.5 * len(panels)), share_x=True)
-    all_axes[0].get_gridspec().set_height_ratios([3, *[1] * (len(panels) - 1)])  # type: ignore[union-attr]
+    panels = [panel for panel in _PANELS if panel.is_time or first.figures[panel.limit_key]]
+    title = f"{result.model}: {settings_text(result.fixed_settings | fixed)}".removesuffix(": ")
+    figure, all_axes = new_figure(len(panels), title=title, size_inches=(9, 3.4 + 1.3 * len(panels)), share_x=True)
+    all_axes[0].get_gridspec().set_height_ratios([2 if panel.is_time else 1 for panel in panels])  # type: ignore[union-attr]
     curves = _curves(result.points, x_name, values[x_name], curve_names)
     for axes, panel in zip(all_axes, panels, strict=True):
         _draw_panel(axes, panel, curves)
@@ -109,25 +112,26 @@ def _draw_panel(axes: "Axes", panel: _Panel, curves: Sequence[_Curve]) -> None:
         known = [point.figures["complete"] or not panel.is_time for point in curve.points]
         axes.plot(curve.places, heights, markersize=5, markevery=known, linewidth=1.4, **curve.style)
         if panel.is_time:
-            _mark_uncertainty(axes, curve, heights)
+            _mark_uncertainty(axes, panel, curve, heights)
     _draw_limits(axes, panel, curves)
-    axes.set_ylabel(panel.title)
+    axes.set_ylabel(panel.title.format(timing=curves[0].points[0].figures["timing"].capitalize()))
     axes.margins(y=0.15)
     if panel.is_time:
         axes.set_ylim(0, 1.05 * axes.dataLim.y1 or 1)
 
 
-def _mark_uncertainty(axes: "Axes", curve: _Curve, heights: list[float]) -> None:
-    """An error bar on each prediction, and a hollow triangle on each lower bound."""
-    bands, bounds = [], []
+def _mark_uncertainty(axes: "Axes", panel: _Panel, curve: _Curve, heights: list[float]) -> None:
+    """The interval of each prediction, and a hollow triangle on each lower bound."""
+    intervals, bounds = [], []
     for place, height, point in zip(curve.places, heights, curve.points, strict=True):
-        error = height * point.figures["error_band"]
         if point.figures["complete"]:
-            bands.append((place, height - error, height + error))
+            intervals.append((place, *(end / panel.divisor for end in point.figures[panel.interval_key])))
         else:
             bounds.append((place, height))
-    if bands:
-        axes.vlines(*zip(*bands, strict=True), color=curve.style["color"], alpha=0.35, linewidth=1.5)
+    if intervals:
+        axes.vlines(
+            *zip(*intervals, strict=True), color=curve.style["color"], alpha=0.35, linewidth=1.5, gid="interval"
+        )
     if bounds:
         axes.plot(*zip(*bounds, strict=True), color=curve.style["color"], gid="lower-bound", **_LOWER_BOUND_STYLE)
 
@@ -165,10 +169,10 @@ def _add_legend(axes: "Axes", curves: Sequence[_Curve], title: str) -> None:
 
     entries: list[tuple[str, Mapping[str, Any]]] = [(curve.label, curve.style) for curve in curves if curve.label]
     figures = [point.figures for curve in curves for point in curve.points]
-    if any(each["time_limit_us"] for each in figures):
+    if any(each[panel.limit_key] for each in figures for panel in _PANELS):
         entries.append(("budget", {"color": LIMIT_COLOUR, **_BUDGET_STYLE}))
     if any(each["complete"] for each in figures):
-        entries.append(("error band", {"color": MUTED_COLOUR, "marker": "|", "markersize": 10, "linestyle": ""}))
+        entries.append(("likely range", {"color": MUTED_COLOUR, "marker": "|", "markersize": 10, "linestyle": ""}))
     if not all(each["complete"] for each in figures):
         entries.append(("lower bound", {"color": MUTED_COLOUR, **_LOWER_BOUND_STYLE}))
     handles, labels = [Line2D([], [], **style) for _, style in entries], [label for label, _ in entries]

@@ -89,6 +89,15 @@ def shortened_to_screen(columns: Sequence[Column], rows: Sequence[Row], key: str
     return [{**row, key: shortened(printable(row[key]), room)} for row in rows]
 
 
+def columns_that_fit(columns: Sequence[Column], rows: Sequence[Row], spare: Sequence[Column]) -> list[Column]:
+    """`columns` without as many of `spare`, first to last, as must go for the table to fit 100 columns."""
+    widths = {column: len(_GAP) + max(map(len, [column.heading, *map(column.text, rows)])) for column in columns}
+    for column in spare:
+        if sum(widths.values()) - len(_GAP) > _PAGE_WIDTH:
+            widths.pop(column, None)
+    return list(widths)
+
+
 def paragraph_lines(text: str, label: str = "") -> list[str]:
     """Sentences of a result, wrapped to the screen and indented under `label`."""
     width = min(_screen_width() or _PAGE_WIDTH, _PAGE_WIDTH)

@@ -22,6 +22,7 @@ class AccuracyPoint(NamedTuple):
     time_us: float
     miou: float
     complete: bool  # if not, the time is a lower bound
+    interval_us: Sequence[float] | None = None
 
 
 def curves_figure(history: Sequence["Epoch"], title: str) -> "Figure":
@@ -41,15 +42,31 @@ def trials_figure(result: "SearchResult", problem: "Problem") -> "Figure":
     if max(map(len, labels)) > _LONGEST_LABEL:
         labels = [f"trial {trial.number}" for trial in result.trials]
     points = [
-        AccuracyPoint(label, trial.candidate.time_us, trial.miou, trial.candidate.complete)
+        AccuracyPoint(
+            label,
+            trial.candidate.ranked_time_us,
+            trial.miou,
+            trial.candidate.complete,
+            trial.candidate.ranked_time_interval_us,
+        )
         for label, trial in zip(labels, result.trials, strict=True)
     ]
-    title = f"{problem.model} at {problem.size} on {problem.target.name}"
-    return accuracy_figure(points, title, "validation", problem.budget.time_limit_us(problem.target))
+    target, time_title = problem.deployment.target, f"{problem.deployment.timing} time"
+    if any(trial.candidate.ranked_time_us > trial.candidate.busy_time_us for trial in result.trials):
+        time_title += ", or Arm time where that is longer"
+    title = f"{problem.model} at {problem.size} on {target.name}"
+    budget_us = problem.budget.time_limit_us(target) if problem.budget else None
+    return accuracy_figure(points, title, time_title, "validation", budget_us)
 
 
 def accuracy_figure(
-    points: Sequence[AccuracyPoint], title: str, split: str, budget_us: float | None = None, *, label_all: bool = False
+    points: Sequence[AccuracyPoint],
+    title: str,
+    time_title: str,
+    split: str,
+    budget_us: float | None = None,
+    *,
+    label_all: bool = False,
 ) -> "Figure":
     """mIoU against time, with the Pareto front joined and labelled."""
     figure, (axes,) = new_figure(title=title)
@@ -62,6 +79,8 @@ def accuracy_figure(
     for point in points:
         place = (point.time_us / 1000, point.miou)
         axes.plot(*place, marker="o" if point.complete else ">", color=COLOURS[0] if point in front else MUTED_COLOUR)
+        if point.complete and point.interval_us:
+            axes.hlines(point.miou, *(end_us / 1000 for end_us in point.interval_us), MUTED_COLOUR, alpha=0.35)
         if label_all or point in front:
             axes.annotate(point.label, place, xytext=(0, 7), textcoords="offset points", ha="center", fontsize=9)
     if not all(point.complete for point in points):
@@ -69,6 +88,6 @@ def accuracy_figure(
     if budget_us:
         axes.axvline(budget_us / 1000, color=LIMIT_COLOUR, linestyle="--", linewidth=1, label="Budget")
     axes.margins(0.12)
-    axes.set(xlabel="Predicted C7x time, ms", ylabel=f"{split.capitalize()} mIoU, %")
+    axes.set(xlabel=f"Predicted {time_title}, in ms, with likely range", ylabel=f"{split.capitalize()} mIoU, %")
     figure.legend(loc="outside lower center", ncols=3, fontsize=9, frameon=False)
     return figure

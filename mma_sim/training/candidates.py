@@ -3,25 +3,23 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from mma_sim.analysis.budgets import PAPER_BUDGET, Budget
+from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.sweep_grid import OPTION_PREFIX, SETTINGS, read_grid
-from mma_sim.analysis.verdicts import check
+from mma_sim.analysis.verdicts import check, require_consistent
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, options_class
 from mma_sim.errors import InputError, unknown_name
-from mma_sim.files import PathLike
-from mma_sim.models import build_module, design_name, estimate
+from mma_sim.models import build_module, design_name, load_graph
 from mma_sim.parsing import Size, parse_size
-from mma_sim.targets import Target, load_target
 
 MAX_CANDIDATES = 200_000
 DEFAULT_ESTIMATES = 30
 DEFAULT_TRIALS = 20
 
-# The paper's floor on the layer count is about MMANet, and would rule out every LMFFNet.
-DEFAULT_BUDGET = replace(PAPER_BUDGET, min_layers=None)
 DEFAULT_SPACES = {
     "lmffnet": {"m": "1..8", "n": "1..15"},
     "mmanet": {
@@ -39,7 +37,20 @@ DEFAULT_SPACES = {
     "espnetv2": {"activation": "prelu,relu"},
 }
 
-_OTHER_ROW_KEYS = ("trial", "number", "time", "miou", "i_auto", "i_i", "on_front", "checkpoint")
+_OTHER_ROW_KEYS = (
+    "busy_time_us",
+    "ranked_time_us",
+    "trial",
+    "number",
+    "latency_text",
+    "interval_text",
+    "busy_text",
+    "miou",
+    "i_auto",
+    "i_i",
+    "on_front",
+    "checkpoint",
+)
 
 Space = Mapping[str, "str | Sequence[object]"]
 
@@ -47,16 +58,34 @@ Space = Mapping[str, "str | Sequence[object]"]
 @dataclass(frozen=True)
 class Candidate:
     options: Mapping[str, Any]  # the varied ones only
-    time_us: float
-    complete: bool  # if not, the time is a lower bound
+    time_us: float  # simulator time
+    complete: bool  # if not, the times are a lower bound
     parameters: int
     macs: int
-    budget_use: float  # the largest share of any upper limit that it takes
+    budget_use: float  # the largest share of any upper limit that it takes; 0 with no budget
     fits: bool  # a lower bound that is within its limit counts
+    # A study of format version 1 knows only the simulator time, until a search continues it.
+    timing: str = "simulator"
+    board_time_us: float | None = None
+    arm_time_us: float = 0.0
+    call_time_us: float | None = None
+    call_time_interval_us: list[float] | None = None
+    ranked_time_interval_us: list[float] | None = None
+
+    @property
+    def busy_time_us(self) -> float:
+        """Board time or simulator time, as its timing says."""
+        return self.board_time_us if self.timing == "board" and self.board_time_us is not None else self.time_us
+
+    @property
+    def ranked_time_us(self) -> float:
+        """What sets its frame rate. Counting the Arm layers keeps a fallback from looking like a saving."""
+        return max(self.busy_time_us, self.arm_time_us)
 
     def to_row(self) -> dict[str, Any]:
         """The varied options first. One that has a figure's name gets a prefix."""
         figures = {key: value for key, value in vars(self).items() if key not in ("options", "fits")}
+        figures |= {"busy_time_us": self.busy_time_us, "ranked_time_us": self.ranked_time_us}
         return {option_key(name): value for name, value in self.options.items()} | figures
 
 
@@ -72,9 +101,8 @@ class Problem:
     options: Mapping[str, object]
     space: Mapping[str, tuple[Any, ...]]
     size: Size
-    target: Target
-    bits: int
-    budget: Budget
+    deployment: Deployment
+    budget: Budget | None
 
     @property
     def is_built_in(self) -> bool:
@@ -92,13 +120,27 @@ class Problem:
 
     def assess(self, varied: Mapping[str, Any]) -> Candidate:
         module = build_module(self.model, {**self.options, **varied})
-        result = estimate(module, size=self.size, target=self.target, bits=self.bits)
-        if not result.time_us:
-            raise InputError(f"{self.model} with {dict(varied)} gives the C7x nothing to do")
-        verdict = check(result, self.budget)
-        use = max((1 - item.margin for item in verdict.checks if not item.is_minimum), default=0)
+        result = estimate_graph(load_graph(module, size=self.size), self.deployment)
+        if not result.call_time_us:
+            raise InputError(f"{self.model} with {dict(varied)} computes nothing")
+        checks = check(result, self.budget).checks if self.budget else ()
+        arm_sets_the_pace = result.arm_time_us > result.busy_time_us
         return Candidate(
-            varied, result.time_us, result.complete, result.parameters, result.macs, use, verdict.result != "fail"
+            options=varied,
+            time_us=result.time_us,
+            complete=result.complete,
+            parameters=result.parameters,
+            macs=result.macs,
+            budget_use=max((1 - item.margin for item in checks if not item.is_minimum), default=0),
+            fits=all(item.result != "fail" for item in checks),
+            timing=result.timing,
+            board_time_us=result.board_time_us,
+            arm_time_us=result.arm_time_us,
+            call_time_us=result.call_time_us,
+            call_time_interval_us=list(result.call_time_interval_us),
+            ranked_time_interval_us=list(
+                result.arm_time_interval_us if arm_sets_the_pace else result.busy_time_interval_us
+            ),
         )
 
 
@@ -107,8 +149,7 @@ def pose_problem(
     space: Space | None,
     options: Mapping[str, object] | None,
     size: str | Sequence[int] | None,
-    target: PathLike | Target,
-    bits: int,
+    deployment: Deployment,
     budget: Budget | None,
 ) -> Problem:
     """A built-in's default space leaves out the options that `options` fix."""
@@ -133,8 +174,9 @@ def pose_problem(
             f"the space holds {count:,} candidates, over the limit of {MAX_CANDIDATES:,}; take larger steps"
         )
     size = DEFAULT_SIZE if size is None else parse_size(size)
-    budget = budget if budget and budget.limits else DEFAULT_BUDGET
-    return Problem(name or model, fixed, grid, size, load_target(target), bits, budget)
+    if budget := asked_for(budget):
+        require_consistent([budget])
+    return Problem(name or model, fixed, grid, size, deployment, budget)
 
 
 def is_numeric(values: Sequence[object]) -> bool:

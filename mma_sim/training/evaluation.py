@@ -1,4 +1,4 @@
-"""A checkpoint's accuracy, in float and at 8 bits, beside its predicted time."""
+"""A checkpoint's accuracy, in float and at 8 bits, beside its predicted latency."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from mma_sim.compiler.releases import NEWEST_RELEASE
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
@@ -23,6 +24,7 @@ from mma_sim.training.networks import check_network
 from mma_sim.training.quantization import as_network, quantized_model
 
 CALIBRATION_IMAGES = 16
+_ESTIMATE_KEYS = ("target", "tidl", "time_us", "board_time_us", "call_time_us", "complete", "parameters", "macs")
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Evaluation:
             "size": str(self.size),
             **{key.replace("iou", "miou"): value for key, value in means.items() if key != "class"},
             "pixel_accuracy": self.accuracy.pixel_accuracy,
-            **{key: getattr(self.estimate, key) for key in ("target", "time_us", "complete", "parameters", "macs")},
+            **{key: getattr(self.estimate, key) for key in _ESTIMATE_KEYS},
+            **self.estimate.intervals(),
             "classes": classes,
         }
 
@@ -66,6 +69,7 @@ def evaluate(
     *,
     size: str | Sequence[int] | None = None,
     target: PathLike | Target = DEFAULT_TARGET,
+    tidl: str = NEWEST_RELEASE,
     quantized: bool = True,
     model: str | None = None,
 ) -> Evaluation:
@@ -79,7 +83,7 @@ def evaluate(
     data_set = open_data_set(data, classes)
     _check_class_names(trained, data_set)
     check_network(trained.module, size, classes)
-    predicted = estimate(load_trained(checkpoint, "scores", model).module, size=size, target=target)
+    predicted = estimate(load_trained(checkpoint, "scores", model).module, size=size, target=target, tidl=tidl)
     pairs = Pairs(data_set.split(split), size, resize_masks=False)
     survey(pairs.samples, classes)
     accuracy_8bit = None

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from mma_sim.analysis.budgets import Budget
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.releases import NEWEST_RELEASE
 from mma_sim.files import PathLike
 from mma_sim.parsing import positive_count
-from mma_sim.targets import DEFAULT_TARGET, Target
+from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 from mma_sim.training.candidates import DEFAULT_ESTIMATES, Candidate, Problem, Space, is_numeric, pose_problem
 
 _RIDGE = 1e-4
@@ -47,10 +49,13 @@ def largest_designs(
     size: str | Sequence[int] | None = None,
     target: PathLike | Target = DEFAULT_TARGET,
     bits: int = 8,
+    tidl: str = NEWEST_RELEASE,
+    timing: str = "board",
     estimates: int = DEFAULT_ESTIMATES,
 ) -> LargestDesigns:
     """The designs with the most MACs that fit `budget`, among the values in `space`, such as {"n": "1..15"}."""
-    return find_largest(pose_problem(model, space, options, size, target, bits, budget), estimates)
+    deployment = Deployment(load_target(target), bits, tidl=tidl, timing=timing)
+    return find_largest(pose_problem(model, space, options, size, deployment, budget), estimates)
 
 
 def find_largest(problem: Problem, estimates: int = DEFAULT_ESTIMATES) -> LargestDesigns:
@@ -72,7 +77,7 @@ def find_largest(problem: Problem, estimates: int = DEFAULT_ESTIMATES) -> Larges
         known[row], fresh = problem.assess(problem.options_at(positions[row])), [row]
     fitting = [row for row, candidate in known.items() if candidate.fits]
     largest = [row for row in fitting if _at_least(positions[fitting], positions[row], directions).sum() == 1]
-    largest.sort(key=lambda row: (-known[row].macs, known[row].time_us))
+    largest.sort(key=lambda row: (-known[row].macs, known[row].ranked_time_us))
     largest[1:] = [row for row in largest[1:] if not _at_least(positions[hopeful], positions[row], directions).any()]
     return LargestDesigns(problem, tuple(known[row] for row in largest), tuple(known.values()), not is_open.any())
 

@@ -16,10 +16,12 @@ from filelock import FileLock, Timeout
 from optuna.trial import FrozenTrial, TrialState
 
 from mma_sim.analysis.budgets import Budget
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.releases import NEWEST_RELEASE
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.parsing import positive_count
-from mma_sim.targets import DEFAULT_TARGET, Target
+from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 from mma_sim.training.candidates import DEFAULT_TRIALS, Candidate, Problem, Space, is_numeric, pose_problem
 from mma_sim.training.checkpoints import BEST
 from mma_sim.training.devices import processes
@@ -36,9 +38,11 @@ from mma_sim.training.studies import (
     SearchResult,
     database_errors,
     default_storage,
+    identity_of,
     merits_of,
     open_study,
     ranked,
+    retime,
 )
 
 MAX_DROPS_IN_A_ROW = 200
@@ -63,6 +67,8 @@ def search(
     size: str | Sequence[int] | None = None,
     target: PathLike | Target = DEFAULT_TARGET,
     bits: int = 8,
+    tidl: str = NEWEST_RELEASE,
+    timing: str = "board",
     train_size: str | Sequence[int] | None = None,
     recipe: PathLike | Recipe = DEFAULT_RECIPE,
     seed: int = 0,
@@ -72,7 +78,7 @@ def search(
     progress: bool = False,
     on_trial: OnTrial | None = None,
 ) -> SearchResult:
-    """Train candidates that fit `budget` at `size` until the study holds `trials` of them, and rank them.
+    """Train candidates that fit any `budget` at `size` until the study holds `trials` of them, and rank them.
 
     The study is in `out`, or at the database URL `storage`. Calling again continues it, also from other machines.
     """
@@ -81,7 +87,8 @@ def search(
     if processes().num_processes > 1:
         raise InputError("a search does not run under torchrun; start one worker a GPU, each with CUDA_VISIBLE_DEVICES")
     trials, recipe, out = positive_count(trials, "trials"), load_recipe(recipe), Path(out)
-    problem = pose_problem(model, space, options, size, target, bits, budget)
+    deployment = Deployment(load_target(target), bits, tidl=tidl, timing=timing)
+    problem = pose_problem(model, space, options, size, deployment, budget)
     checked = checked_data(data, train_size, problem.options)
     if problem.is_built_in:
         problem = replace(problem, options={**problem.options, "classes": len(checked.data_set.class_names)})
@@ -90,20 +97,25 @@ def search(
     with database_errors():
         with FileLock(out / _STUDY_LOCK):  # workers that start together would both create the tables
             opened = open_study(storage or default_storage(out), study, _settings(problem, plan, objective))
+            retimed = retime(opened, problem)
         _Worker(opened, problem, plan, out, acceleration, progress, on_trial).work(trials)
-        return ranked(opened, min_miou)
+        return replace(ranked(opened, min_miou), retimed=retimed)
 
 
 def _settings(problem: Problem, plan: Plan, objective: str) -> dict[str, Any]:
     """What every worker of a study must agree on, as JSON gives it back. Lists are compared whole, and in order."""
+    budget, deployment = problem.budget or Budget(), problem.deployment
     settings = {
         "objective": objective,
         **plan.settings(),
         "options": sorted((key, str(value)) for key, value in problem.options.items()),
         "space": list(problem.space.items()),
-        "budget": sorted(problem.budget.limits.items()),
-        "target": problem.target.name,
-        "bits": problem.bits,
+        "budget": sorted(budget.limits.items()),
+        "confident": bool(budget.confident),
+        "target": deployment.target.name,
+        "bits": deployment.bits,
+        "tidl": deployment.tidl,
+        "timing": deployment.timing,
         "timed size": str(problem.size),
     }
     return json.loads(json.dumps(settings))
@@ -191,7 +203,7 @@ class _Worker:
         miou = result.best.val_miou or 0.0
         trial.set_user_attr("miou", miou)
         is_pareto = len(self.study.directions) > 1
-        self.study.tell(trial, [miou, candidate.time_us] if is_pareto else [i_auto(merits_of(candidate, miou))])
+        self.study.tell(trial, [miou, candidate.ranked_time_us] if is_pareto else [i_auto(merits_of(candidate, miou))])
         if self.on_trial:
             self.on_trial(candidate, miou)
         return True
@@ -235,7 +247,7 @@ class _Worker:
         self.study.enqueue_trial(dict(zip(self.problem.space, position, strict=True)))
 
     def _folder(self, position: Position) -> Path:
-        identity = json.dumps([self.study.study_name, self.study.user_attrs, self.problem.options_at(position)])
+        identity = json.dumps([*identity_of(self.study), self.problem.options_at(position)])
         return self.out / f"run-{zlib.crc32(identity.encode()):08x}"
 
     def _lock_path(self, number: int) -> Path:

@@ -2,28 +2,29 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import SQLAlchemyError
 
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, check_format_version
-from mma_sim.training.candidates import Candidate
+from mma_sim.training.candidates import Candidate, Problem
 from mma_sim.training.objectives import Merits, i_auto, i_i, pareto_front
 from mma_sim.training.runs import check_same_settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATABASE = "study.db"
 DEFAULT_STUDY = "mmasim"
 DIRECTIONS = {"pareto": [StudyDirection.MAXIMIZE, StudyDirection.MINIMIZE], "i-auto": [StudyDirection.MAXIMIZE]}
 
 _HEADER = "mmasim"  # the study's attribute that holds the format version and the settings
+_RETIMED = "mmasim retimed"  # by trial number, candidates that replace those in finished trials, which cannot change
 _UNTRAINED = (TrialState.FAIL, TrialState.PRUNED)
 
 
@@ -39,7 +40,7 @@ class RankedTrial:
 
     def to_row(self) -> dict[str, Any]:
         figures = {key: getattr(self, key) for key in ("miou", "i_auto", "i_i", "on_front", "checkpoint")}
-        return {"trial": self.number, **self.candidate.to_row(), **figures}
+        return {"trial": self.number, **self.candidate.to_row(), "fits": self.candidate.fits, **figures}
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,14 @@ class SearchResult:
     dropped: int  # over budget, and never trained
     failures: tuple[str, ...]
     unfinished: int  # with another worker, or interrupted
+    retimed: int = field(default=0, compare=False)  # earlier trials whose times this search brought up to date
 
     def to_rows(self) -> list[dict[str, Any]]:
         return [trial.to_row() for trial in self.trials]
 
 
 def merits_of(candidate: Candidate, miou: float) -> Merits:
-    return Merits(miou, 1e6 / candidate.time_us, candidate.parameters)
+    return Merits(miou, 1e6 / candidate.ranked_time_us, candidate.parameters)
 
 
 def read_study(study: PathLike, name: str = DEFAULT_STUDY, min_miou: float | None = None) -> SearchResult:
@@ -93,6 +95,24 @@ def open_study(storage: str, name: str, settings: Mapping[str, Any]) -> optuna.S
     return study
 
 
+def identity_of(study: optuna.Study) -> tuple[str, dict[str, Any]]:
+    """What tells a study from any other, and never changes."""
+    return study.study_name, {_HEADER: study.user_attrs[_HEADER]}
+
+
+def retime(study: optuna.Study, problem: Problem) -> int:
+    """Time and judge each trained candidate again, and return how many changed.
+
+    An earlier release of mmasim, or an earlier calibration, gave times that new trials must not be ranked against.
+    """
+    stored = _trained_candidates(study)
+    fresh = {number: problem.assess(candidate.options) for number, candidate in stored.items()}
+    changed = {str(number): asdict(each) for number, each in fresh.items() if each != stored[number]}
+    if changed:
+        study.set_user_attr(_RETIMED, study.user_attrs.get(_RETIMED, {}) | changed)
+    return len(changed)
+
+
 @contextmanager
 def database_errors() -> Iterator[None]:
     """Word what a database raises, without its URL, which may hold a password. Optuna's own log stays quiet."""
@@ -111,18 +131,25 @@ def database_errors() -> Iterator[None]:
 
 
 def ranked(study: optuna.Study, min_miou: float | None) -> SearchResult:
-    """By I_auto, or with the Pareto front first and then by I_i. `min_miou` defaults to the lowest among the trials."""
+    """By I_auto, or with the Pareto front first and then by I_i. `min_miou` defaults to the lowest among the trials.
+
+    A candidate that is over budget since it was timed again comes last, and is not on the front.
+    """
     objective, trials = _settings(study)["objective"], study.trials
     trained = [trial for trial in trials if trial.state is TrialState.COMPLETE]
-    merits = [merits_of(_candidate(trial), trial.user_attrs["miou"]) for trial in trained]
+    candidates = _trained_candidates(study)
+    merits = [merits_of(candidates[trial.number], trial.user_attrs["miou"]) for trial in trained]
     mious = [each.miou for each in merits]
     floor = min(mious, default=0) if min_miou is None else min_miou
     indexes = i_i(merits, floor) if max(mious, default=0) > max(floor, 0) else [None] * len(merits)
-    front = pareto_front([(each.miou, -each.frames_per_s) for each in merits])
+    fitting = [row for row, trial in enumerate(trained) if candidates[trial.number].fits]
+    front = {
+        fitting[index] for index in pareto_front([(merits[row].miou, -merits[row].frames_per_s) for row in fitting])
+    }
     rows = [
         RankedTrial(
             trial.number,
-            _candidate(trial),
+            candidates[trial.number],
             each.miou,
             i_auto(each),
             index,
@@ -135,6 +162,7 @@ def ranked(study: optuna.Study, min_miou: float | None) -> SearchResult:
         rows.sort(key=lambda row: -row.i_auto)
     else:
         rows.sort(key=lambda row: (not row.on_front, -(row.miou if row.i_i is None else row.i_i)))
+    rows.sort(key=lambda row: not row.candidate.fits)
     dropped = sum(trial.state is TrialState.PRUNED for trial in trials)
     failures = tuple(
         f"trial {trial.number}: {trial.user_attrs['error']}" for trial in trials if "error" in trial.user_attrs
@@ -143,8 +171,13 @@ def ranked(study: optuna.Study, min_miou: float | None) -> SearchResult:
     return SearchResult(objective, tuple(rows), dropped, failures, unfinished)
 
 
-def _candidate(trial: FrozenTrial) -> Candidate:
-    return Candidate(**trial.user_attrs["candidate"])
+def _trained_candidates(study: optuna.Study) -> dict[int, Candidate]:
+    """By trial number, with their latest times."""
+    retimed = study.user_attrs.get(_RETIMED, {})
+    return {
+        trial.number: Candidate(**retimed.get(str(trial.number), trial.user_attrs["candidate"]))
+        for trial in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+    }
 
 
 def _settings(study: optuna.Study) -> dict[str, Any]:

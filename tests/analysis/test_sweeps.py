@@ -11,6 +11,7 @@ from mma_sim.analysis import sweeps
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.sweep_grid import read_grid
 from tests.onnx_builder import OnnxBuilder
+from tests.small_models import with_unknown_operator
 
 FUNCTION = """
 from torch import nn
@@ -140,34 +141,59 @@ def test_the_time_limit_follows_the_cores_and_the_batch(onnx_file):
     assert figures(result, "time_limit_us") == [10_000, 20_000, 40_000, 80_000]
 
 
-def test_the_plot_draws_the_times_the_budget_and_the_lower_bounds(function):
-    vary = {"depth": [3, 1, 2], "smooth": "false,true"}
-    result = mma_sim.sweep(function, vary, Budget(max_time_ms=50, min_layers=2), size="16x16")
-    assert result.largest_passing.settings == {"depth": 3, "smooth": False}
-    figure = mma_sim.plot_sweep(result)
-    time, layers = figure.axes
-    lines = {gid: [line for line in time.lines if line.get_gid() == gid] for gid in (None, "budget", "lower-bound")}
-    times_ms = [time_us / 1e3 for time_us in figures(result, "time_us")]
-    assert lines[None][0].get_xydata().tolist() == [[1, times_ms[2]], [2, times_ms[4]], [3, times_ms[0]]]
-    assert [list(line.get_ydata()) for line in lines["lower-bound"]] == [[times_ms[3], times_ms[5], times_ms[1]]]
-    assert list(lines["budget"][0].get_ydata()) == [50, 50]
-    assert [list(line.get_ydata()) for line in layers.lines] == [[1, 2, 3], [1, 2, 3], [2, 2]]
-    assert "lower bound" in [text.get_text() for text in figure.legends[0].get_texts()]
+def test_releases_are_varied_by_name(onnx_file):
+    result = mma_sim.sweep(onnx_file, {"tidl": "8.6,10.0,11.2"}, size="8x8")
+    assert [point.settings["tidl"] for point in result.points] == figures(result, "tidl") == ["8.6", "10.0", "11.02"]
+    assert len(mma_sim.sweep(onnx_file, {"tidl": "all"}, size="8x8").points) == 6
 
 
-def test_the_command_prints_each_format_and_flags_lower_bounds(mmasim, function):
+def test_no_verdict_is_given_without_a_budget(mmasim, onnx_file):
+    arguments = ("sweep", onnx_file, "--vary", "size=8x8,16x16")
+    assert not {"verdict", "budget", "pass", "fail:"} & set(
+        mmasim(*arguments, "-o", "sweep.svg").stdout.lower().split()
+    )
+    points = json.loads(mmasim(*arguments, "--format", "json").stdout)["points"]
+    assert [(point["passed"], point["verdict"], point["time_limit_us"]) for point in points] == [(None, None, None)] * 2
+    assert "--confident needs a budget" in mmasim(*arguments, "--confident", status=2).stderr
+
+
+def test_the_plot_draws_the_times_their_intervals_and_the_budget(function):
+    result = mma_sim.sweep(function, {"depth": [3, 1, 2]}, Budget(max_time_ms=50, min_layers=2), size="16x16")
+    assert result.largest_passing.settings == {"depth": 3}
+    board, latency, layers = mma_sim.plot_sweep(result).axes
+    by_depth = sorted(result.points, key=lambda point: point.settings["depth"])
+    for axes, key in ((board, "board_time"), (latency, "call_time")):
+        assert list(axes.lines[0].get_ydata()) == [point.figures[f"{key}_us"] / 1e3 for point in by_depth]
+        drawn_ms = [segment[:, 1] for segment in axes.collections[0].get_segments()]
+        np.testing.assert_allclose(
+            1e3 * np.array(drawn_ms), [point.figures[f"{key}_interval_us"] for point in by_depth]
+        )
+    assert [list(line.get_ydata()) for line in board.lines if line.get_gid() == "budget"] == [[50, 50]]
+    assert [list(line.get_ydata()) for line in layers.lines] == [[1, 2, 3], [2, 2]]
+
+
+def test_a_fallback_gets_a_verdict_in_each_format(mmasim, function):
     arguments = ("sweep", function, "--size", "16x16", "--vary", "smooth=false,true", "--max-time-ms", 50)
     table = mmasim(*arguments).stdout.splitlines()
-    assert [(">=" in row, row.split("  ")[-1].strip()) for row in table[3:5]] == [
-        (False, "pass"),
-        (True, "unproven: time"),
-    ]
+    assert [row.split()[-1] for row in table[3:5]] == ["pass", "pass"]
     assert max(map(len, table)) <= 100
-    assert not any("(close)" in line for line in table)
+    assert not any("(close)" in line or ">=" in line for line in table)
     points = json.loads(mmasim(*arguments, "--format", "json").stdout)["points"]
-    assert [(point["settings"]["smooth"], point["complete"]) for point in points] == [(False, True), (True, False)]
+    assert [(point["settings"]["smooth"], point["arm_time_us"] > 0) for point in points] == [
+        (False, False),
+        (True, True),
+    ]
     rows = csv.DictReader(io.StringIO(mmasim(*arguments, "--format", "csv").stdout))
-    assert [float(row["time_us"]) for row in rows] == [point["time_us"] for point in points]
+    assert [[float(row["call_time_low_us"]), float(row["call_time_high_us"])] for row in rows] == [
+        point["call_time_interval_us"] for point in points
+    ]
+
+
+def test_unknown_work_is_flagged_as_a_lower_bound(mmasim, tmp_path):
+    arguments = ("sweep", with_unknown_operator("unknown.onnx"), "--vary", "bits=8,16", "--max-time-ms", 50)
+    rows = mmasim(*arguments, "-o", "sweep.svg").stdout.splitlines()[3:5]
+    assert all(">=" in row and row.endswith("unproven: time") for row in rows)
+    assert "lower bound" in (tmp_path / "sweep.svg").read_text()
 
 
 def test_the_command_draws_and_keeps_its_inputs(mmasim, onnx_file, tmp_path):

@@ -41,7 +41,7 @@ def test_the_least_saving_decides(mmasim):
 
 def test_a_form_that_tidl_refuses_is_never_chosen():
     forms = mma_sim.choose_conv("160x120", 256, stride=3, min_saving=0)
-    refused = [form for form in ("standard", "dsc") if not forms.candidates[form].complete]
+    refused = [form for form in ("standard", "dsc") if not forms.candidates[form].offloads_whole]
     assert refused == ["dsc"]
     assert (forms.decision, forms.reason) == ("standard", "TIDL would leave a DSC to the Arm cores")
 
@@ -61,8 +61,28 @@ def test_with_a_model_the_size_is_that_of_its_input(mmasim):
     assert {site["size"] for site in result["sites"]} == {"64x48"}
 
 
-def test_a_lower_bound_is_flagged(mmasim):
-    assert "lower bound" in mmasim("choose-conv", with_arm_layers("arm.onnx")).stdout
+def test_the_rule_keeps_to_simulator_time_and_shows_the_boards(mmasim):
+    arguments = ("choose-conv", "--size", "80x60", "--tidl", "10.0")
+    result = json.loads(mmasim(*arguments, "--timing", "board", "--format", "json").stdout)
+    standard, dsc = (result["candidates"][form] for form in ("standard", "dsc"))
+    assert result["saving"] == 1 - dsc["time_us"] / standard["time_us"]
+    assert result["board_saving"] == 1 - dsc["board_time_us"] / standard["board_time_us"]
+    assert result["tidl"] == "10.0"
+    assert result == mma_sim.choose_conv("80x60", tidl="10.0").to_dict()
+    text = mmasim(*arguments).stdout
+    assert f"{dsc['board_time_us']:,.1f}" in text
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_convolutions_on_the_arm_cores_are_judged_at_the_networks_precision(mmasim):
+    def sites(*options):
+        return json.loads(mmasim("choose-conv", chain("a.onnx"), *options, "--format", "json").stdout)["sites"]
+
+    assert sites("--deny", "conv0") == sites()
+
+
+def test_a_fallback_is_named(mmasim):
+    assert "pool0" in mmasim("choose-conv", with_arm_layers("arm.onnx")).stdout
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,7 +10,7 @@ import pytest
 import mma_sim
 from mma_sim.reports.figures import new_figure, save_figure
 from mma_sim.targets import SOC_NAMES
-from tests.small_models import chain, with_arm_layers
+from tests.small_models import chain, with_arm_layers, with_unknown_operator
 
 
 def svg_texts(path):
@@ -21,7 +22,20 @@ def read_csv(path):
 
 
 def test_depth_falls_in_a_step_past_64_channels(mmasim):
-    mmasim("plot", "depth", "--max-channels", 72, "--budget-ms", 16, "-o", "depth.svg", "-o", "depth.csv")
+    mmasim(
+        "plot",
+        "depth",
+        "--max-channels",
+        72,
+        "--budget-ms",
+        16,
+        "--timing",
+        "simulator",
+        "-o",
+        "depth.svg",
+        "-o",
+        "depth.csv",
+    )
     rows = {int(row["channels"]): row for row in read_csv("depth.csv") if row["form"] == "standard"}
     depth = {channels: int(row["layers_per_budget"]) for channels, row in rows.items()}
     assert depth[65] < 0.7 * depth[64]
@@ -30,14 +44,19 @@ def test_depth_falls_in_a_step_past_64_channels(mmasim):
     assert {"Layers that fit 16 ms", "standard", "DSC", "IDSC", "CP", "100"} <= set(svg_texts("depth.svg"))
 
 
-def test_the_depth_table_agrees_with_choose_conv(mmasim):
-    last_row = mmasim("plot", "depth", "--max-channels", 16, "--format", "table").stdout.splitlines()[-1]
-    depths = [row["layers_per_budget"] for row in mma_sim.choose_conv("80x60", 16).rows()]
+@pytest.mark.parametrize(
+    ("timing", "key"), [("", "board_layers_per_budget"), ("--timing simulator", "layers_per_budget")]
+)
+def test_the_depth_table_agrees_with_choose_conv(mmasim, timing, key):
+    arguments = f"plot depth --max-channels 16 --tidl 9.2 --format table {timing}".split()
+    last_row = mmasim(*arguments).stdout.splitlines()[-1]
+    depths = [row[key] for row in mma_sim.choose_conv("80x60", 16, tidl="9.2").rows()]
     assert last_row.split() == [f"{number:,}" for number in (16, *depths)]
 
 
 def test_layers_are_drawn_with_their_names_as_typed(mmasim):
-    mmasim("plot", "layers", chain("a.onnx", names=["$\\bad{$<b>\x07"]), "-o", "layers.svg", "-o", "layers.csv")
+    model = chain("a.onnx", names=["$\\bad{$<b>\x07"])
+    mmasim("plot", "layers", model, "--deny", "Conv", "-o", "layers.svg", "-o", "layers.csv")
     assert "$\\bad{$<b>\\x07" in svg_texts("layers.svg")
     assert [row["macs"] for row in read_csv("layers.csv")] == [str(160 * 120 * 32 * 32 * 9)]
 
@@ -46,8 +65,10 @@ def test_the_bars_are_the_layers_times(tmp_path):
     estimate = mma_sim.estimate(with_arm_layers(tmp_path / "arm.onnx"))
     figure = mma_sim.plot_layers(estimate)
     bars = {shape.get_label(): shape.get_paths()[0].vertices[:, 1].max() for shape in figure.axes[0].collections}
-    assert bars["not on the C7x (lower bound)"] == estimate.layers[1].time_us
-    assert "at least" in figure.get_suptitle()
+    assert bars["on the Arm cores"] == estimate.arm_time_us
+    assert bars["dispatch"] == max(layer.board_time_us for layer in estimate.layers)
+    assert bars["conversion"] == max(layer.time_us for layer in estimate.layers if layer.op == "DataConvert")
+    assert "(likely " in figure.get_suptitle()
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.png", b"\x89PNG"), ("a.PDF", b"%PDF"), ("a.svg", b"<?xml")])
@@ -76,14 +97,35 @@ def test_bad_options_get_a_message_and_write_nothing(mmasim, arguments, message)
 
 
 def test_models_are_compared_with_their_verdicts(mmasim):
-    models = chain("two.onnx"), chain("three.onnx", layers=3), with_arm_layers("arm.onnx", 2)
-    result = mmasim("compare", *models, "--min-layers", 3, "--fps", 1, "-o", "all.svg", "-o", "all.csv")
-    verdicts = ["fail: layers", "pass", "unproven: frame time, DDR"]
+    models = (
+        chain("two.onnx"),
+        chain("three.onnx", layers=3),
+        with_arm_layers("arm.onnx", 2),
+        with_unknown_operator("odd.onnx"),
+    )
+    result = mmasim("compare", *models, "--max-weight-kb", 20, "--fps", 1, "-o", "all.svg", "-o", "all.csv")
+    verdicts = ["pass", "fail: weights", "pass", "unproven: frame time, Arm load, DDR"]
     assert [(row["model"], row["layer_count"], row["verdict"]) for row in read_csv("all.csv")] == list(
-        zip(["two", "three", "arm"], "233", verdicts, strict=True)
+        zip(["two", "three", "arm", "odd"], "2331", verdicts, strict=True)
     )
     assert set(verdicts) <= set(svg_texts("all.svg"))
-    assert ">= " in next(line for line in result.stdout.splitlines() if line.startswith("arm"))
+    assert [line.split()[0] for line in result.stdout.splitlines() if " >= " in line] == ["odd"]
+    assert max(map(len, result.stdout.splitlines())) <= 100
+
+
+def test_no_verdict_is_given_without_a_budget(mmasim):
+    result = mmasim("compare", "mmanet", "erfnet", "-o", "all.svg", "-o", "all.csv")
+    assert not re.search("verdict|budget|pass|fail|limit", " ".join([result.stdout, *svg_texts("all.svg")]).lower())
+    assert [(row["passed"], row["verdict"]) for row in read_csv("all.csv")] == [("", "")] * 2
+
+
+def test_releases_are_compared_on_the_chosen_timing(mmasim):
+    options = ["--tidl", "8.6,11.0", "--timing", "simulator", "--deny", "conv1", "--max-time-ms", 9]
+    rows = json.loads(mmasim("compare", chain("a.onnx"), *options, "--format", "json").stdout)["models"]
+    estimates = [mma_sim.estimate("a.onnx", tidl=tidl, deny="conv1") for tidl in ("8.6", "11.0")]
+    assert [(row["tidl"], row["call_time_us"], row["checks"][0]["value"]) for row in rows] == [
+        (each.tidl, each.call_time_us, each.time_us / 1e3) for each in estimates
+    ]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,7 +40,7 @@ def estimate(model, **options):
 @pytest.fixture(scope="module")
 def limit_ms(tiny):
     """Lets through depths 1 and 2 at both widths, and perhaps more, but not the largest candidate."""
-    return (estimate(tiny.model, depth=2).time_us + estimate(tiny.model, depth=3).time_us) / 2e3
+    return (estimate(tiny.model, depth=2).board_time_us + estimate(tiny.model, depth=3).board_time_us) / 2e3
 
 
 @pytest.fixture
@@ -72,8 +73,8 @@ def test_the_largest_designs_are_those_that_trying_all_finds(tiny):
         (depth, width): estimate(tiny.model, depth=depth, width=width)
         for depth, width in product(range(1, 9), (8, 32, 64, 96))
     }
-    limit_us = 1.01 * grid[4, 32].time_us
-    fitting = [point for point, result in grid.items() if result.time_us <= limit_us]
+    limit_us = 1.01 * grid[4, 32].board_time_us
+    fitting = [point for point, result in grid.items() if result.board_time_us <= limit_us]
     largest = [(d, w) for d, w in fitting if sum(depth >= d and width >= w for depth, width in fitting) == 1]
     found = mma_sim.largest_designs(
         tiny.model, {"depth": "1..8", "width": [96, 8, 32, 64]}, Budget(max_time_ms=limit_us / 1e3)
@@ -102,7 +103,7 @@ def test_an_option_that_shrinks_a_network_is_searched_downward(tiny, tmp_path):
 
 
 def test_no_train_finds_lmffnets_depth_for_its_own_time(mmasim):
-    limit_ms = 1.001 * mma_sim.estimate("lmffnet", size="160x120").time_us / 1e3
+    limit_ms = 1.001 * mma_sim.estimate("lmffnet", size="160x120").board_time_us / 1e3
     arguments = ("search", "lmffnet", "--no-train", "--size", "160x120", "--set", "M=3", "--max-time-ms")
     report = json.loads(mmasim(*arguments, limit_ms, "--format", "json").stdout)
     assert [(design["n"], design["parameters"]) for design in report["designs"]] == [(8, 1_346_692)]
@@ -110,7 +111,7 @@ def test_no_train_finds_lmffnets_depth_for_its_own_time(mmasim):
 
 
 def test_mmanets_default_space_fits_a_screen(mmasim):
-    result = mmasim("search", "mmanet", "--no-train", "--estimates", 10)
+    result = mmasim("search", "mmanet", "--no-train", "--estimates", 10, "--fps", 100)
     assert "level4_conv" in result.stdout and max(map(len, result.stdout.splitlines())) <= 100
     assert "a larger design may fit" in result.stderr
 
@@ -118,10 +119,10 @@ def test_mmanets_default_space_fits_a_screen(mmasim):
 def test_only_candidates_within_budget_are_trained(mmasim, tiny, limit_ms, tmp_path):
     arguments = ("search", *tiny.arguments, "--epochs=2", "--vary=depth=1..3", "--vary=width=4,8", "--out=s")
     report = json.loads(mmasim(*arguments, "--max-time-ms", limit_ms, "--format", "json").stdout)
-    times_us = {(d, w): estimate(tiny.model, depth=d, width=w).time_us for d, w in product((1, 2, 3), (4, 8))}
+    times_us = {(d, w): estimate(tiny.model, depth=d, width=w).board_time_us for d, w in product((1, 2, 3), (4, 8))}
     fitting = {point: time_us for point, time_us in times_us.items() if time_us <= limit_ms * 1e3}
     trials = report["trials"]
-    assert {(trial["depth"], trial["width"]): trial["time_us"] for trial in trials} == fitting
+    assert {(trial["depth"], trial["width"]): trial["board_time_us"] for trial in trials} == fitting
     assert len(trials) == len(list(tmp_path.glob("s/run-*"))) == 6 - report["dropped"] < 6
     assert trials == sorted(trials, key=lambda trial: (not trial["on_front"], -trial["i_i"]))
     best = mma_sim.evaluate(Path("s", trials[0]["checkpoint"]), tiny.data, model=tiny.model, quantized=False)
@@ -230,6 +231,44 @@ def test_a_version_1_study_still_opens(tmp_path):
     result = mma_sim.read_study(tmp_path)
     assert (options_of(result), result.dropped) == ([(1,), (2,)], 1)
     assert sorted(trial.miou for trial in result.trials) == pytest.approx([82.66, 85.36], abs=0.01)
+
+
+def test_a_version_1_study_goes_on_with_every_trial_timed_again(tiny, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "study.db")) as database:
+        database.executescript((Path(__file__).parent / "stored/study-v1.sql").read_text())
+    assert {trial.candidate.timing for trial in mma_sim.read_study(tmp_path).trials} == {"simulator"}
+
+    def go_on():
+        budget = Budget(max_time_ms=0.38)
+        return mma_sim.search(tiny.model, tiny.data, tmp_path, {"depth": "1..3"}, budget, recipe=tiny.recipe)
+
+    result = go_on()
+    assert (result.retimed, go_on().retimed) == (2, 0)
+    assert mma_sim.read_study(tmp_path) == result
+    assert sorted(trial.miou for trial in result.trials) == pytest.approx([82.66, 85.36], abs=0.01)
+    for trial in result.trials:
+        board_time_us = estimate(tiny.model, **trial.candidate.options).board_time_us
+        assert (trial.candidate.ranked_time_us, trial.candidate.fits) == (board_time_us, board_time_us <= 380)
+
+
+def test_a_trial_that_a_new_calibration_puts_over_budget_comes_last(search, limit_ms, tiny):
+    first = search(space={"depth": "1,2"})
+    target = mma_sim.load_target("tda4vm")
+    slowdown = 2e3 * limit_ms / sum(trial.candidate.board_time_us for trial in first.trials)
+    again = search(space={"depth": "1,2"}, target=replace(target, clock_mhz=target.clock_mhz / slowdown))
+    ranking = [(trial.candidate.options["depth"], trial.candidate.fits, trial.on_front) for trial in again.trials]
+    assert ranking == [(1, True, True), (2, False, False)]
+    with pytest.raises(InputError, match="was started with timing board"):
+        search(space={"depth": "1,2"}, timing="simulator")
+
+
+def test_with_no_budget_nothing_is_ruled_out(mmasim, tiny):
+    arguments = ("search", tiny.model, "--no-train", "--vary=depth=1,9", "--size=1920x1080", "--tidl=10.0")
+    (design,) = json.loads(mmasim(*arguments, "--format=json").stdout)["designs"]
+    expected = mma_sim.estimate(tiny.model, size="1920x1080", options={"depth": 9}, tidl="10.0")
+    assert (design["depth"], design["call_time_us"]) == (9, expected.call_time_us)
+    assert not mma_sim.check(expected).checks[0].passed
+    assert "Budget" not in mmasim(*arguments).stdout
 
 
 @pytest.mark.parametrize(
