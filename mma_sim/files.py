@@ -1,5 +1,7 @@
 """Reading the user's text files and writing results, with one wording for what can go wrong."""
 
+import codecs
+import io
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,10 +16,12 @@ MAX_TEXT_BYTES = 64 * 2**20
 
 
 def read_text(path: PathLike, errors: str = "strict") -> str:
-    """The text of a UTF-8 file, with any byte-order mark dropped and every line end as a newline."""
+    """A file's text, with every line end as a newline. It is UTF-8, unless its byte-order mark says UTF-16."""
     try:
-        with Path(path).open(encoding="utf-8-sig", errors=errors) as file:
-            text = file.read(MAX_TEXT_BYTES + 1)
+        with Path(path).open("rb") as file:
+            is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            with io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", errors) as decoded:
+                text = decoded.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -5,16 +5,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
 from mma_sim.calibration.logs.layer_times import Log, Row, parse_log
-from mma_sim.calibration.logs.matching import LayerFinder, infos_in_turn
+from mma_sim.calibration.logs.matching import Match, match_rows
 from mma_sim.calibration.logs.perfsim import check_settings, row_bits
+from mma_sim.calibration.logs.tidl_names import CONVERTED, converted_tensor
+from mma_sim.compiler.plan import Excerpt
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
+from mma_sim.cost_models.uncertainty import Interval
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, read_text
+from mma_sim.graphs.layers import Kind
 from mma_sim.models import Model, as_estimate
 from mma_sim.targets import Target
 
@@ -24,8 +29,7 @@ SLOW_EXCESS_US = 5.0
 _FEWEST_ROWS_A_LAYER = 0.6  # TIDL may fuse more than is predicted, but not this much more
 
 NO_TABLE = (
-    "has no table of layer cycles: no header in UTF-8 text such as 'Layer, Layer Cycles' (a board at debug_level 1) "
-    "or 'lyrNum'"
+    "has no table of layer cycles: no header such as 'Layer, Layer Cycles' (a board at debug_level 1) or 'lyrNum'"
 )
 
 
@@ -75,9 +79,18 @@ class Profile:
     estimate: Estimate
     layers: tuple[MeasuredLayer, ...]
     unmatched: tuple[UnmatchedRow, ...]
-    predicted_us: float  # of the whole model, counted as the log counts it
+    is_perfsim: bool  # or else a board's log
     calls: int
     notes: tuple[str, ...]
+
+    @property
+    def predicted_us(self) -> float:
+        """Of the whole model, counted as the log counts it."""
+        return self.estimate.time_us if self.is_perfsim else self.estimate.board_time_us
+
+    @property
+    def predicted_interval_us(self) -> Interval:
+        return self.estimate.time_interval_us if self.is_perfsim else self.estimate.board_time_interval_us
 
     @property
     def measured_us(self) -> float:
@@ -95,9 +108,14 @@ class Profile:
 
     @property
     def unmeasured(self) -> list[LayerEstimate]:
-        """The model's layers that no row was matched to."""
+        """The C7x's layers that no row was matched to."""
         measured = {layer.estimate.name for layer in self.layers}
-        return [layer for layer in self.estimate.layers if layer.name not in measured]
+        return [layer for layer in self.estimate.layers if not layer.on_arm and layer.name not in measured]
+
+    @property
+    def arm_layers(self) -> list[LayerEstimate]:
+        """No log has a row for these."""
+        return [layer for layer in self.estimate.layers if layer.on_arm]
 
     def to_dict(self) -> dict[str, Any]:
         """What `mmasim profile --format json` prints."""
@@ -107,19 +125,15 @@ class Profile:
             "calls": self.calls,
             "measured_us": self.measured_us,
             "predicted_us": self.predicted_us,
+            "predicted_interval_us": list(self.predicted_interval_us),
             "median_ratio": self.median_ratio,
             "slow_layers": [layer.estimate.name for layer in self.slow_layers],
             "layers": [layer.to_dict() for layer in self.layers],
             "unmatched": [asdict(row) for row in self.unmatched],
             "unmeasured_layers": [layer.name for layer in self.unmeasured],
+            "arm_layers": [layer.name for layer in self.arm_layers],
             "notes": list(self.notes),
         }
-
-
-class _Match(NamedTuple):
-    subgraph: int
-    row: Row
-    tensor: str
 
 
 def profile(model: "Estimate | Model", log: PathLike, layer_info: PathLike | Iterable[PathLike] = ()) -> Profile:
@@ -141,44 +155,60 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
 
 def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profile:
     target = estimate.deployment.target
-    notes = check_settings(log, target) + log.notes
+    notes = check_settings(log, estimate.deployment) + log.notes
     subgraphs, calls = log.subgraphs(max(len(infos), 1))
+    conversions = frozenset(converted_tensor(layer) for layer in estimate.layers if layer.op == "DataConvert")
+    if conversions and _lacks_conversions(log, infos):
+        estimate = estimate_graph(estimate.graph, estimate.deployment, Excerpt(in_ddr=conversions))
+        notes.append(f"{log.path} was compiled with no conversion layers, so the prediction has none either")
+    notes += _size_notes(estimate, log, subgraphs)
+    matches, match_notes = match_rows(estimate, log, subgraphs, infos)
+    found: dict[str, tuple[LayerEstimate, list[Match]]] = {}
+    unmatched = []
+    for match in matches:
+        if match.layer:
+            found.setdefault(match.layer.name, (match.layer, []))[1].append(match)
+        else:
+            row = match.row
+            time_us = None if row.cycles is None else target.microseconds(row.cycles)
+            unmatched.append(UnmatchedRow(match.subgraph, row.index, row.line, match.tensor, time_us, match.reason))
+    if log.is_perfsim:
+        match_notes += _precision_notes(log, [(layer, own[0].row) for layer, own in found.values()])
+    layers = tuple(_measured(layer, own, target, log.is_perfsim) for layer, own in found.values())
+    return Profile(estimate, layers, tuple(unmatched), log.is_perfsim, calls, (*notes, *match_notes))
+
+
+def _lacks_conversions(log: Log, infos: Sequence[LayerInfo]) -> bool:
+    """Whether the files show that TIDL added none, as with add_data_convert_ops at 0."""
+    if not log.is_perfsim:
+        return bool(infos) and not any(name.endswith(CONVERTED) for info in infos for name in info.names.values())
+    rows = [row for table in log.tables for row in table.rows]
+    starts_at_first_layer = any(row.index == 1 for row in rows)
+    return starts_at_first_layer and all(row.layer_type != "dataconvert" for row in rows)
+
+
+def _size_notes(estimate: Estimate, log: Log, subgraphs: Sequence[Sequence[Row]]) -> list[str]:
+    notes = []
     if len(subgraphs) != estimate.subgraph_count:
         notes.append(f"{log.path} holds {len(subgraphs)} subgraph(s), and {estimate.subgraph_count} were predicted")
-    all_rows = [row for rows in subgraphs for row in rows]
-    offloaded = sum(not layer.on_arm for layer in estimate.layers)
-    if len(all_rows) < _FEWEST_ROWS_A_LAYER * offloaded:
+    rows, offloaded = sum(map(len, subgraphs)), sum(not layer.on_arm for layer in estimate.layers)
+    if rows < _FEWEST_ROWS_A_LAYER * offloaded:
         notes.append(
-            f"{log.path} has {len(all_rows)} row(s) for {offloaded} layers, so the totals "
+            f"{log.path} has {rows} row(s) for {offloaded} layers, so the totals "
             "cannot be compared: it is cut short, or of another model"
         )
-    finder = LayerFinder(estimate, all_rows)
-    found: dict[str, list[_Match]] = {}
-    unmatched = []
-    for subgraph, (rows, info) in enumerate(zip(subgraphs, infos_in_turn(subgraphs, infos, log), strict=True)):
-        for row in rows:
-            tensor = info.names.get(row.index) if info else None
-            layer = row.damage or (finder.by_name(row, tensor) if info else finder.by_shape(row))
-            if isinstance(layer, str):
-                time_us = None if row.cycles is None else target.microseconds(row.cycles)
-                unmatched.append(UnmatchedRow(subgraph, row.index, row.line, tensor, time_us, layer))
-            else:
-                found.setdefault(layer.name, []).append(_Match(subgraph, row, tensor or layer.layer.outputs[0].name))
-    if log.is_perfsim:
-        notes += _precision_notes(log, [(finder.layers[name], matches[0]) for name, matches in found.items()])
-    layers = tuple(_measured(finder.layers[name], matches, target, log.is_perfsim) for name, matches in found.items())
-    predicted_us = estimate.time_us if log.is_perfsim else estimate.board_time_us
-    return Profile(estimate, layers, tuple(unmatched), predicted_us, calls, tuple(notes))
+    return notes
 
 
-def _precision_notes(log: Log, matches: Iterable[tuple[LayerEstimate, _Match]]) -> list[str]:
-    wide = [match.tensor for layer, match in matches if layer.bits == 8 and row_bits(match.row, log.settings) == 16]
+def _precision_notes(log: Log, matches: Iterable[tuple[LayerEstimate, Row]]) -> list[str]:
+    narrow = [(layer, row) for layer, row in matches if layer.bits == 8 and layer.kind is not Kind.CONVERT]
+    wide = [layer.layer.outputs[0].name for layer, row in narrow if row_bits(row, log.settings) == 16]
     option = "--bits 16" if log.settings.get("DATATYPE") == 1 else f"--layers-16bit {','.join(wide)}"
     return [f"{log.path} runs {len(wide)} more layer(s) at 16 bits than were predicted; give {option}"] if wide else []
 
 
-def _measured(layer: LayerEstimate, matches: Sequence[_Match], target: Target, is_perfsim: bool) -> MeasuredLayer:
-    """Several rows may run one layer, as when TIDL splits a large resize."""
+def _measured(layer: LayerEstimate, matches: Sequence[Match], target: Target, is_perfsim: bool) -> MeasuredLayer:
+    """Several rows may run one layer, as when TIDL does not fuse an activation."""
     rows = [match.row for match in matches]
     kernel_cycles = [row.numbers["kernelonlycycles"] for row in rows if "kernelonlycycles" in row.numbers]
     return MeasuredLayer(
@@ -186,7 +216,7 @@ def _measured(layer: LayerEstimate, matches: Sequence[_Match], target: Target, i
         subgraph=matches[0].subgraph,
         rows=tuple(row.index for row in rows),
         line=rows[0].line,
-        tensor=matches[-1].tensor,
+        tensor=matches[-1].tensor or layer.layer.outputs[0].name,
         measured_us=target.microseconds(sum(row.cycles or 0 for row in rows)),
         kernel_us=target.microseconds(sum(kernel_cycles)) if len(kernel_cycles) == len(rows) else None,
         predicted_us=layer.time_us if is_perfsim else layer.board_time_us,

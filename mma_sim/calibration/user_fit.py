@@ -1,54 +1,50 @@
 """A target fitted to the user's own measurements."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
+from math import isclose
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from mma_sim.calibration.fitting import Fit, Observation, Problem, unknowns_near
-from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
-from mma_sim.calibration.logs.layer_times import Log, parse_log
-from mma_sim.calibration.logs.model_times import ModelTime, parse_model_times
-from mma_sim.calibration.logs.perfsim import check_settings, row_work
-from mma_sim.calibration.profiling import NO_TABLE, as_paths, match_log, read_log_text
+from mma_sim.calibration.board_speed import BoardSpeed
+from mma_sim.calibration.evidence import Evidence, MeasuredTime, UnusedRow, named_rows
+from mma_sim.calibration.fitting import Fit, Problem, unknowns_near
+from mma_sim.calibration.logs.layer_info import read_layer_info
+from mma_sim.calibration.logs.layer_times import parse_log
+from mma_sim.calibration.logs.model_times import parse_model_times
+from mma_sim.calibration.profiling import NO_TABLE, as_paths, read_log_text
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.estimating import estimate_graph
-from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.work import Work
-from mma_sim.errors import InputError, located
-from mma_sim.files import PathLike, stored_model_path, write_text
-from mma_sim.graphs.graph import Graph
-from mma_sim.models import Model, design_name, load_graph
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike, write_text
+from mma_sim.models import Model, load_graph
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target, target_text
+from mma_sim.targets.constants import CONSTANTS
 
 _PRIOR_SPREAD = 0.5  # a constant may move by a factor of about 1.6 before the data has to insist
-_LAYER_SPREAD = 0.2  # one layer's time is less regular than a network's
 _FOLDS = 10
 _FEW_NETWORKS = 5
+_RULING_FACTOR = 1.4  # by which a time must move its own prediction, to be said to rule a part of the fit
+_NEAR_BOUND = 0.01
 
 
 @dataclass(frozen=True)
 class FittedTime:
     name: str
-    measured_us: float
-    before_us: float
-    after_us: float  # from a fit that saw neither this time nor any other of the same work
-
-
-@dataclass(frozen=True)
-class UnusedRow:
     file: str
     line: int
-    name: str
-    reason: str
+    is_whole_model: bool  # or else one layer
+    measured_us: float
+    before_us: float
+    fitted_us: float  # from the fitted target
+    after_us: float  # from a fit that saw neither this time nor any other of the same work
 
 
 @dataclass(frozen=True)
 class Calibration:
     """The fitted `target`, and how well it predicts times that it was not fitted to."""
 
-    base: Target
+    base: Target  # with the constants of the release that the fit started from
     target: Target
     times: tuple[FittedTime, ...]
     unused: tuple[UnusedRow, ...]
@@ -88,71 +84,6 @@ class Calibration:
         }
 
 
-@dataclass
-class _Evidence:
-    """What the files hold, gathered one at a time."""
-
-    deployment: Deployment
-    files: list[Path]
-    observations: list[Observation] = field(default_factory=list)
-    unused: list[UnusedRow] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    has_board_log: bool = False
-
-    def add_layer(self, name: str, work: Work, time_us: float) -> None:
-        """Layers that do the same work form one group, or a repeated block would be tested on itself."""
-        self.observations.append(Observation(name, repr(work), self.deployment, (work,), time_us, _LAYER_SPREAD))
-
-    def add_perfsim(self, log: Log) -> None:
-        target = self.deployment.target
-        self.notes += check_settings(log, target)
-        for row in (row for table in log.tables for row in table.rows):
-            name = f"row {row.index}"
-            try:
-                if not row.cycles:
-                    raise InputError(row.damage or "it took no cycles")
-                self.add_layer(name, row_work(row, log.settings, target), target.microseconds(row.cycles))
-            except InputError as error:
-                self.unused.append(UnusedRow(str(log.path), row.line, name, str(error)))
-
-    def add_board_log(self, log: Log, graph: Graph | None, infos: Sequence[LayerInfo]) -> None:
-        if graph is None or not infos:
-            raise InputError(f"{log.path} is a board's log, which has no shapes; give --model and --layer-info too")
-        self.has_board_log = True
-        matched = match_log(estimate_graph(graph, self.deployment), log, infos)
-        self.notes += matched.notes
-        self.unused += [UnusedRow(str(log.path), row.line, f"row {row.row}", row.reason) for row in matched.unmatched]
-        for layer in matched.layers:
-            if layer.estimate.complete and layer.measured_us:
-                self.add_layer(layer.estimate.name, layer.estimate.work, layer.measured_us)
-            else:
-                reason = "the cost model does not cover its layer" if layer.measured_us else "it took no cycles"
-                self.unused.append(UnusedRow(str(log.path), layer.line, f"row {layer.rows[0]}", reason))
-
-    def add_model_times(self, path: Path, times: Sequence[ModelTime]) -> None:
-        if not all(time.is_call for time in times):
-            self.notes.append(f"{path}: time_ms and time_us are C7x times; put a whole call's under call_time_ms")
-        for time in times:
-            estimate = self._estimate(path, time)
-            if estimate.complete and estimate.cycles:
-                group = repr([(layer.op, layer.layer.weights) for layer in estimate.layers])
-                self.observations.append(
-                    Observation.of(
-                        estimate, time.model, group, time.time_us, "latency_us" if time.is_call else "simulator_us"
-                    )
-                )
-            else:
-                reason = "it has layers on the Arm cores or without a model" if estimate.layers else "it has no layers"
-                self.unused.append(UnusedRow(str(path), time.line, time.model, reason))
-
-    def _estimate(self, path: Path, time: ModelTime) -> Estimate:
-        with located(f"{path}, line {time.line}"):
-            model = time.model if design_name(time.model) else stored_model_path(time.model, path.parent)
-            graph = load_graph(model, time.input_shape, size=time.size)
-        self.files += graph.source_files
-        return estimate_graph(graph, Deployment(self.deployment.target, time.bits or self.deployment.bits))
-
-
 def calibrate(
     files: PathLike | Iterable[PathLike],
     target: PathLike | Target | Deployment = DEFAULT_TARGET,
@@ -162,65 +93,130 @@ def calibrate(
 ) -> Calibration:
     """Fit `target`'s constants to perfsim CSVs, tables of whole-model times, or a board's logs of one `model`.
 
-    A board's log also needs `layer_info`, and a Deployment for `target` if it was not compiled at 8 bits.
+    A board's log also needs `layer_info`. Give a Deployment for `target` to say how the models were compiled; a row
+    of a table may override it.
     """
     deployment = target if isinstance(target, Deployment) else Deployment(load_target(target))
     paths, info_paths = as_paths(files), as_paths(layer_info)
     graph = None if model is None else load_graph(model)
     infos = [read_layer_info(path) for path in info_paths]
     other_sources = deployment.target.source_files + (graph.source_files if graph else ())
-    evidence = _Evidence(deployment, [*paths, *info_paths, *other_sources])
+    evidence = Evidence(deployment, [*paths, *info_paths, *other_sources])
+    logs = []
     for path in paths:
         if path.suffix.lower() == ".onnx":
-            raise InputError(f"{path} is a model; give it with --model, beside a board's log")
+            raise InputError(f"{path} is a model; give it with --model, beside a log")
         text = read_log_text(path)
-        log = parse_log(text, path)
-        if log and log.is_perfsim:
-            evidence.add_perfsim(log)
-        elif log:
-            evidence.add_board_log(log, graph, infos)
-        elif times := parse_model_times(text, path):
-            evidence.add_model_times(path, times)
+        if log := parse_log(text, path):
+            logs.append(log)
+            if log.is_perfsim:
+                evidence.add_perfsim(log, graph)
+            else:
+                evidence.add_board_log(log, graph, infos)
+        elif table := parse_model_times(text, path):
+            evidence.add_model_times(path, table)
         else:
             raise InputError(
                 f"{path} {NO_TABLE}, nor a table of whole models with a header such as 'model,call_time_ms'"
             )
-    if (graph or infos) and not evidence.has_board_log:
-        evidence.notes.append("the model and the layer-info were not used: only a board's log needs them")
-    if not evidence.observations:
+    if (graph or infos) and not logs:
+        evidence.notes.append("the model and the layer-info were not used: a table of whole models needs neither")
+    if not evidence.times:
         first = evidence.unused[0] if evidence.unused else None
         cause = f"; {first.file}, line {first.line}: {first.reason}" if first else "; give at least one file"
         raise InputError(f"there is no time to fit to{cause}")
-    return _fit(evidence)
+    return _calibration(evidence)
 
 
-def _fit(evidence: _Evidence) -> Calibration:
-    base, observations = evidence.deployment.target, evidence.observations
-    groups = {group: rank for rank, group in enumerate(dict.fromkeys(item.group for item in observations))}
-    folded = [replace(item, group=str(groups[item.group] % _FOLDS)) for item in observations]
-    problem = Problem(folded, unknowns_near(evidence.deployment.constants, _PRIOR_SPREAD))
-    predictions_us = zip(problem.predict_us(Fit({})).tolist(), problem.cross_validate_us().tolist(), strict=True)
-    times = tuple(
-        FittedTime(item.name, item.time_us, *both_us)
-        for item, both_us in zip(observations, predictions_us, strict=True)
-    )
-    fitted = replace(
-        problem.fit().applied_to(evidence.deployment), name=base.soc, **_error_band(base, observations, times)
-    )
-    result = Calibration(base, fitted, times, tuple(evidence.unused), tuple(evidence.notes), tuple(evidence.files))
-    if len(groups) == 1:
-        return replace(result, notes=(*result.notes, "one network or layer leaves nothing to cross-validate with"))
-    if result.error_after > result.error_before:
-        return replace(result, notes=(*result.notes, f"the fit predicts these times no better than {base.name} does"))
-    return result
+def _calibration(evidence: Evidence) -> Calibration:
+    # The rows may name a release other than the command's, and the fit starts from the constants of theirs.
+    deployment = replace(evidence.deployment, tidl=evidence.times[0].observation.deployment.tidl)
+    base, speed = Fit({}).applied_to(deployment), BoardSpeed(deployment)
+    fit = _fit(evidence.times, speed)
+    held_out_us = _cross_validate_us(evidence.times, speed)
+    times = tuple(map(_fitted_time, evidence.times, _predict_us(evidence.times, fit), held_out_us))
+    fitted = replace(fit.applied_to(deployment), name=base.soc, **_error_band(base, evidence.times, times))
+    result = Calibration(base, fitted, times, tuple(evidence.unused), (), tuple(evidence.files))
+    return replace(result, notes=(*evidence.notes, *_cautions(result, evidence.times)))
 
 
-def _error_band(base: Target, observations: Sequence[Observation], times: Sequence[FittedTime]) -> dict[str, Any]:
+def _fit(times: Sequence[MeasuredTime], speed: BoardSpeed) -> Fit:
+    """Whole models first set the board's overall speed. Each constant is then held near its value at that speed."""
+
+    def factor(on_arm: bool) -> float:
+        return median([time.ratio for time in times if time.is_whole_model and time.mostly_on_arm == on_arm] or [1])
+
+    priors = speed.constants(c7x_factor=factor(on_arm=False), arm_factor=factor(on_arm=True))
+    return Problem([time.observation for time in times], unknowns_near(priors, _PRIOR_SPREAD)).fit()
+
+
+def _predict_us(times: Sequence[MeasuredTime], fit: Fit) -> list[float]:
+    observations = [time.observation for time in times]
+    problem = Problem(observations, unknowns_near(observations[0].deployment.constants))
+    return list(map(float, problem.predict_us(fit)))
+
+
+def _cross_validate_us(times: Sequence[MeasuredTime], speed: BoardSpeed) -> list[float]:
+    """Each time as predicted by a fit, overall speed included, that saw nothing of its group."""
+    groups = dict.fromkeys(time.observation.group for time in times)
+    folds = {group: rank % _FOLDS for rank, group in enumerate(groups)}
+    held_out_us = {}
+    for fold in set(folds.values()):
+        held_out = [time for time in times if folds[time.observation.group] == fold]
+        others = [time for time in times if folds[time.observation.group] != fold]
+        held_out_us[fold] = iter(_predict_us(held_out, _fit(others, speed) if others else Fit({})))
+    return [next(held_out_us[folds[time.observation.group]]) for time in times]
+
+
+def _fitted_time(time: MeasuredTime, fitted_us: float, held_out_us: float) -> FittedTime:
+    parts_us = (time.observation.time_us, time.predicted_us, fitted_us, held_out_us)
+    whole_us = [part_us + time.given_us for part_us in parts_us]
+    return FittedTime(time.observation.name, time.file, time.line, time.is_whole_model, *whole_us)
+
+
+def _error_band(base: Target, measured: Sequence[MeasuredTime], times: Sequence[FittedTime]) -> dict[str, Any]:
     """The cross-validated mean error. Only several whole networks can show it to be less than the base target's."""
     mean_error = fmean(abs(time.after_us / time.measured_us - 1) for time in times)
-    networks = {item.group for item in observations if len(item.works) > 1}
-    basis = f"{mean_error:.0%} on {len(times)} times of your own (mean error, each left out of the fit)"
+    networks = {time.observation.group for time in measured if time.is_whole_model}
+    basis = f"{mean_error:.0%} on {len(times)} times of your own (mean error, cross-validated)"
     floor = 0.01
     if len(networks) < _FEW_NETWORKS and base.error_band > mean_error:
         floor, basis = base.error_band, f"that of {base.name}, as few whole networks were measured; {basis}"
     return {"error_band": round(min(max(mean_error, floor), 1), 3), "error_basis": basis}
+
+
+def _cautions(result: Calibration, measured: Sequence[MeasuredTime]) -> list[str]:
+    """What should lessen a user's trust in the fit."""
+    notes = []
+    if len({time.observation.deployment.release.is_early for time in measured}) > 1:
+        notes.append(
+            "the times are from before SDK 10 and after it; a target has one set of constants, so fit each alone"
+        )
+    if on_bounds := _constants_on_bounds(result):
+        notes.append(
+            f"these constants ended on a physical bound: {named_rows(on_bounds)}. The times ask for more than the "
+            "cost model allows, so check --target, --tidl, --bits and the clock"
+        )
+    if len({time.observation.group for time in measured}) == 1:
+        return [*notes, "one network or layer leaves nothing to cross-validate with"]
+    if ruling := [
+        time for time in result.times if not isclose(time.fitted_us, time.after_us, rel_tol=1 - 1 / _RULING_FACTOR)
+    ]:
+        names = [f"{time.name} ({time.after_us / time.measured_us - 1:+.0%})" for time in ruling]
+        notes.append(
+            "each of these times rules a part of the fit that no other checks, and a fit without it misses it by this "
+            f"much: {named_rows(names)}"
+        )
+    if result.error_after > result.error_before:
+        notes.append(f"the fit predicts these times no better than {result.base.name} does")
+    return notes
+
+
+def _constants_on_bounds(result: Calibration) -> list[str]:
+    """Those that the fit took there, and not those that started there."""
+    return [
+        f"{row['name']} ({bound:g})"
+        for row in result.constants
+        for bound in (CONSTANTS[row["name"]].low, CONSTANTS[row["name"]].high)
+        if isclose(row["after"], bound, rel_tol=_NEAR_BOUND) and not isclose(row["before"], bound, rel_tol=_NEAR_BOUND)
+    ]

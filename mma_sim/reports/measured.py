@@ -43,6 +43,14 @@ _CONSTANT_COLUMNS = (
     Column("after", "After", ",.5g"),
     Column("change", "Change", "+.0%"),
 )
+_MODEL_COLUMNS = (
+    Column("line", "Line", "d"),
+    Column("name", "Model"),
+    Column("measured_us", "Measured ms", ",.2f", 1e3),
+    Column("before_us", "Before ms", ",.2f", 1e3),
+    Column("fitted_us", "Fitted ms", ",.2f", 1e3),
+    Column("after_us", "Held out ms", ",.2f", 1e3),
+)
 _UNUSED_COLUMNS = (Column("file", "File"), Column("line", "Line", "d"), Column("name", "What"), Column("reason", "Why"))
 
 
@@ -89,11 +97,14 @@ def print_profile(profile: Profile) -> None:
 
 def _print_totals(profile: Profile) -> None:
     estimate, ratio = profile.estimate, profile.median_ratio
-    calls = f", the median of {counted(profile.calls - 1, 'call')} after the first" if profile.calls > 1 else ""
+    calls = f", the median of {counted(profile.calls - 1, 'inference')} after the first" if profile.calls > 1 else ""
     print_paragraph(f"{time_text(profile.measured_us)} in all the log's rows{calls}", "Measured   ")
     at_least = "" if estimate.complete else "at least "
-    band = f"error band {estimate.error_band:.0%}"
-    print_paragraph(f"{at_least}{time_text(profile.predicted_us)} on {estimate.target} ({band})", "Predicted  ")
+    likely = "likely {} to {}".format(*map(time_text, profile.predicted_interval_us))
+    print_paragraph(f"{at_least}{time_text(profile.predicted_us)} on {estimate.target} ({likely})", "Predicted  ")
+    if on_arm := [layer.name for layer in profile.arm_layers]:
+        about = f"{counted(len(on_arm), 'layer')}, predicted at {time_text(estimate.arm_time_us)}"
+        print_paragraph(f"{about}, in neither total since no log has them: {listed(on_arm)}", "Arm cores  ")
     if ratio is None:
         return
     if profile.unmatched or profile.unmeasured:
@@ -113,6 +124,9 @@ def print_calibration(calibration: "Calibration") -> None:
     changes = [row | {"change": row["after"] / row["before"] - 1} for row in calibration.constants]
     if moved := [row for row in changes if abs(row["change"]) >= _NOTABLE_CHANGE]:
         print_table(_CONSTANT_COLUMNS, moved, title=f"Constants that moved by {_NOTABLE_CHANGE:.0%} or more")
+        print_line()
+    if models := [time for time in calibration.times if time.is_whole_model]:
+        print_table(_MODEL_COLUMNS, [asdict(time) | {"name": shortened(time.name, _NAME_WIDTH)} for time in models])
         print_line()
     if calibration.unused:
         rows = [asdict(row) | {"file": shortened(row.file, 20)} for row in calibration.unused]

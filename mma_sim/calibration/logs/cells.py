@@ -4,9 +4,12 @@ import csv
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-_DELIMITERS = ",;\t"
+from mma_sim.errors import InputError
+
+DELIMITERS = ",;\t"
 _MAX_LINE = 100_000  # far above any table's, and below the csv module's limit for one cell
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
@@ -27,6 +30,20 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     return enumerate(_COLOUR_CODE.sub("", text).split("\n"), 1)
 
 
+def numbered_records(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line and its cells, which may span lines inside quotes."""
+    lines = [f"{line}\n" for _, line in numbered_lines(text)] + ["\n"]  # only an open quote takes in the last
+    reader, line_number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            if cells and reader.line_num == len(lines):
+                raise InputError(f"{path}, line {line_number}: a quote is never closed")
+            yield line_number, [cell.strip() for cell in cells]
+            line_number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line_number}: {error}") from None
+
+
 def key_of(cell: str) -> str:
     """A column's name without case, spaces or punctuation."""
     return re.sub(r"[^a-z0-9]", "", cell.lower().replace("µ", "u").replace("μ", "u"))
@@ -34,7 +51,7 @@ def key_of(cell: str) -> str:
 
 def header_with(line: str, *wanted: str) -> Header | None:
     """`line` as a header, if one of its columns is among `wanted`."""
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         if delimiter in line:
             keys = [key_of(cell) for cell in _split(line, delimiter)]
             if any(key in wanted for key in keys):

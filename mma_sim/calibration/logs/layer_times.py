@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from mma_sim.calibration.logs.cells import Header, header_with, number, numbered_lines
+from mma_sim.calibration.logs.cells import Header, header_with, key_of, number, numbered_lines
 from mma_sim.errors import InputError
 
 _MAX_SUBGRAPHS = 16
@@ -16,9 +16,12 @@ _NUMBER_COLUMNS = (
     *("layercycles", "kernelonlycycles", "fr", "fc", "grp", "strdx", "strdy", "ni", "no"),
     *("inw", "inh", "outw", "outh", "involkb", "outvolkb", "wtvolkb"),
 )
+_SDK8_COLUMNS = {"proccycle": "layercycles", "coreloopcycles": "kernelonlycycles"}
+_TYPE_SPELLINGS = {"conv": "convolution", "deconv": "deconv2d", "pool": "pooling", "argop": "argmax"}
 _INDEX = re.compile(r"(?:^|[\s\]:>|'])(\d{1,9})(?:[.,]0+)?$")  # after any prefix that a console adds
 _INDEX_HEADING = re.compile(r"(?:^|[\s\]:>|])(?:layer|lyr[ _]?num)$", re.IGNORECASE)
 _SUM = re.compile(r"sum of layer cycles[\s,;:\"]*(\d[\d.,]*\d|\d)", re.IGNORECASE)
+_RELEASE = re.compile(r"network_compiler_(\d{1,2})[._](\d{1,2})", re.IGNORECASE)
 _SETTING = re.compile(
     r"\b(CPUFREQ_MHZ|L2MEMSIZE_KB|MSMCSIZE_KB|MATPANELSIZE|NUMCORES|DATATYPE|BATCH_SIZE)\s*=\s*(\d{1,9})"
 )
@@ -37,6 +40,12 @@ class Row:
     @property
     def cycles(self) -> float | None:
         return None if self.damage else self.numbers["layercycles"]
+
+    @property
+    def layer_type(self) -> str:
+        """One spelling for all releases: `TIDL_ConvolutionLayer` and `Conv` are "convolution". A board gives none."""
+        name = key_of(self.words.get("lyrtype", "")).removeprefix("tidl").removesuffix("layer")
+        return _TYPE_SPELLINGS.get(name, name)
 
 
 @dataclass
@@ -61,6 +70,7 @@ class Log:
     path: Path
     tables: tuple[Table, ...]
     settings: Mapping[str, int]  # from perfsim's footer
+    release: tuple[int, int] | None = None  # of the compiler, from the same
 
     @property
     def is_perfsim(self) -> bool:
@@ -100,7 +110,7 @@ def parse_log(text: str, path: Path) -> Log | None:
     settings: dict[str, int] = {}
     for line_number, line in numbered_lines(text):
         lower = line.lower()
-        if "cycles" in lower and (table := _new_table(line, f"{path}, line {line_number}")):
+        if "cycle" in lower and (table := _new_table(line, f"{path}, line {line_number}")):
             tables.append(table)
         elif not tables:
             continue
@@ -110,12 +120,14 @@ def parse_log(text: str, path: Path) -> Log | None:
             continue
         elif "sum of layer cycles" in lower or "network summary" in lower:
             tables[-1].close(line)
-        elif row := _row(tables[-1], line, line_number):
+        elif (row := _row(tables[-1], line, line_number)) and row.layer_type != "data":  # SDK 8 lists the inputs too
             tables[-1].rows.append(row)
     if any(table.closed for table in tables):
         for table in tables:
             table.lacks_rows |= not table.closed
-    return _checked(Log(path, tuple(table for table in tables if table.rows), settings)) if tables else None
+    found = _RELEASE.search(text)
+    release = (int(found[1]), int(found[2])) if found else None
+    return _checked(Log(path, tuple(table for table in tables if table.rows), settings, release)) if tables else None
 
 
 def _checked(log: Log) -> Log:
@@ -127,9 +139,11 @@ def _checked(log: Log) -> Log:
 
 
 def _new_table(line: str, where: str) -> Table | None:
-    header = header_with(line, "layercycles")
+    header = header_with(line, "layercycles", "proccycle")
     if header is None:
         return None
+    if "layercycles" not in header.keys:
+        header = header._replace(keys=[_SDK8_COLUMNS.get(key, key) for key in header.keys])
     index_column = next((column for column, cell in enumerate(header.cells(line)) if _INDEX_HEADING.search(cell)), None)
     if index_column is None:
         raise InputError(f"{where}: the table has no 'Layer' or 'lyrNum' column")
@@ -153,7 +167,7 @@ def _row(table: Table, line: str, line_number: int) -> Row | None:
             if value is not None and 0 <= value < _MAX_CYCLES:
                 numbers[key] = value
     words = {key: by_key[key].strip("[] ") for key in _TEXT_COLUMNS if key in by_key}
-    is_typed = words.get("lyrtype", "").upper().startswith("TIDL")
+    is_typed = words.get("lyrtype", "").upper().startswith(("TIDL", "CONV"))
     index = _INDEX.search(cells[table.index_column])
     if index and (index.start() == 0 or is_typed or "layercycles" in numbers):
         return Row(int(index[1]), line_number, numbers, words, _damage(header, cells, numbers))

@@ -1,19 +1,155 @@
-"""Which layer of a model a log's row ran."""
+"""Which layer of a model a log's row ran: by its name, or else by the type and shapes in perfsim's table."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
 
 from mma_sim.calibration.logs.layer_info import LayerInfo
 from mma_sim.calibration.logs.layer_times import Log, Row
+from mma_sim.calibration.logs.tidl_names import DETECTIONS, TidlNames
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
 from mma_sim.graphs.layers import CONV_KINDS, Kind, Planes
 
-_SHAPE_KEYS = ("no", "outh", "outw", "ni", "inh", "inw", "grp", "fr", "fc")
+# Exporters number their tensors, so the layer-info of another export shares a few names with the model by chance.
+_FEWEST_KNOWN_NAMES = 0.5
+
+_OUTPUT_KEYS = ("no", "outh", "outw")
+_CONV_KEYS = (*_OUTPUT_KEYS, "ni", "inh", "inw", "grp", "fr", "fc")
+_CONV_TYPES = ("convolution", "deconv2d")
+_DETECTION_TYPES = ("detectionoutput", "odoutputreformat")
+# As `Row.layer_type` spells them. Any other layer's type is its operator's name.
+_TYPES_BY_KIND = {
+    Kind.CONV: "convolution",
+    Kind.DEPTHWISE: "convolution",
+    Kind.DECONV: "deconv2d",
+    Kind.MATMUL: "innerproduct",
+    Kind.POOL: "pooling",
+    Kind.REDUCE: "pooling",
+    Kind.ELEMENTWISE: "eltwise",
+    Kind.SCALE: "batchnorm",
+    Kind.LOOKUP: "batchnorm",
+    Kind.NORM: "layernorm",
+}
+
+_Signature = tuple[str, tuple[float, ...]]  # a layer's type, and the sizes that tell it from others of that type
 
 
-def infos_in_turn(subgraphs: Sequence[Sequence[Row]], infos: Sequence[LayerInfo], log: Log) -> list[LayerInfo | None]:
+@dataclass
+class Match:
+    subgraph: int
+    row: Row
+    tensor: str | None  # its name in the layer-info
+    layer: LayerEstimate | None = None
+    reason: str = ""  # why it has no layer
+
+
+def match_rows(
+    estimate: Estimate, log: Log, subgraphs: Sequence[Sequence[Row]], infos: Sequence[LayerInfo]
+) -> tuple[list[Match], list[str]]:
+    """A Match for every row, and notes on how they were found."""
+    names = TidlNames(estimate.layers)
+    matches, notes = [], []
+    for subgraph, (rows, info) in enumerate(zip(subgraphs, _infos_in_turn(subgraphs, infos, log), strict=True)):
+        if info is None:
+            matches += [Match(subgraph, row, None, reason="it needs its subgraph's --layer-info") for row in rows]
+            continue
+        layers = names.layers_by_index(info.names)
+        if len(layers) >= _FEWEST_KNOWN_NAMES * min(len(info.names) - 1, len(estimate.layers)):
+            matches += [_by_name(subgraph, row, info.names.get(row.index), layers.get(row.index)) for row in rows]
+        else:
+            notes.append(f"{info.path} names the tensors of another model or export, so its names were not used")
+            reason = "the layer-info is of another model or export"
+            matches += [Match(subgraph, row, info.names.get(row.index), reason=reason) for row in rows]
+    for match in matches:
+        if match.row.damage:
+            match.layer, match.reason = None, match.row.damage
+    if log.is_perfsim and (in_order := _match_by_shape(matches, estimate.layers)):
+        notes.append(f"{in_order} rows of {log.path} have the same shapes as others, and were matched in their order")
+    return matches, notes
+
+
+def _by_name(subgraph: int, row: Row, tensor: str | None, layer: LayerEstimate | None) -> Match:
+    if tensor is None:
+        reason = "the layer-info file has no such layer"
+    elif layer is None and tensor.endswith(DETECTIONS):
+        reason = "it is TIDL's detection layer; give --detection-layer"
+    elif layer is None:
+        reason = "the model has no layer with this output"
+    elif layer.on_arm:
+        reason = "its layer was predicted to run on the Arm cores"
+    elif not (reason := _other_output(row, layer)):
+        return Match(subgraph, row, tensor, layer)
+    return Match(subgraph, row, tensor, reason=reason)
+
+
+def _other_output(row: Row, layer: LayerEstimate) -> str:
+    """How a convolution's row differs from the layer of its name; empty if it does not."""
+    signature = _row_signature(row)
+    if not (signature and signature[0] in _CONV_TYPES and layer.kind in CONV_KINDS):
+        return ""
+    measured, expected = (
+        "x".join(f"{side:.0f}" for side in sizes[:3]) for _, sizes in (signature, _layer_signature(layer))
+    )
+    return "" if measured == expected else f"its output is {measured}, and the model's {expected}"
+
+
+def _match_by_shape(matches: Sequence[Match], layers: Sequence[LayerEstimate]) -> int:
+    """Pair the rows and layers that are left, where as many of each are alike. Return how many needed their order."""
+    taken = {match.layer.name for match in matches if match.layer}
+    free_layers: dict[_Signature, list[LayerEstimate]] = {}
+    for layer in layers:
+        if not layer.on_arm and layer.name not in taken:
+            free_layers.setdefault(_layer_signature(layer), []).append(layer)
+    free_rows: dict[_Signature, list[Match]] = {}
+    for match in sorted(matches, key=lambda match: (match.subgraph, match.row.index)):
+        if not match.layer and not match.row.damage and (signature := _row_signature(match.row)):
+            free_rows.setdefault(signature, []).append(match)
+    in_order = 0
+    for signature, alike in free_rows.items():
+        candidates = free_layers.get(signature, [])
+        if len(candidates) == len(alike):
+            for match, layer in zip(alike, candidates, strict=True):
+                match.layer, match.reason = layer, ""
+            in_order += len(alike) if len(alike) > 1 else 0
+        elif not candidates:
+            _explain_absence(alike, signature[0])
+    return in_order
+
+
+def _explain_absence(matches: Sequence[Match], layer_type: str) -> None:
+    """Replace the advice to give a layer-info, which would not help."""
+    for match in matches:
+        if layer_type in _DETECTION_TYPES:
+            match.reason = "it belongs to TIDL's detection layer; give --detection-layer"
+        elif "layer-info" in match.reason:
+            match.reason = "the model has no layer of this type and shape"
+
+
+def _row_signature(row: Row) -> _Signature | None:
+    keys = _CONV_KEYS if row.layer_type in _CONV_TYPES else _OUTPUT_KEYS
+    if not all(key in row.numbers for key in keys):
+        return None
+    return _signature(row.layer_type, tuple(row.numbers[key] for key in keys))
+
+
+def _layer_signature(layer: LayerEstimate) -> _Signature:
+    node, sizes = layer.layer.node, tuple(layer.output_shape)
+    if layer.kind in CONV_KINDS:
+        result, source = Planes.of(node.outputs[0].shape), Planes.of(node.inputs[0].shape)
+        sizes = (*result[1:], *source[1:], node.attributes.get("group", 1), *(1, *node.inputs[1].shape[2:])[-2:])
+    return _signature(_TYPES_BY_KIND.get(layer.kind, layer.op.lower()), sizes)
+
+
+def _signature(layer_type: str, sizes: tuple[float, ...]) -> _Signature:
+    """TIDL may lay out any output but a convolution's in other dimensions, and a list of detections has any length."""
+    if layer_type in _DETECTION_TYPES:
+        return layer_type, ()
+    return layer_type, sizes if layer_type in _CONV_TYPES else (prod(sizes),)
+
+
+def _infos_in_turn(subgraphs: Sequence[Sequence[Row]], infos: Sequence[LayerInfo], log: Log) -> list[LayerInfo | None]:
     """The layer-info of each of the log's subgraphs. A pasted log may begin in the middle of a call."""
     by_number = {info.subgraph: info for info in infos}
     numbered = None not in by_number and len(by_number) == len(infos)
@@ -35,67 +171,3 @@ def infos_in_turn(subgraphs: Sequence[Sequence[Row]], infos: Sequence[LayerInfo]
 
     turns = [ordered[first:] + ordered[:first] for first in range(len(ordered))]
     return min(turns, key=unknown_rows) if len(infos) == len(subgraphs) else ordered
-
-
-class LayerFinder:
-    """Finds a row's layer, or says why there is none."""
-
-    def __init__(self, estimate: Estimate, rows: Iterable[Row]) -> None:
-        self.layers = {layer.name: layer for layer in estimate.layers}
-        self._by_alias = {alias: layer for layer in estimate.layers for alias in layer.layer.aliases}
-        # Where a node and a tensor share a name, the log means the tensor.
-        self._by_alias |= {
-            tensor.name: layer
-            for layer in estimate.layers
-            for node in layer.layer.source_nodes
-            for tensor in node.outputs
-        }
-        self._layers_by_shape: dict[tuple[float, ...], list[LayerEstimate]] = {}
-        for layer in estimate.layers:
-            self._layers_by_shape.setdefault(_layer_shape(layer), []).append(layer)
-        self._rows_by_shape = Counter(map(_row_shape, rows))
-
-    def by_name(self, row: Row, tensor: str | None) -> LayerEstimate | str:
-        if tensor is None:
-            return "the layer-info file has no such layer"
-        layer = self._by_alias.get(tensor)
-        if layer is None:
-            decoder = self._by_alias.get(tensor.removesuffix("_det"))
-            if decoder and decoder.kind is Kind.DETECTION:
-                return decoder
-            added = tensor.endswith(("_netFormat", "_det"))
-            return "TIDL added this layer" if added else "the model has no layer with this output"
-        shape, expected = _row_shape(row), _layer_shape(layer)
-        if shape and expected and shape[:3] != expected[:3]:
-            return f"its output is {_sides(shape[:3])}, and the model's {_sides(expected[:3])}"
-        return layer if layer.cycles else "the model's layer has an Arm time"
-
-    def by_shape(self, row: Row) -> LayerEstimate | str:
-        """A convolution in perfsim's table needs no name if no other has its shapes."""
-        shape = _row_shape(row)
-        layers = self._layers_by_shape.get(shape, []) if shape else []
-        if len(layers) == 1 == self._rows_by_shape[shape] and layers[0].cycles:
-            return layers[0]
-        if shape and not layers:
-            return "the model has no convolution of these shapes"
-        return "it needs its subgraph's --layer-info"
-
-
-def _row_shape(row: Row) -> tuple[float, ...]:
-    """A convolution's output, input, groups and kernel; empty for any other row."""
-    layer_type = row.words.get("lyrtype", "").lower()
-    is_conv = "convolution" in layer_type or "deconv" in layer_type
-    has_shapes = is_conv and all(key in row.numbers for key in _SHAPE_KEYS)
-    return tuple(row.numbers[key] for key in _SHAPE_KEYS) if has_shapes else ()
-
-
-def _layer_shape(layer: LayerEstimate) -> tuple[float, ...]:
-    node = layer.layer.node
-    if layer.kind not in CONV_KINDS:
-        return ()
-    result, source = Planes.of(node.outputs[0].shape), Planes.of(node.inputs[0].shape)
-    return (*result[1:], *source[1:], node.attributes.get("group", 1), *(1, *node.inputs[1].shape[2:])[-2:])
-
-
-def _sides(shape: Sequence[float]) -> str:
-    return "x".join(f"{side:.0f}" for side in shape)

@@ -1,65 +1,145 @@
 """A user's table of whole models and their measured times."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from mma_sim.calibration.logs.cells import Header, header_with, key_of, may_be_grouped, number, numbered_lines
-from mma_sim.errors import InputError, located, unknown_name
+from mma_sim.calibration.logs.cells import DELIMITERS, key_of, may_be_grouped, number, numbered_records
+from mma_sim.cost_models.work import Total
+from mma_sim.errors import InputError, located
+from mma_sim.parsing import listed_names
 
-_TIME_COLUMNS = {"call_time_ms": 1e3, "call_time_us": 1.0, "time_ms": 1e3, "time_us": 1.0}  # microseconds in one
-_COLUMNS = {key_of(name): name for name in ("model", *_TIME_COLUMNS, "size", "input_shape", "bits", "note")}
-_COLUMNS |= dict.fromkeys(("notes", "comment", "comments", "remark", "remarks"), "note")
-_COLUMNS |= {"latencyms": "call_time_ms", "latencyus": "call_time_us"}
+_TOTALS: dict[str, Total] = {"call_time": "latency_us", "board_time": "board_us", "time": "simulator_us"}
+_US_PER_UNIT = {"ms": 1e3, "us": 1.0}
+_TIME_COLUMNS = [f"{total}_{unit}" for total in _TOTALS for unit in _US_PER_UNIT]
 _MAX_TIME_US = 1e10
+_YES_OR_NO = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
 
 @dataclass(frozen=True)
 class ModelTime:
     line: int
     model: str  # an ONNX file's path from the table's folder, or a built-in's name
+    column: str  # that the time is under
     time_us: float
-    is_call: bool  # or else the C7x time
     size: str | None
     input_shape: str | None
-    bits: int | None
+    settings: Mapping[str, Any]  # the fields of the Deployment that the row sets
+
+    @property
+    def total(self) -> Total:
+        return _TOTALS[self.column.rpartition("_")[0]]
+
+    @property
+    def us_per_unit(self) -> float:
+        return _us_per_unit(self.column)
 
 
-def parse_model_times(text: str, path: Path) -> list[ModelTime] | None:
+class ModelTimes(NamedTuple):
+    times: list[ModelTime]
+    notes: list[str]
+
+
+def _count(cell: str) -> float | str:
+    """What is no number is left for the Deployment to refuse."""
+    value = number(cell, grouped=False)
+    return cell if value is None else int(value) if value.is_integer() else value
+
+
+def _names(cell: str) -> tuple[str, ...]:
+    return listed_names(re.split(r"[;\n]", cell))
+
+
+def _yes_or_no(cell: str) -> bool | str:
+    return _YES_OR_NO.get(cell.lower(), cell)
+
+
+# Each column is named after the field of the Deployment that it sets.
+_SETTINGS: dict[str, Callable[[str], object]] = {
+    "bits": _count,
+    "tidl": lambda cell: cell.replace(",", "."),
+    "deny": _names,
+    "arm_threads": _count,
+    "detection_layer": _yes_or_no,
+    "layers_16bit": _names,
+    "weights_16bit": _names,
+}
+_COLUMNS = {key_of(name): name for name in ("model", *_TIME_COLUMNS, "size", "input_shape", *_SETTINGS)}
+_COLUMNS |= {"latencyms": "call_time_ms", "latencyus": "call_time_us"}
+_NOTE_KEYS = ("", "note", "notes", "comment", "comments", "remark", "remarks")
+
+
+def parse_model_times(text: str, path: Path) -> ModelTimes | None:
     """The rows under the first header with a `model` column; None if there is no such header."""
-    lines = numbered_lines(text)
-    header = next(
-        (found for _, line in lines if "model" in line.lower() and (found := header_with(line, "model"))), None
-    )
-    if header is None:
+    if not (found := _find_header(text, path)):
         return None
+    header, delimiter, records = found
     names = _column_names(header, path)
     rows = {}
-    for line_number, line in lines:
-        cells = header.cells(line)
-        if any(cells) and not cells[0].startswith(("#", "```")) and list(map(key_of, cells)) != header.keys:
-            if any(cell for column, cell in enumerate(cells) if column >= len(names) or not names[column]):
-                raise InputError(f"{path}, line {line_number}: a cell has no column; put quotes round any with a comma")
-            rows[line_number] = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+    for line, cells in records:
+        if (
+            any(cells)
+            and not cells[0].startswith(("#", "```"))
+            and list(map(key_of, cells)) != list(map(key_of, header))
+        ):
+            if any(cells[len(header) :]) or _is_split_number(header, names, cells, delimiter):
+                raise InputError(f"{path}, line {line}: a cell has no column; put quotes round any with a comma")
+            rows[line] = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
     if not rows:
         raise InputError(f"{path} has no rows under its header")
-    times = [row[name] for row in rows.values() for name in _TIME_COLUMNS if name in row]
-    decimal_marks = _decimal_marks(times, header.delimiter)
-    result = []
-    for line_number, row in rows.items():
-        with located(f"{path}, line {line_number}"):
-            result += _times_of(row, line_number, decimal_marks)
-    return result
+    decimal_marks = _decimal_marks(
+        [row[name] for row in rows.values() for name in _TIME_COLUMNS if name in row], delimiter
+    )
+    times = []
+    for line, row in rows.items():
+        with located(f"{path}, line {line}"):
+            times += _times_of(row, line, decimal_marks)
+    ignored = _ignored_columns(header)
+    return ModelTimes(times, [f"{path}: these columns were not used: {ignored}"] if ignored else [])
 
 
-def _column_names(header: Header, path: Path) -> list[str]:
-    names = [_COLUMNS.get(key, "") for key in header.keys]
-    for key, name in zip(header.keys, names, strict=True):
-        if key and not name:
-            raise InputError(f"{path}: {unknown_name('column', key, _COLUMNS.values())}")
-        if name not in ("", "note") and names.count(name) > 1:
-            raise InputError(f"{path}: the column '{name}' is given twice")
+def _find_header(text: str, path: Path) -> tuple[list[str], str, Iterator[tuple[int, list[str]]]] | None:
+    """The header's cells, the delimiter that splits it, and the records below it."""
+    for delimiter in DELIMITERS:
+        records = numbered_records(text, delimiter, path)
+        for _, cells in records:
+            if len(cells) > 1 and "model" in map(key_of, cells):
+                return cells, delimiter, records
+    return None
+
+
+def _column_names(header: Sequence[str], path: Path) -> list[str]:
+    """Empty for a column that is not read."""
+    names = [_COLUMNS.get(key_of(cell), "") for cell in header]
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f"{path}: the column '{repeated[0]}' is given twice")
+    if not any(name in _TIME_COLUMNS for name in names):
+        others = f"; it has {ignored}" if (ignored := _ignored_columns(header)) else ""
+        raise InputError(f"{path} needs a column of times, one of {', '.join(_TIME_COLUMNS)}{others}")
     return names
+
+
+def _ignored_columns(header: Sequence[str]) -> str:
+    """The columns that mean nothing here, each with the name that it may be a slip for."""
+    described = []
+    for cell in header:
+        if key_of(cell) not in (*_COLUMNS, *_NOTE_KEYS):
+            nearest = get_close_matches(key_of(cell), _COLUMNS, n=1, cutoff=0.75)
+            described.append(f"'{cell}'" + (f" (did you mean '{_COLUMNS[nearest[0]]}'?)" if nearest else ""))
+    return ", ".join(described)
+
+
+def _is_split_number(header: Sequence[str], names: Sequence[str], cells: Sequence[str], delimiter: str) -> bool:
+    """Whether a time's decimal comma has pushed its last digits into a column with no name."""
+    return delimiter == "," and any(
+        names[column - 1] in _TIME_COLUMNS
+        and (cells[column - 1].isdecimal() and cells[column].isdecimal())
+        and not header[column]
+        for column in range(1, min(len(cells), len(header)))
+    )
 
 
 def _decimal_marks(cells: Sequence[str], delimiter: str) -> set[str]:
@@ -70,15 +150,13 @@ def _decimal_marks(cells: Sequence[str], delimiter: str) -> set[str]:
 
 def _times_of(row: Mapping[str, str], line: int, decimal_marks: set[str]) -> list[ModelTime]:
     if "model" not in row or not any(name in row for name in _TIME_COLUMNS):
-        raise InputError(f"a row needs a model, and a time under one of {', '.join(_TIME_COLUMNS)}")
-    bits = number(row["bits"], grouped=False) if "bits" in row else None
-    if "bits" in row and bits not in (8, 16):
-        raise InputError(f"bits must be 8 or 16, not '{row['bits']}'")
-    settings = row.get("size"), row.get("input_shape"), int(bits) if bits else None
+        raise InputError("a row needs a model, and a time")
+    settings = {name: read(row[name]) for name, read in _SETTINGS.items() if name in row}
+    sizes = row.get("size"), row.get("input_shape")
     return [
-        ModelTime(line, row["model"], _time_us(row[name], name, decimal_marks), name.startswith("call"), *settings)
-        for name in _TIME_COLUMNS
-        if name in row
+        ModelTime(line, row["model"], column, _time_us(row[column], column, decimal_marks), *sizes, settings)
+        for column in _TIME_COLUMNS
+        if column in row
     ]
 
 
@@ -87,6 +165,10 @@ def _time_us(cell: str, column: str, decimal_marks: set[str]) -> float:
         whole, rest = cell[:-4], cell[-3:]
         raise InputError(f"'{cell}' could be {whole}{rest} or {whole}.{rest}; write {whole}{rest} or {whole}.{rest}0")
     value = number(cell, grouped=False)
-    if value is None or not 1 <= value * _TIME_COLUMNS[column] <= _MAX_TIME_US:
+    if value is None or not 1 <= value * _us_per_unit(column) <= _MAX_TIME_US:
         raise InputError(f"{column} must be a time from a microsecond to hours, without its unit, not '{cell}'")
-    return value * _TIME_COLUMNS[column]
+    return value * _us_per_unit(column)
+
+
+def _us_per_unit(column: str) -> float:
+    return _US_PER_UNIT[column.rpartition("_")[2]]
