@@ -5,13 +5,14 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: demo test lint wheel-test bench fit chromium
 
-# `check` exits with 1 when a budget fails; the demo shows the verdict either way.
+# `check` exits with 1 when a budget fails; the demo shows the paper's verdict on both timings either way.
 demo: .venv/with-torch
 	mkdir -p demo
 	cd demo && $(MMASIM) export mmanet
 	cd demo && $(MMASIM) estimate mmanet.onnx
 	cd demo && $(MMASIM) choose-conv --size 80x60
-	cd demo && { $(MMASIM) check mmanet.onnx || [ $$? -eq 1 ]; }
+	cd demo && { $(MMASIM) check mmanet.onnx --timing simulator || [ $$? -eq 1 ]; }
+	cd demo && { $(MMASIM) check mmanet.onnx --timing board || [ $$? -eq 1 ]; }
 	cd demo && $(MMASIM) plot depth -o depth.png
 	cd demo && $(MMASIM) report mmanet.onnx -o report.html
 

@@ -19,11 +19,13 @@ from mma_sim.reports.tables import print_message
 @model_options
 @deployment_options
 @budget_options
-def command(model: str, output: Path, model_options: ModelOptions, deployment: Deployment, budget: Budget) -> None:
+def command(
+    model: str, output: Path, model_options: ModelOptions, deployment: Deployment, budget: Budget | None
+) -> None:
     """Write one HTML page about MODEL, which opens offline.
 
-    It holds the verdict, a timeline, L3 use, a roofline, every layer, the graph, fallbacks and advice. With no budget,
-    the MMANet paper's applies. The exit status is 0 whatever the verdict: use `check` in CI.
+    It holds the latency and its parts, a timeline, L3 use, a roofline, every layer, the graph, fallbacks and advice.
+    With a budget it has a verdict too. The exit status is 0 whatever that is: use `check` in CI.
     """
     report(estimate_graph(model_options.load(model), deployment), output, budget)
     print_message(f"Wrote {output}")

@@ -66,7 +66,7 @@ def plot_comparison(comparison: Comparison, path: PathLike | None = None) -> "Fi
     rows = comparison.rows()
     varying = _varying_keys(rows)
     panels = {name: column for name, column in _PANELS.items() if "model" in varying or column in (_UTILISATION, _DDR)}
-    size_inches = (13, 1.5 + 0.34 * len(rows))
+    size_inches = (13, 1.7 + 0.34 * len(rows))
     figure, (latencies, busy_times, *others) = new_figure(
         1, 2 + len(panels), title=f"{_title(rows, varying)} (predicted)", size_inches=size_inches, share_y=True
     )
@@ -80,7 +80,7 @@ def plot_comparison(comparison: Comparison, path: PathLike | None = None) -> "Fi
     for axes, (heading, column) in zip(others, panels.items(), strict=True):
         bars = axes.barh(range(len(rows)), [row[column.key] for row in rows], color=COLOURS[4])
         axes.bar_label(bars, [column.text(row) for row in rows], padding=3, fontsize=8)
-        axes.set(xlabel=heading, xticks=[], xmargin=0.4)
+        axes.set(xlabel=heading, xticks=[], xmargin=0.5)
         axes.grid(visible=False)
     latencies.set_yticks(range(len(rows)), [", ".join(_label(row, key) for key in varying) for row in rows])
     latencies.invert_yaxis()
@@ -104,12 +104,12 @@ def _draw_times(
         above_ms.append((high_us - time_us) / 1e3)
         labels.append(f"{'' if row['complete'] else '>= '}{time_us / 1e3:,.2f}")
     bars = axes.barh(range(len(rows)), times_ms, xerr=[below_ms, above_ms], color=COLOURS[0], ecolor="#222222")
-    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.bar_label(bars, labels, padding=3, fontsize=8, bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5})
     for place, limit_us in enumerate(limits_us):
         if limit_us:
             axes.vlines(limit_us / 1e3, place - 0.5, place + 0.5, LIMIT_COLOUR, linewidth=2)
     limit = " and limit" if any(limits_us) else ""
-    axes.set(xlabel=f"{title} in ms, with likely range{limit}", xmargin=0.2)
+    axes.set(xlabel=f"{title}, ms\nwith likely range{limit}", xmargin=0.2)
     axes.grid(visible=False, axis="y")
 
 

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 from mma_sim.analysis.conv_choice import FORM_TITLES
 from mma_sim.analysis.depth import DepthCurves
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.timeline import LayerEstimate
+from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate
 from mma_sim.files import PathLike
 from mma_sim.graphs.layers import Kind
 from mma_sim.models import Model, as_estimate
 from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, MUTED_COLOUR, new_figure, save_figure
-from mma_sim.reports.phrases import likely_text, shortened, time_text
+from mma_sim.reports.phrases import likely_text, shortened
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, print_table
+from mma_sim.reports.timeline import timeline
 from mma_sim.targets import BYTES_PER_KB
 
 if TYPE_CHECKING:
@@ -77,8 +78,7 @@ def plot_layers(model: "Estimate | Model", path: PathLike | None = None) -> "Fig
     """Draw what each layer adds to the latency, and the use of L3, along a network. Save it to any `path`."""
     estimate = as_estimate(model)
     latency = likely_text(estimate.call_time_us, estimate.call_time_interval_us, estimate.complete)
-    copies = f", of which {time_text(estimate.copy_time_us)} is copies, in no layer" if estimate.copy_time_us else ""
-    heading = f"{shortened(title(estimate), 100)}\nPredicted latency {latency}{copies}"
+    heading = f"{shortened(title(estimate), 100)}\nPredicted latency {latency}"
     figure, (times, memory) = new_figure(2, title=heading, size_inches=(11, 6), share_x=True)
     if estimate.layers:
         _draw_times(times, estimate)
@@ -106,7 +106,16 @@ def _bars(axes: "Axes", heights: list[float], label: str, colour: str) -> None:
 
 
 def _legend_above(axes: "Axes") -> None:
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=6, frameon=False, fontsize=9, borderaxespad=0)
+    axes.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=7,
+        columnspacing=1.2,
+        handlelength=1.2,
+        frameon=False,
+        fontsize=9,
+        borderaxespad=0,
+    )
 
 
 def _class_of(layer: LayerEstimate) -> str:
@@ -125,12 +134,25 @@ def _draw_times(axes: "Axes", estimate: Estimate) -> None:
                 (layer.time_us + layer.arm_time_us) * (own == name) for layer, own in zip(layers, classes, strict=True)
             ]
             _bars(axes, heights, label, colour)
+    longest_copies_us = _draw_copies(axes, estimate)
     number, slowest = max(enumerate(layers, 1), key=lambda item: item[1].latency_us)
     side = "left" if number <= len(layers) / 2 else "right"
     axes.text(number, slowest.latency_us, shortened(slowest.name, 48), ha=side, va="bottom", fontsize=8)
     margin = 0.5 + len(layers) / 200  # keeps the first conversion clear of the axis
-    axes.set(xlim=(1 - margin, len(layers) + margin), ylim=(0, 1.1 * slowest.latency_us or 1))
+    axes.set(xlim=(1 - margin, len(layers) + margin), ylim=(0, 1.1 * max(slowest.latency_us, longest_copies_us) or 1))
     _legend_above(axes)
+
+
+def _draw_copies(axes: "Axes", estimate: Estimate) -> float:
+    """Each subgraph's messages and copies, as a line before its first layer. Returns the longest time."""
+    places, times_us = [], []
+    for index, slot in enumerate(timeline(estimate)):
+        if isinstance(slot.task, CallEstimate):
+            places.append(index - len(places) + 0.5)
+            times_us.append(slot.task.latency_us)
+    if places:
+        axes.vlines(places, 0, times_us, COLOURS[7], linewidth=1.5, label="copies of a subgraph")
+    return max(times_us, default=0)
 
 
 def _draw_l3(axes: "Axes", estimate: Estimate) -> None:

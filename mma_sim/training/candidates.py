@@ -38,18 +38,8 @@ DEFAULT_SPACES = {
 }
 
 _OTHER_ROW_KEYS = (
-    "busy_time_us",
-    "ranked_time_us",
-    "trial",
-    "number",
-    "latency_text",
-    "interval_text",
-    "busy_text",
-    "miou",
-    "i_auto",
-    "i_i",
-    "on_front",
-    "checkpoint",
+    *("busy_time_us", "ranked_time_us", "trial", "miou", "i_auto", "i_i", "on_front", "checkpoint"),
+    *("number", "latency_text", "interval_text", "busy_text", "verdict", "file_problems"),  # which the tables read
 )
 
 Space = Mapping[str, "str | Sequence[object]"]

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from mma_sim import __version__
 from mma_sim.analysis.advice import advise
-from mma_sim.analysis.budgets import Budget
+from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
 from mma_sim.files import PathLike, check_output, write_text
 from mma_sim.models import Model, as_estimate
 from mma_sim.reports.page import sections
 from mma_sim.reports.page.chart_data import chart_data
-from mma_sim.reports.summary import title
+from mma_sim.reports.summary import left_out_text, title
 from mma_sim.reports.text import printable
 
 _FOLDER = Path(__file__).parent
@@ -22,8 +22,8 @@ _SCRIPTS = ("common.js", "timeline.js", "roofline.js", "table.js", "graph.js", "
 
 
 def report(model: "Estimate | Model", path: PathLike, budget: Budget | None = None) -> None:
-    """Write the HTML report on `model`. With no budget, the verdict is on the MMANet paper's."""
-    estimate = as_estimate(model)
+    """Write the HTML report on `model`. With a `budget`, it has a verdict."""
+    estimate, budget = as_estimate(model), asked_for(budget)
     inputs = [*estimate.graph.source_files, *estimate.deployment.target.source_files]
     inputs += budget.source_files if budget else ()
     check_output(path, inputs)
@@ -42,9 +42,7 @@ def _page_text(estimate: Estimate, budget: Budget | None) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     style, script = _source("page.css"), "\n".join(['"use strict";', *map(_source, _SCRIPTS)])
-    verdict = check(estimate, budget)
-    applied = verdict.budgets[0]
-    limits_time = applied.time_limit_us(verdict.target) or applied.max_latency_ms
+    limits_time = budget and (budget.time_limit_us(estimate.deployment.target) or budget.max_latency_ms)
     return environment.from_string(_source("page.html")).render(
         version=__version__,
         style=style,
@@ -54,11 +52,16 @@ def _page_text(estimate: Estimate, budget: Budget | None) -> str:
         estimate=estimate,
         target=estimate.deployment.target,
         heading=title(estimate),
-        verdict=sections.verdict_section(verdict),
+        release=estimate.deployment.release.title,
+        latency=sections.latency_figure(estimate),
+        breakdown=sections.breakdown(estimate),
+        left_out=left_out_text(estimate),
+        verdict=sections.verdict_section(check(estimate, budget)) if budget else None,
         figures=sections.key_figures(estimate),
+        offload_sentences=sections.offload_sentences(estimate),
         fallbacks=sections.fallbacks(estimate),
         doubts=sections.doubts(estimate),
-        advice=sections.advice_section(advise(estimate, applied if limits_time else None)),
+        advice=sections.advice_section(advise(estimate, budget if limits_time else None)),
         data=chart_data(estimate),
     )
 

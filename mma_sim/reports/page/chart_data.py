@@ -7,14 +7,21 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.cost_models.work import prices_in_cycles
 from mma_sim.graphs.layers import Kind, Window
-from mma_sim.reports.findings import causes
+from mma_sim.reports.explanation import layer_notes
 from mma_sim.reports.page.graph_layout import lay_out
 from mma_sim.reports.text import printable, shape_text
 from mma_sim.reports.timeline import TRACK_TITLES, Slot, timeline, used_tracks
 from mma_sim.targets.constants import CONSTANTS
 
 _TAG_LENGTH = 6  # that fits a node of the graph
-_KIND_TAGS = {Kind.DECONV: "deconv", Kind.MATMUL: "matmul", Kind.POOL: "pool", Kind.REDUCE: "reduce", Kind.NORM: "norm"}
+_KIND_TAGS = {
+    Kind.DECONV: "deconv",
+    Kind.MATMUL: "matmul",
+    Kind.POOL: "pool",
+    Kind.REDUCE: "reduce",
+    Kind.NORM: "norm",
+    Kind.CONVERT: "format",
+}
 _OP_TAGS = {"BatchNormalization": "bn", "LeakyRelu": "leaky", "DetectionOutput": "detect", "Transpose": "transp"}
 
 
@@ -22,12 +29,15 @@ def chart_data(estimate: Estimate) -> dict[str, Any]:
     target = estimate.deployment.target
     prices = prices_in_cycles(estimate.deployment)
     slots = timeline(estimate)
-    layers = [_layer_data(estimate, slot) for slot in slots]
-    precisions = sorted({layer.bits for layer in estimate.layers if layer.macs})
+    layers = [_layer_data(estimate, slot.task, slot) for slot in slots if isinstance(slot.task, LayerEstimate)]
+    precisions = sorted({layer.bits for layer in estimate.layers if layer.macs and not layer.on_arm})
     return {
         # The keys are written once, which halves the file.
         "layer_keys": list(layers[0]) if layers else [],
         "layers": [list(layer.values()) for layer in layers],
+        "calls": [_call_data(slot) for slot in slots if not isinstance(slot.task, LayerEstimate)],
+        "latency_ns": slots[-1].end_ns if slots else 0,
+        "clock_mhz": target.clock_mhz,
         "vertices": lay_out(estimate),
         "input_names": [printable(tensor.name) for tensor in estimate.graph.inputs],
         "tracks": {track: TRACK_TITLES[track] for track in used_tracks(slots)},
@@ -44,8 +54,13 @@ def _item_data(item: str, cycles: float) -> dict[str, Any]:
     return {"title": title, "meaning": f"Cycles {constant.meaning}" if constant else "", "cycles": cycles}
 
 
-def _layer_data(estimate: Estimate, slot: Slot) -> dict[str, Any]:
-    layer = slot.layer
+def _call_data(slot: Slot) -> dict[str, Any]:
+    times = {"start_ns": slot.start_ns, "end_ns": slot.end_ns, "spans": slot.spans, "complete": True}
+    return {"name": slot.name, "label": "Its inputs and outputs, and the messages to and from the C7x", **times}
+
+
+def _layer_data(estimate: Estimate, layer: LayerEstimate, slot: Slot) -> dict[str, Any]:
+    clock_mhz = estimate.deployment.target.clock_mhz
     figures = {key: round(value, 5) if isinstance(value, float) else value for key, value in layer.to_dict().items()}
     return figures | {
         "name": printable(layer.name),
@@ -53,13 +68,15 @@ def _layer_data(estimate: Estimate, slot: Slot) -> dict[str, Any]:
         "onnx_names": [printable(name) for name in layer.onnx_names],
         "label": printable(_label(layer)),
         "tag": printable(_tag(layer))[:_TAG_LENGTH],
-        "unit": layer.unit,
+        "bound": "" if layer.on_arm else layer.bound,
+        "dispatch_cycles": round(layer.dispatch_time_us * clock_mhz, 3),
+        "arm_cycles": round(layer.arm_time_us * clock_mhz, 3),
         "input_shapes": [shape_text(tensor.shape) for tensor in layer.layer.inputs],
         "output_shape": shape_text(layer.output_shape),
         "live_bytes": layer.live_bytes,
         "spill_bytes": layer.spill_bytes,
         "complete": layer.complete,
-        "notes": [printable(note) for note in _notes(layer)],
+        "notes": [printable(note) for note in layer_notes(layer)],
         "start_ns": slot.start_ns,
         "end_ns": slot.end_ns,
         "spans": slot.spans,
@@ -91,14 +108,3 @@ def _tag(layer: LayerEstimate) -> str:
     if layer.kind in (Kind.CONV, Kind.DEPTHWISE) and (window := _window(layer)):
         return f"{'dw ' if layer.kind is Kind.DEPTHWISE else ''}{window.height}x{window.width}"
     return _OP_TAGS.get(layer.op) or _KIND_TAGS.get(layer.kind, layer.op.lower())
-
-
-def _notes(layer: LayerEstimate) -> list[str]:
-    notes = [f"{cause}." + (f" Remedy: {remedy}." if remedy else "") for cause, remedy in causes(layer)]
-    if layer.arm_time_us is not None:
-        notes.append("This is the Arm time that was given. It counts in the call time.")
-    elif layer.on_arm:
-        notes.append("It runs on the Arm cores. The cycles below are what it would take on the C7x: a lower bound.")
-    elif layer.complete and not layer.measured:
-        notes.append("No published time backs the formula for this kind of layer.")
-    return notes

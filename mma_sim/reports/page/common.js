@@ -6,12 +6,14 @@ const layers = data.layers.map((row, index) => {
   data.layer_keys.forEach((key, column) => (layer[key] = row[column]));
   return layer;
 });
-const totalNs = layers.at(-1).end_ns || 1;
+const totalNs = data.latency_ns || 1;
 const slowest = layers.reduce((a, b) => (durationNs(b) > durationNs(a) ? b : a));
 
 function durationNs(layer) {
   return layer.end_ns - layer.start_ns;
 }
+
+const isFlagged = (layer) => layer.unit === "arm" || !layer.complete;
 
 const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -69,7 +71,7 @@ let selected = slowest;
 const selectionListeners = [];
 
 function select(layer) {
-  if (!layer) return;
+  if (layer?.index === undefined) return; // a subgraph's copies can be pointed at, but are no layer
   selected = layer;
   for (const listener of selectionListeners) listener();
 }

@@ -1,12 +1,21 @@
-// The selected layer: how its cycles add up. In a narrow window this is a sheet that opens on selection.
+// The selected layer: how its time adds up. In a narrow window this is a sheet that opens on selection.
 
 const panel = byId("details");
 const MOST_NAMES = 8;
-const PHASE_TITLES = { setup: "Setup", fill: "Fill", compute: "Compute", transfer: "Transfer" };
+const PHASE_TITLES = {
+  dispatch: "Dispatch",
+  setup: "Setup",
+  fill: "Fill",
+  compute: "Compute",
+  transfer: "Transfer",
+  arm: "On the Arm cores",
+};
+const totalCycles = (layer) => layer.dispatch_cycles + layer.cycles + layer.arm_cycles;
 
 function drawDetails() {
   const layer = selected;
   const share = percent(durationNs(layer) / totalNs);
+  const precision = layer.unit === "arm" ? "float" : `${layer.bits}-bit`;
   const body = [
     html(
       "p",
@@ -15,8 +24,8 @@ function drawDetails() {
       layer === slowest && ", the slowest",
     ),
     html("h2", { id: "details-name" }, wrapping(layer.name)),
-    html("p", { class: "muted" }, `${layer.label} · ${layer.bits}-bit · ${data.tracks[layer.unit]}`),
-    html("p", { class: "headline" }, html("b", {}, `${timeText(layer)} µs`), ` ${share} of the time`),
+    html("p", { class: "muted" }, `${layer.label} · ${precision} · ${data.tracks[layer.unit]}`),
+    html("p", { class: "headline" }, html("b", {}, `${timeText(layer)} µs`), ` ${share} of the latency`),
     layer.notes.map((note) => html("p", { class: "note" }, note)),
     layer.terms.length > 0 && [phaseBars(layer), termsTable(layer)],
     facts(layer),
@@ -25,16 +34,19 @@ function drawDetails() {
 }
 
 function phaseBars(layer) {
-  const ready = layer.setup_cycles + layer.fill_cycles;
+  const setUp = layer.dispatch_cycles + layer.setup_cycles,
+    ready = setUp + layer.fill_cycles;
   const bar = (style, start, cycles, y, height) => {
-    const [x, width] = [start, cycles].map((value) => `${(100 * value) / layer.cycles}%`);
+    const [x, width] = [start, cycles].map((value) => `${(100 * value) / totalCycles(layer)}%`);
     return svg("rect", { class: `paint ${style}`, x, width, y, height });
   };
   return svg(
     "svg",
     { width: "100%", height: 22, "aria-hidden": true },
-    bar("setup", 0, layer.setup_cycles, 0, 22),
-    bar("dma fill", layer.setup_cycles, layer.fill_cycles, 0, 22),
+    bar("arm", 0, layer.arm_cycles, 0, 22),
+    bar("dispatch", 0, layer.dispatch_cycles, 0, 22),
+    bar("setup", layer.dispatch_cycles, layer.setup_cycles, 0, 22),
+    bar("dma fill", setUp, layer.fill_cycles, 0, 22),
     bar(layer.unit, ready, layer.compute_cycles, 0, 11),
     bar("dma", ready, layer.transfer_cycles, 11, 11),
   );
@@ -43,7 +55,7 @@ function phaseBars(layer) {
 function termsTable(layer) {
   const cells = (...texts) => texts.map((text) => html("td", { class: "number" }, text));
   const overlapped = layer.compute_cycles >= layer.transfer_cycles ? "transfer" : "compute";
-  const styles = { setup: "setup", fill: "dma fill", compute: layer.unit, transfer: "dma" };
+  const styles = { fill: "dma fill", compute: layer.unit, transfer: "dma" };
   const groups = Object.entries(PHASE_TITLES).map(([phase, title]) => {
     const terms = layer.terms
       .filter((term) => term[0] === phase)
@@ -58,7 +70,7 @@ function termsTable(layer) {
       });
     const heading = html(
       "th",
-      { colspan: 3, class: `key ${styles[phase]}` },
+      { colspan: 3, class: `key ${styles[phase] ?? phase}` },
       title,
       phase === overlapped && " (hidden by overlap)",
     );
@@ -66,13 +78,17 @@ function termsTable(layer) {
     return terms.length > 0 && html("tbody", { class: phase === overlapped ? "muted" : "" }, total, terms);
   });
   const headings = ["Count", "Each", "Cycles"].map((text) => html("th", { class: "number" }, text));
-  const formula = html("th", { colspan: 3 }, "Setup + fill + max(compute, transfer)");
+  const sum =
+    layer.unit === "arm"
+      ? `In cycles of the C7x's ${whole(data.clock_mhz)} MHz`
+      : "Dispatch + setup + fill + max(compute, transfer)";
+  const formula = html("th", { colspan: 3 }, sum);
   return html(
     "table",
     { id: "terms" },
     html("thead", {}, html("tr", {}, html("td"), headings)),
     groups,
-    html("tfoot", {}, html("tr", {}, formula, cells(whole(layer.cycles)))),
+    html("tfoot", {}, html("tr", {}, formula, cells(whole(totalCycles(layer))))),
   );
 }
 
@@ -93,12 +109,12 @@ function facts(layer) {
     Input: some(layer.input_shapes, String),
     Output: layer.output_shape,
     MACs: layer.macs > 0 && whole(layer.macs),
-    "MMA use": layer.macs > 0 && `${percent(layer.utilisation)} of peak`,
+    "MMA use": layer.utilisation > 0 && `${percent(layer.utilisation)} of peak`,
     Weights: size(layer.weight_bytes),
     "Live in L3": size(layer.l3_live_bytes),
     "Output spilled": size(layer.spill_bytes),
     Module: layer.module_path && wrapping(layer.module_path),
-    Nodes: some(layer.onnx_names, wrapping),
+    Nodes: layer.onnx_names.length > 0 && some(layer.onnx_names, wrapping),
     Reads: links(vertices[layer.index].sources.map((source) => vertices[source])),
     Feeds: links(vertices.filter((vertex) => vertex.sources.includes(layer.index))),
   };

@@ -88,7 +88,7 @@ function stubs(members, line, x, y) {
 
 function graphNode({ layer, index }, x, y) {
   const heat = layer ? `heat-${heatStepsNs.filter((ns) => durationNs(layer) >= ns).length}` : "input";
-  const style = `node ${heat}${layer && !layer.complete ? " flagged" : ""}`;
+  const style = `node ${heat}${layer && isFlagged(layer) ? " flagged" : ""}`;
   return svg(
     "g",
     { class: style, id: `node-${index}`, "data-layer": index, transform: `translate(${x} ${y})` },

@@ -8,8 +8,9 @@ from mma_sim.analysis.edits.screening import Site, by_change
 from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.findings import causes
-from mma_sim.reports.phrases import counted, kb_text, scaled, time_text
-from mma_sim.reports.verdicts import budget_text, check_row, conclusion
+from mma_sim.reports.phrases import counted, interval_text, kb_text, scaled, time_text
+from mma_sim.reports.summary import breakdown_parts, frame_rate_basis
+from mma_sim.reports.verdicts import check_row, conclusion, verdict_notes
 
 _VERDICT_TITLES = {"pass": "fits the budget", "fail": "misses the budget", "unproven": "not shown to fit the budget"}
 
@@ -25,6 +26,15 @@ class KeyFigure(NamedTuple):
     title: str
     value: str
     note: str
+
+
+class Part(NamedTuple):
+    """One stretch of the bar that breaks the latency down."""
+
+    text: str
+    style: str
+    start_percent: float
+    percent: float
 
 
 class Finding(NamedTuple):
@@ -43,39 +53,79 @@ class AdviceSection(NamedTuple):
 
 
 def verdict_section(verdict: Verdict) -> VerdictSection:
-    title = _capitalised(("probably " if verdict.within_error_band else "") + _VERDICT_TITLES[verdict.result])
+    title = _capitalised(
+        ("probably " if verdict.within_error_band and not verdict.budgets[0].confident else "")
+        + _VERDICT_TITLES[verdict.result]
+    )
     rows = [check_row(item) | {"margin": f"{item.margin:+,.1%}", "state": _state(item)} for item in verdict.checks]
-    sentences = [_capitalised(conclusion(verdict)), budget_text(verdict.budgets[0])]
+    sentences = [_capitalised(conclusion(verdict)), " ".join(verdict_notes(verdict))]
     return VerdictSection(_state(verdict), title, sentences, rows)
 
 
+def latency_figure(estimate: Estimate) -> KeyFigure:
+    return _time_figure("Latency", estimate.call_time_us, estimate.call_time_interval_us, estimate.complete)
+
+
+def breakdown(estimate: Estimate) -> list[Part]:
+    parts, start_percent = [], 0.0
+    for name, time_us in breakdown_parts(estimate).items():
+        percent, style = 100 * time_us / estimate.call_time_us, name.split()[0].lower()
+        parts.append(Part(f"{_capitalised(name)} {_time(time_us)}", style, round(start_percent, 3), round(percent, 3)))
+        start_percent += percent
+    return parts
+
+
 def key_figures(estimate: Estimate) -> list[KeyFigure]:
-    target = estimate.deployment.target
-    at_least, at_most = ("", "") if estimate.complete else ("≥ ", "≤ ")
-    band = f"±{estimate.error_band:.0%} error band" if estimate.complete else "a lower bound"
-    rate = "-" if estimate.frames_per_s is None else f"{at_most}{estimate.frames_per_s:,.1f}"
+    target, complete = estimate.deployment.target, estimate.complete
+    rate = "-" if estimate.frames_per_s is None else f"{'' if complete else '≤ '}{estimate.frames_per_s:,.1f}"
     spills = estimate.l3_demand_bytes > estimate.l3_peak_bytes
     l3_note = f"spills: needs {kb_text(estimate.l3_demand_bytes)}" if spills else f"of {kb_text(target.l3_bytes)}"
-    on_arm = sum(layer.unit == "arm" for layer in estimate.layers)
+    on_arm = sum(layer.on_arm for layer in estimate.layers)
     return [
-        KeyFigure("C7x time", at_least + _time(estimate.time_us), band),
-        KeyFigure(
-            "Call time",
-            at_least + _time(estimate.call_time_us),
-            f"{_time(estimate.dispatch_time_us)} of it is dispatch",
-        ),
-        KeyFigure("Frames/s", rate, f"on one {target.clock_mhz:,g} MHz core"),
+        _time_figure("Board time: the C7x is busy", estimate.board_time_us, estimate.board_time_interval_us, complete),
+        _time_figure("Simulator time: no dispatch", estimate.time_us, estimate.time_interval_us, complete),
+        KeyFigure("Frames/s, overlapped", rate, frame_rate_basis(estimate)),
+        KeyFigure("Subgraphs", str(estimate.subgraph_count), f"{counted(on_arm, 'layer')} on the Arm cores"),
         KeyFigure("MACs", scaled(estimate.macs), f"{estimate.utilisation:.1%} of the MMA's peak"),
         KeyFigure("Weights", kb_text(estimate.weight_bytes), f"{scaled(estimate.parameters)} parameters"),
         KeyFigure("L3 peak", kb_text(estimate.l3_peak_bytes), l3_note),
-        KeyFigure("DDR traffic", kb_text(estimate.ddr_bytes), "in one call"),
-        KeyFigure("Subgraphs", str(estimate.subgraph_count), f"{counted(on_arm, 'layer')} on the Arm cores"),
+        KeyFigure("DDR traffic", kb_text(estimate.ddr_bytes), "in one inference"),
     ]
 
 
+def _time_figure(title: str, time_us: float, interval_us: Sequence[float], complete: bool) -> KeyFigure:
+    if not complete:
+        return KeyFigure(title, f"≥ {_time(time_us)}", "a lower bound")
+    return KeyFigure(title, _time(time_us), f"likely {interval_text(time_us, interval_us)}" if time_us else "")
+
+
+def offload_sentences(estimate: Estimate) -> list[str]:
+    plan, release = estimate.plan, estimate.deployment.release.title
+    if on_arm := sum(layer.on_arm for layer in estimate.layers):
+        sentences = [
+            f"{release} leaves {counted(on_arm, 'layer')} to the Arm cores, for {_time(estimate.arm_time_us)}. "
+            f"The rest runs in {counted(estimate.subgraph_count, 'subgraph')}, each with its own conversions and copies."
+        ]
+    else:
+        sentences = [f"None: {release} runs every layer on the C7x."]
+    if plan.too_many_subgraphs:
+        sentences.append(f"It needs {plan.subgraphs_needed:,} subgraphs, and TIDL runs at most {plan.subgraph_count}.")
+    if not estimate.complete:
+        sentences.append(
+            f"The work of {counted(len(estimate.incomplete_layers), 'layer')} is not known, so the times are a lower "
+            "bound. Give a measured time with --arm-time-us NAME=US."
+        )
+    return sentences
+
+
 def fallbacks(estimate: Estimate) -> list[Finding]:
-    """Why layers are not timed on the C7x, the commonest cause first."""
-    return _by_cause(map(causes, estimate.layers), "")
+    """Why layers are not on the C7x, each cause with the Arm time of its layers. The longest comes first."""
+
+    def arm_time_us(finding: Finding) -> float:
+        return sum(estimate.layers[index].arm_time_us for index in finding.layers)
+
+    findings = sorted(_by_cause(map(causes, estimate.layers), ""), key=arm_time_us, reverse=True)
+    return [finding._replace(figure=f"{_time(arm_time_us(finding))} on the Arm cores") for finding in findings]
 
 
 def doubts(estimate: Estimate) -> list[Finding]:

@@ -47,7 +47,7 @@ function arrangeRows() {
   const ns = rows.reduce((sum, layer) => sum + durationNs(layer), 0);
   const time = timeText({ start_ns: 0, end_ns: ns, complete: rows.every((layer) => layer.complete) });
   const count = `${whole(rows.length)} of ${whole(layers.length)} layers`;
-  byId("row-count").textContent = `${count} · ${time} µs · ${percent(ns / totalNs)} of the time`;
+  byId("row-count").textContent = `${count} · ${time} µs · ${percent(ns / totalNs)} of the latency`;
   for (const column of COLUMNS) {
     const direction = order.rising ? "ascending" : "descending";
     column.heading.setAttribute("aria-sort", column === order.column ? direction : "none");
@@ -84,7 +84,7 @@ function tableRow(layer, position) {
   const state = { "aria-rowindex": position + 2, "data-layer": layer.index };
   const row = html(
     "div",
-    { role: "row", id: `row-${layer.index}`, class: layer.complete ? "" : "flagged", ...state },
+    { role: "row", id: `row-${layer.index}`, class: isFlagged(layer) ? "flagged" : "", ...state },
     cells,
   );
   row.style.top = `${position * ROW_HEIGHT}px`;

@@ -1,21 +1,22 @@
 // The timeline and L3 use: two charts on one time axis, which zoom and pan together.
 
-const LEFT = 52,
+const LEFT = 58,
   RIGHT = 6,
   AXIS_HEIGHT = 22,
   TRACK_HEIGHT = 24,
   L3_HEIGHT = 130;
 const NAME_WIDTH = 6.2; // of one character
 const timeCharts = [byId("timeline-chart"), byId("l3-chart")];
+const tasks = [...layers, ...data.calls];
 const view = { startNs: 0, lengthNs: totalNs };
 
 const plotWidth = () => timeCharts[0].clientWidth - LEFT - RIGHT;
 const timeAt = (chart, event) =>
   view.startNs + ((event.clientX - chart.getBoundingClientRect().left - LEFT) / plotWidth()) * view.lengthNs;
 
-function layerAtTime(ns) {
+function taskAtTime(ns) {
   const inView = ns >= view.startNs && ns <= view.startNs + view.lengthNs;
-  return inView ? layers.find((layer) => layer.end_ns >= ns) : null;
+  return inView ? tasks.find((task) => task.start_ns <= ns && ns <= task.end_ns) : null;
 }
 
 function setView(startNs, lengthNs) {
@@ -74,9 +75,12 @@ function trackMarks(shown, x) {
     names = [];
   const add = (style, track, startNs, endNs) =>
     (paths[style] = (paths[style] ?? "") + box(x(startNs), x(endNs), top(track), TRACK_HEIGHT - 5));
+  for (const task of [...shown, ...data.calls.filter(isInView)]) {
+    for (const [track, phase, startNs, endNs] of task.spans) add(`${track} ${phase}`, track, startNs, endNs);
+  }
   for (const layer of shown) {
-    add(layer.index % 2 ? "odd" : "even", "layers", layer.start_ns, layer.end_ns);
-    for (const [track, phase, startNs, endNs] of layer.spans) add(`${track} ${phase}`, track, startNs, endNs);
+    const shade = layer.index % 2 ? "odd" : "even";
+    add(layer.kind === "convert" ? "conversion" : shade, "layers", layer.start_ns, layer.end_ns);
     const room = Math.floor((x(layer.end_ns) - x(layer.start_ns) - 6) / NAME_WIDTH);
     const name = layer.name.length > room ? `…${layer.name.slice(1 - room)}` : layer.name;
     if (room >= 8) names.push(svg("text", { class: "name", x: x(layer.start_ns) + 3, y: 16 }, name));
@@ -94,7 +98,10 @@ const l3TopBytes = 1.1 * Math.max(data.l3_bytes, largest(layers.map((layer) => l
 function l3Marks(shown, x, right) {
   const y = (bytes) => +(L3_HEIGHT * (1 - bytes / l3TopBytes)).toFixed(2);
   const area = (style, key) => {
-    const steps = shown.map((layer) => `V${y(layer[key])}H${x(layer.end_ns)}`).join("");
+    // L3 holds nothing between two subgraphs.
+    const gap = (layer, index) =>
+      layer.start_ns === shown[index - 1]?.end_ns ? "" : `V${L3_HEIGHT}H${x(layer.start_ns)}`;
+    const steps = shown.map((layer, index) => `${gap(layer, index)}V${y(layer[key])}H${x(layer.end_ns)}`).join("");
     return svg("path", { class: `paint ${style}`, d: `M${LEFT} ${L3_HEIGHT}${steps}V${L3_HEIGHT}z` });
   };
   const scale = ticks(0, (0.95 * l3TopBytes) / 1024, 5).map((kb) => [
@@ -110,10 +117,10 @@ function l3Marks(shown, x, right) {
   return { height: L3_HEIGHT, marks };
 }
 
-// Each kind of work, with the share of the whole time for which it runs.
+// Each kind of work, with the share of the latency for which it runs.
 function drawTimelineLegend() {
   const busyNs = new Map();
-  for (const [track, phase, startNs, endNs] of layers.flatMap((layer) => layer.spans)) {
+  for (const [track, phase, startNs, endNs] of tasks.flatMap((task) => task.spans)) {
     busyNs.set(`${track} ${phase}`, (busyNs.get(`${track} ${phase}`) ?? 0) + endNs - startNs);
   }
   const rank = ([style]) => Object.keys(data.tracks).indexOf(style.split(" ")[0]);
@@ -129,7 +136,7 @@ const ZOOM_KEYS = { "+": 2, "=": 2, "-": 0.5, 0: 0 };
 for (const chart of timeCharts) {
   let drag = { moved: false };
   stepWithKeys(chart, () => layers);
-  pointWith(chart, (event) => (event.type === "click" && drag.moved ? null : layerAtTime(timeAt(chart, event))));
+  pointWith(chart, (event) => (event.type === "click" && drag.moved ? null : taskAtTime(timeAt(chart, event))));
   chart.addEventListener("keydown", (event) => {
     if (event.key in ZOOM_KEYS && !event.ctrlKey && !event.metaKey) zoom(ZOOM_KEYS[event.key]);
   });
