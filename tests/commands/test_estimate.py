@@ -114,7 +114,7 @@ def test_layers_without_a_measurement_are_marked(mmasim):
 def test_a_model_that_computes_nothing_has_a_summary_and_a_plot(mmasim):
     net = OnnxBuilder()
     net.op("Identity", net.input((1, 4)))
-    assert "0.0 us" in mmasim("estimate", net.save("idle.onnx")).stdout
+    assert "0 in 0 convolution or matrix layers" in mmasim("estimate", net.save("idle.onnx")).stdout
     mmasim("plot", "layers", "idle.onnx", "-o", "idle.svg")
     assert "No layer is eligible" in mmasim("choose-conv", "idle.onnx").stdout
 

@@ -10,8 +10,13 @@ from mma_sim.analysis.budgets import Budget
 from tests.onnx_builder import OnnxBuilder
 from tests.reports.browser import chromium
 from tests.reports.networks import MARKUP, deep_network, small_network
+from tests.small_models import with_unknown_operator
 
-NAMES = ["stem", MARKUP[0], MARKUP[1], "sum", "softplus", "head\\n1"]
+NAMES = [
+    *(f"{MARKUP[2]}/to_c7x", "stem", MARKUP[0], MARKUP[1], "sum", "t4/from_c7x"),
+    "softplus",
+    *("t5/to_c7x_1", "head\\n1", "t6/from_c7x"),
+]
 WIDE, NARROW = {"width": 1400, "height": 900}, {"width": 400, "height": 800}
 
 expect.set_options(timeout=30_000)
@@ -70,9 +75,10 @@ def test_names_that_hold_markup_stay_text(open_report, small):
     assert row_names(page) == NAMES
     page.locator("#row-0").click()
     assert f"{MARKUP[2]} (input)" in page.text_content("#details dl")
+    page.locator("#row-1").click()
     page.get_by_role("complementary").get_by_role("button", name=MARKUP[1]).click()
     assert selected_name(page) == MARKUP[1]
-    page.locator("#node-1").hover()
+    page.locator("#node-2").hover()
     assert page.text_content("#tip b") == MARKUP[0]
     assert page.title() == "<i>&amp; on tda4vm · mmasim"
     assert page.text_content("h1").startswith("<i>&amp; on tda4vm")
@@ -81,21 +87,29 @@ def test_names_that_hold_markup_stay_text(open_report, small):
 
 def test_every_view_selects_a_layer_and_shows_the_selection(open_report, small):
     page = open_report(small)
-    assert selected_name(page) == NAMES[max(range(6), key=lambda index: small.layers[index].cycles)]
-    page.locator("#node-3").click()
+    assert selected_name(page) == NAMES[max(range(10), key=lambda index: small.layers[index].latency_us)]
+    page.locator("#node-4").click()
     assert (selected_name(page), page.text_content("[aria-selected=true] .name")) == ("sum", "sum")
     page.locator("#fallbacks").get_by_role("button", name="softplus").click()
-    assert page.get_attribute(".node.selected", "data-layer") == "4"
+    assert page.get_attribute(".node.selected", "data-layer") == "6"
     page.locator("#roofline-chart .dot").nth(2).click(force=True)
     assert selected_name(page) == MARKUP[1]
-    for chart, x, name in (("#timeline-chart", 54, "stem"), ("#l3-chart", -8, NAMES[-1])):
-        page.locator(chart).click(position={"x": x % page.locator(chart).bounding_box()["width"], "y": 40})
+    middles = [(start + end) / 2 / small.call_time_us for _, start, end in small.timeline.spans_us()]
+    # The first task is a subgraph's copies, which leave the selection as it is.
+    for chart, task, name in (
+        ("#timeline-chart", 2, "stem"),
+        ("#l3-chart", -1, NAMES[-1]),
+        ("#l3-chart", 0, NAMES[-1]),
+    ):
+        plot_width = page.locator(chart).bounding_box()["width"] - 64
+        page.locator(chart).click(position={"x": 58 + middles[task] * plot_width, "y": 40})
         assert selected_name(page) == name
+    assert page.text_content("#tip b") == "Copies of subgraph 0"
 
 
 def test_the_terms_add_up_to_the_layers_cycles(open_report, small):
     page = open_report(small)
-    page.locator("#row-1").click()
+    page.locator("#row-2").click()
     phases = {}
     for body in page.locator("#terms tbody").all():
         (title, total), *terms = [row.split("\t") for row in body.inner_text().strip().split("\n")]
@@ -104,19 +118,20 @@ def test_the_terms_add_up_to_the_layers_cycles(open_report, small):
             assert number(count) * number(each) == pytest.approx(number(cycles), rel=2e-3, abs=1)
         phases[title.split()[0]] = number(total)
     cycles = number(page.text_content("#terms tfoot td"))
-    assert cycles == small.layers[1].cycles
-    added = phases["Setup"] + phases["Fill"] + max(phases["Compute"], phases.get("Transfer", 0))
-    assert added == pytest.approx(cycles, abs=2)
+    assert cycles == pytest.approx(small.layers[2].board_time_us * small.deployment.target.clock_mhz, abs=1)
+    added = phases["Dispatch"] + phases["Setup"] + phases["Fill"] + max(phases["Compute"], phases.get("Transfer", 0))
+    assert added == pytest.approx(cycles, abs=3)
     assert f"{32 * 32 * 5 * 5 * 64 * 64:,}" in page.text_content("#details dl")
 
 
 def test_the_table_sorts_and_filters(open_report, small):
     page = open_report(small)
-    by_time = [NAMES[index] for index in sorted(range(6), key=lambda index: -small.layers[index].cycles)]
+    times_us = dict(zip(NAMES, (layer.latency_us for layer in small.layers), strict=True))
+    by_time = sorted(times_us.values(), reverse=True)
     page.get_by_role("button", name="Time µs").click()
-    assert row_names(page) == by_time
+    assert [times_us[name] for name in row_names(page)] == pytest.approx(by_time, abs=0.002)
     page.keyboard.press("Enter")
-    assert row_names(page) == by_time[::-1]
+    assert [times_us[name] for name in row_names(page)] == pytest.approx(by_time[::-1], abs=0.002)
     page.fill("#filter", "FUSED_relu 5x5")
     assert row_names(page) == [MARKUP[0]]
     page.fill("#filter", "")
@@ -124,7 +139,7 @@ def test_the_table_sorts_and_filters(open_report, small):
     assert row_names(page) == ["softplus"]
     page.fill("#filter", "nothing")
     page.locator("#layer-table").press("ArrowDown")
-    assert page.text_content("#row-count").startswith("0 of 6 layers")
+    assert page.text_content("#row-count").startswith("0 of 10 layers")
 
 
 def test_the_keyboard_reaches_every_view(open_report, small):
@@ -138,9 +153,10 @@ def test_the_keyboard_reaches_every_view(open_report, small):
         assert view in visited
         page.locator(f"#{view}").press("Home")
         page.keyboard.press("ArrowRight")
-        assert selected_name(page) == MARKUP[0]
+        only_convolutions = view == "roofline-chart"
+        assert selected_name(page) == (MARKUP[0] if only_convolutions else "stem")
         page.keyboard.press("End")
-        assert selected_name(page) == NAMES[-1]
+        assert selected_name(page) == NAMES[-2 if only_convolutions else -1]
 
 
 def test_the_timeline_is_to_scale_and_zooms_and_pans(open_report, small):
@@ -149,10 +165,12 @@ def test_the_timeline_is_to_scale_and_zooms_and_pans(open_report, small):
     def cursor(attribute):
         return float(page.get_attribute("#timeline-chart .cursor", attribute))
 
-    page.locator("#row-3").click()
+    page.locator("#row-4").click()
     chart = page.locator("#timeline-chart")
     width = cursor("width")
-    assert width / (chart.bounding_box()["width"] - 58) == pytest.approx(small.layers[3].cycles / small.cycles, 0.01)
+    assert width / (chart.bounding_box()["width"] - 64) == pytest.approx(
+        small.layers[4].latency_us / small.call_time_us, 0.01
+    )
     chart.press("+")
     assert cursor("width") == pytest.approx(2 * width, abs=0.1)
     before, place = cursor("x"), chart.bounding_box()
@@ -166,22 +184,42 @@ def test_the_timeline_is_to_scale_and_zooms_and_pans(open_report, small):
     assert cursor("width") == width
 
 
-def test_a_lower_bound_passes_no_time_budget_until_the_arm_time_is_given(open_report, small):
-    page = open_report(small, Budget(max_time_ms=1000))
-    assert page.text_content("#verdict-text h2") == "Not shown to fit the budget"
-    assert page.text_content("#figures dd").startswith("≥")
-    assert page.text_content("#fallbacks h3") == "Softplus"
-    page = open_report(mma_sim.estimate(small.graph, arm_times_us={"softplus": 250}), Budget(max_time_ms=1000))
+def test_the_page_says_what_the_terminal_says(open_report, mmasim, tmp_path):
+    model = small_network(tmp_path)
+    estimate = mma_sim.estimate(model, tidl="8.6", arm_times_us={"softplus": 2500})
+    terminal = " ".join(mmasim("estimate", model, "--tidl", "8.6", "--arm-time-us", "softplus=2500").stdout.split())
+    page = open_report(estimate)
+    assert f"Latency {page.text_content('#latency b')} ({page.text_content('#latency span')})" in terminal
+    parts = [text.rsplit(" ", 2) for text in page.locator("#breakdown-legend li").all_text_contents()]
+    assert [name for name, _, _ in parts] == ["C7x layers", "Dispatch", "Conversion", "Arm layers", "Copies"]
+    parts_us = [number(figure) * (1e3 if unit == "ms" else 1) for _, figure, unit in parts]
+    assert sum(parts_us) == pytest.approx(estimate.call_time_us, rel=0.005)
+    assert page.text_content("#file-problems p") in terminal  # opset 17 is too new
+    assert page.locator("#fallbacks li", has_text="Softplus").locator("b").text_content() == "2.50 ms on the Arm cores"
+    assert page.locator("#verdict").count() == 0
+
+
+def test_a_fallback_has_a_time_and_gets_a_verdict(open_report, small):
+    page = open_report(small, Budget(max_latency_ms=1000))
     assert page.text_content("#verdict-text h2") == "Fits the budget"
-    page.locator("#row-4").click()
-    assert page.text_content("#details .headline b") == "250.0 µs"
+    page.locator("#row-6").click()
+    assert number(page.text_content("#details .headline b").split()[0]) == pytest.approx(small.arm_time_us, abs=0.06)
+    assert number(page.text_content("#terms tfoot td")) == pytest.approx(1000 * small.arm_time_us, abs=1)
 
 
-def test_a_pass_that_a_board_could_undo_is_not_shown_as_safe(open_report):
-    estimate = mma_sim.estimate("mmanet")
-    page = open_report(estimate, Budget(max_time_ms=(estimate.time_us + 1) / 1e3))
-    assert page.text_content("#verdict-text h2").endswith("but not with a board's dispatch time")
+def test_unknown_work_passes_no_time_budget(open_report, tmp_path):
+    page = open_report(with_unknown_operator(tmp_path / "unknown.onnx"), Budget(max_time_ms=1000))
+    assert page.text_content("#verdict-text h2") == "Not shown to fit the budget"
+    assert page.text_content("#latency b").startswith("≥")
+
+
+def test_a_pass_that_a_board_could_undo_is_not_shown_as_safe(open_report, small):
+    limit_ms = (small.board_time_us + 1) / 1e3
+    page = open_report(small, Budget(max_time_ms=limit_ms))
+    assert page.text_content("#verdict-text h2") == "Probably fits the budget"
     assert page.get_attribute("#verdict-text", "class") == "unsure"
+    page = open_report(small, Budget(max_time_ms=limit_ms, confident=True))
+    assert page.text_content("#verdict-text h2") == "Misses the budget"
 
 
 def test_advice_is_listed_and_leads_to_its_layers(open_report):
@@ -195,13 +233,13 @@ def test_advice_is_listed_and_leads_to_its_layers(open_report):
     heats = page.evaluate(
         "[...document.querySelectorAll('.node:not(.input)')].map(n => [+n.dataset.layer, n.classList[1]])"
     )
-    by_time = [heat for _, heat in sorted(heats, key=lambda item: estimate.layers[item[0]].cycles)]
+    by_time = [heat for _, heat in sorted(heats, key=lambda item: estimate.layers[item[0]].latency_us)]
     assert by_time == sorted(by_time)
     assert len(set(by_time)) > 2
 
 
 def test_a_narrow_window_never_scrolls_sideways(open_report, small):
-    page = open_report(small, window=NARROW)
+    page = open_report(small, Budget(fps=30), window=NARROW)
     expect(page.locator("#details")).to_be_hidden()
     page.locator("#row-1 .name").click()
     expect(page.locator("#terms")).to_be_in_viewport()
@@ -212,26 +250,28 @@ def test_a_narrow_window_never_scrolls_sideways(open_report, small):
 
 
 def test_at_2000_layers_only_what_is_in_view_is_built(open_report, tmp_path):
-    page = open_report(mma_sim.estimate(deep_network(tmp_path, 2000)), Budget(min_layers=1))
-    assert page.text_content("#row-count").startswith("2,000 of 2,000 layers")
+    estimate = mma_sim.estimate(deep_network(tmp_path, 2000))
+    count = len(estimate.layers)  # with the conversions
+    page = open_report(estimate, Budget(min_layers=1))
+    assert page.text_content("#row-count").startswith(f"{count:,} of {count:,} layers")
     page.locator("#layer-table").press("End")
-    expect(page.locator("#row-1999")).to_be_in_viewport()
-    assert page.get_attribute(".node.selected", "data-layer") == "1999"
+    expect(page.locator(f"#row-{count - 1}")).to_be_in_viewport()
+    assert page.get_attribute(".node.selected", "data-layer") == str(count - 1)
     page.keyboard.press("PageUp")
     page.keyboard.press("PageUp")
     numbers = [int(text) for text in page.locator("#table-rows > * > :first-child").all_text_contents()]
     assert numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-    assert 1980 in numbers
+    assert count - 20 in numbers
     assert len(numbers) < 60
     assert page.locator(".node").count() < 1000
     assert page.locator("#timeline-chart *").count() < 100
 
 
-@pytest.mark.parametrize(("op", "text"), [("Identity", "has no layers"), ("Relu", "No convolution or matrix product")])
-def test_a_graph_with_nothing_to_draw_says_so(open_report, tmp_path, op, text):
+@pytest.mark.parametrize("op", ["Identity", "Relu"])
+def test_a_graph_with_nothing_to_draw_says_so(open_report, tmp_path, op):
     net = OnnxBuilder()
     page = open_report(net.save(tmp_path / "bare.onnx", net.op(op, net.input((1, 4, 8, 8)))))
-    assert text in page.text_content("main")
+    assert "No convolution or matrix product" in page.text_content("main")
 
 
 def test_the_command_writes_one_file_and_keeps_its_inputs(mmasim, tmp_path):

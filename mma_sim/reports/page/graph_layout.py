@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from mma_sim.cost_models.results import Estimate
 
+_OUTSIDE = "/outside"  # a conversion adds this to the name of a tensor as the Arm cores hold it
+
 
 class Vertex(NamedTuple):
     column: int
@@ -32,10 +34,29 @@ def lay_out(estimate: Estimate) -> list[Vertex]:
 
 
 def _sources(estimate: Estimate) -> list[tuple[int, ...]]:
-    written = [layer.layer.outputs for layer in estimate.layers] + [(tensor,) for tensor in estimate.graph.inputs]
-    writers = {tensor.name: vertex for vertex, tensors in enumerate(written) for tensor in tensors}
-    read = [layer.layer.inputs for layer in estimate.layers] + [() for _ in estimate.graph.inputs]
-    return [tuple(dict.fromkeys(writers[each.name] for each in tensors if each.name in writers)) for tensors in read]
+    """A tensor that crosses a subgraph's edge has one writer on the Arm side of it, and another on the C7x's."""
+    inputs = estimate.graph.inputs
+    arm_writers = {tensor.name: vertex for vertex, tensor in enumerate(inputs, len(estimate.layers))}
+    c7x_writers: dict[str, int] = {}
+
+    def writer_of(name: str, on_arm: bool) -> int | None:
+        name = name.removesuffix(_OUTSIDE)
+        nearer, further = (arm_writers, c7x_writers) if on_arm else (c7x_writers, arm_writers)
+        while name not in nearer and name not in further:  # it comes from a node that is no layer, such as a Reshape
+            node = estimate.graph.producers.get(name)
+            if not (node and node.feature_inputs):
+                return None
+            name = node.feature_inputs[0].name
+        return nearer.get(name, further.get(name))
+
+    sources = []
+    for vertex, item in enumerate(estimate.layers):
+        found = [writer_of(each.name, item.on_arm or each.name.endswith(_OUTSIDE)) for each in item.layer.inputs]
+        sources.append(tuple(source for source in dict.fromkeys(found) if source is not None))
+        for tensor in item.layer.outputs:
+            writers = arm_writers if item.on_arm or tensor.name.endswith(_OUTSIDE) else c7x_writers
+            writers[tensor.name.removesuffix(_OUTSIDE)] = vertex
+    return sources + [() for _ in inputs]
 
 
 def _lanes(columns: list[int], last_columns: list[int], sources: list[tuple[int, ...]]) -> list[int]:

@@ -104,7 +104,7 @@ def offload_sentences(estimate: Estimate) -> list[str]:
     if on_arm := sum(layer.on_arm for layer in estimate.layers):
         sentences = [
             f"{release} leaves {counted(on_arm, 'layer')} to the Arm cores, for {_time(estimate.arm_time_us)}. "
-            f"The rest runs in {counted(estimate.subgraph_count, 'subgraph')}, each with its own conversions and copies."
+            f"The rest runs in {counted(estimate.subgraph_count, 'subgraph')}, each with its conversions and copies."
         ]
     else:
         sentences = [f"None: {release} runs every layer on the C7x."]
@@ -145,15 +145,15 @@ def advice_section(advice: Advice) -> AdviceSection:
         return list({indices[site.edit.subject]: None for site in sites if site.edit.subject in indices})
 
     findings = [
-        Finding(_capitalised(each.title), _effects(each), layers_of(each.sites), _kind(each), _saving(each, estimate))
+        Finding(_capitalised(each.title), _effects(each), layers_of(each.sites), _kind(each), _saving(each, advice))
         for each in advice.suggestions
     ]
     alone = "Each change was made on its own and estimated again, so the savings do not add up."
     sentences = [alone if findings else "None of the changes that mmasim knows makes this network faster."]
     if (plan := advice.plan) and plan.sites:
         title = "With the time to spare" if plan.has_time_to_spare else "Together, for the time budget"
-        time = ("" if plan.estimate.complete else "≥ ") + _time(plan.estimate.time_us)
-        findings.append(Finding(title, _plan_text(plan, estimate), layers_of(plan.sites), figure=f"takes {time}"))
+        latency = latency_figure(plan.estimate).value
+        findings.append(Finding(title, _plan_text(plan, estimate), layers_of(plan.sites), figure=f"latency {latency}"))
     return AdviceSection(sentences, findings)
 
 
@@ -178,21 +178,28 @@ def _kind(suggestion: Suggestion) -> str:
     return "exact" if suggestion.exact else "needs retraining"
 
 
-def _saving(suggestion: Suggestion, estimate: Estimate) -> str:
-    size_us = abs(suggestion.saving_us)
-    share = f" ({size_us / estimate.time_us:.1%})" if estimate.cycles else ""
-    arm = ", and saves Arm time" if suggestion.lower_bound else ""
-    return f"{'saves' if suggestion.saving_us >= 0 else 'adds'} {_time(size_us)}{share}{arm}"
+def _saving(suggestion: Suggestion, advice: Advice) -> str:
+    """Of the time that the advice is ranked by."""
+    estimate = advice.estimate
+    if advice.by_latency:
+        saving_us, total_us, basis = suggestion.call_saving_us, estimate.call_time_us, "latency"
+    else:
+        saving_us, total_us, basis = suggestion.saving_us, estimate.busy_time_us, f"{estimate.timing} time"
+    verb = "adds" if saving_us < 0 else "saves at least" if suggestion.lower_bound else "saves"
+    share = f" ({abs(saving_us) / total_us:.1%} of the {basis})" if total_us else ""
+    return f"{verb} {_time(abs(saving_us))}{share}"
 
 
 def _effects(suggestion: Suggestion) -> list[str]:
     removed = suggestion.fallbacks_removed
     fallback_text = f"It removes {counted(removed, 'fallback')}." if removed else ""
-    return [suggestion.how, f"{_macs_text(suggestion.macs_change)} {fallback_text}".strip()]
+    weak = ", ".join(suggestion.weak_constants)
+    doubt = weak and f"This saving is uncertain: it rests on constants that few measurements back ({weak})."
+    return [suggestion.how, f"{_macs_text(suggestion.macs_change)} {fallback_text}".strip(), doubt]
 
 
 def _plan_text(plan: Plan, before: Estimate) -> list[str]:
-    changes = "; ".join(f"{sites[0].change.title} ({counted(len(sites), 'place')})" for sites in by_change(plan.sites))
+    changes = "; ".join(f"{sites[0].change.title} ({counted(len(sites), 'layer')})" for sites in by_change(plan.sites))
     spare = _time(abs(plan.spare_us))
     subject = "That" if plan.estimate.complete else "That lower bound"
     outcome = f"{subject} is {spare} {'under' if plan.meets_budget else 'over'} the limit."
