@@ -145,7 +145,8 @@ def _draw_times(axes: "Axes", estimate: Estimate) -> None:
 
 def _draw_copies(axes: "Axes", estimate: Estimate) -> float:
     """Each subgraph's messages and copies, as a line before its first layer. Returns the longest time."""
-    places, times_us = [], []
+    places: list[float] = []
+    times_us: list[float] = []
     for index, slot in enumerate(timeline(estimate)):
         if isinstance(slot.task, CallEstimate):
             places.append(index - len(places) + 0.5)

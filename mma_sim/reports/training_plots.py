@@ -80,7 +80,8 @@ def accuracy_figure(
         place = (point.time_us / 1000, point.miou)
         axes.plot(*place, marker="o" if point.complete else ">", color=COLOURS[0] if point in front else MUTED_COLOUR)
         if point.complete and point.interval_us:
-            axes.hlines(point.miou, *(end_us / 1000 for end_us in point.interval_us), MUTED_COLOUR, alpha=0.35)
+            low_us, high_us = point.interval_us
+            axes.hlines(point.miou, low_us / 1000, high_us / 1000, MUTED_COLOUR, alpha=0.35)
         if label_all or point in front:
             axes.annotate(point.label, place, xytext=(0, 7), textcoords="offset points", ha="center", fontsize=9)
     if not all(point.complete for point in points):

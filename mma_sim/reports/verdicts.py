@@ -11,6 +11,17 @@ from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, print_line, print_lines, print_paragraph, print_table, shortened_to_screen
 
 _DECIMALS = {"ms": 3, "GB/s": 2, "%": 1, "kB": 1, "layers": 0}
+_SHARE_KEYS = ("max_load", "max_weight_share")
+_LIMIT_PHRASES = {
+    "max_load": "in {:g}% of the time",
+    "max_ddr_gb_per_s": "DDR traffic within {:,g} GB/s",
+    "max_time_ms": "C7x busy for at most {:,g} ms",
+    "max_latency_ms": "latency within {:,g} ms",
+    "max_weight_kb": "weights within {:,g} kB",
+    "max_weight_share": "weights in {:g}% of L3",
+    "max_l3_kb": "live tensors within {:,g} kB",
+    "min_layers": "at least {:,} layers",
+}
 _CHECK_COLUMNS = (
     Column("budget", "Budget"),
     Column("model", "Model"),
@@ -70,7 +81,11 @@ def budget_text(budget: Budget) -> str:
     if budget.is_the_papers:
         return f"The MMANet paper's budget applies: {PAPER_BUDGET_TEXT}.{confident}"
     rate = [_frame_rate_text(budget)] if budget.has_frame_rate else []
-    limits = [f"{key} {value:,g}" for key, value in budget.limits.items() if key not in ("cameras", "fps")]
+    limits = [
+        _LIMIT_PHRASES[key].format(100 * value if key in _SHARE_KEYS else value)
+        for key, value in budget.limits.items()
+        if key in _LIMIT_PHRASES
+    ]
     return f"Budget: {', '.join(rate + limits)}.{confident}"
 
 

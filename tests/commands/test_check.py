@@ -44,7 +44,7 @@ def test_with_no_budget_the_papers_applies_and_it_says_so(mmasim):
         ("--fps 25", "1 camera (assumed) at 25 frames/s", "40.000 ms"),
         ("--cameras 4", "4 cameras at 20 frames/s (assumed)", "12.500 ms"),
         ("--cameras 6 --fps 20", "6 cameras at 20 frames/s.", "8.333 ms"),
-        ("--cameras 6 --fps 20 --max-load 85%", "6 cameras at 20 frames/s, max_load 0.85.", "7.083 ms"),
+        ("--cameras 6 --fps 20 --max-load 85%", "6 cameras at 20 frames/s, in 85% of the time.", "7.083 ms"),
     ],
 )
 def test_a_frame_rate_alone_brings_no_other_budget(mmasim, options, said, limit):
