@@ -93,10 +93,10 @@ def breakdown_parts(estimate: Estimate) -> dict[str, float]:
     """The parts of the latency that take any time, in microseconds, by their titles."""
     parts = estimate.breakdown
     times_us = {
-        "C7x layers": parts.c7x_us,
+        "C7x": parts.c7x_us,
         "dispatch": parts.dispatch_us,
         "conversion": parts.conversion_us,
-        "Arm layers": parts.arm_us,
+        "Arm": parts.arm_us,
         "copies": parts.copies_us,
     }
     return {name: time_us for name, time_us in times_us.items() if time_us}
@@ -136,7 +136,7 @@ def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
     work = f"{scaled(estimate.macs)} in {counted(estimate.layer_count, 'convolution or matrix layer')}"
     yield "MACs", f"{work}, using {estimate.utilisation:.1%} of the MMA's peak"
     weights = f"{kb_text(estimate.weight_bytes)} for {scaled(estimate.parameters)} parameters"
-    yield "Weights", f"{weights}; with tensors, {kb_text(estimate.ddr_bytes)} of DDR traffic an inference"
+    yield "Weights", f"{weights}; all DDR traffic is {kb_text(estimate.ddr_bytes)} an inference"
     spills = estimate.l3_demand_bytes > estimate.l3_peak_bytes
     spill = f"; tensors spill to DDR, and {kb_text(estimate.l3_demand_bytes)} would hold them all" if spills else ""
     yield "L3 peak", f"{kb_text(estimate.l3_peak_bytes)} of {kb_text(target.l3_bytes)}{spill}"

@@ -59,7 +59,7 @@ def test_the_latency_has_its_interval_and_its_parts_add_up(mmasim):
     assert [1e3 * figure for figure in figures_ms] == pytest.approx(expected_us, rel=0.01)
     terms = re.search(r"made of +(.*) ms", text)[1].split(" + ")
     parts_ms = {name: float(figure) for name, _, figure in (term.rpartition(" ") for term in terms)}
-    assert list(parts_ms) == ["C7x layers", "dispatch", "conversion", "Arm layers", "copies"]
+    assert list(parts_ms) == ["C7x", "dispatch", "conversion", "Arm", "copies"]
     assert sum(parts_ms.values()) == pytest.approx(estimate.call_time_us / 1e3, abs=0.025)
     slowest = text.partition("slowest")[2].splitlines()[3].split()
     assert (slowest[1], slowest[5]) == ("pool0", f"{5000 / estimate.call_time_us:.1%}")

@@ -191,7 +191,7 @@ def test_the_page_says_what_the_terminal_says(open_report, mmasim, tmp_path):
     page = open_report(estimate)
     assert f"Latency {page.text_content('#latency b')} ({page.text_content('#latency span')})" in terminal
     parts = [text.rsplit(" ", 2) for text in page.locator("#breakdown-legend li").all_text_contents()]
-    assert [name for name, _, _ in parts] == ["C7x layers", "Dispatch", "Conversion", "Arm layers", "Copies"]
+    assert [name for name, _, _ in parts] == ["C7x", "Dispatch", "Conversion", "Arm", "Copies"]
     parts_us = [number(figure) * (1e3 if unit == "ms" else 1) for _, figure, unit in parts]
     assert sum(parts_us) == pytest.approx(estimate.call_time_us, rel=0.005)
     assert page.text_content("#file-problems p") in terminal  # opset 17 is too new

@@ -69,7 +69,7 @@ def latency_figure(estimate: Estimate) -> KeyFigure:
 def breakdown(estimate: Estimate) -> list[Part]:
     parts, start_percent = [], 0.0
     for name, time_us in breakdown_parts(estimate).items():
-        percent, style = 100 * time_us / estimate.call_time_us, name.split()[0].lower()
+        percent, style = 100 * time_us / estimate.call_time_us, name.lower()
         parts.append(Part(f"{_capitalised(name)} {_time(time_us)}", style, round(start_percent, 3), round(percent, 3)))
         start_percent += percent
     return parts
