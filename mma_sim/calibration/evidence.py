@@ -110,11 +110,10 @@ class Evidence:
         self.times += [measured for _, measured in rows]
 
     def _estimate(self, path: Path, time: ModelTime) -> Estimate:
-        deployment = replace(self.deployment, **time.settings)
         model = time.model if design_name(time.model) else stored_model_path(time.model, path.parent)
         graph = load_graph(model, time.input_shape, size=time.size)
         self.files += graph.source_files
-        return estimate_graph(graph, deployment)
+        return estimate_graph(graph, replace(self.deployment, **time.settings))
 
     def _nodes_by_row(self, log: Log, graph: Graph) -> dict[int, Node]:
         """Rows' numbers start again in each subgraph, so they tell nothing in a file of several."""

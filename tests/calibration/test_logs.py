@@ -167,6 +167,8 @@ def test_unusable_layer_info(text, message, tmp_path):
         'Call time (µs)\tMODEL\n1250\ta.onnx\n"12,500.0"\tb.onnx\n',
         ",date,model,call_time_ms,runs\n0,2026-01-01,a.onnx,1.25,30\n1,2026-01-02,b.onnx,12.5,30\n",
         'note,model,"call time\n(ms)"\n"cold,\n\nc.onnx,3",a.onnx,1.25\n"a 7"" screen",b.onnx,12.5',
+        'model;call_time_us;note\na.onnx;1.250 µs;"warm,"\nb.onnx;12500,0us;\n',
+        'model,call_time_us\na.onnx,"1,250"\nb.onnx,12500.0\n',
     ],
 )
 def test_model_times(text):
@@ -200,6 +202,7 @@ def test_a_rows_times_and_settings():
         ("model;time_us\na;1.250\n", "line 2: '1.250' could be"),
         ("model,time_ms\na,1,5\n", "line 2: a cell has no column"),
         ("model,cal_time_ms\na,1\n", "did you mean 'call_time_ms'"),
+        ("model,time_ms\na,900 us\n", "in that unit, not '900 us'"),
         ("model,time_ms\na,-1\n", "not '-1'"),
         ("model,time_ms\na,\n", "needs a model, and a time"),
         ("model,time_ms,\na,1,5\n", "line 2: a cell has no column"),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -87,16 +88,17 @@ def parse_model_times(text: str, path: Path) -> ModelTimes | None:
         ):
             if any(cells[len(header) :]) or _is_split_number(header, names, cells, delimiter):
                 raise InputError(f"{path}, line {line}: a cell has no column; put quotes round any with a comma")
-            rows[line] = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
+            named = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
+            rows[line] = named | {name: _without_unit(named[name], name) for name in _TIME_COLUMNS if name in named}
     if not rows:
         raise InputError(f"{path} has no rows under its header")
-    decimal_marks = _decimal_marks(
+    separates_thousands = _marks(
         [row[name] for row in rows.values() for name in _TIME_COLUMNS if name in row], delimiter
     )
     times = []
     for line, row in rows.items():
         with located(f"{path}, line {line}"):
-            times += _times_of(row, line, decimal_marks)
+            times += _times_of(row, line, separates_thousands)
     ignored = _ignored_columns(header)
     return ModelTimes(times, [f"{path}: these columns were not used: {ignored}"] if ignored else [])
 
@@ -105,9 +107,10 @@ def _find_header(text: str, path: Path) -> tuple[list[str], str, Iterator[tuple[
     """The header's cells, the delimiter that splits it, and the records below it."""
     for delimiter in DELIMITERS:
         records = numbered_records(text, delimiter, path)
-        for _, cells in records:
-            if len(cells) > 1 and "model" in map(key_of, cells):
-                return cells, delimiter, records
+        with suppress(InputError):  # split at the wrong delimiter, a sound file may seem to leave a quote open
+            for _, cells in records:
+                if len(cells) > 1 and "model" in map(key_of, cells):
+                    return cells, delimiter, records
     return None
 
 
@@ -142,31 +145,42 @@ def _is_split_number(header: Sequence[str], names: Sequence[str], cells: Sequenc
     )
 
 
-def _decimal_marks(cells: Sequence[str], delimiter: str) -> set[str]:
-    """The marks that some time shows to be decimal. Without one, a point is decimal except beside semicolons."""
-    marks = [[char for char in cell if char in ".,"] for cell in cells if not may_be_grouped(cell)]
-    return {found[-1] for found in marks if found} or (set() if delimiter == ";" else {"."})
+def _marks(cells: Sequence[str], delimiter: str) -> dict[str, bool]:
+    """Whether a point or a comma separates thousands, where the times show it.
+
+    If one is decimal, the other does. If none shows, a point is decimal except beside semicolons.
+    """
+    found = [[char for char in cell if char in ".,"] for cell in cells if not may_be_grouped(cell)]
+    if decimal := {marks[-1] for marks in found if marks}:
+        return {mark: mark not in decimal for mark in ".,"}
+    return {} if delimiter == ";" else {".": False}
 
 
-def _times_of(row: Mapping[str, str], line: int, decimal_marks: set[str]) -> list[ModelTime]:
+def _without_unit(cell: str, column: str) -> str:
+    """A time may repeat its column's unit. Any other is left, to be refused."""
+    written = re.fullmatch(r"(.*\d)\s*(\w[sS])", cell)
+    return written[1] if written and column.endswith(f"_{key_of(written[2])}") else cell
+
+
+def _times_of(row: Mapping[str, str], line: int, separates_thousands: Mapping[str, bool]) -> list[ModelTime]:
     if "model" not in row or not any(name in row for name in _TIME_COLUMNS):
         raise InputError("a row needs a model, and a time")
     settings = {name: read(row[name]) for name, read in _SETTINGS.items() if name in row}
     sizes = row.get("size"), row.get("input_shape")
     return [
-        ModelTime(line, row["model"], column, _time_us(row[column], column, decimal_marks), *sizes, settings)
+        ModelTime(line, row["model"], column, _time_us(row[column], column, separates_thousands), *sizes, settings)
         for column in _TIME_COLUMNS
         if column in row
     ]
 
 
-def _time_us(cell: str, column: str, decimal_marks: set[str]) -> float:
-    if may_be_grouped(cell) and cell.count(cell[-4]) == 1 and cell[-4] not in decimal_marks:
+def _time_us(cell: str, column: str, separates_thousands: Mapping[str, bool]) -> float:
+    if may_be_grouped(cell) and cell.count(cell[-4]) == 1 and cell[-4] not in separates_thousands:
         whole, rest = cell[:-4], cell[-3:]
         raise InputError(f"'{cell}' could be {whole}{rest} or {whole}.{rest}; write {whole}{rest} or {whole}.{rest}0")
-    value = number(cell, grouped=False)
+    value = number(cell, grouped=may_be_grouped(cell) and separates_thousands.get(cell[-4], True))
     if value is None or not 1 <= value * _us_per_unit(column) <= _MAX_TIME_US:
-        raise InputError(f"{column} must be a time from a microsecond to hours, without its unit, not '{cell}'")
+        raise InputError(f"{column} must be a time from a microsecond to hours, in that unit, not '{cell}'")
     return value * _us_per_unit(column)
 
 
