@@ -4,11 +4,14 @@ from pathlib import Path
 
 import click
 
+from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.optimizer import optimize
+from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
-from mma_sim.reports.advice import print_optimization, suggestion_row
+from mma_sim.reports.advice import suggestion_row
+from mma_sim.reports.optimization import print_optimization
 from mma_sim.reports.tables import print_message, print_result
 
 
@@ -18,6 +21,7 @@ from mma_sim.reports.tables import print_message, print_result
 @click.option("--layers", "every_layer", is_flag=True, help="List every place that was rewritten.")
 @model_options
 @deployment_options
+@budget_options
 @format_option
 def command(
     model: str,
@@ -25,14 +29,17 @@ def command(
     every_layer: bool,
     model_options: ModelOptions,
     deployment: Deployment,
+    budget: Budget | None,
     output_format: str,
 ) -> None:
-    """Make the rewrites that keep MODEL's function and are predicted to gain, or take a layer off the Arm cores.
+    """Make the rewrites that keep MODEL's function and cut its latency, and lower its opset to the release's.
+
+    With a budget, a rewrite is left out if it would break a limit that MODEL meets.
 
     Both models are run in onnxruntime, and nothing is written unless they agree. For a model that is not an ONNX file
     with its weights, only the gain is reported.
     """
-    result = optimize(estimate_graph(model_options.load(model), deployment), output)
+    result = optimize(estimate_graph(model_options.load(model), deployment), output, budget=budget)
     rows = list(map(suggestion_row, result.rewrites))
     print_result(output_format, result.to_dict(), rows, lambda: print_optimization(result, every_layer))
     if result.path:

@@ -1,14 +1,16 @@
 """Running two models in onnxruntime on the same seeded inputs, and measuring how far their outputs differ."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
 import onnxruntime
 
 from mma_sim.analysis.edits.edit import Array
+from mma_sim.analysis.optimizer.dynamic import OtherSizes
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Tensor
+from mma_sim.graphs.graph import Graph, Tensor
 
 # Each is a share of an output's own largest value, so a tiny output is held as tightly as a large one. Rounding
 # errors grow through a whole network, so each rewrite is first run alone, on inputs of ordinary size.
@@ -36,16 +38,92 @@ def seeded_inputs(tensors: Iterable[Tensor]) -> dict[str, Array]:
 
 def run(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """`model`'s outputs by name, computed node by node as written."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _SILENT
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return Session(model).run(inputs)
+
+
+class Session:
+    """A model loaded once, to run on any number of inputs."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = _SILENT
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        with _as_run_error():
+            self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with _as_run_error():
+            results = self._session.run(None, {info.name: inputs[info.name] for info in self._session.get_inputs()})
+        return {info.name: result for info, result in zip(self._session.get_outputs(), results, strict=True)}
+
+
+@contextmanager
+def _as_run_error() -> Iterator[None]:
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        results = session.run(None, {info.name: inputs[info.name] for info in session.get_inputs()})
+        yield
     except Exception as error:  # onnxruntime's errors have no common base of their own
         raise RunError(" ".join(str(error).split())[:300]) from None
-    return {info.name: result for info, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def check_agreement(original: onnx.ModelProto, rewritten: onnx.ModelProto, graph: Graph) -> float:
+    """The largest difference between the two models' outputs. InputError if it is too large, or one does not run.
+
+    `graph` is the original's. They run at its size, and at several others if the original has dynamic dimensions.
+    """
+    sizes = [other.inputs + _unread_inputs(original, graph) for other in (graph, *OtherSizes(original, graph).to_run)]
+    try:
+        runs = reference_runs(original, sizes)
+    except RunError as error:
+        raise InputError(f"onnxruntime cannot run {graph.name}, so no rewrite can be checked: {error}") from None
+    try:
+        session = Session(rewritten)
+        found = [session.run(inputs) for inputs, _ in runs]
+    except RunError as error:
+        raise InputError(f"the rewritten model does not run, so nothing was written: {error}") from None
+    allowed = tolerance(MODEL_TOLERANCE, (tensor for node in graph.nodes for tensor in node.outputs))
+    largest = 0.0
+    for (inputs, expected), outputs in zip(runs, found, strict=True):
+        for name, values in expected.items():
+            if (largest := max(largest, difference(values, outputs[name]))) > allowed:
+                size = ", ".join("x".join(map(str, inputs[tensor.name].shape)) for tensor in graph.inputs)
+                raise InputError(
+                    f"on an input of {size}, the rewritten model's output '{name}' differs from the original's by "
+                    f"{largest:.2g}, where {allowed:g} is allowed, so nothing was written"
+                )
+    return largest
+
+
+def reference_runs(
+    model: onnx.ModelProto, sizes: Sequence[Iterable[Tensor]]
+) -> list[tuple[dict[str, Array], dict[str, Array]]]:
+    """Seeded inputs and `model`'s outputs, at the first of `sizes` and at each other one at which it runs."""
+    session, runs = Session(model), []
+    for index, inputs in enumerate(map(seeded_inputs, sizes)):
+        try:
+            runs.append((inputs, session.run(inputs)))
+        except RunError:
+            if index == 0:
+                raise
+    return runs
+
+
+def tolerance(by_dtype: Mapping[str, float], tensors: Iterable[Tensor]) -> float:
+    return by_dtype["float16" if any(tensor.dtype == "float16" for tensor in tensors) else "float32"]
+
+
+def _unread_inputs(model: onnx.ModelProto, graph: Graph) -> tuple[Tensor, ...]:
+    """Inputs that nothing reads. The Graph leaves them out, but onnxruntime asks for them."""
+    known = {tensor.name for tensor in graph.inputs} | {tensor.name for tensor in model.graph.initializer}
+    return tuple(
+        Tensor(
+            info.name,
+            tuple(max(size.dim_value, 1) for size in info.type.tensor_type.shape.dim),
+            onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type).name,
+        )
+        for info in model.graph.input
+        if info.name not in known
+    )
 
 
 def difference(expected: "Array | list[Array]", found: "Array | list[Array]") -> float:

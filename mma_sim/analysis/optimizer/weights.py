@@ -22,7 +22,7 @@ def load_with_weights(path: Path) -> tuple[onnx.ModelProto, list[Path] | None]:
         model = onnx.load_from_string(path.read_bytes())
     except (OSError, DecodeError):
         raise InputError(f"{path} cannot be read, or is damaged") from None
-    external = [tensor for tensor in _tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL]
+    external = external_tensors(model)
     entries = [{entry.key: entry.value for entry in tensor.external_data} for tensor in external]
     locations = {entry.get("location", "") for entry in entries}
     if any(_is_missing(path.parent, location) for location in locations):
@@ -38,6 +38,10 @@ def load_with_weights(path: Path) -> tuple[onnx.ModelProto, list[Path] | None]:
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
     return model, files
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [tensor for tensor in _tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL]
 
 
 def _is_missing(folder: Path, location: str) -> bool:

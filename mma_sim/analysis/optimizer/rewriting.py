@@ -1,0 +1,63 @@
+"""The steps for an ONNX model with weights: rewrite it, lower it to the release's opset, and check the result."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.survey import Survey
+from mma_sim.analysis.optimizer.agreement import check_agreement
+from mma_sim.analysis.optimizer.lowering import lowered
+from mma_sim.analysis.optimizer.onnx_file import OnnxFile
+from mma_sim.analysis.optimizer.results import Optimization
+from mma_sim.analysis.optimizer.selection import Selection
+from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.cost_models.results import Estimate
+from mma_sim.graphs.graph import Graph, Node
+
+
+def rewrite_model(before: Estimate, file: OnnxFile, selection: Selection) -> Optimization:
+    """The rewrites come first, since they know the forms that TIDL fuses, and ONNX's own definitions do not."""
+    after = selection.rewrite(before, file)
+    model, lowering = lowered(file.finished(), before.deployment.release)
+    after = _estimate_as(after, file.graph_of(model))
+    if lowering.decomposed_ops:  # their parts may have rewrites of their own
+        second = OnnxFile(after.graph, model)
+        after = selection.rewrite(after, second)
+        model = second.finished()
+        after = _estimate_as(after, second.graph_of(model))
+    if model is file.source:
+        model, max_error = deepcopy(model), 0.0  # the source may be the caller's
+    else:
+        max_error = check_agreement(file.source, model, before.graph)
+    return Optimization(
+        before, after, selection.rewrites, selection.skipped(after), model=model, lowering=lowering, max_error=max_error
+    )
+
+
+def _estimate_as(old: Estimate, graph: Graph) -> Estimate:
+    """The estimate of `graph`, in which lowering may have replaced some of `old`'s nodes with several.
+
+    What the deployment said of such a node by name, it now says of those that took its place.
+    """
+    survey, replacements = Survey(old), _replacements(old.graph, graph)
+    estimate = survey.estimate_of(graph, replacements)
+    if not (denied := [edit for edit in replacements if survey.is_denied(edit.removed[0])]):
+        return estimate
+    gone = {name for edit in denied for name in (edit.subject, edit.removed[0].op)}
+    gone -= {name for node in graph.nodes for name in (node.name, node.op)}
+    kept = [entry for entry in old.deployment.deny if entry not in gone]
+    deny = (*kept, *(node.name for edit in denied for node in edit.added))
+    return estimate_graph(graph, replace(estimate.deployment, deny=deny))
+
+
+def _replacements(old: Graph, new: Graph) -> list[Edit]:
+    """Lowering names each new node after the one that it replaces: `gelu/Erf`."""
+    old_nodes, new_names = {node.name: node for node in old.nodes}, {node.name for node in new.nodes}
+    heirs: dict[str, list[Node]] = {}
+    for node in new.nodes:
+        name = node.name
+        while name and name not in old_nodes:
+            name = name.rpartition("/")[0]
+        if name and name not in new_names:
+            heirs.setdefault(name, []).append(node)
+    return [Edit("lowered", name, (old_nodes[name],), tuple(nodes)) for name, nodes in heirs.items()]

@@ -1,0 +1,127 @@
+"""Choosing the rewrites: those that cut the latency, that the file can take, and that break no limit."""
+
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence
+from math import inf
+from typing import TYPE_CHECKING
+
+from mma_sim.analysis.advice.results import Suggestion
+from mma_sim.analysis.budgets import Budget
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.screening import Site, best_together, by_change, find_sites
+from mma_sim.analysis.edits.survey import Survey
+from mma_sim.analysis.optimizer.results import Skipped
+from mma_sim.analysis.rewrites import REWRITES
+from mma_sim.analysis.verdicts import check
+from mma_sim.cost_models.results import Estimate
+
+if TYPE_CHECKING:
+    from mma_sim.analysis.optimizer.onnx_file import OnnxFile
+
+_MAX_ROUNDS = 8  # a round can halve a chain of convolutions, or open the way for another rewrite
+_MAX_BISECTIONS = 4  # for one kind of rewrite in one round, so that the work stays in step with the network
+_RESULTS = ("fail", "unproven", "pass")
+
+
+class Selection:
+    """The rewrites made so far, and those that were left out."""
+
+    def __init__(self, budget: Budget | None) -> None:
+        self._budget = budget
+        self._made: dict[str, Suggestion] = {}
+        # A site that is left out goes into one of these, so that the next round tries its rivals.
+        self._refused: dict[Hashable, Skipped] = {}
+        self._over_budget: dict[Hashable, Skipped] = {}
+
+    @property
+    def rewrites(self) -> tuple[Suggestion, ...]:
+        return tuple(self._made.values())
+
+    def skipped(self, after: Estimate) -> tuple[Skipped, ...]:
+        """A refusal is of no interest once a rival has rewritten its layer, but the cost of a limit is."""
+        still_there = {node.name for node in after.graph.nodes}
+        refused = [item for item in self._refused.values() if item.layer in still_there]
+        return tuple(dict.fromkeys([*self._over_budget.values(), *refused]))
+
+    def rewrite(self, estimate: Estimate, file: "OnnxFile | None") -> Estimate:
+        """Make rewrites, in `file` too, until none is left that gains. Returns the estimate with them made."""
+        for _ in range(_MAX_ROUNDS):
+            survey, left_out = Survey(estimate), self._refused.keys() | self._over_budget.keys()
+            sites = best_together(site for site in find_sites(survey, REWRITES) if _key(site) not in left_out)
+            edits: list[Edit] = []
+            for offered in by_change(self._within_weight_limit(self._allowed(sites, file), estimate)):
+                group, trial = self._within_budget(offered, survey, edits, estimate)
+                if group and (step := Suggestion.of(group, estimate, trial)).is_gain:
+                    edits += [site.edit for site in group]
+                    earlier = self._made.get(step.change)
+                    self._made[step.change] = earlier.followed_by(step) if earlier else step
+                    estimate = trial
+            if file:
+                file.apply(edits)
+            if not edits and len(self._refused) + len(self._over_budget) == len(left_out):
+                break
+        return estimate
+
+    def _allowed(self, sites: list[Site], file: "OnnxFile | None") -> list[Site]:
+        for site in sites:
+            if file and (reason := file.objection(site.edit)):
+                self._refused[_key(site)] = Skipped(site.change.key, site.edit.subject, reason)
+        return [site for site in sites if _key(site) not in self._refused]
+
+    def _within_weight_limit(self, sites: list[Site], estimate: Estimate) -> list[Site]:
+        """Spend the room that is left for weights where a byte saves the most time."""
+        limit_bytes = self._budget and self._budget.weight_limit_bytes(estimate.deployment.target)
+        if not limit_bytes or (room_bytes := limit_bytes - estimate.weight_bytes) < 0:
+            return sites
+        for site in sorted(sites, key=_saving_per_weight_byte, reverse=True):
+            if site.weight_bytes_change <= room_bytes:
+                room_bytes -= max(site.weight_bytes_change, 0)
+            else:
+                self._leave_out(site, "weights")
+        return [site for site in sites if _key(site) not in self._over_budget]
+
+    def _within_budget(
+        self, sites: list[Site], survey: Survey, earlier: Sequence[Edit], estimate: Estimate
+    ) -> tuple[list[Site], Estimate]:
+        """Those of `sites` that break no limit which `estimate` meets, and the estimate with them and `earlier`."""
+
+        def with_first(count: int) -> Estimate:
+            return survey.after([*earlier, *(site.edit for site in sites[:count])])
+
+        bisections = 0
+        while sites:
+            trial = with_first(len(sites))
+            if not (limit := self._broken_limit(estimate, trial)):
+                return sites, trial
+            # The first site with which a limit breaks goes. After a few of those, so do all that follow it.
+            counts = range(1, len(sites))
+            fitting = bisect_left(counts, True, key=lambda n: bool(self._broken_limit(estimate, with_first(n))))
+            bisections += 1
+            end = fitting + 1 if bisections < _MAX_BISECTIONS else len(sites)
+            for site in sites[fitting:end]:
+                self._leave_out(site, limit)
+            sites = sites[:fitting] + sites[end:]
+        return [], estimate
+
+    def _broken_limit(self, before: Estimate, after: Estimate) -> str | None:
+        """The name of a limit on which `after` has a worse verdict than `before`."""
+        if self._budget is None:
+            return None
+        was = {item.budget: item.result for item in check(before, self._budget).checks}
+        now = check(after, self._budget).checks
+        worse = (item for item in now if _RESULTS.index(item.result) < _RESULTS.index(was.get(item.budget, "pass")))
+        return next((item.budget for item in worse), None)
+
+    def _leave_out(self, site: Site, limit: str) -> None:
+        reason = f"it would break the limit on {limit}"
+        self._over_budget[_key(site)] = Skipped(site.change.key, site.edit.subject, reason)
+
+
+def _saving_per_weight_byte(site: Site) -> float:
+    return site.call_saving_us / site.weight_bytes_change if site.weight_bytes_change > 0 else inf
+
+
+def _key(site: Site) -> Hashable:
+    """What a site is known by from one round to the next."""
+    added = ((node.op, node.attributes.get("kernel_shape")) for node in site.edit.added)
+    return (site.change.key, site.edit.subject, site.edit.what, *added)
