@@ -82,6 +82,11 @@ def test_a_lowered_operator_computes_the_same(case, tidl):
     assert source.SerializeToString() == original
 
 
+def test_gelu_is_lowered_to_the_form_that_tidl_fuses():
+    model, _ = lowered(one_case(CASES["gelu"]), RELEASES["11.0"])
+    assert mma_sim.estimate(model, tidl="11.0").offloads_whole
+
+
 def test_grid_sample_takes_its_old_mode_names():
     source = one_case(lambda net, x: net.op("GridSample", x, net.weight(2, 3, 3, 2), mode="cubic"))
     model, _ = lowered(source, RELEASES["11.0"])

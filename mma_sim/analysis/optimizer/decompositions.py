@@ -1,5 +1,7 @@
 """An operator that an older opset lacks, as the simpler ones that define it."""
 
+from math import sqrt
+
 import onnx
 import onnx_ir as ir
 
@@ -14,6 +16,8 @@ def decompose(node: ir.Node, own_opset: int, names: set[str]) -> bool:
     schema, new = onnx.defs.get_schema(node.op_type, own_opset), Replacement(node, names)
     if node.op_type in ("LayerNormalization", "RMSNormalization") and not any(value.name for value in node.outputs[1:]):
         _normalisation(node, new, own_opset)
+    elif node.op_type == "Gelu" and setting(node, "approximate", "none") == "none":
+        _gelu(node, new)
     elif schema.has_context_dependent_function or schema.has_function:  # type: ignore[attr-defined]
         _inline(node, new, schema, _definition(node, schema, own_opset))
     else:
@@ -24,8 +28,6 @@ def decompose(node: ir.Node, own_opset: int, names: set[str]) -> bool:
 def _normalisation(node: ir.Node, new: Replacement, opset: int) -> None:
     """In the pattern that exporters write and TIDL fuses. ONNX's own definitions compute with shapes."""
     source, scale, bias, *_ = *node.inputs, None
-    if source is None or source.dtype is None:
-        raise CannotLowerError("the type of its input is not known")
     axis = setting(node, "axis", -1)
     axes = list(range(axis if axis < 0 else axis - rank_of(node), 0))
 
@@ -34,12 +36,29 @@ def _normalisation(node: ir.Node, new: Replacement, opset: int) -> None:
             return new.add("ReduceMean", value, axes=axes)
         return new.add("ReduceMean", value, new.constant(axes, "int64"))
 
-    dtype = source.dtype.numpy()
     centred = new.add("Sub", source, mean(source)) if node.op_type == "LayerNormalization" else source
-    variance = mean(new.add("Pow", centred, new.constant(2, dtype)))
-    deviation = new.add("Sqrt", new.add("Add", variance, new.constant(setting(node, "epsilon", 1e-5), dtype)))
+    variance = mean(new.add("Pow", centred, _constant_like(source, 2, new)))
+    epsilon = _constant_like(source, setting(node, "epsilon", 1e-5), new)
+    deviation = new.add("Sqrt", new.add("Add", variance, epsilon))
     scaled = new.add("Mul", new.add("Div", centred, deviation), scale)
     new.finish(scaled if bias is None else new.add("Add", scaled, bias))
+
+
+def _gelu(node: ir.Node, new: Replacement) -> None:
+    """In the one order that TIDL fuses, which is not that of ONNX's definition."""
+    source = node.inputs[0]
+
+    def number(value: float) -> ir.Value:
+        return _constant_like(source, value, new)
+
+    gate = new.add("Add", new.add("Erf", new.add("Div", source, number(sqrt(2)))), number(1))
+    new.finish(new.add("Mul", new.add("Mul", source, gate), number(0.5)))
+
+
+def _constant_like(source: ir.Value | None, value: float, new: Replacement) -> ir.Value:
+    if source is not None and source.dtype is not None:
+        return new.constant(value, source.dtype.numpy())
+    return new.add("CastLike", new.constant(value, "float32"), source)  # as in a function, whose types are open
 
 
 def _definition(node: ir.Node, schema: onnx.defs.OpSchema, opset: int) -> onnx.FunctionProto:
@@ -76,7 +95,8 @@ def _inline(node: ir.Node, new: Replacement, schema: onnx.defs.OpSchema, functio
                 attributes.append(ir.serde.deserialize_attribute(proto))
             elif (argument := arguments.get(proto.ref_attr_name)) is not None:
                 attributes.append(ir.Attr(proto.name, argument.type, argument.value))
-        outputs = new.add_node(step.op_type, map(values.get, step.input), attributes, len(step.output))
+        op = "Add" if step.op_type == "Sum" and len(step.input) == 2 else step.op_type  # TIDL has no Sum
+        outputs = new.add_node(op, map(values.get, step.input), attributes, len(step.output))
         values.update((name, value) for name, value in zip(step.output, outputs, strict=True) if name)
     new.finish(*(values.get(name) or ir.Value() for name in function.output))
     editing.remove_unused(values.values())  # such as what serves an optional output

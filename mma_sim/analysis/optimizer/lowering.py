@@ -140,4 +140,8 @@ def _beyond_ir_version(model: ir.Model, ir_version: int) -> Iterator[Obstacle]:
         elif (node.overload and ir_version < _FIRST_IR_WITH_OVERLOADS) or (
             node.op_identifier() in model.functions and ir_version < _FIRST_IR_WITH_FUNCTIONS
         ):
-            yield Obstacle(editing.label(node), node.op_type, f"IR version {ir_version} cannot hold its function")
+            yield Obstacle(
+                editing.label(node),
+                node.op_type,
+                f"IR version {ir_version} cannot hold its function; inline it with onnx.inliner",
+            )
