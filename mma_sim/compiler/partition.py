@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from heapq import nlargest
 from itertools import groupby
+from math import ceil
 from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
@@ -11,9 +13,7 @@ from mma_sim.compiler.support import SUBGRAPH_LIMIT, Finding, Support
 from mma_sim.compiler.support.rules import Rules, rules_for
 from mma_sim.graphs.cutting import needed_outside, read_from_outside
 from mma_sim.graphs.graph import Graph, Node
-
-# Exporters fold these away, so they do not count towards a subgraph's limit.
-_UNCOUNTED_OPS = frozenset({"Identity", "Dropout", "BatchNormalization"})
+from mma_sim.graphs.layers import kind_of, macs_of
 
 
 class Part(NamedTuple):
@@ -52,13 +52,17 @@ class _Run(NamedTuple):
 
 
 def partition(graph: Graph, support: Support, deployment: Deployment) -> Partition:
-    rules = rules_for(deployment.target.core, deployment.target.mma_side)
-    runs = _runs(graph.nodes, support) if support.fallbacks else [_Run(list(graph.nodes), on_arm=False)]
-    # TIDL makes no subgraph of nodes that compute nothing.
-    runs = [run._replace(on_arm=run.on_arm or all(map(is_view, run.nodes))) for run in runs if run.nodes]
-    runs = [piece for run in runs for piece in _within_node_limit(run, rules)]
-    offloaded = [index for index, run in enumerate(runs) if not run.on_arm]
-    numbers = {index: number for number, index in enumerate(offloaded[: rules.max_subgraphs])}
+    rules = rules_for(deployment)
+    runs = [_Run(list(graph.nodes), on_arm=False)] if graph.nodes else []
+    if support.fallbacks:
+        # Between fallbacks, TIDL makes no subgraph of nodes that compute nothing.
+        runs = [run._replace(on_arm=run.on_arm or all(map(is_view, run.nodes))) for run in _runs(graph, support)]
+    runs = [piece for run in runs for piece in _within_node_limit(run, graph, rules)]
+    offloaded = kept = [index for index, run in enumerate(runs) if not run.on_arm]
+    if len(offloaded) > rules.max_subgraphs:
+        side = deployment.target.mma_side
+        kept = sorted(nlargest(rules.max_subgraphs, offloaded, key=lambda index: _cost_in_macs(runs[index], side)))
+    numbers = {index: number for number, index in enumerate(kept)}
     past_the_limit = {
         source.name: _past_the_limit(source, rules, len(offloaded))
         for index in offloaded
@@ -73,13 +77,32 @@ def partition(graph: Graph, support: Support, deployment: Deployment) -> Partiti
     return Partition(tuple(parts), past_the_limit, len(offloaded))
 
 
-def _runs(nodes: Sequence[Node], support: Support) -> list[_Run]:
+def _cost_in_macs(run: _Run, mma_side: int) -> int:
+    """In a cycle the MMA does its side squared in MACs, and the vector unit writes its side in values."""
+    working = [node for node in run.nodes if not is_view(node)]
+    return sum(macs_of(node, kind_of(node)) + node.outputs[0].elements * mma_side for node in working)
+
+
+def _is_folded_by_exporter(node: Node, graph: Graph) -> bool:
+    """A module's batch norm after a convolution will be part of that convolution in the file that TIDL reads."""
+    if graph.onnx_file or node.op != "BatchNormalization":
+        return False
+    writer = graph.producers.get(node.inputs[0].name)
+    return writer is not None and writer.op == "Conv" and graph.sole_consumer(node.inputs[0]) is not None
+
+
+def _runs(graph: Graph, support: Support) -> list[_Run]:
     """The C7x's connected groups of nodes, with the Arm cores' nodes between them.
 
     A node's stage is the most returns from the Arm cores on any path to it. So no path between two nodes of one stage
     passes through the Arm cores, and each connected part of a stage can be one call.
     """
-    on_arm, sources = [support.falls_back(node) for node in nodes], _sources(nodes)
+    nodes, sources = graph.nodes, _sources(graph.nodes)
+    on_arm = [
+        support.falls_back(node)
+        or (_is_folded_by_exporter(node, graph) and support.falls_back(graph.producers[node.inputs[0].name]))
+        for node in nodes
+    ]
     stages: list[int] = []
     groups = _Groups(len(nodes))
     for index in range(len(nodes)):
@@ -96,19 +119,27 @@ def _runs(nodes: Sequence[Node], support: Support) -> list[_Run]:
     return [_Run(members[leader], on_arm[leader]) for leader in in_order]
 
 
-def _within_node_limit(run: _Run, rules: Rules) -> list[_Run]:
+def _within_node_limit(run: _Run, graph: Graph, rules: Rules) -> list[_Run]:
+    """The fewest pieces that keep to the limit, of nearly equal lengths."""
     if run.on_arm or sum([len(node.parts) or 1 for node in run.nodes]) <= rules.max_nodes:
         return [run]
     limit = rules.max_quantised_nodes if any(node.op == "DequantizeLinear" for node in run.nodes) else rules.max_nodes
-    pieces, room = [], -1
-    for node in run.nodes:
-        count = 1 if node.op == "DetectionOutput" else sum(part.op not in _UNCOUNTED_OPS for part in node.source_nodes)
-        if count > room:
+    counts = [_nodes_counted(node, graph) for node in run.nodes]
+    left, room, length = sum(counts), 0, 0
+    pieces: list[_Run] = []
+    for node, count in zip(run.nodes, counts, strict=True):
+        if not pieces or (count and (room <= 0 or count > limit - length)):
             pieces.append(_Run([], on_arm=False))
-            room = limit
+            room, length = ceil(left / max(ceil(left / limit), 1)), 0
         pieces[-1].nodes.append(node)
-        room -= count
+        left, room, length = left - count, room - count, length + count
     return pieces
+
+
+def _nodes_counted(node: Node, graph: Graph) -> int:
+    if node.op in ("Identity", "Dropout") or _is_folded_by_exporter(node, graph):
+        return 0
+    return 1 if node.op == "DetectionOutput" else len(node.source_nodes)
 
 
 def _part_of(graph: Graph, nodes: Sequence[Node]) -> Graph:
@@ -119,8 +150,8 @@ def _past_the_limit(node: Node, rules: Rules, needed: int) -> Finding:
     return Finding(
         node.name,
         node.op,
-        f"a network may have {rules.max_subgraphs} subgraphs of {rules.max_nodes} nodes",
-        "remove the Arm layers that cut the graph, or split it into several models",
+        f"a network may have {rules.max_subgraphs} subgraphs of {rules.max_nodes} nodes, and TIDL keeps the costliest",
+        "remove the fallbacks that cut the graph, or split it into several models",
         SUBGRAPH_LIMIT,
         f"it needs {needed}",
     )

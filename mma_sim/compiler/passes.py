@@ -10,10 +10,9 @@ from mma_sim.compiler.fusion import fuse
 from mma_sim.compiler.memory import place
 from mma_sim.compiler.normal_forms import normalise
 from mma_sim.compiler.partition import partition
-from mma_sim.compiler.patterns import join_patterns
 from mma_sim.compiler.plan import Excerpt, ExecutionPlan
 from mma_sim.compiler.precision import assign_precision
-from mma_sim.compiler.support import judge
+from mma_sim.compiler.support import join_fused_patterns, judge
 from mma_sim.graphs.graph import Graph
 
 WHOLE_NETWORK = Excerpt()
@@ -27,7 +26,7 @@ def compile_graph(
     `all_on_c7x` runs unsupported operators on the C7x too, as the MMANet paper's simulations did. The plan still lists
     them among its fallbacks.
     """
-    joined = join_detection_tail(join_patterns(graph), deployment)
+    joined = join_detection_tail(join_fused_patterns(graph, deployment), deployment)
     support = judge(joined, deployment)
     parts = partition(joined, replace(support, fallbacks={}) if all_on_c7x else support, deployment)
     segments = [fuse(decompose(normalise(part.graph)), part.subgraph, deployment) for part in parts.parts]

@@ -1,8 +1,9 @@
-"""Passes that find an operator which an exporter spelled out as several nodes, and put it together again.
+"""Passes that find an operator which an exporter decomposed into several nodes, and put it together again.
 
 The new node keeps the nodes it stands for in its `parts`.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -10,19 +11,28 @@ from mma_sim.graphs.graph import Graph, Node, Tensor
 
 Matcher = Callable[[Graph, Node], Node | None]
 
-
-def join_patterns(graph: Graph) -> Graph:
-    """Replace each spelled-out GELU, SiLU, Mish or layer norm by one node."""
-    return join_matches(graph, _MATCHERS)
+_CONSTANT_TOLERANCE = 0.01  # a QDQ file rounds a formula's constants
+_TANH_GELU_OPS = ("Mul", "Mul", "Add", "Mul", "Tanh", "Add", "Mul", "Mul")  # after the one that squares x
 
 
-def join_matches(graph: Graph, matchers: Mapping[str, Matcher]) -> Graph:
+def join_patterns(graph: Graph, is_wanted: Callable[[Node], bool] = bool) -> Graph:
+    """Replace each decomposed GELU, SiLU, Mish or layer norm by one node. TIDL fuses only some of them."""
+    return join_matches(graph, _MATCHERS, is_wanted)
+
+
+def find_patterns(graph: Graph) -> list[Node]:
+    """The nodes that `join_patterns` would make."""
+    matches = (_MATCHERS[node.op](graph, node) for node in graph.nodes if node.op in _MATCHERS)
+    return [match for match in matches if match]
+
+
+def join_matches(graph: Graph, matchers: Mapping[str, Matcher], is_wanted: Callable[[Node], bool] = bool) -> Graph:
     """Try each node on its operator's matcher. A match runs in the place of the part whose name it takes."""
     joined: dict[str, Node | None] = {}
     for node in graph.nodes:
         if node.op in matchers and node.name not in joined:
             whole = matchers[node.op](graph, node)
-            if whole and not any(part.name in joined for part in whole.parts):
+            if whole and not any(part.name in joined for part in whole.parts) and is_wanted(whole):
                 joined |= {part.name: None for part in whole.parts} | {whole.name: whole}
     if not joined:
         return graph
@@ -77,9 +87,33 @@ def _gelu(graph: Graph, erf: Node) -> Node | None:
     for factor in parts[-1].feature_inputs:
         halving = graph.producers.get(factor.name)
         if halving and halving.op == "Mul" and halving.feature_inputs == (source,) and graph.sole_consumer(factor):
-            return _whole("Gelu", source, [halving, *parts])
-    parts = _chain(graph, scaling, ("Erf", "Add", "Mul", "Mul"))
-    return _whole("Gelu", source, parts) if parts else None
+            parts = [halving, *parts]
+            break
+    else:
+        parts = _chain(graph, scaling, ("Erf", "Add", "Mul", "Mul"))
+    factor_before_erf = 2**0.5 if scaling.op == "Div" else 0.5**0.5
+    return _whole("Gelu", source, parts) if _has_constants(parts, (factor_before_erf, 1, 0.5)) else None
+
+
+def _tanh_gelu(graph: Graph, tanh: Node) -> Node | None:
+    """x * 0.5 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))), as PyTorch's TorchScript exporter writes it."""
+    first: Node | None = tanh
+    for _ in _TANH_GELU_OPS[: _TANH_GELU_OPS.index("Tanh") + 1]:
+        writers = [graph.producers.get(tensor.name) for tensor in first.feature_inputs] if first else []
+        first = writers[-1] if writers else None
+    parts = _chain(graph, first, _TANH_GELU_OPS) if first and first.op == "Mul" else []
+    if not _has_constants(parts, (0.044715, (2 / math.pi) ** 0.5, 1, 0.5)):
+        return None
+    return _whole("Gelu", parts[0].inputs[0], parts)
+
+
+def _has_constants(parts: Sequence[Node], expected: Sequence[float]) -> bool:
+    """Whether the parts' constants are these numbers, in any order. A file without weights may not say."""
+    constants = [tensor for part in parts for tensor in part.inputs if tensor.constant]
+    if len(constants) != len(expected) or any(tensor.elements != 1 for tensor in constants):
+        return False
+    known = [tensor.scalar for tensor in constants if tensor.scalar is not None]
+    return all(any(math.isclose(number, each, rel_tol=_CONSTANT_TOLERANCE) for each in expected) for number in known)
 
 
 def _layer_norm(graph: Graph, mean: Node) -> Node | None:
@@ -101,4 +135,5 @@ _MATCHERS: dict[str, Matcher] = {
     "ReduceMean": _layer_norm,
     "Sigmoid": _self_gate("Swish", ("Mul",)),
     "Softplus": _self_gate("Mish", ("Tanh", "Mul")),
+    "Tanh": _tanh_gelu,
 }

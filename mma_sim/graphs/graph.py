@@ -15,7 +15,8 @@ names, in one dialect whatever the opset:
     Attention                q_num_heads, kv_num_heads, masked (0 or 1), past (the tokens in its past keys)
     Gemm                     transA, transB
     LSTM, GRU, RNN           hidden_size
-    Resize (also Upsample)   mode, coordinate_transformation_mode, nearest_mode
+    Resize (also Upsample)   mode, coordinate_transformation_mode, nearest_mode (and, before opset 11, where the file
+                             cannot state the last two, implied_coordinates = 1)
     Pad                      pads (two for each axis: all starts, then all ends), mode, value
     Clip                     min, max (infinite where open)
     Slice                    starts, ends, axes, steps (one for each sliced axis, within the input's bounds)
@@ -33,7 +34,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import networkx
@@ -78,6 +79,7 @@ class Node:
     module_path: str = ""  # the PyTorch submodule that ran it, such as "layer1.0.conv1", where that is known
     folded_macs: int = 0  # of the products of weights alone that gave a captured node its constants
     parts: tuple["Node", ...] = ()  # for a node that a compiler pass made, the nodes as read that it stands for
+    written_as: str = ""  # the file's operator, such as QLinearConv, where `op` is the plain one that it is read as
 
     @property
     def source_nodes(self) -> tuple["Node", ...]:
@@ -88,6 +90,20 @@ class Node:
         return tuple([tensor for tensor in self.inputs if not tensor.constant])
 
 
+class DeclaredInput(NamedTuple):
+    name: str
+    shape: tuple[int | str, ...] | None  # with a name for each symbolic dimension; None if the file gives no shape
+    dtype: str
+
+
+class OnnxFile(NamedTuple):
+    """What an ONNX model says of itself, whatever shapes it was read at."""
+
+    opset: int
+    ir_version: int
+    inputs: tuple[DeclaredInput, ...]
+
+
 @dataclass(frozen=True)
 class Graph:
     name: str
@@ -95,6 +111,9 @@ class Graph:
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...] = field(repr=False)
     source_files: tuple[Path, ...] = field(default=(), compare=False)  # what it was read from: never written over
+    onnx_file: OnnxFile | None = field(default=None, compare=False)  # None for a module or a built-in design
+    # The whole network's, which a cut or an edit leaves as they were. Empty for a graph that no reader made.
+    nodes_as_read: tuple[Node, ...] = field(default=(), compare=False, repr=False)
 
     @cached_property
     def producers(self) -> Mapping[str, Node]:

@@ -47,7 +47,7 @@ def read_graph_file(path: Path) -> Graph:
         )
         for node_name, op, reads, writes, attributes, module_path in rows
     ]
-    return Graph(name, *ends, tuple(nodes))
+    return Graph(name, *ends, tuple(nodes), nodes_as_read=tuple(nodes))
 
 
 def _tupled(value: Any) -> Any:

@@ -1,106 +1,146 @@
-"""What qualifies an estimate, in words: the layers that make it a lower bound, and TIDL's warnings."""
+"""What TIDL's rules say of a network, in words: file problems, fallbacks, the detection layer and warnings."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from mma_sim.compiler.support import SUBGRAPH_LIMIT, Finding
+from mma_sim.compiler.detection import unmakeable_output
+from mma_sim.compiler.support import DENY_LIST, SUBGRAPH_LIMIT, FileProblem, Finding, default_exporter_fallbacks
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
-from mma_sim.reports.phrases import counted, listed, shortened
-from mma_sim.reports.tables import paragraph_lines, print_lines
+from mma_sim.graphs.layers import Kind
+from mma_sim.reports.phrases import counted, listed, shortened, time_text
+from mma_sim.reports.tables import paragraph_lines
 
 _NAME_WIDTH = 40
+_CAUSES_IN_SHORT = 2
 _NO_MODEL = "it has no cost model, so only the moving of its data is counted"
+_GIVE_A_TIME = "give a measured time with --arm-time-us NAME=US"
 
 
-class _Group(NamedTuple):
-    """The nodes that break one constraint."""
+class _Cause(NamedTuple):
+    """The nodes that break one rule in one way."""
 
-    op: str
-    constraint: str
-    remedy: str
-    members: list[Finding]
+    findings: list[Finding]
+    arm_time_us: float
 
 
 def causes(layer: LayerEstimate) -> list[tuple[str, str]]:
-    """Why a layer is not timed on the C7x, each with its remedy."""
-    return [(f"{why.op}: {why.reason}", why.remedy) for why in _objections(layer)]
+    """Why a layer falls back or has no full time, each with its remedy."""
+    found = [(f"{why.op}: {why.reason}", _remedy(why)) for why in layer.fallbacks]
+    return found if layer.complete else [*found, (f"{layer.op}: {_NO_MODEL}", _GIVE_A_TIME)]
 
 
 def file_problem_lines(estimate: Estimate) -> list[str]:
     """What stops TIDL from compiling the file at all. It belongs at the top of a command's first screen."""
     problems = estimate.plan.file_problems
-    lines = [line for each in problems for line in paragraph_lines(f"{each.problem}: {each.remedy}", "  - ")]
+    lines = [line for each in problems for line in paragraph_lines(f"{each.problem}: {_remedy(each)}", "  - ")]
     return [f"{estimate.deployment.release.title} cannot compile this file as it is:", *lines] if lines else []
 
 
 def finding_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
     """All that TIDL's rules say of the network, for the first screen of a command or, `in_full`, with every node."""
-    return lower_bound_lines(estimate, in_full=in_full) + warning_lines(estimate, in_full=in_full)
-
-
-def print_lower_bound(estimate: Estimate) -> None:
-    if lines := lower_bound_lines(estimate, in_full=False):
-        print_lines(["", *lines])
-
-
-def lower_bound_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
-    """The layers by the constraint they break. In short, only the commonest constraint is spelled out."""
-    if estimate.complete:
-        return []
-    objections = [why for layer in estimate.incomplete_layers for why in _objections(layer)]
-    groups = _grouped(why for why in objections if why.rule != SUBGRAPH_LIMIT)
-    lines = paragraph_lines(
-        f"The times of {shortened(estimate.model, _NAME_WIDTH)} are a lower bound: they lack the true time of "
-        f"{counted(len(estimate.incomplete_layers), 'layer')} ({estimate.deployment.release.title})."
-    )
-    for group in groups if in_full else groups[:1]:
-        lines += _group_lines(group, in_full)
-    rest = [] if in_full else [f"{group.op} ({_names(group.members)})" for group in groups[1:]]
-    rest = [listed(rest, 2)] if rest else []
-    if past_the_limit := sum(why.rule == SUBGRAPH_LIMIT for why in objections):
-        rest.append(f"{counted(past_the_limit, 'layer')} past the last subgraph")
-    if rest:
-        lines += paragraph_lines("; ".join(rest), "  - Also: " if groups else "  - ")
-    listing = "" if in_full else "`mmasim estimate --layers` lists every cause. "
-    return [*lines, f"{listing}Give a measured time with --arm-time-us NAME=US."]
-
-
-def warning_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
-    groups = _grouped(estimate.plan.warnings.values())
-    if not groups:
-        return []
-    heading = f"TIDL accepts {counted(len(estimate.plan.warnings), 'layer')} with a warning"
-    if in_full:
-        return [f"{heading}:", *(line for group in groups for line in _group_lines(group, in_full))]
-    return paragraph_lines(f"{heading}: {listed([f'{group.op}: {group.constraint}' for group in groups], 1)}.")
-
-
-def _objections(layer: LayerEstimate) -> Sequence[Finding]:
-    if layer.fallbacks or layer.complete:
-        return layer.fallbacks
-    return [Finding(layer.name, layer.op, _NO_MODEL, remedy="", rule="", found="")]
-
-
-def _grouped(objections: Iterable[Finding]) -> list[_Group]:
-    """The commonest first."""
-    members: dict[tuple[str, str, str], list[Finding]] = {}
-    for why in objections:
-        members.setdefault((why.op, why.constraint, why.remedy), []).append(why)
-    return sorted((_Group(*key, own) for key, own in members.items()), key=lambda group: -len(group.members))
-
-
-def _group_lines(group: _Group, in_full: bool) -> list[str]:
-    names = [
-        (why.node if in_full else shortened(why.node, _NAME_WIDTH)) + (f" ({why.found})" if why.found else "")
-        for why in group.members
-    ]
     return [
-        *paragraph_lines(f"{group.op}: {group.constraint}", "  - "),
-        *paragraph_lines(listed(names, len(names) if in_full else 1), "    Layers: "),
-        *paragraph_lines(group.remedy, "    Remedy: "),
+        *_fallback_lines(estimate, in_full),
+        *_lower_bound_lines(estimate, in_full),
+        *_detection_lines(estimate),
+        *_exporter_lines(estimate),
+        *_warning_lines(estimate, in_full),
     ]
 
 
-def _names(members: Sequence[Finding]) -> str:
-    return listed([shortened(why.node, _NAME_WIDTH) for why in members], 1)
+def _remedy(why: Finding | FileProblem) -> str:
+    return f"{why.remedy}; or use TIDL {why.cured_in}, which takes it" if why.cured_in else why.remedy
+
+
+def _fallback_lines(estimate: Estimate, in_full: bool) -> list[str]:
+    """The costliest cause first, and last the subgraph limit, which follows from the others."""
+    if not estimate.plan.fallbacks:
+        return []
+    times_us = {layer.fallbacks[0].node: layer.arm_time_us for layer in estimate.layers if layer.fallbacks}
+    found = _grouped(estimate.plan.fallbacks.values(), times_us)
+    found.sort(key=lambda cause: (cause.findings[0].rule == SUBGRAPH_LIMIT, -cause.arm_time_us))
+    on_arm = sum(layer.on_arm for layer in estimate.layers)
+    on_c7x = f"the C7x runs {counted(estimate.subgraph_count, 'subgraph')}"
+    lines = paragraph_lines(
+        f"On {estimate.deployment.release.title}, the Arm cores run {counted(on_arm, 'layer')} in "
+        f"{time_text(estimate.arm_time_us)}, and {on_c7x if estimate.subgraph_count else 'the C7x runs nothing'}:"
+    )
+    shown = len(found) if in_full or len(found) <= _CAUSES_IN_SHORT else 1
+    for cause in found[:shown]:
+        lines += _cause_lines(cause, in_full, f", {time_text(cause.arm_time_us)}")
+    if rest := [f"{_subject(cause)} ({time_text(cause.arm_time_us)})" for cause in found[shown:]]:
+        lines += paragraph_lines(f"{listed(rest, 3)}; `mmasim estimate --layers` explains each", "  - Also: ")
+    return lines
+
+
+def _lower_bound_lines(estimate: Estimate, in_full: bool) -> list[str]:
+    if not (layers := estimate.incomplete_layers):
+        return []
+    names = [f"{_name(layer.name, in_full)} ({layer.op})" for layer in layers]
+    return paragraph_lines(
+        f"The times of {shortened(estimate.model, _NAME_WIDTH)} are a lower bound, since there is no cost model for "
+        f"{listed(names, len(names) if in_full else 2)}; {_GIVE_A_TIME}."
+    )
+
+
+def _detection_lines(estimate: Estimate) -> list[str]:
+    if estimate.deployment.detection_layer is not None:
+        return []
+    if layer := next((each.layer for each in estimate.layers if each.kind is Kind.DETECTION), None):
+        return paragraph_lines(
+            f"TIDL's detection layer is assumed in place of the {counted(len(layer.node.parts), 'node')} that decode "
+            "the boxes. It needs a meta-architecture file; --no-detection-layer judges those nodes one by one."
+        )
+    if output := unmakeable_output(estimate.graph):
+        return paragraph_lines(
+            f"No detection layer is assumed: it gives only boxes, scores and labels, and the output "
+            f"'{shortened(output.name, _NAME_WIDTH)}' holds more, such as key points or mask coefficients."
+        )
+    return []
+
+
+def _exporter_lines(estimate: Estimate) -> list[str]:
+    if not (operators := default_exporter_fallbacks(estimate.graph, estimate.deployment)):
+        return []
+    return paragraph_lines(
+        "Export it with `mmasim export`, or with dynamo=False at opset 17. PyTorch's default exporter writes "
+        f"{' and '.join(operators)}, which {estimate.deployment.release.title} leaves to the Arm cores."
+    )
+
+
+def _warning_lines(estimate: Estimate, in_full: bool) -> list[str]:
+    if not (found := sorted(_grouped(estimate.plan.warnings.values(), {}), key=lambda cause: -len(cause.findings))):
+        return []
+    heading = f"TIDL accepts {counted(len(estimate.plan.warnings), 'node')} with a warning"
+    if in_full:
+        return [f"{heading}:", *(line for cause in found for line in _cause_lines(cause, in_full))]
+    reasons = [f"{_subject(cause)}: {cause.findings[0].constraint}" for cause in found]
+    return paragraph_lines(f"{heading}. {listed(reasons, 1)}.")
+
+
+def _grouped(findings: Iterable[Finding], times_us: dict[str, float]) -> list[_Cause]:
+    members: dict[tuple[str, str | None], list[Finding]] = {}
+    for why in findings:
+        members.setdefault((why.rule, why.cured_in), []).append(why)
+    return [_Cause(own, sum(times_us.get(why.node, 0.0) for why in own)) for own in members.values()]
+
+
+def _cause_lines(cause: _Cause, in_full: bool, time: str = "") -> list[str]:
+    first, count = cause.findings[0], len(cause.findings)
+    names = [_name(why.node, in_full) + (f" ({why.found})" if why.found else "") for why in cause.findings]
+    return [
+        *paragraph_lines(f"{_subject(cause)} ({counted(count, 'node')}{time}): {first.constraint}", "  - "),
+        *paragraph_lines(listed(names, count if in_full else 1), "    Nodes: "),
+        *([] if first.rule == DENY_LIST else paragraph_lines(_remedy(first), "    Remedy: ")),
+    ]
+
+
+def _subject(cause: _Cause) -> str:
+    if cause.findings[0].rule == SUBGRAPH_LIMIT:
+        return "Further subgraphs"
+    operators = list(dict.fromkeys(shortened(why.op, _NAME_WIDTH) for why in cause.findings))
+    return listed(operators, 3)
+
+
+def _name(name: str, in_full: bool) -> str:
+    return name if in_full else shortened(name, _NAME_WIDTH)

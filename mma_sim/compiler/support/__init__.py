@@ -1,16 +1,28 @@
-"""Which nodes TIDL takes for the C7x."""
+"""Which nodes a release of TIDL takes for the C7x."""
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.support.checks import Scope
-from mma_sim.compiler.support.rules import Finding, first_broken, rules_for
+from mma_sim.compiler.patterns import find_patterns, join_patterns
+from mma_sim.compiler.support.deny_list import DenyList
+from mma_sim.compiler.support.exporters import default_exporter_fallbacks
+from mma_sim.compiler.support.rules import Finding, later_releases, rules_for
+from mma_sim.compiler.support.scope import Scope
 from mma_sim.compiler.support.whole_file import FileProblem, file_problems
 from mma_sim.graphs.graph import Graph, Node
 
-__all__ = ["DENY_LIST", "SUBGRAPH_LIMIT", "FileProblem", "Finding", "Support", "file_problems", "judge"]
+__all__ = [
+    "DENY_LIST",
+    "SUBGRAPH_LIMIT",
+    "FileProblem",
+    "Finding",
+    "Support",
+    "default_exporter_fallbacks",
+    "file_problems",
+    "join_fused_patterns",
+    "judge",
+]
 
 SUBGRAPH_LIMIT = "subgraph-limit"  # the rule of a node that falls back only because there are too many subgraphs
 DENY_LIST = "deny-list"  # the rule of a node that the user sent to the Arm cores
@@ -24,31 +36,53 @@ class Support:
     warnings: Mapping[str, Finding]
 
     def falls_back(self, node: Node) -> bool:
-        """A joined pattern goes wherever any of its parts has to."""
-        return any(part.name in self.fallbacks for part in node.source_nodes)
+        return not node.parts and node.name in self.fallbacks
+
+
+def join_fused_patterns(graph: Graph, deployment: Deployment) -> Graph:
+    """Make one node of each decomposition that the release fuses. One that holds a denied node stays apart."""
+    rules, scope, deny_list = rules_for(deployment), Scope(graph, deployment), DenyList(graph, deployment)
+    return join_patterns(graph, lambda pattern: rules.fuses(pattern, scope) and not deny_list.denies(pattern))
 
 
 def judge(graph: Graph, deployment: Deployment) -> Support:
-    rules, scope = rules_for(deployment.target.core, deployment.target.mma_side), Scope(graph, deployment)
-    fallbacks = _denied(graph, deployment.deny)
+    """Judge the nodes one by one. A fused pattern and a detection layer always run on the C7x."""
+    rules, scope = rules_for(deployment), Scope(graph, deployment)
+    denied = DenyList(graph, deployment).denied_nodes()
+    fallbacks: dict[str, Finding] = {}
     warnings: dict[str, Finding] = {}
-    unconstrained = {op for op, own in rules.by_op.items() if not own} | {"DetectionOutput"}
-    for whole in graph.nodes:
-        if whole.op in (rules.patterns if whole.parts else unconstrained):
+    unsupported = []
+    for node in graph.nodes:
+        if node.parts or node.op == "DetectionOutput":
             continue
-        for node in whole.source_nodes:
-            if node.name not in fallbacks and (broken := first_broken(node, rules, scope)):
-                (warnings if broken[0].warning else fallbacks)[node.name] = broken[1]
+        if node.name in denied:
+            op = node.written_as or node.op
+            fallbacks[node.name] = Finding(
+                node.name, op, "it is on the deny list", "take it off the list", DENY_LIST, ""
+            )
+        elif broken := rules.first_broken(node, scope):
+            rule, finding = broken
+            if rule.warning:
+                warnings[node.name] = finding
+            else:
+                fallbacks[node.name] = finding
+                unsupported.append(node)
+    for name, release in _cures(unsupported, scope).items():
+        fallbacks[name] = replace(fallbacks[name], cured_in=release)
     return Support(fallbacks, warnings)
 
 
-def _denied(graph: Graph, entries: Sequence[str]) -> dict[str, Finding]:
-    if not entries:
-        return {}
-    denied = re.compile("|".join(".*".join(map(re.escape, entry.split("*"))) for entry in entries), re.DOTALL)
-    return {
-        node.name: Finding(node.name, node.op, "it is on the deny list", "take it off the list", DENY_LIST, "")
-        for whole in graph.nodes
-        for node in whole.source_nodes
-        if denied.fullmatch(node.op) or denied.fullmatch(node.name)
-    }
+def _cures(nodes: list[Node], scope: Scope) -> dict[str, str]:
+    """By node name, the first later release that takes it, alone or in a pattern."""
+    releases = later_releases(scope.deployment.tidl) if nodes else []
+    patterns = find_patterns(scope.graph) if releases else []
+    cures: dict[str, str] = {}
+    for release in releases:
+        rules = rules_for(scope.deployment, release)
+        fused = {part.name for pattern in patterns if rules.fuses(pattern, scope) for part in pattern.parts}
+        for node in nodes:
+            if node.name not in cures:
+                broken = None if node.name in fused else rules.first_broken(node, scope)
+                if broken is None or broken[0].warning:
+                    cures[node.name] = release
+    return cures

@@ -1,64 +1,9 @@
-"""The checks that a rules file may name.
+"""The checks that rules.toml may name, but for those of a window. scope.py says what a check is."""
 
-Each takes a rule's arguments and returns a test of one node. A test returns None if the node passes, and otherwise
-what it found, in a few words.
-"""
-
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
 from math import prod
 
-from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.fusion import is_view
-from mma_sim.graphs.graph import Graph, Node, Shape
-
-
-class Scope:
-    """What a test may need to know beyond its node."""
-
-    def __init__(self, graph: Graph, deployment: Deployment) -> None:
-        self.graph, self.deployment = graph, deployment
-
-    def lane_bytes(self, node: Node) -> int:
-        """Precision is assigned after fusion, so only what is asked for `node` and its own tensors shows here."""
-        names = {node.name, *(tensor.name for tensor in node.inputs + node.outputs)}
-        named = not names.isdisjoint(self.deployment.layers_16bit + self.deployment.weights_16bit)
-        return 2 if named else self.deployment.bits // 8
-
-    @cached_property
-    def patch_slices(self) -> frozenset[str]:
-        """The nodes of Swin's patch merging: slices, one or two deep, of which four are joined along the last axis."""
-        slices = {node.outputs[0].name: node for node in self.graph.nodes if node.op == "Slice"}
-        found: list[Node] = []
-        for node in self.graph.nodes:
-            if node.op == "Concat" and node.attributes["axis"] == len(node.outputs[0].shape) - 1:
-                last = [slices[tensor.name] for tensor in node.inputs if tensor.name in slices]
-                if len(last) == len(node.inputs) == 4:
-                    found += last + [slices[name] for part in last if (name := part.inputs[0].name) in slices]
-        return frozenset(node.name for node in found)
-
-    @cached_property
-    def boundary_views(self) -> frozenset[str]:
-        """The nodes that only casts and reshapes part from one of the network's inputs or outputs."""
-        views = [node for node in self.graph.nodes if is_view(node)]
-        from_inputs, to_outputs = {tensor.name for tensor in self.graph.inputs}, set(self.graph.output_names)
-        found = set()
-        for node in views:
-            if node.feature_inputs[0].name in from_inputs:
-                from_inputs.add(node.outputs[0].name)
-                found.add(node.name)
-        for node in reversed(views):
-            if node.outputs[0].name in to_outputs:
-                to_outputs.add(node.feature_inputs[0].name)
-                found.add(node.name)
-        return frozenset(found)
-
-
-Test = Callable[[Node, Scope], str | None]
-
-
-def _sides(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "a scalar"
+from mma_sim.compiler.support.scope import Scope, Test, gives_unsigned, sides_text
+from mma_sim.graphs.graph import Node, Shape
 
 
 def never() -> Test:
@@ -67,12 +12,13 @@ def never() -> Test:
 
 def attributes(**allowed: list[object]) -> Test:
     """Each attribute is absent or has one of its allowed values."""
+    allowed = {name: [tuple(each) if isinstance(each, list) else each for each in allowed[name]] for name in allowed}
 
     def test(node: Node, scope: Scope) -> str | None:
         for name, values in allowed.items():
             value = node.attributes.get(name)
             if value is not None and value not in values:
-                return f"{name} is {value}"
+                return f"{name} is {sides_text(value) if isinstance(value, tuple) else value}"
         return None
 
     return test
@@ -83,18 +29,25 @@ def axes(allowed: list[int]) -> Test:
 
     def test(node: Node, scope: Scope) -> str | None:
         shape = node.inputs[0].shape
-        for axis in node.attributes.get("axes") or (node.attributes.get("axis", 0),):
+        for axis in _axes_worked_on(node):
             if axis % max(len(shape), 1) - len(shape) not in allowed:
-                return f"axis {axis} of {_sides(shape)}"
+                return f"axis {axis} of {sides_text(shape)}"
         return None
 
     return test
 
 
+def _axes_worked_on(node: Node) -> list[int]:
+    if node.op != "Slice":
+        return node.attributes.get("axes") or [node.attributes.get("axis", 0)]
+    source, result = node.inputs[0].shape, node.outputs[0].shape
+    return [axis for axis in node.attributes["axes"] if source[axis] != result[axis]]
+
+
 def dimensions(operand: int = 0, least: int = 0, most: int = 64) -> Test:
     def test(node: Node, scope: Scope) -> str | None:
-        shape = node.inputs[operand].shape
-        return None if least <= len(shape) <= most else f"the input is {_sides(shape)}"
+        shape = node.inputs[operand].shape if operand < len(node.inputs) else ()  # a module's index may be a number
+        return None if least <= len(shape) <= most else f"an input is {sides_text(shape)}"
 
     return test
 
@@ -105,17 +58,17 @@ def rank(most: int) -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         for tensor in node.inputs + node.outputs:
             if len(tensor.shape) > most and len(tensor.shape) - tensor.shape.count(1) > most:
-                return f"a tensor is {_sides(tensor.shape)}"
+                return f"a tensor is {sides_text(tensor.shape)}"
         return None
 
     return test
 
 
 def counts(**expected: int) -> Test:
-    """It has so many `inputs`, `outputs` or `maps` (variable inputs)."""
+    """It has so many `inputs` or `outputs`."""
 
     def test(node: Node, scope: Scope) -> str | None:
-        found = {"inputs": len(node.inputs), "outputs": len(node.outputs), "maps": len(node.feature_inputs)}
+        found = {"inputs": len(node.inputs), "outputs": len(node.outputs)}
         return next((f"{found[name]} {name}" for name, count in expected.items() if found[name] != count), None)
 
     return test
@@ -128,82 +81,8 @@ def constant_operands(row_bias: bool = False) -> Test:
                 return f"'{tensor.name}' is computed"
         if row_bias and len(node.inputs) > 2:
             columns, shape = node.outputs[0].shape[-1], node.inputs[2].shape
-            return None if shape in ((columns,), (1, columns)) else f"the bias is {_sides(shape)}"
+            return None if shape in ((columns,), (1, columns)) else f"the bias is {sides_text(shape)}"
         return None
-
-    return test
-
-
-def operand_values(per_channel: bool = False) -> Test:
-    """The second input holds one value or, if `per_channel`, one for each channel."""
-
-    def test(node: Node, scope: Scope) -> str | None:
-        data, operand = node.inputs[:2]
-        fits = operand.elements == 1 or (per_channel and (operand.elements,) == data.shape[1:2])
-        return None if fits else f"it is {_sides(operand.shape)}"
-
-    return test
-
-
-@lru_cache(maxsize=1024)
-def _window_text(kernel: Shape, strides: Shape, dilations: Shape) -> str:
-    """Such as "3x3 s2", "1x2 s1x2" or "3x3 s1 dilated". The importer makes a 1-D window one row."""
-    dilated = any(dilation > 1 and side > 1 for dilation, side in zip(dilations, kernel, strict=True))
-    kernel, strides = (1, *kernel)[-2:], (strides * 2 if kernel == (1,) else (1, *strides)[-2:])
-    stride = strides[0] if strides[0] == strides[1] else _sides(strides)
-    return f"{_sides(kernel)} s{stride}" + " dilated" * dilated
-
-
-def _window_of(node: Node) -> str:
-    found = node.attributes
-    kernel = found.get("kernel_shape") or node.inputs[1].shape[2:]
-    return _window_text(kernel, found.get("strides") or (1, 1), found.get("dilations") or (1, 1))
-
-
-def _cuts_patches(node: Node) -> bool:
-    """Whether it is an NxN convolution at stride N that tiles its input, which TIDL runs as a matrix product."""
-    found, side = node.attributes, node.attributes["kernel_shape"][0]
-    plain = found["group"] == 1 and not any(found["pads"]) and _window_of(node) == f"{side}x{side} s{side}"
-    return plain and not any(length % side for length in node.inputs[0].shape[2:])
-
-
-def window(allowed: str, dilated: bool = False, patches: bool = False, whole_plane_up_to: int = 0) -> Test:
-    """The window is listed. If `dilated`, those at stride 1 may have any dilation."""
-    windows = set(allowed.split(", "))
-    windows |= {f"{text} dilated" for text in windows if dilated and text.endswith(" s1")}
-
-    def test(node: Node, scope: Scope) -> str | None:
-        text = _window_of(node)
-        if text in windows or (patches and _cuts_patches(node)):
-            return None
-        plane = node.inputs[0].shape[2:]
-        is_global = prod(plane) <= whole_plane_up_to and node.attributes["kernel_shape"] == plane
-        return None if is_global and not any(node.attributes["pads"]) else text
-
-    return test
-
-
-def window_other_than(window: str) -> Test:
-    return lambda node, scope: window if _window_of(node) == window and not _cuts_patches(node) else None
-
-
-def _width_pad(node: Node) -> int:
-    pads = node.attributes["pads"]
-    return max(pads[len(pads) // 2 - 1], pads[-1])
-
-
-def pad_within_input() -> Test:
-    def test(node: Node, scope: Scope) -> str | None:
-        pad, width = _width_pad(node), node.inputs[0].shape[-1]
-        return f"padding {pad} on a width of {width}" if pad > width else None
-
-    return test
-
-
-def pad_within_mma() -> Test:
-    def test(node: Node, scope: Scope) -> str | None:
-        pad, side = _width_pad(node), scope.deployment.target.mma_side // scope.lane_bytes(node)
-        return f"padding {pad} and a side of {side}" if pad > side else None
 
     return test
 
@@ -213,7 +92,7 @@ def eight_bits() -> Test:
 
 
 def plane_pixels(most: int) -> Test:
-    return lambda node, scope: _sides(plane) if prod(plane := node.inputs[0].shape[2:]) > most else None
+    return lambda node, scope: sides_text(plane) if prod(plane := node.inputs[0].shape[2:]) > most else None
 
 
 def bounds_hold_zero() -> Test:
@@ -229,7 +108,7 @@ def power_of_two_scale() -> Test:
         source, result = node.inputs[0].shape, node.outputs[0].shape
         scale = result[-1] // source[-1]
         fits = scale.bit_count() == 1 and result == (*source[:-2], *(side * scale for side in source[-2:]))
-        return None if fits else f"{_sides(source)} to {_sides(result)}"
+        return None if fits else f"{sides_text(source)} to {sides_text(result)}"
 
     return test
 
@@ -239,6 +118,8 @@ def resize_mode(allowed: str) -> Test:
 
     def test(node: Node, scope: Scope) -> str | None:
         found = node.attributes
+        if found.get("implied_coordinates"):  # before opset 11; the importer takes its own defaults, which pass
+            return None
         text = f"{found['mode']} {found['coordinate_transformation_mode']}"
         text += f" {found['nearest_mode']}" if found["mode"] == "nearest" else ""
         return None if text in modes else text
@@ -249,17 +130,6 @@ def resize_mode(allowed: str) -> Test:
 def nearest_rounding(other_than: str) -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         return "" if (node.attributes["mode"], node.attributes["nearest_mode"]) == ("nearest", other_than) else None
-
-    return test
-
-
-def keeps_batch() -> Test:
-    """The first axis is the batch only while it has the input's length: attention stacks its Q, K and V there too."""
-
-    def test(node: Node, scope: Scope) -> str | None:
-        source, result = node.inputs[0].shape, node.outputs[0].shape
-        cut = len(source) >= 4 and source[0] != result[0] and source[:1] == scope.graph.inputs[0].shape[:1]
-        return f"{source[0]} images to {result[0]}" if cut else None
 
     return test
 
@@ -288,21 +158,171 @@ def width_stays_within(last_axes: int) -> Test:
     return test
 
 
-def gathers_rows() -> Test:
-    def test(node: Node, scope: Scope) -> str | None:
-        data, axis = node.inputs[0], node.attributes["axis"]
-        if data.constant:
-            return "the data is a constant"
-        if len(node.outputs[0].shape) != len(data.shape):
-            return f"the indices are {len(node.outputs[0].shape) - len(data.shape) + 1}-D"
-        return f"axis {axis} of {_sides(data.shape)}" if len(data.shape) < 2 or prod(data.shape[:axis]) > 1 else None
-
-    return test
-
-
 def one_channel_updates() -> Test:
-    return lambda node, scope: _sides(shape) if prod((shape := node.inputs[-1].shape)[:-2]) > 1 else None
+    return lambda node, scope: sides_text(shape) if prod((shape := node.inputs[-1].shape)[:-2]) > 1 else None
 
 
 def at_boundary() -> Test:
     return lambda node, scope: None if node.name in scope.boundary_views else ""
+
+
+def inputs_up_to(most: int) -> Test:
+    return lambda node, scope: str(len(node.inputs)) if len(node.inputs) > most else None
+
+
+def leading_ones(before_last: int) -> Test:
+    return lambda node, scope: sides_text(shape) if prod((shape := node.inputs[0].shape)[:-before_last]) > 1 else None
+
+
+def flat_volume() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        shape = node.inputs[0].shape
+        return sides_text(shape) if len(shape) > 4 and shape[0] * prod(shape[2:-2]) > 1 else None
+
+    return test
+
+
+def vector_input() -> Test:
+    """One vector for each image of the batch, and any axis that it works along is that vector's."""
+
+    def test(node: Node, scope: Scope) -> str | None:
+        source = node.inputs[0]
+        length = prod(source.shape[node.attributes.get("axis", 1) :][:1])
+        batch = prod(scope.graph.inputs[0].shape[:1]) if scope.graph.inputs else 1
+        return None if source.elements in (length, batch * length) else sides_text(source.shape)
+
+    return test
+
+
+def _varying_axes(shape: Shape) -> list[int]:
+    """Counted from the end, as broadcasting aligns them."""
+    return [axis - len(shape) for axis, side in enumerate(shape) if side > 1]
+
+
+def scalar_operand() -> Test:
+    return lambda node, scope: f"it is {sides_text(node.inputs[1].shape)}" if node.inputs[1].elements > 1 else None
+
+
+def channel_slope() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        data, slope = node.inputs
+        if slope.elements == 1 or _varying_axes(slope.shape) == [1 - len(data.shape)]:
+            return None
+        is_torchs_vector = slope.shape == data.shape[1:2]  # an exporter adds the axes that it lacks
+        return None if is_torchs_vector else f"it is {sides_text(slope.shape)}"
+
+    return test
+
+
+def one_input_and_channel_constant() -> Test:
+    """What the importer can turn into a batch norm. A vector's channels lie along its last axis."""
+
+    def test(node: Node, scope: Scope) -> str | None:
+        constant = next((tensor for tensor in node.inputs if tensor.constant), None)
+        if constant is None:
+            return "both are computed"
+        fits = _varying_axes(constant.shape) in ([], [-3], [-1])
+        return None if fits else f"the constant is {sides_text(constant.shape)}"
+
+    return test
+
+
+def vector_fits() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        for vector, other in zip(node.inputs, reversed(node.inputs), strict=True):
+            is_vector = len(vector.shape) == 1 and vector.elements > 1 and len(other.shape) > 1
+            if is_vector and vector.elements not in (other.shape[-1], *other.shape[-3:-2]):
+                return f"{vector.elements} against {sides_text(other.shape)}"
+        return None
+
+    return test
+
+
+def row_parameters() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        width = node.inputs[0].shape[-1]
+        odd = [each.shape for each in node.inputs[1:] if each.elements > 1 and each.shape not in ((width,), (1, width))]
+        return f"one is {sides_text(odd[0])}" if odd else None
+
+    return test
+
+
+def same_signedness() -> Test:
+    return lambda node, scope: "" if len(set(map(scope.is_unsigned, node.feature_inputs))) > 1 else None
+
+
+def keeps_sign() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        if len(node.feature_inputs) < 2 or any(map(scope.is_unsigned, node.inputs)):
+            return None
+        reader = scope.graph.sole_consumer(node.outputs[0])
+        return "" if reader and reader.op in ("Relu", "Clip") and gives_unsigned(reader) else None
+
+    return test
+
+
+def no_lookup_hardware() -> Test:
+    """A core without the tables works these operators out in software."""
+    return lambda node, scope: "" if scope.deployment.target.lookup_tables else None
+
+
+def resizes_planes_only() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        source, result = node.inputs[0].shape, node.outputs[0].shape
+        return None if source[:-2] == result[:-2] else f"{sides_text(source)} to {sides_text(result)}"
+
+    return test
+
+
+def keeps_batch() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        source, result = node.inputs[0].shape, node.outputs[0].shape
+        return f"{source[0]} images to {result[0]}" if scope.is_batch_axis(source) and source[0] != result[0] else None
+
+    return test
+
+
+def cuts_one_axis() -> Test:
+    return lambda node, scope: f"axes {cut}" if len(cut := _axes_worked_on(node)) > 1 else None
+
+
+def batch_stays_first() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        shape, order = node.inputs[0].shape, node.attributes["perm"]
+        return f"order {list(order)}" if scope.is_batch_axis(shape) and shape[0] > 1 and order[0] else None
+
+    return test
+
+
+def shuffles_channels() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        around = scope.graph.producers.get(node.inputs[0].name), scope.graph.sole_consumer(node.outputs[0])
+        order = node.attributes["perm"]
+        is_shuffle = order == (0, 2, 1, 3, 4) and all(each and each.op == "Reshape" for each in around)
+        return None if is_shuffle else f"order {list(order)}"
+
+    return test
+
+
+def gathers_after_ones() -> Test:
+    def test(node: Node, scope: Scope) -> str | None:
+        data, indices, axis = node.inputs[0], node.inputs[-1], node.attributes["axis"]
+        if data.constant:
+            return "the data is a constant"
+        if len(node.inputs) > 1 and prod(indices.shape[:-1]) > 1:
+            return f"the indices are {sides_text(indices.shape)}"
+        fits = len(data.shape) >= 2 and prod(data.shape[:axis]) == 1
+        return None if fits else f"axis {axis} of {sides_text(data.shape)}"
+
+    return test
+
+
+def erf_then_halving() -> Test:
+    """A GELU's parts are Div, Erf, Add, Mul by x and Mul by 0.5, in that order."""
+
+    def test(node: Node, scope: Scope) -> str | None:
+        steps = [part for part in node.parts if part.op not in ("QuantizeLinear", "DequantizeLinear")]
+        in_order = [step.op for step in steps] == ["Div", "Erf", "Add", "Mul", "Mul"]
+        return None if in_order and len(steps[-1].feature_inputs) == 1 else ""
+
+    return test

@@ -93,4 +93,5 @@ class GraphBuilder:
                     node = replace(node, inputs=rename(node.inputs), outputs=rename(node.outputs))
                 nodes.append(node)
         used_inputs = tuple(tensor for tensor in inputs if tensor.name in needed)
-        return Graph(name, used_inputs, tuple(outputs), tuple(reversed(nodes)))
+        in_order = tuple(reversed(nodes))
+        return Graph(name, used_inputs, tuple(outputs), in_order, nodes_as_read=in_order)

@@ -1,4 +1,4 @@
-"""torch operators that are several ONNX operators, written in the simpler operators that PyTorch's exporters use.
+"""torch operators that are several ONNX operators, written in the simpler operators that `mmasim export` gives.
 
 Each takes the operator's arguments by their names in torch's schema. It returns NotImplemented for a case that needs
 no expanding. Operators on constants alone are left whole, so the values of scale factors do not count here.
@@ -130,6 +130,15 @@ def _pixel_unshuffle(arguments: Arguments) -> Any:
     return cells.reshape(*batch, channels * step * step, height // step, width // step)
 
 
+def _gelu(arguments: Arguments) -> Any:
+    source = arguments["self"]
+    if arguments["approximate"] == "tanh":
+        gate = ((source + source * (source * source) * 0.044715) * (2 / torch.pi) ** 0.5).tanh()
+    else:
+        gate = (source / 2**0.5).erf()
+    return source * (gate + 1) * 0.5
+
+
 def _glu(arguments: Arguments) -> Any:
     value, gate = arguments["self"].chunk(2, arguments["dim"])
     return value * gate.sigmoid()
@@ -203,6 +212,8 @@ EXPANSIONS: dict[str, Callable[[Arguments], Any]] = {
     "ne": lambda a: ~(a["self"] == a["other"]),
     "rsqrt": lambda a: a["self"].sqrt().reciprocal(),
     "silu": lambda a: a["self"] * a["self"].sigmoid(),
+    "gelu": _gelu,
+    "mish": lambda a: a["self"] * functional.softplus(a["self"]).tanh(),
     "relu6": lambda a: functional.hardtanh(a["self"], 0.0, 6.0),
     "log_sigmoid": lambda a: a["self"].sigmoid().log(),
     "einsum": _einsum,

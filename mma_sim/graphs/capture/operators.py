@@ -242,7 +242,7 @@ def _grid_sample(arguments: Arguments, _: Shape) -> Translation:
     return Translation("GridSample", (arguments["input"], arguments["grid"]), attributes)
 
 
-_SAME_NAME = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Mish Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh"
+_SAME_NAME = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh"
 _SAME_NAME += " Softplus Sqrt Tan Tanh HardSwish Selu"
 _BINARY = {
     "Add": "add",
@@ -270,7 +270,6 @@ _GROUPS: list[tuple[str, Translator]] = [
     ("where", partial(_operands, "Where", 3)),
     ("masked_fill", _where),
     ("logical_not bitwise_not", _unary("Not")),
-    ("gelu", _unary("Gelu", approximate="approximate")),
     ("elu", _unary("Elu", alpha="alpha")),
     ("celu", _unary("Celu", alpha="alpha")),
     ("leaky_relu", _unary("LeakyRelu", alpha="negative_slope")),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.cutting import leading_to
-from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
+from mma_sim.graphs.graph import DeclaredInput, Graph, Node, OnnxFile, Shape, Tensor
 from mma_sim.graphs.onnx_reader import inputs
 from mma_sim.graphs.onnx_reader.control_flow import CONTROL_FLOW, function_expansions
 from mma_sim.graphs.onnx_reader.external_data import external_files
@@ -68,12 +68,14 @@ def _read(
     tracer = Tracer(Constants(folder), {**SPELLINGS, **SEQUENCES, **CONTROL_FLOW, **function_expansions(model, steps)})
     scope = Scope(opsets, [graph.input, graph.value_info, graph.output])
     tracer.add_initializers(graph, scope)
-    real_inputs = _add_inputs(tracer, graph, scope, steps, given, size)
+    real_inputs, declared = _add_inputs(tracer, graph, scope, steps, given, size)
     try:
         tracer.run(steps, scope)
         outputs = tuple(tensor for output in output_names for tensor in _output_tensors(tracer, scope, output))
         # Some nodes' results served only to work out shapes.
-        result = Graph(name, real_inputs, outputs, tuple(leading_to(tracer.nodes, outputs)))
+        kept = tuple(leading_to(tracer.nodes, outputs))
+        file = OnnxFile(opsets.get("", 0), model.ir_version, declared)
+        result = Graph(name, real_inputs, outputs, kept, onnx_file=file, nodes_as_read=kept)
         _check_not_empty(result)
         return result
     except InputError as error:
@@ -86,8 +88,8 @@ def _read(
 
 def _add_inputs(
     tracer: Tracer, graph: "GraphProto", scope: Scope, steps: list[Step], given: Mapping[str, Shape], size: Size | None
-) -> tuple[Tensor, ...]:
-    """Put the inputs that something reads into `scope`, and return those that are not weights."""
+) -> tuple[tuple[Tensor, ...], tuple[DeclaredInput, ...]]:
+    """Put the inputs that something reads into `scope`. Return those that are not weights, as read and as declared."""
     infos = {info.name: info for info in graph.input if info.name not in scope.values}
     if len(infos) > 1:
         read = {name for step in steps for name in step.needs}.union(given, (info.name for info in graph.output))
@@ -104,7 +106,8 @@ def _add_inputs(
     for name, shape in {**shapes, **weights}.items():
         dtype = dtype_name(infos[name].type.tensor_type.elem_type)
         scope.values[name] = Value(Tensor(tracer.tensor_names.take(name), shape, dtype, name in weights))
-    return tuple(scope.values[name].tensor for name in shapes)
+    tensors = {name: scope.values[name].tensor for name in shapes}
+    return tuple(tensors.values()), tuple(DeclaredInput(t.name, real[name], t.dtype) for name, t in tensors.items())
 
 
 def _output_tensors(tracer: Tracer, scope: Scope, name: str) -> list[Tensor]:

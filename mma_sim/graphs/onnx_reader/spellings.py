@@ -37,6 +37,7 @@ def _shape(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
 
 
 def _cast_like(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+    call.written_as = call.op
     return tracer.apply(call, "Cast", call.inputs[:1], call.output_names, to=DTYPE_CODES[call.input(1).tensor.dtype])
 
 
@@ -63,6 +64,7 @@ def _plain(op: str, operands: tuple[int, ...] | slice, dtype: str = "") -> Expan
             raise InputError("it was laid out for one runtime; give the model as it was before that optimisation")
         call.attributes = attribute_values(call.attribute_protos, checked=True)
         indices = range(len(call.inputs))[operands] if isinstance(operands, slice) else operands
+        call.written_as = "" if call.op == op else call.op
         call.op, call.opset = op, scope.opsets.get("", 1)
         call.inputs = [call.inputs[index] if call.has(index) else None for index in indices]
         return tracer.emit_by_rule(call, dtype)
@@ -72,7 +74,7 @@ def _plain(op: str, operands: tuple[int, ...] | slice, dtype: str = "") -> Expan
 
 def _fused(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
     """onnxruntime's FusedConv and FusedGemm: the operator, then an optional sum, then an activation."""
-    name = call.output_names[0]
+    name, call.written_as = call.output_names[0], call.op
     call.attributes = attribute_values(call.attribute_protos, checked=True)
     activation = call.attributes.get("activation", "Identity")
     if activation not in ("Clip", "HardSigmoid", "Identity", "LeakyRelu", "Relu", "Sigmoid", "Tanh"):

@@ -89,6 +89,7 @@ class Tracer:
         """Add a standard operator that does part of `origin`'s work, and name its outputs `names`."""
         self.count_nodes(1)
         call = Call(origin.name, op, list(inputs), attributes, list(names), origin.opset, self.constants)
+        call.written_as = origin.written_as
         call.bounded = origin.bounded or any(value.bounded for value in inputs if value)
         return self.emit_by_rule(call)
 
@@ -129,7 +130,10 @@ class Tracer:
             call.outputs = results
         else:
             inputs, name = tuple(map(self.graph_tensor, operands)), self.node_names.take(call.name)
-            self.nodes.append(Node(name, call.op, inputs, tuple(outputs), call.attributes, self.module_path))
+            node = Node(
+                name, call.op, inputs, tuple(outputs), call.attributes, self.module_path, 0, (), call.written_as
+            )
+            self.nodes.append(node)
         return results
 
     def graph_tensor(self, value: Value) -> Tensor:

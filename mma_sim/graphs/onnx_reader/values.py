@@ -49,6 +49,7 @@ class Call:
     bounded: bool = False
     attribute_protos: Sequence["AttributeProto"] = ()
     outputs: Sequence[Value | None] = ()
+    written_as: str = ""  # the file's operator, where `op` has become another
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None

@@ -134,7 +134,10 @@ def depth_and_space(call: Call) -> list[Shape]:
 def resize(call: Call) -> list[Shape]:
     shape, attributes = call.shape(), call.attributes
     modern = call.opset >= 11 and call.op == "Resize"
-    call.op = "Resize"
+    if call.op == "Upsample":
+        call.op, call.written_as = "Resize", "Upsample"
+    if not modern:
+        attributes["implied_coordinates"] = 1
     attributes["mode"] = attributes.get("mode", "nearest").replace("bilinear", "linear")
     attributes.setdefault("coordinate_transformation_mode", "half_pixel" if modern else "asymmetric")
     attributes.setdefault("nearest_mode", "round_prefer_floor" if modern else "floor")
