@@ -44,8 +44,10 @@ def print_totals(estimate: Estimate) -> None:
 
 
 def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
-    """The totals, then every layer, or as many of the slowest as there is room for."""
+    """The totals, then every layer, or as many of the slowest as there is room for. Blank lines give way first."""
     lines = [*_total_lines(estimate, in_full=every_layer), ""]
+    while not every_layer and "" in lines and len(lines) + _TABLE_HEAD_LINES + _FEWEST_SHOWN > _SCREEN_LINES:
+        lines.remove("")
     print_lines(lines)
     shown = min(max(_SCREEN_LINES - len(lines) - _TABLE_HEAD_LINES, _FEWEST_SHOWN), _MOST_SHOWN)
     numbered = list(enumerate(estimate.layers, 1))

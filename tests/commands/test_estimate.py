@@ -40,6 +40,7 @@ def test_every_layer_is_listed_on_request(mmasim):
 def test_fallbacks_are_listed_and_leave_the_latency_complete(mmasim):
     text = mmasim("estimate", with_arm_layers("arm.onnx", 3), "--layers").stdout
     assert "at least" not in text
+    assert all(f"pool{number} (5x5" in " ".join(text.split()) for number in range(3))
     assert "8-bit, input" in text  # floats on the Arm cores are not 16-bit layers
     assert "with 3 layers on the Arm cores" in text
     assert text.count("Remedy: ") == 1
@@ -95,12 +96,13 @@ def test_a_summary_of_many_causes_stays_short_and_the_full_list_has_them_all(mma
         x = net.op(op, net.conv(x, 8, 8), name=f"{'/module' * 20}/{op}")
     assert len(mmasim("estimate", net.save("many.onnx")).stdout.splitlines()) <= 30
     text = mmasim("estimate", "many.onnx", "--layers").stdout
-    assert all(f"- {op}: " in text for op in ops)
+    assert all(f"/module/{op}" in text.partition("Layers, in the order")[0] for op in ops)
 
 
 def test_too_many_subgraphs_are_flagged(mmasim):
     text = " ".join(mmasim("estimate", with_arm_layers("arm.onnx", 19)).stdout.split())
     assert "TOO MANY: it needs 20, and TIDL runs at most 16" in text
+    assert "Further subgraphs" in text
 
 
 def test_layers_without_a_measurement_are_marked(mmasim):
