@@ -1,7 +1,6 @@
-"""Advice, and what the optimiser did, for the terminal."""
+"""Advice for the terminal. The report of `optimize` shares its table."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
 from mma_sim.analysis.edits.screening import BUSY_TIME, LATENCY, Site, by_change, fallback_count
@@ -12,9 +11,6 @@ from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table, shortened_to_screen
 from mma_sim.reports.verdicts import budget_text, conclusion
 from mma_sim.targets.constants import CONSTANTS
-
-if TYPE_CHECKING:
-    from mma_sim.analysis.optimizer import Optimization
 
 # These keep the answer to a screen of 30 lines, unless every layer is asked for.
 _LISTED = 10  # suggestions in the table
@@ -67,30 +63,6 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
         more = len(advice.suggestions) - len(suggestions)
         adds = f"adds {counted(more, 'smaller change')}, " if more else ""
         print_line(f"--layers {adds}explains every change and lists every place.")
-
-
-def print_optimization(result: "Optimization", every_layer: bool) -> None:
-    print_line(title(result.before))
-    print_line()
-    if result.rewrites:
-        print_suggestions(result.rewrites, result.before, with_kind=False)
-        for number, rewrite in enumerate(result.rewrites if every_layer else (), 1):
-            print_places(f"{number}. ", rewrite.how, rewrite.sites, every_layer)
-        print_line()
-        print_paragraph(state_text(result.before), "Before:  ")
-        print_paragraph(state_text(result.after), "After:   ")
-    else:
-        print_line("No exact rewrite is predicted to gain. `mmasim advise` also ranks changes that need retraining.")
-    layers_by_reason: dict[str, dict[str, None]] = {}
-    for item in result.skipped:
-        layers_by_reason.setdefault(item.reason, {})[item.layer] = None
-    for reason, layers in layers_by_reason.items():
-        print_paragraph(f"{names_text(list(layers), every_layer)}: {reason}.", "Skipped: ")
-    if result.rewrites and result.max_error is not None:
-        finding = f"differ by {result.max_error:.1g} of their largest value" if result.max_error else "are the same"
-        print_paragraph(f"in onnxruntime the outputs {finding}.", "Checked: ")
-    elif result.rewrites:
-        print_line("The model has no weights to rewrite, so this is only the predicted gain.")
 
 
 def _foremost(suggestions: Sequence[Suggestion], count: int) -> Sequence[Suggestion]:

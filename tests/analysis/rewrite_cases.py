@@ -1,6 +1,7 @@
 """Random small models for the exact rewrites: for each kind, one function that draws a place where it may apply."""
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from tests.onnx_builder import OnnxBuilder
@@ -163,7 +164,136 @@ def hard_swish(net):
     return [net.op("Mul", x, net.op("HardSigmoid", x, alpha=net.pick(1 / 6, 1 / 6, 0.2)))]
 
 
+def short_pads(net):
+    op, kernel = net.pick(("MaxPool", 3), ("MaxPool", 5), ("AveragePool", 3))
+    window = {"kernel_shape": [kernel] * 2, "strides": [net.pick(1, 2)] * 2, "pads": [0, net.pick(0, 1), 1, 0]}
+    counting = {"count_include_pad": net.pick(0, 1)} if op == "AveragePool" else {}
+    return [net.op(op, net.op("Sub", net.image(2), 5.0), **window, **counting)]
+
+
+def reduced(net, op, x, axes, keepdims=1):
+    takes_an_input = net.opset >= (13 if op == "ReduceSum" else 18)
+    return net.op(op, x, axes, keepdims=keepdims) if takes_an_input else net.op(op, x, axes=axes, keepdims=keepdims)
+
+
+def means(net):
+    if net.pick(True, False, False, False):
+        return [net.op("GlobalAveragePool", net.input((2, 3, 1100)))]
+    axes = net.pick([2, 3], [-1, -2], [1], [2], [3], [1, 3], [1, 2, 3])
+    return [reduced(net, net.pick("ReduceMean", "ReduceSum"), net.image(3, (7, 36, 40)), axes, net.pick(0, 1))]
+
+
+def gelu(net):
+    x = net.image(3)
+    if net.opset >= 20:
+        return [net.op("Gelu", x), net.op("Gelu", x, approximate="tanh")]
+
+    def either_way(op, one, other):
+        return net.op(op, *net.pick(tuple, reversed)([one, other]))
+
+    def halved(tensor):
+        return either_way("Mul", tensor, 0.5) if net.pick(True, False) else net.op("Div", tensor, 2.0)
+
+    erf = net.op("Erf", net.op("Div", x, 2**0.5) if net.pick(True, False) else either_way("Mul", x, 0.7071))
+    return [
+        net.pick(
+            lambda: either_way("Mul", halved(x), either_way("Add", erf, 1.0)),
+            lambda: either_way("Mul", x, halved(either_way("Add", erf, 1.0))),
+            lambda: either_way("Mul", x, either_way("Add", halved(erf), 0.5)),
+            lambda: either_way("Mul", x, either_way("Add", halved(erf), 0.4)),  # no GELU
+        )()
+    ]
+
+
+def window_1d(net, x, channels, op, kernel, stride=1, pads=None, **attributes):
+    window = {"kernel_shape": [kernel], "strides": [stride], "pads": pads or [0, 0], **attributes}
+    if op.endswith("Pool"):
+        return net.op(op, x, **window)
+    weights = net.weight(channels, channels // attributes.get("group", 1), kernel)
+    return net.op(op, x, weights, *[net.weight(channels)] * net.pick(0, 1), **window)
+
+
+def chain_1d(net):
+    x = first = net.input((net.pick(1, 2), 4, net.pick(200, 203)))
+    kernel, group = net.pick(1, 2, 3, 4, 5), net.pick(1, 2, 4)
+    reach = (kernel - 1) * (dilation := net.pick(1, 2))
+    x = window_1d(net, x, 4, "Conv", kernel, pads=[reach, 0], dilations=[dilation], group=group)
+    x = net.pick(
+        lambda: net.op("Add", net.op("Relu", net.batch_norm(x, 4)), first),
+        lambda: net.op("PRelu", net.op("Mul", x, net.op("Sigmoid", x)), net.weight(4, 1)),
+        lambda: net.op("Sub", net.weight(1, 4, 1), x),
+    )()
+    middle = x = window_1d(net, x, 4, "Conv", net.pick(1, 3, 4), net.pick(1, 2, 3, 4), net.pick([0, 0], [1, 1]))
+    op, counting = net.pick(("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1}))
+    x = window_1d(net, x, 4, op, *net.pick((2, 2), (4, 4), (3, 2, [1, 1]), (3, 1, [1, 1]), (5, 1, [2, 2])), **counting)
+    kernel, pads, extra = net.pick((2, [0, 0], 0), (4, [1, 1], 0), (3, [1, 1], 1), (3, [1, 1], 0), (3, [0, 1], 0))
+    x = window_1d(net, x, 4, "ConvTranspose", kernel, 2, pads, output_padding=[extra], group=net.pick(1, 4))
+    return [middle, net.op("Concat", x, net.op("Tanh", x), axis=1)]
+
+
+def repeats(net):
+    x = net.input((2, 3, 6, 10))
+    pooled = net.op("GlobalAveragePool", x)
+    if net.opset < 13 or net.pick(True, False, False):
+        spread = net.op("Expand", pooled, [2, 3, 6, 10])
+    else:
+        corners = net.pick("half_pixel", "align_corners", "asymmetric")
+        mode = net.pick("nearest", "linear", "cubic")
+        spread = net.op("Resize", pooled, "", "", [2, 3, 6, 10], mode=mode, coordinate_transformation_mode=corners)
+    op = net.pick("Concat", "Mul", "Sub")
+    return [net.op(op, spread, x, **({"axis": 1} if op == "Concat" else {}))]
+
+
+def guarded_attention(net, mask_of):
+    """`mask_of` gives the mask from the tokens."""
+    x = net.input((1, 2, 6, 4))
+    scores = net.op("Mul", net.op("MatMul", x, net.op("Transpose", x, perm=[0, 1, 3, 2])), 0.5)
+    shares = net.op("Softmax", net.op("Add", scores, mask_of(x)) if mask_of else scores, axis=-1)
+    return net.op("MatMul", net.op("Where", net.op("IsNaN", shares), 0.0, shares), x)
+
+
+def computed_mask(net, x, fill):
+    return net.op("Where", net.op("Greater", net.op("MatMul", x, net.weight(4, 6)), 0.3), 0.0, fill)
+
+
+def causal_mask(net, hidden_diagonal=1):
+    return net.constant(np.triu(np.full((6, 6), -np.inf), hidden_diagonal), np.float32)
+
+
+def nan_guards(net):
+    lowest = float(np.finfo(np.float32).min)
+    mask_of = net.pick(None, lambda x: causal_mask(net), lambda x: computed_mask(net, x, lowest))
+    return [guarded_attention(net, mask_of)]
+
+
+def missing_operators(net):
+    """Operators that only some releases take. Each draw keeps a third of them."""
+    x = net.input((2, 4, 5, 6))
+    y, per_channel = net.op("Tanh", x), net.weight(4, 1, 1)
+    results = [net.op("Neg", x), net.op("Abs", x), net.op("Pow", x, net.pick(2.0, 3.0)), net.op("ArgMin", x, axis=1)]
+    results.append(net.op("Sub", *net.pick((x, y), (per_channel, x), (x, net.weight(5, 6)))))
+    results.append(net.op(net.pick("Max", "Min"), *net.pick((x, y), (x, 0.5), (-0.5, x), (x, 0.0))))
+    results.append(net.op("InstanceNormalization", x, net.weight(4), net.weight(4), epsilon=0.01))
+    results.append(
+        net.op("DepthToSpace", x, blocksize=2, **({"mode": net.pick("DCR", "CRD")} if net.opset > 9 else {}))
+    )
+    if net.opset >= 13:
+        results += [
+            net.op("Unsqueeze", x, net.pick([0], [-1], [1, 3])),
+            net.op("Clip", x, *net.pick((1.0, 2.0), ("", -1.0))),
+        ]
+        results.append(net.op("Slice", x, [1, 2], [4, TO_THE_END], [2, 3]))
+    if net.opset >= 17:
+        results += [net.op("HardSwish", x), net.op("LayerNormalization", x, net.weight(5, 6), net.weight(5, 6), axis=2)]
+    first = net.pick(*range(3))
+    return results[first::3]
+
+
 CASES = {
+    "gelu": [gelu, gelu],
+    "1d-as-2d": [chain_1d],
+    "broadcast": [repeats],
+    "nan-guard": [nan_guards],
     "merge-series": [series],
     "merge-parallel": [parallel],
     "merge-sum": [summed],
@@ -172,18 +302,28 @@ CASES = {
     "subsample": [odd_strides],
     "crop-kernel": [far_taps],
     "space-to-depth": [space_to_depth],
-    "pool-chain": [large_max_pools, tiling_pools],
-    "pool-product": [wide_pools],
+    "pool-chain": [large_max_pools, tiling_pools, short_pads],
+    "pool-product": [wide_pools, means, means],
     "pool-once": [repeated_pools],
-    "respell": [spellings],
+    "respell": [spellings, spellings, missing_operators],
     "hard-swish": [hard_swish],
 }
+
+
+def without_sizes(model):
+    """A copy of `model` that takes inputs of any size."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    copy.graph.ClearField("value_info")
+    for info in [*copy.graph.input, *copy.graph.output]:
+        info.type.tensor_type.ClearField("shape")
+    return copy
 
 
 def outputs_of(model, shapes=None):
     """A file's or a ModelProto's outputs by name, from seeded inputs. It shares no code with the optimiser's check."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     source = model.SerializeToString() if hasattr(model, "graph") else str(model)
     session, random = onnxruntime.InferenceSession(source, options), np.random.default_rng(7)
     dtypes = {"tensor(float)": np.float32, "tensor(float16)": np.float16}

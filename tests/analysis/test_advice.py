@@ -485,7 +485,8 @@ def test_changes_past_a_screen_are_counted(mmasim, tmp_path):
         net.op("ReduceMax", x, axes=[1]),
         net.op("ArgMax", x, axis=3),
         net.op("LayerNormalization", x, net.weight(256, 256), axis=2),
-        net.op("Sign", x),
+        *(net.op(op, x) for op in ("Sign", "Hardmax", "Ceil")),
+        net.op("Pad", x, [0, 1, 0, 0, 0, 1, 0, 0]),
         net.conv(x, 8, 8, 9),
         net.conv(x, 8, 8, 4),
     ]

@@ -1,15 +1,28 @@
 """Every edit that an exact rewrite offers keeps the function, whether or not it would gain."""
 
+from itertools import count
+from math import inf
+
 import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 import mma_sim
 from mma_sim.analysis.edits.edit import apply_edits
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.optimizer.onnx_file import OnnxFile
-from mma_sim.analysis.rewrites import REWRITES
+from mma_sim.analysis.rewrites import REWRITES, one_dimension
 from mma_sim.analysis.rewrites.merges import IN_SERIES
-from tests.analysis.rewrite_cases import CASES, Net, assert_same_function
+from tests.analysis.rewrite_cases import (
+    CASES,
+    Net,
+    assert_same_function,
+    causal_mask,
+    computed_mask,
+    guarded_attention,
+    outputs_of,
+    without_sizes,
+)
 
 DRAWS = 24
 OPSETS = (9, 11, 13, 18, 21)
@@ -26,10 +39,23 @@ def test_a_padded_convolution_merges_only_with_windows_that_tile_the_input(side,
     assert bool(list(IN_SERIES.find(Survey(mma_sim.estimate(net.save(tmp_path / "model.onnx")))))) == merges
 
 
+@pytest.fixture
+def every_form(monkeypatch):
+    """Offer the forms for every node, as if no release took it, and take the forms of a 1-D window in turn."""
+    turns = count()
+
+    def next_form(survey, node):
+        forms = list(one_dimension._FORMS[node.op](node))
+        return forms[next(turns) % len(forms)]
+
+    monkeypatch.setattr(Survey, "falls_back", lambda survey, node: True)
+    monkeypatch.setattr(one_dimension, "_fastest_form", next_form)
+
+
 @pytest.mark.parametrize("change", REWRITES, ids=lambda change: change.key)
-def test_each_edit_keeps_the_function(change, tmp_path):
+def test_each_edit_keeps_the_function(change, tmp_path, every_form):
     made = 0
-    for seed in range(DRAWS):
+    for seed in range(DRAWS * len(CASES[change.key])):
         net = Net(OPSETS[seed % len(OPSETS)], seed)
         path = net.save(tmp_path / "model.onnx", *net.pick(*CASES[change.key])(net))
         survey = Survey(mma_sim.estimate(path))
@@ -43,5 +69,51 @@ def test_each_edit_keeps_the_function(change, tmp_path):
             onnx.checker.check_model(rewritten, full_check=True)
             assert_same_function(path, rewritten)
             assert outline(file.graph_of(rewritten)) == outline(apply_edits(survey.graph, [edit])), seed
+            if not edit.fixed_size:
+                assert_same_at_other_sizes(onnx.load(path), rewritten, survey.graph.inputs[0].shape)
             made += 1
     assert made >= DRAWS // 5
+
+
+def assert_same_at_other_sizes(original, rewritten, shape):
+    original, rewritten = without_sizes(original), without_sizes(rewritten)
+    for steps in ((1, 2), (24, 37)):
+        other = (shape[0] + 1, *shape[1:2], *(side + step for side, step in zip(shape[2:], steps, strict=False)))
+        try:
+            outputs_of(original, other)
+        except (Fail, InvalidArgument, RuntimeException):
+            continue  # the model itself does not take that size
+        assert_same_function(original, rewritten, other)
+
+
+def optimized(tmp_path, build, opset=17, **settings):
+    net = Net(opset)
+    build(net)
+    result = mma_sim.optimize(mma_sim.estimate(net.save(tmp_path / "model.onnx"), **settings), tmp_path / "new.onnx")
+    assert_same_function(tmp_path / "model.onnx", result.path)
+    return result
+
+
+def ops(estimate):
+    return [node.op for node in estimate.graph.nodes]
+
+
+@pytest.mark.parametrize(
+    ("mask_of", "goes"),
+    [
+        (lambda net, x: causal_mask(net), True),
+        (lambda net, x: causal_mask(net, hidden_diagonal=0), False),
+        (lambda net, x: computed_mask(net, x, -1e4), True),
+        (lambda net, x: computed_mask(net, x, -inf), False),
+        (lambda net, x: net.op("Add", computed_mask(net, x, -3e38), computed_mask(net, x, -3e38)), False),
+        (lambda net, x: net.input((1, 1, 6, 6), "mask"), False),
+    ],
+)
+def test_a_nan_guard_goes_only_where_no_row_can_be_wholly_masked(mask_of, goes, tmp_path):
+    result = optimized(tmp_path, lambda net: guarded_attention(net, lambda x: mask_of(net, x)))
+    assert ("IsNaN" not in ops(result.after)) == goes
+
+
+def test_a_mask_that_hides_a_row_is_named(tmp_path):
+    result = optimized(tmp_path, lambda net: guarded_attention(net, lambda x: causal_mask(net, hidden_diagonal=0)))
+    assert ["hides a whole row" in item.reason for item in result.skipped] == [True]

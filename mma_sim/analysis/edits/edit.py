@@ -27,6 +27,7 @@ class Edit:
     recipes: Mapping[str, Recipe] = field(default_factory=dict)  # by the new constant's name
     widths: Mapping[str, int] = field(default_factory=dict)  # new channel counts, by map; the readers follow
     fixed_size: bool = False  # it is exact at this height and width only
+    objection: Callable[[Values], str | None] | None = None  # says why it is not exact with these weights, if so
 
     @property
     def vanishing(self) -> set[str]:
@@ -41,6 +42,10 @@ class Edit:
 
 def as_one_edit(edits: Sequence[Edit]) -> Edit:
     """`edits`, which must not clash, named after the first."""
+
+    def objection(values: Values) -> str | None:
+        return next(filter(None, (edit.objection(values) for edit in edits if edit.objection)), None)
+
     return Edit(
         f"{edits[0].what}, and {len(edits) - 1} more beside it",
         edits[0].subject,
@@ -49,6 +54,7 @@ def as_one_edit(edits: Sequence[Edit]) -> Edit:
         {name: recipe for edit in edits for name, recipe in edit.recipes.items()},
         {name: width for edit in edits for name, width in edit.widths.items()},
         any(edit.fixed_size for edit in edits),
+        objection,
     )
 
 

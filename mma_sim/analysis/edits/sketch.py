@@ -1,9 +1,11 @@
 """Writing an Edit: add the new nodes, and whatever they leave with no use is found and taken out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any, cast
 
-from mma_sim.analysis.edits.edit import Edit, Recipe
+from mma_sim.analysis.edits.edit import Array, Edit, Recipe
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.layers import Kind, kind_of
@@ -13,10 +15,18 @@ class Sketch:
     """New nodes and constants, named after `subject`."""
 
     def __init__(self, survey: Survey, subject: Node) -> None:
-        self._survey, self._subject = survey, subject
+        self._survey, self._subject, self._namesake = survey, subject, subject
         self._nodes: list[Node] = []
         self._recipes: dict[str, Recipe] = {}
         self._name_counts: dict[str, int] = {}
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(self._nodes)
+
+    def name_after(self, node: Node) -> None:
+        """Give the next nodes `node`'s name and module, where one edit stands for many layers."""
+        self._namesake = node
 
     def constant(self, role: str, shape: Shape, dtype: str, recipe: Recipe | None = None) -> Tensor:
         """A new weight. Without a recipe it has to be trained."""
@@ -30,10 +40,20 @@ class Sketch:
         name = self._new_name(op)
         if not isinstance(result, Tensor):
             result = Tensor(f"{name}_output", result, "int64" if op in ("ArgMax", "ArgMin") else inputs[0].dtype)
-        self._nodes.append(Node(name, op, tuple(inputs), (result,), attributes, self._subject.module_path))
+        self._nodes.append(Node(name, op, tuple(inputs), (result,), attributes, self._namesake.module_path))
         return result
 
-    def pool(self, op: str, source: Tensor, result: Tensor | None, **window: tuple[int, ...]) -> Tensor:
+    def elementwise(self, op: str, first: Tensor, *others: Tensor | float) -> Tensor:
+        """Add a node whose operands broadcast. A number becomes a constant."""
+        inputs = [first, *(each if isinstance(each, Tensor) else self._number(each, first.dtype) for each in others)]
+        sides = zip_longest(*(reversed(tensor.shape) for tensor in inputs), fillvalue=1)
+        return self.add(op, inputs, tuple(map(max, sides))[::-1])
+
+    def end_in(self, result: Tensor) -> None:
+        """Let the last node write `result`, a tensor of the graph."""
+        self._nodes[-1] = replace(self._nodes[-1], outputs=(result,))
+
+    def pool(self, op: str, source: Tensor, result: Tensor | None, **window: Any) -> Tensor:
         """Add a 2-D pool of `kernel_shape`, `strides` and `pads`."""
         axes = zip(source.shape[2:], window["kernel_shape"], window["strides"], strict=True)
         pads = window["pads"]
@@ -41,13 +61,22 @@ class Sketch:
         return self.add(op, [source], result or (*source.shape[:2], *plane), dilations=(1, 1), **window)
 
     def reshape(self, source: Tensor, result: Tensor | Shape) -> Tensor:
-        """Add a reshape that keeps the first axis, whatever its size."""
+        """Add a reshape that keeps the first axis, whatever its size, unless that changes."""
         shape = result.shape if isinstance(result, Tensor) else result
-        return self.add("Reshape", [source], result, shape=(0, *shape[1:]))
+        return self.add("Reshape", [source], result, shape=(0, *shape[1:]) if shape[0] == source.shape[0] else shape)
+
+    def transpose(self, source: Tensor, order: Sequence[int]) -> Tensor:
+        return self.add("Transpose", [source], tuple(source.shape[axis] for axis in order), perm=tuple(order))
+
+    def crop(self, source: Tensor, kept: Mapping[int, range]) -> Tensor:
+        """Add a slice that keeps a range of each of these axes."""
+        shape = tuple(len(kept[axis]) if axis in kept else side for axis, side in enumerate(source.shape))
+        starts, ends, steps = zip(*((span.start, span.stop, span.step) for span in kept.values()), strict=True)
+        return self.add("Slice", [source], shape, starts=starts, ends=ends, axes=tuple(kept), steps=steps)
 
     def split(self, source: Tensor, results: Sequence[Tensor]) -> None:
         attributes = {"axis": 1, "split": tuple(result.shape[1] for result in results)}
-        name, path = self._new_name("Split"), self._subject.module_path
+        name, path = self._new_name("Split"), self._namesake.module_path
         self._nodes.append(Node(name, "Split", (source,), tuple(results), attributes, path))
 
     def edit(self, what: str, *, fixed_size: bool = False, widths: Mapping[str, int] | None = None) -> Edit:
@@ -70,10 +99,14 @@ class Sketch:
         in_order = tuple(sorted(removed.values(), key=lambda node: self._survey.positions[node.name]))
         return Edit(what, self._subject.name, in_order, tuple(self._nodes), self._recipes, widths or {}, fixed_size)
 
+    def _number(self, value: float, dtype: str) -> Tensor:
+        return replace(self.constant("number", (), dtype, lambda values: cast(Array, value)), scalar=value)
+
     def _new_name(self, role: str) -> str:
         while True:
-            count = self._name_counts[role] = self._name_counts.get(role, 0) + 1
-            name = f"{self._subject.name}/{role}" + (f"_{count}" if count > 1 else "")
+            stem = f"{self._namesake.name}/{role}"
+            count = self._name_counts[stem] = self._name_counts.get(stem, 0) + 1
+            name = stem + (f"_{count}" if count > 1 else "")
             if name not in self._survey.positions and f"{name}_output" not in self._survey.graph.producers:
                 return name
 

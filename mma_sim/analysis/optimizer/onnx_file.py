@@ -54,6 +54,8 @@ class OnnxFile:
         if self._sizes.is_dynamic and self._depends_on_size(edit, nodes):
             return _ONE_SIZE_ONLY
         try:
+            if edit.objection and self.has_weights and (reason := edit.objection(self._weight_of)):
+                return reason
             translation = translate(edit, self._opset, self._weight_of if self.has_weights else None)
             new_names = {value.name for value in translation.outputs + translation.initializers} - _written(
                 edit.removed
@@ -174,8 +176,8 @@ class OnnxFile:
         return [maps for maps in (self._maps, *self._sizes.maps_to_run) if all(name in maps for name in names)]
 
     def _weight_of(self, node: Node, index: int) -> Array:
-        source = self._source_of(node)
-        assert source is not None
+        if (source := self._source_of(node)) is None:
+            raise agreement.RunError(f"'{node.name}' is within a function or subgraph")
         array = self._array(source.inputs[index])
         return array.astype(np.float64) if array.dtype.kind == "f" else array
 

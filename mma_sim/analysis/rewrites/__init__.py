@@ -1,6 +1,17 @@
 """The changes that keep a network's function. `advise` ranks them, and `optimize` makes them."""
 
-from mma_sim.analysis.rewrites import merges, operators, pools, space_to_depth, windows
+from mma_sim.analysis.rewrites import (
+    broadcasts,
+    gelu,
+    guards,
+    merges,
+    one_dimension,
+    operators,
+    pools,
+    reductions,
+    space_to_depth,
+    windows,
+)
 
 REWRITES = (
     space_to_depth.AS_CONVOLUTION,
@@ -13,7 +24,11 @@ REWRITES = (
     windows.SUBSAMPLED,
     pools.REPEATS,
     pools.CHAINS,
-    pools.LARGE_POOLS,
-    operators.RESPELLED,
+    reductions.REDUCTIONS,
+    one_dimension.AS_2D,
+    broadcasts.BROADCASTS,
+    gelu.FUSABLE_GELU,
+    guards.IDLE_GUARDS,
+    operators.SUPPORTED_FORMS,
     operators.HARD_SWISH,
 )

@@ -1,12 +1,13 @@
-"""Operators in a spelling that TIDL takes."""
+"""Operators in a form that the release takes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import isclose
 
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.sketch import Sketch, describe
 from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites import arrays
+from mma_sim.analysis.rewrites import arithmetic
+from mma_sim.analysis.rewrites.linear import FLOATS
 from mma_sim.graphs.graph import Node, Tensor
 
 
@@ -14,7 +15,7 @@ def _softmax_over_width(survey: Survey, node: Node) -> Edit | None:
     source, axis = node.inputs[0], node.attributes["axis"]
     order = (*range(axis), *range(axis + 1, len(source.shape)), axis)
     sketch = Sketch(survey, node)
-    moved = sketch.add("Transpose", [source], tuple(source.shape[index] for index in order), perm=order)
+    moved = sketch.transpose(source, order)
     shares = sketch.add("Softmax", [moved], moved.shape, axis=len(order) - 1)
     sketch.add("Transpose", [shares], node.outputs[0], perm=tuple(map(order.index, range(len(order)))))
     return sketch.edit(describe(node))
@@ -30,7 +31,7 @@ def _gemm_as_product(survey: Survey, node: Node) -> Edit | None:
             turn = (lambda array: array.T) if transposed else (lambda array: array)
             return sketch.constant("weight", shape, tensor.dtype, lambda values: factor * turn(values(node, index)))
         tensor = sketch.add("Transpose", [tensor], shape, perm=(1, 0)) if transposed else tensor
-        return tensor if factor == 1 else sketch.add("Mul", [tensor, _number(sketch, factor, tensor)], shape)
+        return tensor if factor == 1 else sketch.elementwise("Mul", tensor, factor)
 
     factors = [operand(0, found["transA"], 1), operand(1, found["transB"], found.get("alpha", 1))]
     product = sketch.add("MatMul", factors, result.shape if len(node.inputs) > 2 else result)
@@ -57,10 +58,11 @@ def _two_at_a_time(survey: Survey, node: Node) -> Edit | None:
     if not others or any(tensor.constant or tensor.shape != result.shape for tensor in node.inputs):
         return None
     sketch = Sketch(survey, node)
-    steps = [(node.op if node.op in ("Max", "Min") else "Add", tensor) for tensor in others]
-    steps += [("Mul", _number(sketch, 1 / len(node.inputs), result))] if node.op == "Mean" else []
-    for index, (op, operand) in enumerate(steps, 1):
-        total = sketch.add(op, [total, operand], result if index == len(steps) else result.shape)
+    for operand in others:
+        total = sketch.elementwise(node.op if node.op in ("Max", "Min") else "Add", total, operand)
+    if node.op == "Mean":
+        sketch.elementwise("Mul", total, 1 / len(node.inputs))
+    sketch.end_in(result)
     return sketch.edit(describe(node))
 
 
@@ -75,22 +77,62 @@ def _keeping_the_axis(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node))
 
 
-def _number(sketch: Sketch, value: float, like: Tensor) -> Tensor:
-    return sketch.constant("factor", (), like.dtype, lambda values: arrays.filled((), value))
+def _unsqueeze_as_reshape(survey: Survey, node: Node) -> Edit | None:
+    source, result, sketch = node.inputs[0], node.outputs[0], Sketch(survey, node)
+    added = {axis % len(result.shape) for axis in node.attributes.get("axes", ())}
+    first = next((axis for axis in range(len(result.shape)) if axis not in added), None)
+    shape = tuple(-1 if axis == first else side for axis, side in enumerate(result.shape))
+    sketch.add("Reshape", [source], result, shape=shape)
+    return sketch.edit(describe(node), fixed_size=True)
 
 
-_RESPELLINGS: dict[str, Callable[[Survey, Node], Edit | None]] = {
-    "Softmax": _softmax_over_width,
-    "Gemm": _gemm_as_product,
-    "Gather": _gather_as_slice,
-    **dict.fromkeys(("Sum", "Mean", "Max", "Min"), _two_at_a_time),
-    **dict.fromkeys(("ArgMax", "ArgMin", "ReduceMax", "ReduceMin"), _keeping_the_axis),
-}
+def _one_axis_at_a_time(survey: Survey, node: Node) -> Edit | None:
+    sketch, tensor, found = Sketch(survey, node), node.inputs[0], node.attributes
+    if len(node.inputs) > 1 or len(found["axes"]) < 2 or set(found["steps"]) != {1}:
+        return None
+    for axis, start, end in zip(found["axes"], found["starts"], found["ends"], strict=True):
+        tensor = sketch.crop(tensor, {axis: range(start, end)})
+    sketch.end_in(node.outputs[0])
+    return sketch.edit(describe(node), fixed_size=True)
 
 
-def _respelled(survey: Survey) -> Iterator[Edit]:
-    refused = filter(survey.falls_back, survey.nodes(*_RESPELLINGS))
-    return filter(None, (_RESPELLINGS[node.op](survey, node) for node in refused))
+def _depth_to_space_as_transpose(survey: Survey, node: Node) -> Edit | None:
+    source, result, block = node.inputs[0], node.outputs[0], node.attributes["blocksize"]
+    (batch, _, *plane), channels, sketch = source.shape, result.shape[1], Sketch(survey, node)
+    if node.attributes.get("mode", "DCR") == "DCR":
+        depth, order = (block, block, channels), (0, 3, 4, 1, 5, 2)
+    else:
+        depth, order = (channels, block, block), (0, 1, 4, 2, 5, 3)
+    sketch.reshape(sketch.transpose(sketch.reshape(source, (batch, *depth, *plane)), order), result)
+    return sketch.edit(describe(node), fixed_size=True)
+
+
+def _from_simpler_arithmetic(survey: Survey, node: Node) -> Edit | None:
+    sketch = Sketch(survey, node)
+    if node.inputs[0].dtype in FLOATS and len(node.outputs) == 1:
+        arithmetic.FORMS[node.op](sketch, node)
+    if not sketch.nodes or sketch.nodes[-1].outputs[0].shape != node.outputs[0].shape:
+        return None
+    sketch.end_in(node.outputs[0])
+    return sketch.edit(describe(node), fixed_size=any(new.op == "Reshape" for new in sketch.nodes))
+
+
+_FORMS: tuple[tuple[Sequence[str], Callable[[Survey, Node], Edit | None]], ...] = (
+    (["Softmax"], _softmax_over_width),
+    (["Gemm"], _gemm_as_product),
+    (["Gather"], _gather_as_slice),
+    (["Sum", "Mean", "Max", "Min"], _two_at_a_time),
+    (["ArgMax", "ArgMin", "ReduceMax", "ReduceMin"], _keeping_the_axis),
+    (["Unsqueeze"], _unsqueeze_as_reshape),
+    (["Slice"], _one_axis_at_a_time),
+    (["DepthToSpace"], _depth_to_space_as_transpose),
+    (list(arithmetic.FORMS), _from_simpler_arithmetic),
+)
+
+
+def _supported_forms(survey: Survey) -> Iterator[Edit]:
+    for ops, form in _FORMS:
+        yield from filter(None, (form(survey, node) for node in survey.nodes(*ops) if survey.falls_back(node)))
 
 
 def _hard_swishes(survey: Survey) -> Iterator[Edit]:
@@ -103,11 +145,11 @@ def _hard_swishes(survey: Survey) -> Iterator[Edit]:
             yield sketch.edit(describe(gate))
 
 
-RESPELLED = Change(
+SUPPORTED_FORMS = Change(
     "respell",
     "Operators in a supported form",
-    "Softmax over the width, Gemm as MatMul and Add, Gather as Slice, two inputs at a time, keepdims on.",
-    _respelled,
+    "The release lacks the operator, or this use of it, but has others that compute the same.",
+    _supported_forms,
     exact=True,
 )
 HARD_SWISH = Change(

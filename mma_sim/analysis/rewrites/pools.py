@@ -5,16 +5,14 @@ from collections.abc import Iterator, Sequence
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.sketch import Sketch, describe
 from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites import arrays
 from mma_sim.analysis.rewrites.linear import Axis, axes_of, is_planes
 from mma_sim.graphs.graph import Node, Tensor
 
-_MAX_MATRIX_VALUES = 2**21
 # TIDL takes each of these with a window of the same size, and a max pool with a 1x1 window too.
 _STRIDES = {"MaxPool": ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3)), "AveragePool": ((2, 2),)}
 
 
-def _pool_axes(node: Node) -> tuple[Axis, ...]:
+def pool_axes(node: Node) -> tuple[Axis, ...]:
     """A plain 2-D pool's window, or that of a reduction of whole planes. Nothing for any other node."""
     source, result = node.inputs[0], node.outputs[0]
     if not is_planes(source) or len(node.inputs) > 1 or len(node.outputs) > 1:
@@ -30,7 +28,7 @@ def _pool_axes(node: Node) -> tuple[Axis, ...]:
 def _chains(survey: Survey) -> Iterator[Edit]:
     centred: dict[str, dict[int, Node]] = {}
     for node in survey.nodes("MaxPool", "AveragePool"):
-        if not (axes := _pool_axes(node)):
+        if not (axes := pool_axes(node)):
             continue
         (kernel, stride, *_), pads = axes[0], node.attributes["pads"]
         if all(axis.kernel == axis.stride for axis in axes) and not any(pads):
@@ -41,6 +39,9 @@ def _chains(survey: Survey) -> Iterator[Edit]:
                 yield _threes(survey, [node])
             if kernel > 1 and stride == 1 and min(pads) == kernel // 2:
                 centred.setdefault(node.inputs[0].name, {})[kernel] = node
+        is_odd_square = axes[0][:2] == axes[1][:2] and kernel % 2 and (node.op == "MaxPool" or kernel == 3)
+        if is_odd_square and survey.falls_back(node) and min(pads) < kernel // 2 and max(pads) <= kernel // 2:
+            yield _padded_and_cropped(survey, node, axes)
     for by_kernel in centred.values():
         if len(by_kernel) > 1:
             yield _threes(survey, [by_kernel[kernel] for kernel in sorted(by_kernel)])
@@ -83,46 +84,19 @@ def _threes(survey: Survey, nodes: Sequence[Node]) -> Edit:
     return sketch.edit(describe(largest) + (f", and {len(nodes) - 1} smaller" if len(nodes) > 1 else ""))
 
 
-def _large_pools(survey: Survey) -> Iterator[Edit]:
-    """ReduceMean and ReduceSum are left alone: TIDL makes this same matrix product of them."""
-    pools = survey.nodes("GlobalAveragePool", "AveragePool", "GlobalMaxPool", "ReduceMax")
-    for node in filter(survey.falls_back, pools):
-        if not (axes := _pool_axes(node)) or any(axis.is_padded for axis in axes):
-            continue
-        source, result = node.inputs[0], node.outputs[0]
-        if "Max" in node.op:
-            yield _as_column(survey, node)
-            continue
-        pixels, outputs = source.shape[2] * source.shape[3], result.elements // (source.shape[0] * source.shape[1])
-        if pixels * outputs <= _MAX_MATRIX_VALUES:
-            yield _as_product(survey, node, axes, (pixels, outputs))
-        if tuple(axis.kernel for axis in axes) == source.shape[2:]:
-            sketch = Sketch(survey, node)
-            sketch.add("ReduceMean", [source], result, axes=(2, 3), keepdims=1)
-            yield sketch.edit(describe(node), fixed_size=node.op == "AveragePool")
-
-
-def _as_product(survey: Survey, node: Node, axes: Sequence[Axis], shape: tuple[int, int]) -> Edit:
-    source, sketch = node.inputs[0], Sketch(survey, node)
-    factor = 1 / (axes[0].kernel * axes[1].kernel)
-    height, width = zip(axes, source.shape[2:], strict=True)
-    matrix = sketch.constant(
-        "matrix", shape, source.dtype, lambda values: arrays.pooling_matrix(_taken(*height), _taken(*width), factor)
+def _padded_and_cropped(survey: Survey, node: Node, axes: Sequence[Axis]) -> Edit:
+    """TIDL's 3x3 pools pad by 1 all round. For less padding, crop their result, and subsample it for a stride."""
+    sketch, tensor, reach = Sketch(survey, node), node.inputs[0], axes[0].kernel // 2
+    counting = {name: value for name, value in node.attributes.items() if name == "count_include_pad"}
+    for _ in range(reach):
+        tensor = sketch.pool(node.op, tensor, None, kernel_shape=(3, 3), strides=(1, 1), pads=(1,) * 4, **counting)
+    sides = enumerate(zip(axes, tensor.shape[2:], strict=True), 2)
+    tensor = sketch.crop(
+        tensor, {at: range(reach - axis.before, side - reach + axis.after) for at, (axis, side) in sides}
     )
-    rows = sketch.reshape(source, (*source.shape[:2], shape[0]))
-    sketch.reshape(sketch.add("MatMul", [rows, matrix], (*source.shape[:2], shape[1])), node.outputs[0])
-    return sketch.edit(describe(node), fixed_size=True)
-
-
-def _taken(axis: Axis, side: int) -> list[list[bool]]:
-    starts = range(0, axis.outputs(side) * axis.stride, axis.stride)
-    return [[start <= pixel < start + axis.kernel for pixel in range(side)] for start in starts]
-
-
-def _as_column(survey: Survey, node: Node) -> Edit:
-    (batch, channels, height, width), sketch = node.inputs[0].shape, Sketch(survey, node)
-    column = sketch.reshape(node.inputs[0], (batch, channels, height * width, 1))
-    sketch.reshape(sketch.add("ReduceMax", [column], (batch, channels, 1, 1), axes=(2,), keepdims=1), node.outputs[0])
+    if axes[0].stride > 1:
+        sketch.pool("MaxPool", tensor, None, kernel_shape=(1, 1), strides=node.attributes["strides"], pads=(0,) * 4)
+    sketch.end_in(node.outputs[0])
     return sketch.edit(describe(node), fixed_size=True)
 
 
@@ -151,13 +125,6 @@ CHAINS = Change(
     "Pools as chains of small ones",
     "TIDL takes 2x2 and 3x3 pools, and a chain of them covers the same window.",
     _chains,
-    exact=True,
-)
-LARGE_POOLS = Change(
-    "pool-product",
-    "Large pools as reductions",
-    "TIDL takes a matrix product or a reduction of any size.",
-    _large_pools,
     exact=True,
 )
 REPEATS = Change(

@@ -69,6 +69,8 @@ def _from_slices(graph: Graph, concat: Node) -> Linear | None:
     source = traces[0][0]
     if any(origin != source or len(starts) != 2 for origin, starts in traces):
         return None
+    if len({(starts[2], starts[3]) for _, starts in traces}) < len(traces):
+        return None  # without every corner, the slices would also take a size that the blocks do not tile
     picks = [(channel, starts[2], starts[3]) for _, starts in traces for channel in range(source.shape[1])]
     return _picking(source, concat.outputs[0], block, picks)
 

@@ -1,0 +1,228 @@
+"""1-D convolutions and pools as 2-D ones on a tensor of height 1, since TIDL's windows need two axes.
+
+A whole chain changes at once, with the activations and sums within it, so that it is reshaped only at its ends.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from mma_sim.analysis.edits.edit import Edit
+from mma_sim.analysis.edits.sketch import Sketch, describe
+from mma_sim.analysis.edits.survey import Change, Survey
+from mma_sim.analysis.rewrites import arrays
+from mma_sim.analysis.rewrites.linear import FLOATS, Axis, Linear
+from mma_sim.analysis.rewrites.pools import pool_strides
+from mma_sim.compiler.plan import Excerpt
+from mma_sim.graphs.cutting import needed_outside, read_from_outside
+from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
+from mma_sim.graphs.layers import Kind, kind_of
+
+_Form = Callable[[Sketch, Tensor], Tensor]  # adds a window's 2-D nodes after a tensor of height 1
+
+
+def _chains(survey: Survey) -> Iterator[Edit]:
+    windows = filter(survey.falls_back, survey.nodes(*_FORMS))
+    forms = {node.name: form for node in windows if _is_1d(node) and (form := _fastest_form(survey, node))}
+    members: dict[str, Node] = {}
+    for node in survey.graph.nodes if forms else ():
+        follows = any(writer.name in members for writer in _writers(survey.graph, node))
+        if node.name in forms or (follows and _works_on_any_rank(survey, node)):
+            members[node.name] = node
+    for chain in _connected(survey, members):
+        yield _as_2d(survey, chain, forms)
+
+
+def _is_1d(node: Node) -> bool:
+    tensors = node.feature_inputs + node.outputs
+    return len(node.outputs) == 1 and all(len(tensor.shape) == 3 and tensor.dtype in FLOATS for tensor in tensors)
+
+
+def _works_on_any_rank(survey: Survey, node: Node) -> bool:
+    if not _is_1d(node) or survey.subgraph_of(node) is None or survey.in_detection_layer(node):
+        return False
+    if node.op == "Concat":
+        return node.attributes["axis"] == 1
+    return kind_of(node) in (Kind.SCALE, Kind.LOOKUP, Kind.ELEMENTWISE)
+
+
+def _writers(graph: Graph, node: Node) -> list[Node]:
+    return [graph.producers[tensor.name] for tensor in node.feature_inputs if tensor.name in graph.producers]
+
+
+def _connected(survey: Survey, members: Mapping[str, Node]) -> Iterator[list[Node]]:
+    """`members` in groups that feed each other, each in the graph's order."""
+    graph, unvisited = survey.graph, set(members)
+    for first in members.values():
+        chain, pending = [], [first]
+        while pending:
+            if (node := pending.pop()).name in unvisited:
+                unvisited.remove(node.name)
+                chain.append(node)
+                pending += _writers(graph, node) + graph.consumers.get(node.outputs[0].name, [])
+        if chain:
+            yield sorted(chain, key=lambda node: survey.positions[node.name])
+
+
+def _as_2d(survey: Survey, chain: Sequence[Node], forms: Mapping[str, _Form]) -> Edit:
+    """The reshapes copy the batch and the channels and infer the length, so they hold at any size."""
+    sketch = Sketch(survey, chain[0])
+    rows = {
+        tensor.name: sketch.add("Reshape", [tensor], _with_height(tensor.shape), shape=(0, 0, 1, -1))
+        for tensor in read_from_outside(chain)
+    }
+    for node in chain:
+        sketch.name_after(node)
+        if node.name in forms:
+            row = forms[node.name](sketch, rows[node.inputs[0].name])
+        else:
+            inputs = [
+                rows.get(tensor.name) or _operand(sketch, node, index) for index, tensor in enumerate(node.inputs)
+            ]
+            row = sketch.add(node.op, inputs, _with_height(node.outputs[0].shape), **node.attributes)
+        rows[node.outputs[0].name] = row
+    for result in needed_outside(survey.graph, chain):
+        sketch.add("Reshape", [rows[result.name]], result, shape=(0, 0, -1))
+    others = sum(node.name in forms for node in chain) - 1
+    what = describe(chain[0]) + (f", and {others} more in its chain" if others else "")
+    return sketch.edit(what, fixed_size=any("output_shape" in node.attributes for node in chain))
+
+
+def _with_height(shape: Shape) -> Shape:
+    return (*shape[:-1], 1, shape[-1])
+
+
+def _operand(sketch: Sketch, node: Node, index: int) -> Tensor:
+    """A constant input, in a shape that broadcasts as it did."""
+    constant = node.inputs[index]
+    if len(constant.shape) < 2:
+        return constant
+    reshaped = sketch.constant(
+        "weight", _with_height(constant.shape), constant.dtype, lambda values: values(node, index)
+    )
+    return replace(reshaped, scalar=constant.scalar)
+
+
+def _fastest_form(survey: Survey, node: Node) -> _Form | None:
+    """Of the forms that the release takes, if there are any."""
+    source = replace(node.inputs[0], shape=_with_height(node.inputs[0].shape))
+    latencies_us: dict[_Form, float] = {}
+    for form in _FORMS[node.op](node) if len(node.feature_inputs) == 1 else ():
+        sketch = Sketch(survey, node)
+        result = form(sketch, source)
+        excerpt = Excerpt(in_l3=frozenset([source.name, result.name]))
+        estimate = survey.estimate_of(Graph(node.name, (source,), (result,), sketch.nodes), excerpt=excerpt)
+        if estimate.offloads_whole and result.shape == _with_height(node.outputs[0].shape):
+            latencies_us[form] = estimate.call_time_us
+    return min(latencies_us, key=latencies_us.__getitem__, default=None)
+
+
+def _axis_of(node: Node) -> Axis:
+    found = node.attributes
+    (kernel,), (stride,), (dilation,) = found["kernel_shape"], found["strides"], found["dilations"]
+    return Axis(kernel, stride, dilation if kernel > 1 else 1, *found["pads"])
+
+
+def _convolution_forms(node: Node) -> Iterator[_Form]:
+    """A row or a square of the next odd size, at the stride or at stride 1 with 1x1 max pools to subsample."""
+    axis = _axis_of(node)
+    subsamplings = pool_strides("MaxPool", 1, axis.stride)
+    for stride, pools in [(axis.stride, [])] + [(1, subsamplings)] * bool(subsamplings):
+        for is_square in (False, True):
+            yield partial(_add_convolution, node, axis._replace(stride=stride), is_square, pools)
+
+
+def _add_convolution(
+    node: Node, axis: Axis, is_square: bool, pools: Sequence[tuple[int, int]], sketch: Sketch, source: Tensor
+) -> Tensor:
+    # On one row, any stride down the height gives one row, so the two strides can be equal.
+    axes = (Axis(stride=axis.stride), axis)
+    bias = (lambda values: values(node, 2)) if len(node.inputs) > 2 else None
+    groups = node.attributes["group"]
+    linear = Linear(source, node.outputs[0], axes, groups, lambda values: values(node, 1)[:, :, None], bias)
+    if is_square:
+        linear = linear.in_odd_square()
+    elif axis.kernel % 2 == 0:
+        linear = linear.in_window((axes[0], axis._replace(kernel=axis.kernel + 1, after=axis.after + axis.dilation)))
+    tensor = linear.add_to(sketch, last=False)
+    for strides in pools:
+        tensor = sketch.pool("MaxPool", tensor, None, kernel_shape=(1, 1), strides=strides, pads=(0,) * 4)
+    return tensor
+
+
+def _transposed_forms(node: Node) -> Iterator[_Form]:
+    axis = _axis_of(node)
+    if axis.dilation == 1 and min(axis.before, axis.after) >= 0 and axis.shrink > 0:
+        yield partial(_add_transposed, node, axis)
+
+
+def _add_transposed(node: Node, axis: Axis, sketch: Sketch, source: Tensor) -> Tensor:
+    """The same window on both axes. One row of its weights gives the first row of the output; the rest is cropped."""
+    weights, kernel = node.inputs[1], (axis.kernel, axis.kernel)
+    square = sketch.constant(
+        "weight",
+        (*weights.shape[:2], *kernel),
+        weights.dtype,
+        lambda values: arrays.placed(values(node, 1)[:, :, None], kernel, [axis.before], range(axis.kernel)),
+    )
+    (extra,) = node.attributes.get("output_padding", (0,))
+    batch, channels, length = node.outputs[0].shape
+    rows = sketch.add(
+        "ConvTranspose",
+        [source, square, *node.inputs[2:]],
+        (batch, channels, axis.shrink + extra, length),
+        kernel_shape=kernel,
+        strides=(axis.stride,) * 2,
+        dilations=(1, 1),
+        pads=(axis.before, axis.before, axis.after, axis.after),
+        output_padding=(extra, extra),
+        group=node.attributes["group"],
+    )
+    return rows if rows.shape[2] == 1 else sketch.crop(rows, {2: range(1)})
+
+
+def _pool_forms(node: Node) -> Iterator[_Form]:
+    """The pool or a chain of smaller ones, each as a row or as a square whose other rows are padding."""
+    axis = _axis_of(node)
+    chains = [[axis]] if axis.dilation == 1 else []
+    if chains and axis.kernel == axis.stride > 3 and not axis.is_padded:
+        chains.append([Axis(side, side) for _, side in pool_strides("MaxPool", 1, axis.kernel)])
+    elif chains and node.op == "MaxPool" and axis.before == axis.after == (axis.kernel - 1) / 2 > 1:
+        chains.append([Axis(3, 1, 1, 1, 1)] * (axis.before - 1) + [Axis(3, axis.stride, 1, 1, 1)])
+    for chain in filter(None, chains):
+        for is_square in (False, True):
+            yield partial(_add_pools, node, chain, is_square)
+
+
+def _add_pools(node: Node, chain: Sequence[Axis], is_square: bool, sketch: Sketch, tensor: Tensor) -> Tensor:
+    for axis in chain:
+        height = axis.kernel if is_square else 1
+        counts_padding = bool(node.attributes.get("count_include_pad")) and axis.is_padded
+        tensor = sketch.pool(
+            node.op,
+            tensor,
+            None,
+            kernel_shape=(height, axis.kernel),
+            strides=(axis.stride if is_square else 1, axis.stride),
+            pads=((height - 1) // 2, axis.before, height // 2, axis.after),
+            **({"count_include_pad": 1} if counts_padding else {}),
+        )
+        if counts_padding and height > 1:  # the rows of padding count too
+            tensor = sketch.elementwise("Mul", tensor, height)
+    return tensor
+
+
+_FORMS: dict[str, Callable[[Node], Iterator[_Form]]] = {
+    "Conv": _convolution_forms,
+    "ConvTranspose": _transposed_forms,
+    "MaxPool": _pool_forms,
+    "AveragePool": _pool_forms,
+}
+
+AS_2D = Change(
+    "1d-as-2d",
+    "1-D windows as 2-D",
+    "TIDL takes only windows with two axes. A chain of 1-D layers is reshaped to a height of 1 once.",
+    _chains,
+    exact=True,
+)
