@@ -34,9 +34,7 @@ bench: .venv/with-dev .venv/with-bench
 
 # Refits the shipped constants and error bands to the published times.
 fit: .venv/with-dev
-	for soc in tda4vm am62a am67a am68a am69a; do \
-		$(MMASIM) calibrate --published --target $$soc -o mma_sim/targets/fitted/$$soc.toml >/dev/null || exit; \
-	done
+	$(BIN)/python -m mma_sim.calibration.refit
 
 chromium:
 	@command -v chromium >/dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq chromium; }

@@ -1,132 +1,146 @@
-"""The shipped fit: its constants from the published times, and its error with each network left out."""
+"""Predicted beside published times: in the fit, and with each family of networks held out of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from mma_sim.calibration.fitting import Fit, Problem, Unknown, unknowns_near
-from mma_sim.calibration.measurements import Measurement, published_measurements
-from mma_sim.compiler.deployment import Deployment
+from mma_sim.calibration.measurements import BOARD_LATENCIES, Measurement
+from mma_sim.calibration.refit import Refit, refit_published
+from mma_sim.compiler.releases import RELEASES, release_name
+from mma_sim.cost_models.estimating import estimate_plan
+from mma_sim.cost_models.uncertainty import Interval
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.targets import Target, load_target
-from mma_sim.targets.constants import CONSTANTS
+from mma_sim.targets.published_fit import PublishedFit
 
-# The small core has another MMA and another memory system, so these may differ on it.
-_CORE_SPREAD = 0.5
-_OWN_CONSTANTS = {"c7500": ("mma_step_cycles", "ddr_efficiency", "dispatch_cycles")}
-_FEW_NETWORKS = 5
+_RELEASE_GROUPS = {True: "SDK 8 and 9", False: "SDK 10 and 11"}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One published time beside the prediction, and beside that of a fit that saw nothing of its network."""
+    """One published time beside the prediction, and beside that of a fit that saw nothing of its family."""
 
     source: str
     soc: str
+    releases: str
+    family: str
     name: str
     in_fit: bool
     published_us: float
     predicted_us: float
-    left_out_us: float
+    held_out_us: float
+    held_out_interval_us: Interval | None  # for the latency of a whole network
 
     @property
     def error(self) -> float:
         return self.predicted_us / self.published_us - 1
 
     @property
-    def left_out_error(self) -> float:
-        return self.left_out_us / self.published_us - 1
+    def held_out_error(self) -> float:
+        return self.held_out_us / self.published_us - 1
+
+    @property
+    def covered(self) -> bool | None:
+        interval = self.held_out_interval_us
+        return interval and interval.low_us <= self.published_us <= interval.high_us
 
 
 @dataclass(frozen=True)
 class ErrorSummary:
-    """Absolute errors, as fractions, over one source's figures for one SoC."""
+    """Errors, as fractions, over some of the measurements."""
 
-    source: str
-    soc: str
+    by: str  # source; or, for the board latencies, soc, releases or family
+    group: str
     in_fit: bool
-    figures: int
-    mean_error: float
-    worst_error: float
-    left_out_mean_error: float
-    left_out_worst_error: float
+    measurements: int
+    mean_error: float  # absolute
+    held_out_mean_error: float
+    held_out_worst_error: float
+    held_out_bias: float  # the mean signed error; below zero if the predictions are too fast
+    coverage: float | None  # the share of the published times that their held-out intervals hold
+
+    @classmethod
+    def of(cls, by: str, group: str, items: Sequence[Comparison]) -> "ErrorSummary":
+        held_out = [item.held_out_error for item in items]
+        covered = [item.covered for item in items if item.covered is not None]
+        errors = fmean(abs(item.error) for item in items), fmean(map(abs, held_out)), max(held_out, key=abs)
+        return cls(
+            by, group, items[0].in_fit, len(items), *errors, fmean(held_out), fmean(covered) if covered else None
+        )
 
 
 @dataclass(frozen=True)
 class Validation:
     comparisons: tuple[Comparison, ...]
+    sole_sources: dict[str, str]  # the constants that rest on one family, with that family
 
     @property
     def summaries(self) -> list[ErrorSummary]:
-        sets: dict[tuple[str, str, bool], list[Comparison]] = {}
-        for item in self.comparisons:
-            sets.setdefault((item.source, item.soc, item.in_fit), []).append(item)
-        summaries = []
-        for key, items in sets.items():
-            errors, left_out = [abs(item.error) for item in items], [abs(item.left_out_error) for item in items]
-            summaries.append(ErrorSummary(*key, len(items), fmean(errors), max(errors), fmean(left_out), max(left_out)))
-        return summaries
+        """For each source, and for the board latencies by SoC, by group of releases and by family."""
+        boards = [item for item in self.comparisons if item.source == BOARD_LATENCIES]
+        return [
+            *_summaries("source", self.comparisons, lambda item: item.source),
+            *_summaries("soc", boards, lambda item: item.soc),
+            *_summaries("releases", boards, lambda item: item.releases),
+            *_summaries("family", boards, lambda item: item.family),
+        ]
 
     def rows(self) -> list[dict[str, Any]]:
-        return [
-            asdict(item) | {"error": item.error, "left_out_error": item.left_out_error} for item in self.comparisons
-        ]
+        derived = ("error", "held_out_error", "covered")
+        return [vars(item) | {key: getattr(item, key) for key in derived} for item in self.comparisons]
 
     def to_dict(self) -> dict[str, Any]:
         """What `mmasim validate --format json` prints."""
-        return {"summaries": [asdict(summary) for summary in self.summaries], "comparisons": self.rows()}
+        summaries = [asdict(summary) for summary in self.summaries]
+        return {"summaries": summaries, "sole_sources": self.sole_sources, "comparisons": self.rows()}
 
 
-def validate(target: str | None = None) -> Validation:
-    """Predicted beside published for every measurement, or for those of one SoC. The left-out fits run afresh."""
+def _summaries(by: str, items: Iterable[Comparison], group_of: Callable[[Comparison], str]) -> Iterator[ErrorSummary]:
+    groups: dict[tuple[bool, str], list[Comparison]] = {}
+    for item in items:
+        groups.setdefault((not item.in_fit, group_of(item)), []).append(item)
+    return (ErrorSummary.of(by, group, groups[doubtful, group]) for doubtful, group in sorted(groups))
+
+
+def validate(target: str | None = None, tidl: str | None = None) -> Validation:
+    """Predicted beside published for every measurement, or for those of one SoC or one release's group.
+
+    The held-out fits run afresh.
+    """
     chosen = None if target is None else load_target(target)
     if chosen and chosen.source_files:
         raise InputError(f"the published times are of the built-in SoCs, and not of {target}; give {chosen.soc}")
     soc = chosen and chosen.soc
-    measurements = published_measurements()
-    comparisons = _compare(measurements, _problem(measurements), Fit({}))
-    return Validation(tuple(item for item in comparisons if soc in (None, item.soc)))
+    releases = None if tidl is None else _RELEASE_GROUPS[RELEASES[release_name(tidl)].is_early]
+    whole = _validation(refit_published())
+    shown = (item for item in whole.comparisons if soc in (None, item.soc) and releases in (None, item.releases))
+    return replace(whole, comparisons=tuple(shown))
 
 
 def refit(target: PathLike | Target) -> tuple[Target, Validation]:
     """`target` with its constants and error band fitted afresh to the published times of all SoCs."""
-    measurements = published_measurements()
-    problem = _problem(measurements)
-    fit = problem.fit()
-    validation = Validation(_compare(measurements, problem, fit))
-    refitted = fit.applied_to(Deployment(load_target(target)))
-    error_band, error_basis = _error_band(validation.summaries, refitted.soc)
-    return replace(refitted, error_band=round(error_band, 3), error_basis=error_basis), validation
+    result = refit_published()
+    return load_target(target).fitted_as(result.fit), _validation(result)
 
 
-def _problem(measurements: Sequence[Measurement]) -> Problem:
-    priors = {name: constant.prior for name, constant in CONSTANTS.items()}
-    own = [Unknown(name, priors[name], _CORE_SPREAD, core) for core, names in _OWN_CONSTANTS.items() for name in names]
-    observations = [item.observation if item.in_fit else item.observation.ignored() for item in measurements]
-    return Problem(observations, unknowns_near(priors) + own)
+def _validation(result: Refit) -> Validation:
+    comparisons = []
+    for item, predicted_us, held_out_us in zip(
+        result.measurements, result.predicted_us, result.held_out_us, strict=True
+    ):
+        seen = item.observation
+        setting = seen.target.soc, _RELEASE_GROUPS[seen.deployment.release.is_early], seen.group
+        times_us = seen.time_us, predicted_us, held_out_us
+        interval = _interval(item, result.held_out_fits[seen.group])
+        comparisons.append(Comparison(item.source, *setting, seen.name, item.in_fit, *times_us, interval))
+    return Validation(tuple(comparisons), dict(result.fit.sole_sources))
 
 
-def _compare(measurements: Sequence[Measurement], problem: Problem, fit: Fit) -> tuple[Comparison, ...]:
-    times_us = zip(problem.predict_us(fit).tolist(), problem.cross_validate_us().tolist(), strict=True)
-    return tuple(
-        Comparison(item.source, seen.target.soc, seen.name, item.in_fit, seen.time_us, predicted_us, left_out_us)
-        for item, (predicted_us, left_out_us) in zip(measurements, times_us, strict=True)
-        for seen in (item.observation,)
-    )
-
-
-def _error_band(summaries: Sequence[ErrorSummary], soc: str) -> tuple[float, str]:
-    """The worse of the SoC's boards and the paper's segmentation networks, each network left out in turn."""
-    (paper,) = (item for item in summaries if item.source == "paper networks" and item.in_fit)
-    own = [item for item in summaries if item.source == "board calls" and item.soc == soc]
-    boards = max(own, key=lambda item: item.in_fit)
-    on_boards = f"{boards.left_out_mean_error:.0%} on {boards.figures} board times"
-    if not boards.in_fit:
-        on_boards = f"no reference times for this SoC; {on_boards} of doubtful worth"
-    elif boards.figures < _FEW_NETWORKS:
-        on_boards = f"few reference times for this SoC; {on_boards}"
-    basis = f"{on_boards}, {paper.left_out_mean_error:.0%} on {paper.figures} segmentation networks in TI's simulator"
-    band = max(boards.left_out_mean_error, paper.left_out_mean_error)
-    return band, f"{basis} (mean errors, each left out of the fit)"
+def _interval(item: Measurement, fit: PublishedFit) -> Interval | None:
+    """The one that `estimate` would print, had `fit` been shipped."""
+    if item.plan is None:
+        return None
+    deployment = replace(item.plan.deployment, target=item.plan.deployment.target.fitted_as(fit))
+    return estimate_plan(replace(item.plan, deployment=deployment)).call_time_interval_us

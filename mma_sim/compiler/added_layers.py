@@ -8,6 +8,7 @@ from mma_sim.compiler.plan import Excerpt
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.graphs.layers import Kind, Layer, resize_factor
 
+OUTSIDE = "/outside"  # ends the name of a tensor as the application holds it
 _LARGEST_RESIZE_FACTOR = 4
 _OWN_FORMAT_KINDS = (Kind.ARGMAX, Kind.DETECTION)
 
@@ -76,7 +77,7 @@ def _detection_outputs(detections: Tensor) -> Iterator[Layer]:
 
 def _outside(tensor: Tensor) -> Tensor:
     """`tensor` as the application holds it."""
-    return Tensor(f"{tensor.name}/outside", tensor.shape, tensor.dtype)
+    return Tensor(tensor.name + OUTSIDE, tensor.shape, tensor.dtype)
 
 
 def _conversion(name: str, source: Tensor, result: Tensor, op: str = "DataConvert") -> Layer:

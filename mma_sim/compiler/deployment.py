@@ -56,7 +56,8 @@ class Deployment:
     @property
     def constants(self) -> Mapping[str, float]:
         """The cost model's, for this chip and release."""
-        return self.target.constants
+        target = self.target
+        return {**target.constants, **target.early_constants} if self.release.is_early else target.constants
 
     @property
     def arm_cores_used(self) -> int:

@@ -29,7 +29,7 @@ def place(segment: Segment, precision: Precision, target: Target, excerpt: Excer
             buffers[stored.name] = Buffer(stored, precision.map_bytes(stored))
     spans = {name: span for name, span in spans.items() if name not in buffers}
     sizes = {name: precision.map_bytes(tensors[name]) for name in spans}
-    resident = _fit_into(target.l3_bytes, sizes, spans)
+    resident = _fit_into(target.l3_tensor_bytes, sizes, spans)
     buffers |= {name: Buffer(tensors[name], size, resident[name]) for name, size in sizes.items()}
     steps = len(segment.layers)
     for layer, l3_live_bytes, live_bytes in zip(

@@ -1,10 +1,69 @@
-"""What a layer does on the Arm cores, in floats under ONNX Runtime."""
+"""What a layer does on the Arm cores, in floats under ONNX Runtime.
+
+Arithmetic is shared between the threads. Reading and writing tensors is not: one core already fills its path to DDR.
+"""
+
+from collections.abc import Callable
 
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.fusion import is_view
 from mma_sim.compiler.plan import LayerTask
-from mma_sim.cost_models.work import Work
+from mma_sim.cost_models.work import Counts, Work
+from mma_sim.graphs.layers import Kind, Layer, Window
+
+# The share of the arithmetic that stays on one thread. MobileNetV1 on A53s gains 3.2 times from four threads.
+_SERIAL_SHARE = 0.1
+
+# How often a layer reads and writes its tensors, where that is more than once.
+_PASSES = {Kind.LOOKUP: 2, Kind.TRANSPOSE: 2, Kind.SOFTMAX: 3, Kind.NORM: 3, Kind.DETECTION: 12}
 
 
 def arm_work(task: LayerTask, deployment: Deployment) -> Work:
-    values = sum(buffer.tensor.elements for buffer in task.inputs + task.outputs)
-    return Work(arm={"arm_step": 5000 + 2 * values + 0.45 * task.layer.macs / deployment.arm_cores_used})
+    layer, threads = task.layer, deployment.arm_cores_used
+    time_share = _SERIAL_SHARE + (1 - _SERIAL_SHARE) / threads
+    arithmetic = _ARITHMETIC[layer.kind](layer) if layer.kind in _ARITHMETIC else {}
+    shared = {item: count * time_share for item, count in arithmetic.items()}
+    return Work(arm={"arm_layer": 1, "arm_value": _values_moved(layer), **shared})
+
+
+def _values_moved(layer: Layer) -> int:
+    read, written = (sum([tensor.elements for tensor in side]) for side in (layer.inputs, layer.outputs))
+    if layer.kind is not Kind.COPY:
+        return (read + written) * _PASSES.get(layer.kind, 1) + layer.weights
+    node = layer.node
+    only_reshapes = is_view(node) and node.feature_inputs[0].dtype == node.outputs[0].dtype
+    return 0 if only_reshapes else min(read, written) + written
+
+
+def _product(layer: Layer) -> Counts:
+    return {"arm_mac": layer.macs}
+
+
+def _conv(layer: Layer) -> Counts:
+    """A matrix product of the weights and the input's windows, which are first unfolded unless they are 1x1."""
+    node = layer.node
+    if Window.of(node)[:4] == (1, 1, 1, 1):
+        return _product(layer)
+    # The unfolded matrix is the input's of a convolution, and the output's of a transposed one.
+    other_side = node.inputs[1].shape[0] // node.attributes.get("group", 1)
+    return {"arm_mac": layer.macs, "arm_unfold": layer.macs / other_side}
+
+
+def _depthwise(layer: Layer) -> Counts:
+    return {"arm_depthwise_mac": layer.macs}
+
+
+def _value_by_value(layer: Layer) -> Counts:
+    return {"arm_scalar": max([tensor.elements for tensor in layer.inputs + layer.outputs])}
+
+
+_ARITHMETIC: dict[Kind, Callable[[Layer], Counts]] = {
+    Kind.CONV: _conv,
+    Kind.DECONV: _conv,
+    Kind.DEPTHWISE: _depthwise,
+    Kind.MATMUL: _product,
+    Kind.POOL: _value_by_value,
+    Kind.RESIZE: _value_by_value,
+    Kind.ARGMAX: _value_by_value,
+    Kind.SCALAR: _value_by_value,
+}

@@ -1,12 +1,14 @@
 """A layer's kernel and its transfers together: input comes to L2 a tile at a time, while the last one is worked on."""
 
-from math import ceil
+from math import ceil, prod
 
 from mma_sim.compiler.plan import LayerTask
 from mma_sim.cost_models.kernels import KERNELS, Lanes
 from mma_sim.cost_models.work import Work
 from mma_sim.graphs.layers import Kind, Layer, Window
 from mma_sim.targets import Target
+
+_LAYER_SETUP, _DEPTHWISE_SETUP, _DISPATCH = {"layer_setup": 1}, {"depthwise_setup": 1}, {"dispatch": 1}
 
 
 def c7x_work(task: LayerTask, target: Target) -> Work:
@@ -28,16 +30,35 @@ def c7x_work(task: LayerTask, target: Target) -> Work:
     later_share = _input_passes(layer, half_l2_bytes / lane_bytes) - 1 / tiles
     first_weight_bytes = min(weight_bytes, half_l2_bytes)
     kernel = KERNELS[layer.kind](layer, Lanes(target.mma_side // lane_bytes, target))
+    transfer = {
+        "l3_byte": l3_input_bytes * later_share + _reread_weight_bytes(layer, weight_bytes, tiles),
+        "ddr_byte": ddr_input_bytes * later_share + ddr_output_bytes + weight_bytes - first_weight_bytes,
+    }
+    if refetched_bytes := _refetched_weight_bytes(task, target):
+        transfer["refetched_byte"] = refetched_bytes
     return Work(
-        setup={"depthwise_setup" if layer.kind is Kind.DEPTHWISE else "layer_setup": 1},
+        setup=_DEPTHWISE_SETUP if layer.kind is Kind.DEPTHWISE else _LAYER_SETUP,
         fill={"l3_byte": l3_input_bytes / tiles, "ddr_byte": ddr_input_bytes / tiles + first_weight_bytes},
         compute={**kernel, "kernel_call": ceil(tiles)},
-        transfer={
-            "l3_byte": l3_input_bytes * later_share + _reread_weight_bytes(layer, weight_bytes, tiles),
-            "ddr_byte": ddr_input_bytes * later_share + ddr_output_bytes + weight_bytes - first_weight_bytes,
-        },
-        dispatch={"dispatch": 1},
+        transfer=transfer,
+        dispatch=_DISPATCH,
     )
+
+
+def _refetched_weight_bytes(task: LayerTask, target: Target) -> float:
+    """A pass of the MMA needs the weights of S output channels, which L2 has one tile's room for.
+
+    In a deeper convolution, the share that overflows comes from DDR again for each further block of S pixels.
+    """
+    if task.layer.kind is not Kind.CONV:
+        return 0
+    weights, result = task.layer.node.inputs[1], task.layer.node.outputs[0]
+    pass_bytes = prod(weights.shape[1:]) * target.mma_side  # at 16 bits, half the channels of twice the bytes
+    tile_bytes = target.l2_bytes / 4
+    if pass_bytes <= tile_bytes:
+        return 0
+    blocks = ceil(result.elements / result.shape[1] / (target.mma_side * 8 // task.bits))
+    return task.weight_bytes * (1 - tile_bytes / pass_bytes) * (blocks - 1)
 
 
 def _input_passes(layer: Layer, l2_values: float) -> int:

@@ -14,6 +14,10 @@ from mma_sim.cost_models.work import Work, cycles_of, prices_in_cycles
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.layers import Kind
+from mma_sim.targets import Target
+
+_UNMEASURED_ON_C7X = frozenset({Kind.TRANSPOSE, Kind.SOFTMAX, Kind.NORM, Kind.SCALAR, Kind.UNKNOWN})
+_MEASURED_ON_ARM = frozenset({Kind.CONV, Kind.DEPTHWISE, Kind.ELEMENTWISE, Kind.SCALE, Kind.CONCAT})
 
 
 def estimate_graph(graph: Graph, deployment: Deployment, excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
@@ -58,7 +62,19 @@ def _layer_estimate(
         macs=macs + layer.folded_macs,
         utilisation=macs * (task.bits / 8) ** 2 / (target.peak_macs_per_cycle * cycles) if cycles else 0.0,
         fallbacks=tuple(filter(None, broken)),
+        refetched_bytes=work.transfer.get("refetched_byte", 0) * prices["refetched_byte"] / prices["ddr_byte"],
+        measured=given_us is not None or _is_measured(task, target),
     )
+
+
+def _is_measured(task: LayerTask, target: Target) -> bool:
+    """Whether layers of this kind are a telling part of a published time. Other formulas are only reasoned."""
+    kind = task.layer.kind
+    if task.on_arm:
+        return kind in _MEASURED_ON_ARM
+    if kind is Kind.MATMUL:
+        return len(task.layer.inputs) == 1
+    return target.lookup_tables if kind is Kind.LOOKUP else kind not in _UNMEASURED_ON_C7X
 
 
 def _given_arm_times_us(plan: ExecutionPlan) -> dict[str, float]:

@@ -4,10 +4,12 @@ In the formulas S is the lanes of a vector (the MMA's side, halved at 16 bits), 
 window, and Ni and No the channels of one group.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
+from mma_sim.compiler.added_layers import OUTSIDE
 from mma_sim.cost_models.work import Counts
 from mma_sim.graphs.layers import Kind, Layer, Planes, Product, Window, resize_factor
 from mma_sim.targets import Target
@@ -44,10 +46,13 @@ def pixel_blocks(planes: Planes, window: Window, lanes: Lanes) -> int:
 def _row_flow(planes: Planes, window: Window, inputs: int, outputs: int, groups: int, lanes: Lanes) -> Counts:
     depth = inputs * window.height * window.width + lanes.target.bias_in_weights
     steps = groups * pixel_blocks(planes, window, lanes) * dense_block_steps(depth, outputs, lanes.count)
-    if groups == 1:
-        return {"mma_step": steps}
-    shares_call = window.stride_x == window.stride_y == 1
-    return {"mma_step": steps, "group" if shares_call else "strided_group": groups}
+    counts = {"mma_step": steps}
+    if window.height != window.width and inputs > 1:
+        counts["oblong_step"] = steps
+    if groups > 1:
+        shares_call = window.stride_x == window.stride_y == 1
+        counts["group" if shares_call else "strided_group"] = groups
+    return counts
 
 
 def conv(layer: Layer, lanes: Lanes) -> Counts:
@@ -79,8 +84,9 @@ def depthwise(layer: Layer, lanes: Lanes) -> Counts:
     if window.dilation_x > 1 and planes.height > 1:
         rows = max(rows, (window.width - 1) * window.dilation_x + 1)
     count = planes.batch * planes.channels
-    steps = count * planes.height * lanes.vectors(planes.width) * window.stride_x * rows
-    return {"column_step": steps, "plane": count}
+    strips = count * planes.height * lanes.vectors(planes.width) * window.stride_x
+    counts = {"column_step": strips * window.height, "plane": count}
+    return counts if rows == window.height else counts | {"dilated_step": strips * (rows - window.height)}
 
 
 def matmul(layer: Layer, lanes: Lanes) -> Counts:
@@ -97,7 +103,8 @@ def pool(layer: Layer, lanes: Lanes) -> Counts:
     count, window = planes.batch * planes.channels, Window.of(layer.node)
     along_rows = source.height * lanes.vectors(source.width) * (1 + (window.width - 1).bit_length())
     down_columns = planes.height * lanes.vectors(planes.width) * window.height
-    return {"pool_step": count * (along_rows + down_columns), "plane": count}
+    step = "max_pool_step" if layer.node.op == "MaxPool" else "average_pool_step"
+    return {step: count * (along_rows + down_columns), "plane": count}
 
 
 def reduce(layer: Layer, lanes: Lanes) -> Counts:
@@ -128,12 +135,13 @@ def resize(layer: Layer, lanes: Lanes) -> Counts:
     count = planes.batch * planes.channels
     if resize_factor(layer.node) is None:
         return {"scalar_step": prod(planes), "plane": count}
-    return {"resize_step": count * planes.height * lanes.vectors(planes.width), "plane": count}
+    step = "nearest_step" if layer.node.attributes["mode"] == "nearest" else "bilinear_step"
+    return {step: count * planes.height * lanes.vectors(planes.width), "plane": count}
 
 
 def concat(layer: Layer, lanes: Lanes) -> Counts:
-    """Each input that is copied is rescaled to the output's range: two steps a vector, as in `scale`."""
-    return {"vector_step": 2 * sum(lanes.vectors(tensor.elements) for tensor in layer.inputs)}
+    """Every input is copied, and rescaled to the output's range on the way."""
+    return {"concat_step": lanes.vectors(layer.outputs[0].elements)}
 
 
 def copy(layer: Layer, lanes: Lanes) -> Counts:
@@ -169,12 +177,32 @@ def _row_statistics(layer: Layer, lanes: Lanes, passes: int) -> dict[str, float]
 
 def argmax(layer: Layer, lanes: Lanes) -> Counts:
     """A compare and a select for each input vector."""
-    return {"vector_step": 2 * lanes.vectors(layer.node.inputs[0].elements)}
+    return {"argmax_step": lanes.vectors(layer.node.inputs[0].elements)}
 
 
 def detection(layer: Layer, lanes: Lanes) -> Counts:
-    """A flat time: it depends on how many boxes the picture holds."""
-    return {"detection": 1}
+    """A flat time to sort and suppress the boxes that pass the threshold, and a scan of every box and class.
+
+    With a box head and a class head for each level (SSD, YOLOv8), every class is scored. Other heads have an objectness
+    score, by which most boxes are passed over.
+    """
+    heads_by_level = Counter(head.shape[2:] for head in layer.node.inputs)
+    score = "ssd_score" if 2 in heads_by_level.values() else "yolo_score"
+    return {"detection": 1, score: sum(head.elements for head in layer.node.inputs)}
+
+
+def convert(layer: Layer, lanes: Lanes) -> Counts:
+    """Bytes are copied a vector at a time. Floats and wider integers are converted value by value."""
+    source, result = layer.inputs[0], layer.outputs[0]
+    outside = result if result.name.endswith(OUTSIDE) else source
+    if outside.size_bytes == outside.elements:
+        return {"vector_step": lanes.vectors(result.elements)}
+    return {"conversion_step": result.elements}
+
+
+def scalar(layer: Layer, lanes: Lanes) -> Counts:
+    """A sort, a search or a gather by computed indices goes value by value."""
+    return {"scalar_step": max(tensor.elements for tensor in layer.inputs + layer.outputs)}
 
 
 def unknown(layer: Layer, lanes: Lanes) -> Counts:
@@ -200,6 +228,7 @@ KERNELS: dict[Kind, Callable[[Layer, Lanes], Counts]] = {
     Kind.NORM: norm,
     Kind.ARGMAX: argmax,
     Kind.DETECTION: detection,
-    Kind.CONVERT: copy,
+    Kind.CONVERT: convert,
+    Kind.SCALAR: scalar,
     Kind.UNKNOWN: unknown,
 }

@@ -11,10 +11,6 @@ from mma_sim.cost_models.work import Work
 from mma_sim.graphs.graph import Shape
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer
 
-# No published time constrains these kernels: their formulas are reasoned from the hardware.
-_UNMEASURED_KINDS = frozenset(
-    {Kind.LOOKUP, Kind.TRANSPOSE, Kind.SOFTMAX, Kind.NORM, Kind.ARGMAX, Kind.DETECTION, Kind.UNKNOWN}
-)
 LAYER_KEYS = (
     *("name", "op", "kind", "output_shape", "macs", "cycles", "time_us", "board_time_us", "arm_time_us"),
     *("unit", "subgraph", "bound", "bits"),
@@ -39,6 +35,8 @@ class LayerEstimate(NamedTuple):
     macs: int
     utilisation: float  # of the MMA's peak at this precision, over the whole layer
     fallbacks: tuple[Finding, ...]  # the rules that its nodes break
+    refetched_bytes: float  # of its weights, read from DDR more than once
+    measured: bool  # whether published times back the formula for this kind of layer, on its device
 
     @property
     def layer(self) -> Layer:
@@ -126,18 +124,12 @@ class LayerEstimate(NamedTuple):
     @property
     def ddr_bytes(self) -> int:
         """That the C7x moves to or from DDR, weights included."""
-        return round(self.work.fill.get("ddr_byte", 0) + self.work.transfer.get("ddr_byte", 0))
+        return round(self.work.fill.get("ddr_byte", 0) + self.work.transfer.get("ddr_byte", 0) + self.refetched_bytes)
 
     @property
     def time_is_given(self) -> bool:
         """Whether its Arm time is the user's own figure."""
         return not any(self.work)
-
-    @property
-    def measured(self) -> bool:
-        """Whether published times back the formula for this kind of layer."""
-        two_maps = self.kind is Kind.MATMUL and len(self.layer.inputs) > 1
-        return self.kind not in _UNMEASURED_KINDS and not two_maps
 
     @property
     def complete(self) -> bool:

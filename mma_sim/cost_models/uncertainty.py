@@ -1,10 +1,26 @@
-"""How far a predicted time may be from a measured one."""
+"""How far a measured time may be from the predicted one.
 
+Three things add up, as independent errors in the logarithm of the time: the scatter of boards and of networks around
+the model, the uncertainty of the fitted constants, and the layers whose formula no published time backs.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from math import exp, pi, sqrt
 from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.timeline import Timeline
-from mma_sim.cost_models.work import Total
+from mma_sim.cost_models.timeline import LayerEstimate, Timeline
+from mma_sim.cost_models.work import Total, price_powers, prices_in_cycles
+from mma_sim.targets.constants import ADJUSTMENTS
+
+COVERAGE = 0.8
+_SPREADS_EACH_SIDE = 1.2816  # of a normal distribution, for that coverage
+_SPREAD_PER_MEAN_ERROR = sqrt(pi / 2)  # of a normal distribution too
+_UNMEASURED_SPREAD = 0.6  # such a formula may well be off by a factor of two
+
+WEAK_SPREAD = 0.25  # a constant that is known no better than this is weakly known
+_TELLING_SHARE = 1 / 3  # of a saving
 
 
 class Interval(NamedTuple):
@@ -15,10 +31,80 @@ class Interval(NamedTuple):
 
 
 def interval(timeline: Timeline, deployment: Deployment, total: Total) -> Interval:
-    time_us, factor = getattr(timeline.breakdown, total), 1 + 1.6 * deployment.target.error_band
+    time_us = getattr(timeline.breakdown, total)
+    if not time_us:
+        return Interval(0.0, 0.0)
+    target, exposure = deployment.target, _exposure(timeline, deployment, total)
+    mean_error_us = target.error_band * exposure.other_us + target.fit.arm_error_band * exposure.arm_us
+    variance = (_SPREAD_PER_MEAN_ERROR * mean_error_us) ** 2 + (_UNMEASURED_SPREAD * exposure.unmeasured_us) ** 2
+    variance += _fit_variance(exposure.by_constant_us, deployment)
+    factor = exp(_SPREADS_EACH_SIDE * sqrt(variance) / time_us)
     return Interval(time_us / factor, time_us * factor)
 
 
 def weak_constants(before: Timeline, after: Timeline, deployment: Deployment) -> tuple[str, ...]:
     """The weakly known constants that much of the latency saved from `before` to `after` rests on."""
-    return ()
+    saving_us = abs(before.breakdown.latency_us - after.breakdown.latency_us)
+    old, new = (_exposure(timeline, deployment, "latency_us").by_constant_us for timeline in (before, after))
+    shares_us = {name: abs(old.get(name, 0) - new.get(name, 0)) for name in (*old, *new)}
+    telling = [name for name, share_us in shares_us.items() if share_us > _TELLING_SHARE * saving_us > 0]
+    return tuple(name for name in sorted(telling, key=lambda name: -shares_us[name]) if is_weak(name, deployment))
+
+
+def is_weak(constant: str, deployment: Deployment) -> bool:
+    return constant_spread(constant, deployment) > WEAK_SPREAD or constant in deployment.target.fit.sole_sources
+
+
+def constant_spread(constant: str, deployment: Deployment) -> float:
+    """How well the published times fix one constant: the standard deviation of its logarithm."""
+    return sqrt(_fit_variance({constant: 1.0}, deployment))
+
+
+class _Exposure(NamedTuple):
+    """What a time is made of. The times that a user gave are in none of these."""
+
+    by_constant_us: Mapping[str, float]  # its derivative by each constant's logarithm
+    arm_us: float  # in layers on the Arm cores
+    other_us: float
+    unmeasured_us: float  # of those two
+
+
+def _exposure(timeline: Timeline, deployment: Deployment, total: Total) -> _Exposure:
+    prices, cycles_per_us = prices_in_cycles(deployment), deployment.target.clock_mhz
+    cycles_by_item: dict[str, float] = defaultdict(float)
+    arm_cycles = other_cycles = unmeasured_cycles = 0.0
+    for task in timeline.tasks:
+        setup, fill, compute, transfer, dispatch, arm = task.work.timed_as(total)
+        is_layer = isinstance(task, LayerEstimate)
+        hides_transfer = isinstance(task, LayerEstimate) and task.compute_cycles >= task.transfer_cycles
+        cycles = 0.0
+        for counts in (setup, fill, compute if hides_transfer else transfer, dispatch, arm):
+            for item, count in counts.items():
+                cycles_by_item[item] += count * prices[item]
+                cycles += count * prices[item]
+        if is_layer and arm:
+            arm_cycles += cycles
+        else:
+            other_cycles += cycles
+        if isinstance(task, LayerEstimate) and not task.measured:
+            unmeasured_cycles += cycles - sum([count * prices[item] for item, count in dispatch.items()])
+    by_constant_us: dict[str, float] = defaultdict(float)
+    powers = price_powers(deployment)
+    for item, cycles in cycles_by_item.items():
+        for constant, power in powers[item].items():
+            by_constant_us[constant] += power * cycles / cycles_per_us
+    return _Exposure(by_constant_us, *(each / cycles_per_us for each in (arm_cycles, other_cycles, unmeasured_cycles)))
+
+
+def _fit_variance(by_constant: Mapping[str, float], deployment: Deployment) -> float:
+    """The variance of a quantity with these derivatives, from the covariance of the constants and their adjustments."""
+    target, derivatives = deployment.target, dict(by_constant)
+    for name, adjustment in ADJUSTMENTS.items():
+        if adjustment.applies(target.core_names, deployment.release.is_early):
+            derivatives[name] = sum([by_constant.get(constant, 0) for constant in adjustment.constants])
+    columns = [(column, derivatives[name]) for column, name in enumerate(target.fit.values) if derivatives.get(name)]
+    variance = 0.0
+    for name, derivative in derivatives.items():
+        row = target.fit.covariance[name]
+        variance += derivative * sum([row[column] * other for column, other in columns])
+    return max(variance, 0.0)

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.targets.constants import CONSTANTS
+from mma_sim.targets.constants import ARM_CONSTANTS, CONSTANTS
 
 Counts = Mapping[str, float]
 Total = Literal["simulator_us", "board_us", "arm_us", "latency_us"]  # the sums of a timeline's breakdown
 
 _NONE: Counts = {}
 _PRICED_DIRECTLY = [(name.removesuffix("_cycles"), name) for name in CONSTANTS if name.endswith("_cycles")]
+_ARM_ITEMS = [name.removesuffix("_cycles") for name in ARM_CONSTANTS]
 
 
 class Work(NamedTuple):
@@ -37,17 +38,43 @@ class Work(NamedTuple):
 
 
 def prices_in_cycles(deployment: Deployment) -> dict[str, float]:
-    """The price of one of each thing that is counted."""
-    target = deployment.target
-    constants = target.constants
+    """The cost of one of each thing that is counted, in cycles of the C7x's clock."""
+    target, constants = deployment.target, deployment.constants
     prices = {item: constants[name] for item, name in _PRICED_DIRECTLY}
+    for item in _ARM_ITEMS:
+        prices[item] *= target.clock_mhz / target.arm_clock_mhz
+    ddr_byte = 1 / min(_ddr_rates(deployment).values())
     return prices | {
         "l3_byte": 1 / constants["l3_bytes_per_cycle"],
-        "ddr_byte": 1 / target.ddr_bytes_per_cycle,
+        "ddr_byte": ddr_byte,
+        "refetched_byte": ddr_byte * constants["refetch_share"],
         "call": constants["call_us"] * target.clock_mhz,
-        "host_byte": constants["host_ns_per_value"] * target.clock_mhz / 4e3,
-        "arm_step": target.clock_mhz / target.arm_clock_mhz,
+        "host_byte": constants["host_ns_per_byte"] * target.clock_mhz / 1e3,
         "detection": constants["detection_us"] * target.clock_mhz,
+    }
+
+
+def price_powers(deployment: Deployment) -> dict[str, Mapping[str, int]]:
+    """For each price, the power of each constant in it. A fit and an interval take their derivatives from these."""
+    rates = _ddr_rates(deployment)
+    ddr_byte = {min(rates, key=rates.__getitem__): -1}
+    return {
+        **{item: {name: 1} for item, name in _PRICED_DIRECTLY},
+        "l3_byte": {"l3_bytes_per_cycle": -1},
+        "ddr_byte": ddr_byte,
+        "refetched_byte": ddr_byte | {"refetch_share": 1},
+        "call": {"call_us": 1},
+        "host_byte": {"host_ns_per_byte": 1},
+        "detection": {"detection_us": 1},
+    }
+
+
+def _ddr_rates(deployment: Deployment) -> dict[str, float]:
+    """Bytes a cycle, by the constant that sets them. A core gets the lower: a share of DDR's peak, or its port's."""
+    target, constants = deployment.target, deployment.constants
+    return {
+        "ddr_efficiency": constants["ddr_efficiency"] * target.ddr_gb_per_s * 1e3 / target.clock_mhz,
+        "ddr_port_bytes_per_cycle": constants["ddr_port_bytes_per_cycle"],
     }
 
 

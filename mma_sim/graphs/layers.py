@@ -27,6 +27,7 @@ class Kind(StrEnum):
     SOFTMAX = "softmax"
     NORM = "norm"
     ARGMAX = "argmax"
+    SCALAR = "scalar"  # sorts, searches and gathers, which go value by value
     DETECTION = "detection"
     CONVERT = "convert"  # between an application's tensors and TIDL's own format
     UNKNOWN = "unknown"
@@ -44,10 +45,10 @@ _OPS_BY_KIND = {
     Kind.REDUCE: "GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd "
     "ReduceL1 ReduceL2 ReduceSumSquare",
     Kind.ELEMENTWISE: "Add Sub Mul Div Max Min Sum Mean Mod And Or Xor Not Equal Greater GreaterOrEqual Less "
-    "LessOrEqual Where",
-    Kind.SCALE: "BatchNormalization Relu Clip PRelu LeakyRelu Abs Neg",
+    "LessOrEqual Where IsNaN IsInf BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot",
+    Kind.SCALE: "BatchNormalization Relu Clip PRelu LeakyRelu Abs Neg ThresholdedRelu Shrink",
     Kind.LOOKUP: "Sigmoid HardSigmoid HardSwish Swish Gelu Elu Selu Celu Mish Tanh Softplus Softsign Erf Sqrt Exp Log "
-    "Pow Reciprocal Floor Ceil Round Sign Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh",
+    "Pow Reciprocal Floor Ceil Round Sign Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh",
     Kind.RESIZE: "Resize",
     Kind.CONCAT: "Concat",
     Kind.COPY: "Slice Split Pad Expand Tile Gather",
@@ -55,6 +56,9 @@ _OPS_BY_KIND = {
     Kind.SOFTMAX: "Softmax LogSoftmax",
     Kind.NORM: "LayerNormalization InstanceNormalization GroupNormalization RMSNormalization LpNormalization",
     Kind.ARGMAX: "ArgMax ArgMin",
+    Kind.SCALAR: "TopK NonMaxSuppression NonZero Unique Compress CumSum GatherElements GatherND ScatterElements "
+    "ScatterND Scatter GridSample AffineGrid RoiAlign MaxRoiPool MaxUnpool Col2Im OneHot Trilu Hardmax LRN "
+    "MeanVarianceNormalization ReduceLogSum ReduceLogSumExp ReverseSequence",
     Kind.DETECTION: "DetectionOutput",
 }
 _KINDS = {op: kind for kind, ops in _OPS_BY_KIND.items() for op in ops.split()}

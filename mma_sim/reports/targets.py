@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.uncertainty import constant_spread
 from mma_sim.reports.tables import Column, print_line, print_paragraph, print_table
 from mma_sim.targets import Target
 from mma_sim.targets.constants import CONSTANTS
@@ -18,23 +20,46 @@ _COLUMNS = (
     Column("error_band", "Error", ".0%"),
     Column("aliases", "Also called"),
 )
-_CONSTANT_COLUMNS = (Column("name", "Constant"), Column("value", "Value", ",.5g"), Column("meaning", "Meaning"))
+_OTHER_KEYS = ("arm_core", "arm_cores", "arm_clock_mhz", "error_basis")
+_CONSTANT_COLUMNS = (
+    Column("name", "Constant"),
+    Column("value", "Value", ",.5g"),
+    Column("spread", "Known to", ".0%"),
+    Column("meaning", "Meaning"),
+)
 
 
 def target_row(target: Target) -> dict[str, Any]:
-    return {key: getattr(target, key) for key in (*(column.key for column in _COLUMNS), "error_basis")}
+    return {key: getattr(target, key) for key in (*(column.key for column in _COLUMNS), *_OTHER_KEYS)}
 
 
-def print_targets(targets: Sequence[Target], *, with_constants: bool) -> None:
+def print_targets(targets: Sequence[Target]) -> None:
     print_table(_COLUMNS, map(target_row, targets))
     print_line()
-    print_line("What each error rests on (it is the larger, where there are two):")
+    print_line("What each error rests on:")
     for target in targets:
         print_paragraph(target.error_basis, f"  {target.name}: ")
-    for target in targets if with_constants else ():
-        print_line()
-        constants = [
-            {"name": name, "value": value, "meaning": CONSTANTS[name].meaning}
-            for name, value in target.constants.items()
-        ]
-        print_table(_CONSTANT_COLUMNS, constants, title=f"Constants of {target.name}")
+
+
+def constant_rows(deployment: Deployment) -> list[dict[str, Any]]:
+    """`spread` is how well the published times fix a constant, and `rests_on` the one family that does, if any."""
+    fit = deployment.target.fit
+    return [
+        {
+            "name": name,
+            "value": value,
+            "spread": constant_spread(name, deployment),
+            "rests_on": fit.sole_sources.get(name),
+            "meaning": CONSTANTS[name].meaning,
+        }
+        for name, value in deployment.constants.items()
+    ]
+
+
+def print_constants(deployment: Deployment) -> None:
+    rows = constant_rows(deployment)
+    print_line()
+    print_table(_CONSTANT_COLUMNS, rows, title=f"Constants of {deployment.target.name}, {deployment.release.title}")
+    names = ", ".join(f"{row['name']} ({row['rests_on']})" for row in rows if row["rests_on"])
+    print_line()
+    print_paragraph(f"Known to: one standard deviation of the published fit. These rest on one family: {names}.")

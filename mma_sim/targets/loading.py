@@ -1,7 +1,7 @@
 """Target files, built-in and the user's."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -12,9 +12,11 @@ from mma_sim.errors import InputError, located, unknown_name
 from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml
 from mma_sim.parsing import number_within, positive_count, share
 from mma_sim.targets.constants import CONSTANTS
+from mma_sim.targets.migrations import VERSION_1_CONSTANTS, constants_from_version_1, is_whole_fit
+from mma_sim.targets.published_fit import shipped_fit
 from mma_sim.targets.target import Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_TARGET = "tda4vm"
 SOC_NAMES = ("tda4vm", "am62a", "am67a", "am68a", "am69a")
 _FOLDER = Path(__file__).parent
@@ -33,6 +35,9 @@ _USER_KEYS: dict[str, Callable[[object, str], object]] = {
     "clock_mhz": partial(number_within, low=10, high=10_000),
     "l2_kb": partial(number_within, low=16, high=16_384),
     "l3_kb": partial(number_within, low=16, high=262_144),
+    "l3_tensor_share": lambda value, name: number_within(share(value, name), name, low=0.01),
+    "arm_cores": partial(positive_count, most=64),
+    "arm_clock_mhz": partial(number_within, low=10, high=10_000),
     "ddr_gb_per_s": partial(number_within, low=0.1, high=1000),
     "error_band": share,
     "error_basis": _text,
@@ -55,8 +60,12 @@ def target_text(target: Target) -> str:
     base = _soc(target.soc)
     changes = {key: getattr(target, key) for key in _USER_KEYS if getattr(target, key) != getattr(base, key)}
     changes |= {"error_band": target.error_band, "error_basis": target.error_basis}
-    constants = {name: float(f"{value:.5g}") for name, value in target.constants.items()}
-    return tomli_w.dumps({"format_version": FORMAT_VERSION, "base": base.name, **changes, "constants": constants})
+    tables = {
+        key: {name: float(f"{value:.5g}") for name, value in constants.items()}
+        for key in ("constants", "early_constants")
+        if (constants := getattr(target, key))
+    }
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, "base": base.name, **changes, **tables})
 
 
 def _named_soc(name: str) -> Target:
@@ -72,36 +81,42 @@ def _named_soc(name: str) -> Target:
 @cache
 def _soc(name: str) -> Target:
     hardware = read_toml(_FOLDER / f"{name}.toml")
-    fitted = read_toml(_FOLDER / "fitted" / f"{name}.toml")
-    return Target(
-        name=name,
-        soc=name,
-        aliases=tuple(hardware.pop("aliases")),
-        **hardware,
-        constants=MappingProxyType(fitted["constants"]),
-        error_band=fitted["error_band"],
-        error_basis=fitted["error_basis"],
-    )
+    aliases, fit = tuple(hardware.pop("aliases")), shipped_fit()
+    unfitted = {"constants": {}, "early_constants": {}, "error_band": 0, "error_basis": "", "fit": fit}
+    return Target(name, name, aliases, **hardware, **unfitted).fitted_as(fit)  # type: ignore[arg-type]
 
 
 def _user_target(path: Path) -> Target:
-    table = checked_keys(read_toml(path), ("format_version", "base", "constants", *_USER_KEYS), str(path))
-    check_format_version(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, str(path))
+    keys = ("format_version", "base", "constants", "early_constants", *_USER_KEYS)
+    table = checked_keys(read_toml(path), keys, str(path))
+    version = table.pop("format_version", 1)
+    check_format_version(version, FORMAT_VERSION, str(path))
     with located(str(path)):
         if "base" not in table:
             raise InputError(f'name the SoC that it starts from, as in base = "{DEFAULT_TARGET}"')
         base = _named_soc(_text(table.pop("base"), "base"))
-        constants = MappingProxyType({**base.constants, **_user_constants(table.pop("constants", {}))})
+        is_version_1 = int(version) == 1
+        own = _user_constants(table, "constants", VERSION_1_CONSTANTS if is_version_1 else ())
+        early = _user_constants(table, "early_constants")
         changes: dict[str, Any] = {key: _USER_KEYS[key](value, key) for key, value in table.items()}
+    if is_version_1:
+        if is_whole_fit(own):
+            changes.setdefault("l3_tensor_share", 1.0)  # as its fit assumed
+        own = constants_from_version_1(own)
     changes.setdefault("name", path.stem)
     changes.setdefault("error_basis", f"that of the {base.name}, unchecked with this file's changes")
-    return replace(base, aliases=(), constants=constants, source_files=(path,), **changes)
+    # What a file sets holds on every release, unless it says otherwise.
+    early = {name: value for name, value in base.early_constants.items() if name not in own} | early
+    constants = MappingProxyType({**base.constants, **own})
+    return replace(base, aliases=(), constants=constants, early_constants=early, source_files=(path,), **changes)
 
 
-def _user_constants(table: object) -> dict[str, float]:
+def _user_constants(file: dict[str, Any], key: str, older_names: Sequence[str] = ()) -> dict[str, float]:
+    """Take the table of constants under `key` out of `file`."""
+    table = file.pop(key, {})
     if not isinstance(table, Mapping):
-        raise InputError("constants must be a table, headed [constants]")
+        raise InputError(f"{key} must be a table, headed [{key}]")
     return {
         name: number_within(value, name, high=1 if name == "ddr_efficiency" else 1e9)
-        for name, value in checked_keys(table, CONSTANTS, "[constants]").items()
+        for name, value in checked_keys(table, [*CONSTANTS, *older_names], f"[{key}]").items()
     }

@@ -1,10 +1,15 @@
 """A chip as the cost model sees it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
+
+from mma_sim.targets.published_fit import PublishedFit
 
 BYTES_PER_KB = 1024
+# The rest of L3 stages each layer's weights, and outputs on their way to DDR. Chosen to match published times.
+L3_TENSOR_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,11 @@ class Target:
     asymmetric: bool  # it can quantise with a zero point for each tensor and a scale for each channel
     lookup_tables: bool  # smooth activations and softmax are accelerated
     constants: Mapping[str, float] = field(repr=False)  # see constants.py
-    error_band: float  # the mean error on networks left out of the fit, as a fraction
+    early_constants: Mapping[str, float] = field(repr=False)  # those that differ on the releases of SDK 8 and 9
+    error_band: float  # the mean error against board times that were held out of the fit, as a fraction
     error_basis: str  # what that figure rests on
+    fit: PublishedFit = field(repr=False, compare=False)  # how well each constant is known
+    l3_tensor_share: float = L3_TENSOR_SHARE
     source_files: tuple[Path, ...] = field(default=(), compare=False)
 
     @property
@@ -42,6 +50,15 @@ class Target:
         return int(self.l3_kb * BYTES_PER_KB)
 
     @property
+    def l3_tensor_bytes(self) -> int:
+        """The L3 that holds tensors between layers."""
+        return int(self.l3_bytes * self.l3_tensor_share)
+
+    @property
+    def core_names(self) -> tuple[str, str]:
+        return self.core, self.arm_core
+
+    @property
     def peak_macs_per_cycle(self) -> int:
         return self.mma_side**2
 
@@ -50,10 +67,17 @@ class Target:
         """What all the cores together can get."""
         return self.ddr_gb_per_s * self.constants["ddr_efficiency"]
 
-    @property
-    def ddr_bytes_per_cycle(self) -> float:
-        """What one core gets: a share of DDR's peak, or what its own DMA can move."""
-        return min(self.sustained_ddr_gb_per_s * 1e3 / self.clock_mhz, self.constants["ddr_port_bytes_per_cycle"])
+    def fitted_as(self, fit: PublishedFit) -> "Target":
+        """This chip with the constants and the error band of `fit`."""
+        constants, early = (fit.constants(self.core_names, is_early) for is_early in (False, True))
+        return replace(
+            self,
+            constants=MappingProxyType(constants),
+            early_constants={name: value for name, value in early.items() if value != constants[name]},
+            error_band=fit.error_band,
+            error_basis=fit.error_bases.get(self.soc, ""),
+            fit=fit,
+        )
 
     def microseconds(self, cycles: float) -> float:
         return cycles / self.clock_mhz
