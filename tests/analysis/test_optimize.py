@@ -321,6 +321,8 @@ def test_a_wrong_rewrite_is_caught_though_the_outputs_are_tiny(files, monkeypatc
         ([0.0, 0.0], [0.0, 1e-30], np.inf),
         ([1.0, 2.0], [1.0, np.nan], np.inf),
         ([np.nan, 2.0], [np.nan, 2.0], 0),
+        ([np.nan, 2.0], [np.nan, np.inf], np.inf),
+        ([np.inf, 2.0], [1.0, 2.0], np.inf),
         ([1, 2, 3, 4], [1, 2, 3, 9], 0.25),
         ([1.0], [1.0, 1.0], np.inf),
     ],
@@ -361,12 +363,14 @@ def test_external_weights_outside_the_folder_are_refused(tmp_path, location):
         mma_sim.optimize(folder / "model.onnx", folder / "out.onnx")
 
 
-@pytest.mark.parametrize("stored_as", ["missing file", "inputs"])
+@pytest.mark.parametrize("stored_as", ["missing file", "inputs", "shapes only"])
 def test_without_weights_only_the_gain_is_reported(mmasim, tmp_path, stored_as):
     net = even_kernel()
     if stored_as == "inputs":
         net.inputs += [value_info(tensor.name, tensor.dims) for tensor in net.initializers]
         net.initializers.clear()
+    for tensor in net.initializers if stored_as == "shapes only" else ():
+        tensor.ClearField("raw_data")
     save_external(net, tmp_path / "model.onnx", "weights.bin")
     (tmp_path / "weights.bin").unlink(missing_ok=True)
     result = mmasim("optimize", "model.onnx", "-o", "out.onnx", "--format", "json")

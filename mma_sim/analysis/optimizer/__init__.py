@@ -13,7 +13,7 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike, atomic_output, check_output
+from mma_sim.files import PathLike, check_output
 from mma_sim.models import Model, load_graph
 from mma_sim.parsing import InputShape
 
@@ -45,18 +45,14 @@ def optimize(
         raise InputError("an Estimate has its own deployment and input shape; give these with the model itself")
     budget = asked_for(budget)
     verdict_before = check(before, budget) if budget else None
-    settings_files = before.deployment.target.source_files + (budget.source_files if budget else ())
     if output is not None:
+        settings_files = before.deployment.target.source_files + (budget.source_files if budget else ())
         check_output(output, before.graph.source_files + settings_files)
     file, selection = _onnx_file(model, before), Selection(budget)
     if file and file.has_weights:
         from mma_sim.analysis.optimizer.rewriting import rewrite_model
 
-        result = rewrite_model(before, file, selection)
-        if output is not None and result.model is not None:
-            with atomic_output(output, [*file.source_files, *settings_files]) as scratch:
-                scratch.write_bytes(result.model.SerializeToString())
-            result = replace(result, path=Path(output))
+        result = rewrite_model(before, file, selection, None if output is None else Path(output))
     else:
         after = selection.rewrite(before, file)
         result = Optimization(before, after, selection.rewrites, selection.skipped(after))

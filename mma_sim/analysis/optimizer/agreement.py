@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from mma_sim.graphs.graph import Graph, Tensor
 # errors grow through a whole network, so each rewrite is first run alone, on inputs of ordinary size.
 REWRITE_TOLERANCE = {"float32": 1e-4, "float16": 1e-2}
 MODEL_TOLERANCE = {"float32": 1e-3, "float16": 5e-2}
+Runnable = onnx.ModelProto | bytes | Path  # the last two spare a large model a second or so of serialising
 _SILENT = 4  # onnxruntime's log level: errors reach the user as exceptions
 
 
@@ -44,13 +46,14 @@ def run(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> dict[str, Array]
 class Session:
     """A model loaded once, to run on any number of inputs."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: Runnable) -> None:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _SILENT
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
         with _as_run_error():
-            self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with _as_run_error():
@@ -66,14 +69,16 @@ def _as_run_error() -> Iterator[None]:
         raise RunError(" ".join(str(error).split())[:300]) from None
 
 
-def check_agreement(original: onnx.ModelProto, rewritten: onnx.ModelProto, graph: Graph) -> float:
+def check_agreement(
+    original: onnx.ModelProto, rewritten: Runnable, graph: Graph, original_file: Path | None = None
+) -> float:
     """The largest difference between the two models' outputs. InputError if it is too large, or one does not run.
 
     `graph` is the original's. They run at its size, and at several others if the original has dynamic dimensions.
     """
     sizes = [other.inputs + _unread_inputs(original, graph) for other in (graph, *OtherSizes(original, graph).to_run)]
     try:
-        runs = reference_runs(original, sizes)
+        runs = reference_runs(original_file or original, sizes)
     except RunError as error:
         raise InputError(f"onnxruntime cannot run {graph.name}, so no rewrite can be checked: {error}") from None
     try:
@@ -95,7 +100,7 @@ def check_agreement(original: onnx.ModelProto, rewritten: onnx.ModelProto, graph
 
 
 def reference_runs(
-    model: onnx.ModelProto, sizes: Sequence[Iterable[Tensor]]
+    model: Runnable, sizes: Sequence[Iterable[Tensor]]
 ) -> list[tuple[dict[str, Array], dict[str, Array]]]:
     """Seeded inputs and `model`'s outputs, at the first of `sizes` and at each other one at which it runs."""
     session, runs = Session(model), []
@@ -134,9 +139,12 @@ def difference(expected: "Array | list[Array]", found: "Array | list[Array]") ->
         return np.inf
     if expected.dtype.kind != "f":
         return float(np.count_nonzero(expected != found) / max(expected.size, 1))
-    finite = np.isfinite(expected)
-    if not np.array_equal(expected[~finite], found[~finite], equal_nan=True) or not np.isfinite(found[finite]).all():
+    if not (finite := np.isfinite(expected)).all():
+        if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
+            return np.inf
+        expected, found = expected[finite], found[finite]
+    with np.errstate(over="ignore"):
+        error, largest = float(np.abs(expected - found).max(initial=0)), float(np.abs(expected).max(initial=0))
+    if not np.isfinite(error):
         return np.inf
-    wanted = expected[finite].astype(np.float64)
-    error, largest = np.abs(wanted - found[finite]).max(initial=0), np.abs(wanted).max(initial=0)
-    return float(error / largest) if largest else np.inf if error else 0.0
+    return error / largest if largest else np.inf if error else 0.0

@@ -10,7 +10,7 @@ from mma_sim.analysis.edits.edit import Array, Edit, in_order
 from mma_sim.analysis.optimizer import agreement, dynamic, editing
 from mma_sim.analysis.optimizer.parts import part_behind, part_model
 from mma_sim.analysis.optimizer.translation import Translation, missing_operator, translate
-from mma_sim.analysis.optimizer.weights import external_tensors, load_with_weights
+from mma_sim.analysis.optimizer.weights import external_tensors, has_stripped_weights, load_with_weights
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.onnx_reader import graph_from_proto
@@ -22,8 +22,10 @@ _ONE_SIZE_ONLY = "it holds at one size only, and the model has dynamic dimension
 class OnnxFile:
     def __init__(self, graph: Graph, source: onnx.ModelProto | None = None) -> None:
         """`graph` is the whole of `source`, or else of its first source file."""
+        self.whole_file = None  # the file, if it holds the model with all its weights
         if source is None:
             source, data_files = load_with_weights(graph.source_files[0])
+            self.whole_file = graph.source_files[0] if data_files == [] else None
         else:
             data_files = None if external_tensors(source) else []
         self.source, self.source_files = source, [*graph.source_files, *(data_files or ())]
@@ -33,7 +35,7 @@ class OnnxFile:
         self._values = _values_by_name(self._model.graph)
         self._maps = dynamic.feature_maps(graph)
         self._require_whole_model()
-        self.has_weights = data_files is not None and not self._takes_weights_as_inputs()
+        self.has_weights = not (data_files is None or has_stripped_weights(source) or self._takes_weights_as_inputs())
         self._sizes = dynamic.OtherSizes(source, graph)
         self._translations: dict[Edit, Translation] = {}
 

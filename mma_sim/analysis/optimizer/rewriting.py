@@ -1,7 +1,8 @@
-"""The steps for an ONNX model with weights: rewrite it, lower it to the release's opset, and check the result."""
+"""The steps for an ONNX model with weights: rewrite it, lower it to the release's opset, check it, and write it."""
 
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.survey import Survey
@@ -12,10 +13,11 @@ from mma_sim.analysis.optimizer.results import Optimization
 from mma_sim.analysis.optimizer.selection import Selection
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
+from mma_sim.files import atomic_output
 from mma_sim.graphs.graph import Graph, Node
 
 
-def rewrite_model(before: Estimate, file: OnnxFile, selection: Selection) -> Optimization:
+def rewrite_model(before: Estimate, file: OnnxFile, selection: Selection, output: Path | None) -> Optimization:
     """The rewrites come first, since they know the forms that TIDL fuses, and ONNX's own definitions do not."""
     after = selection.rewrite(before, file)
     model, lowering = lowered(file.finished(), before.deployment.release)
@@ -25,12 +27,23 @@ def rewrite_model(before: Estimate, file: OnnxFile, selection: Selection) -> Opt
         after = selection.rewrite(after, second)
         model = second.finished()
         after = _estimate_as(after, second.graph_of(model))
+    content = model.SerializeToString()
     if model is file.source:
         model, max_error = deepcopy(model), 0.0  # the source may be the caller's
     else:
-        max_error = check_agreement(file.source, model, before.graph)
+        max_error = check_agreement(file.source, content, before.graph, file.whole_file)
+    if output is not None:
+        with atomic_output(output, file.source_files) as scratch:
+            scratch.write_bytes(content)
     return Optimization(
-        before, after, selection.rewrites, selection.skipped(after), model=model, lowering=lowering, max_error=max_error
+        before,
+        after,
+        selection.rewrites,
+        selection.skipped(after),
+        model=model,
+        lowering=lowering,
+        max_error=max_error,
+        path=output,
     )
 
 

@@ -13,6 +13,7 @@ from mma_sim.graphs.onnx_reader.external_data import external_bytes, external_fi
 from mma_sim.graphs.onnx_reader.limits import MAX_FILE_BYTES
 
 _HOLDS_TENSORS = (onnx.GraphProto, onnx.NodeProto, onnx.AttributeProto, onnx.FunctionProto, onnx.SparseTensorProto)
+_VALUE_FIELDS = ("float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data")
 MAX_MODEL_BYTES = MAX_FILE_BYTES - 2**27  # the result is one file, and the rewrites may add weights
 
 
@@ -42,6 +43,14 @@ def load_with_weights(path: Path) -> tuple[onnx.ModelProto, list[Path] | None]:
 
 def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     return [tensor for tensor in _tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL]
+
+
+def has_stripped_weights(model: onnx.ModelProto) -> bool:
+    """Whether an initializer has a shape and no values, as in a file that was made small to share its structure."""
+    return any(
+        prod(tensor.dims) and not tensor.HasField("raw_data") and not any(getattr(tensor, key) for key in _VALUE_FIELDS)
+        for tensor in model.graph.initializer
+    )
 
 
 def _is_missing(folder: Path, location: str) -> bool:
