@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from mma_sim.calibration.validation import validate as validate
     from mma_sim.compiler.deployment import Deployment as Deployment
     from mma_sim.cost_models.results import Estimate as Estimate
+    from mma_sim.deploying import deploy as deploy
+    from mma_sim.deploying.results import DeployedModel as DeployedModel
     from mma_sim.designs import build_design as build_design
     from mma_sim.designs import list_designs as list_designs
     from mma_sim.designs import list_options as list_options
@@ -64,6 +66,7 @@ _HOME_MODULES = {
     "Advice": "analysis.advice.results",
     "Budget": "analysis.budgets",
     "Calibration": "calibration.user_fit",
+    "DeployedModel": "deploying.results",
     "Deployment": "compiler.deployment",
     "Estimate": "cost_models.results",
     "Graph": "graphs.graph",
@@ -82,6 +85,7 @@ _HOME_MODULES = {
     "choose_conv": "analysis.conv_choice",
     "choose_convs": "analysis.conv_choice",
     "compare": "analysis.comparison",
+    "deploy": "deploying",
     "depth_curves": "analysis.depth",
     "estimate": "models",
     "evaluate": "training.evaluation",

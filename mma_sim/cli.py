@@ -24,6 +24,7 @@ _SUMMARIES = {
     "sweep": "Vary a design's options, size, precision or target.",
     "designs": "List the built-in designs, or one design's options.",
     "export": "Write a built-in design or a checkpoint as ONNX.",
+    "deploy": "Write a folder that TI's tools can compile, with scripts to compile and time it.",
     "targets": "List the SoCs and their validation error.",
     "validate": "Show predicted beside published times.",
     "profile": "Show a board's or perfsim's layer times beside the predicted ones.",

@@ -1,0 +1,242 @@
+"""From any model to a folder that TI's tools can compile, and that a board can time. See docs/deploy.md."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from mma_sim.analysis.budgets import Budget, asked_for
+from mma_sim.analysis.optimizer import Optimization, optimize
+from mma_sim.analysis.optimizer.editing import standard_opset
+from mma_sim.analysis.verdicts import check
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.passes import compile_graph
+from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.cost_models.results import Estimate
+from mma_sim.deploying import folder as layout
+from mma_sim.deploying.additions import Labelling, give_labels, join_yolox_heads, labelling_of, take_bytes
+from mma_sim.deploying.checking import Reference
+from mma_sim.deploying.compile_options import compile_options, with_tidl_names
+from mma_sim.deploying.freezing import freeze, set_outputs, with_fixed_inputs, with_shapes
+from mma_sim.deploying.heads import Detector, UndescribedError, describe_detector, detection_task
+from mma_sim.deploying.meta_architecture import meta_architecture_text
+from mma_sim.deploying.pixels import ImageInput, Normalisation, Numbers, image_input, normalisation_for
+from mma_sim.deploying.results import DeployedModel, OptionSaving
+from mma_sim.deploying.script_settings import script_settings
+from mma_sim.deploying.sources import Deployable, Source, load_source
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike
+from mma_sim.graphs.graph import Graph
+from mma_sim.graphs.onnx_reader import graph_from_proto
+from mma_sim.models import load_graph
+from mma_sim.parsing import InputShape
+from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+
+Addition = Callable[[ir.Model], None]
+
+
+def deploy(
+    model: Deployable,
+    folder: PathLike,
+    input_shape: InputShape | None = None,
+    target: PathLike | Target | Deployment = DEFAULT_TARGET,
+    *,
+    size: str | Sequence[int] | None = None,
+    options: Mapping[str, object] | None = None,
+    start: Iterable[str] = (),
+    end: Iterable[str] = (),
+    function: str | None = None,
+    uint8_input: bool = False,
+    mean: Numbers | None = None,
+    scale: Numbers | None = None,
+    uint8_labels: bool = False,
+    budget: Budget | None = None,
+) -> DeployedModel:
+    """Write `folder` with model.onnx, TIDL's options, and the scripts that compile the model and time it.
+
+    `model` is an ONNX file or ModelProto, a built-in, `file.py:function`, a checkpoint or an `nn.Module`. Give a
+    Deployment as `target` to set the release, the precision or the deny list. The network's input is
+    (pixel - `mean`) * `scale`, with pixels from 0 to 255; with `uint8_input` the model works that out itself. With
+    `uint8_labels` it returns each position's best class. No rewrite breaks a limit of `budget` that the model met.
+    See `load_graph` and `export` for the other arguments.
+    """
+    folder, deployment = Path(folder), target if isinstance(target, Deployment) else Deployment(load_target(target))
+    source = load_source(model, input_shape, size, options or {}, function)
+    inputs = source.graph.source_files + deployment.target.source_files
+    layout.check_folder(folder, inputs)
+    part = load_graph(source.graph, start=start, end=end)
+    image = image_input(part)
+    normalisation = normalisation_for(image, source.metadata, mean, scale)
+    bytes_in = _bytes_in(source.graph, image, normalisation) if uint8_input else None
+    labelling = labelling_of(part, image) if uint8_labels else None
+
+    editable = with_fixed_inputs(source, part)
+    reference = Reference(ir.to_proto(editable), source.graph, part, bytes_in)
+    freeze(editable, part, is_cut=part is not source.graph)
+    detector, deployment, notes = _settle_detector(editable, part.name, _with_source_names(deployment, source))
+    if detector and labelling:
+        raise InputError("--uint8-labels is for a segmenter or a classifier, and this model is a detector")
+    before = estimate_graph(part, deployment)
+    optimization, editable = _rewritten(editable, part.name, deployment, detector, budget)
+    detector = detector and join_yolox_heads(editable, detector)
+
+    chosen = _additions(bytes_in, labelling)
+    hinted = _hinted_additions(source.graph, part, image, normalisation, detector)
+    final, after, savings = _with_additions(editable, optimization.after, part.name, chosen, hinted)
+    _refuse_unless_compilable(after, detector)
+    max_error = reference.check(final, labelling)
+    verdict = check(after, budget) if asked_for(budget) else None
+
+    tidl_options = compile_options(after.plan, final, detector)
+    contents = {layout.MODEL: final.SerializeToString(), layout.OPTIONS: layout.json_bytes(tidl_options)}
+    if detector:
+        contents[layout.META_ARCHITECTURE] = meta_architecture_text(detector).encode()
+    for script in (layout.COMPILE_SCRIPT, layout.TIMING_SCRIPT):
+        contents[script] = files("mma_sim.deploying.scripts").joinpath(script).read_bytes()
+    outdated = layout.write_folder(folder, contents, script_settings(after, final, normalisation), inputs)
+    return DeployedModel(
+        folder=folder,
+        files=(*contents, layout.SETTINGS),
+        before=before,
+        after=after,
+        options=tidl_options,
+        opset=standard_opset(editable),
+        rewrites=optimization.rewrites,
+        savings=savings,
+        normalisation=normalisation,
+        detector=detector,
+        max_error=max_error,
+        verdict=verdict,
+        takes_images=image is not None and len(part.inputs) == 1,
+        notes=(*notes, *_notes(source, image, normalisation, outdated)),
+    )
+
+
+def _with_source_names(deployment: Deployment, source: Source) -> Deployment:
+    layers, weights = source.layer_names(deployment.layers_16bit), source.layer_names(deployment.weights_16bit)
+    return replace(deployment, layers_16bit=layers, weights_16bit=weights)
+
+
+def _bytes_in(
+    whole: Graph, image: ImageInput | None, normalisation: Normalisation | None
+) -> tuple[ImageInput, Normalisation] | None:
+    """What `take_bytes` needs; None if the model takes them already."""
+    if image is None or image.tensor not in whole.inputs:
+        raise InputError("--uint8-input is for an image, and this model has no input like 1x3xHxW or 1x1xHxW")
+    if image.tensor.dtype == "uint8":
+        return None
+    if normalisation is None:
+        raise InputError(
+            "--uint8-input needs --mean and --scale, which this model does not record: its input is "
+            "(pixel - mean) * scale, with pixels from 0 to 255. For inputs from 0 to 1, give --scale 1/255"
+        )
+    return image, normalisation
+
+
+def _settle_detector(
+    model: ir.Model, name: str, deployment: Deployment
+) -> tuple[Detector | None, Deployment, list[str]]:
+    """Without a file that describes it, TIDL adds no detection layer, so no estimate may assume one."""
+    plan = compile_graph(graph_from_proto(ir.to_proto(model), name), deployment)
+    try:
+        detector = describe_detector(plan, model)
+    except UndescribedError as reason:
+        note = (
+            f"No meta-architecture file describes this detector, since {reason}. So TIDL's detection layer is not "
+            "used, and both latencies are those of --no-detection-layer."
+        )
+        return None, replace(deployment, detection_layer=False), [note]
+    return detector, replace(deployment, detection_layer=True) if detector else deployment, []
+
+
+def _rewritten(
+    model: ir.Model, name: str, deployment: Deployment, detector: Detector | None, budget: Budget | None
+) -> tuple[Optimization, ir.Model]:
+    """With the exact rewrites that gain, at the release's opset. The heads are outputs meanwhile, so they survive."""
+    plan = compile_graph(graph_from_proto(ir.to_proto(model), name), deployment)
+    deployment = with_tidl_names(plan, keep_arm_layers=True)
+    outputs = [str(value.name) for value in model.graph.outputs]
+    set_outputs(model, outputs + (detector.head_names if detector else []))
+    optimization = optimize(ir.to_proto(model), budget=budget, deployment=deployment)
+    assert optimization.model and optimization.lowering  # it has its weights
+    if obstacles := optimization.lowering.obstacles:
+        release, (node, op, reason) = deployment.release, obstacles[0]
+        raise InputError(
+            f"{release.title} reads up to opset {release.max_opset} and IR version {release.max_ir_version}, and "
+            f"the node '{node}' ({op}) cannot be lowered to those: {reason}"
+        )
+    model = ir.from_proto(optimization.model)
+    set_outputs(model, outputs)
+    return optimization, model
+
+
+def _additions(bytes_in: tuple[ImageInput, Normalisation] | None, labelling: Labelling | None) -> dict[str, Addition]:
+    additions: dict[str, Addition] = {}
+    if bytes_in:
+        additions["uint8_input"] = lambda model: take_bytes(model, *bytes_in)
+    if labelling:
+        additions["uint8_labels"] = lambda model: give_labels(model, labelling)
+    return additions
+
+
+def _hinted_additions(
+    whole: Graph, part: Graph, image: ImageInput | None, normalisation: Normalisation | None, detector: Detector | None
+) -> dict[str, Addition]:
+    """Those that suit the model, whether or not they were chosen. Labels are hinted for a segmenter only."""
+    bytes_in = labelling = None
+    with suppress(InputError):
+        bytes_in = _bytes_in(whole, image, normalisation or Normalisation())
+    if not detector and len(part.outputs) == 1 and len(part.outputs[0].shape) > 2:
+        with suppress(InputError):
+            labelling = labelling_of(part, image)
+    return _additions(bytes_in, labelling)
+
+
+def _with_additions(
+    model: ir.Model, rewritten: Estimate, name: str, chosen: Mapping[str, Addition], hinted: Mapping[str, Addition]
+) -> tuple[onnx.ModelProto, Estimate, tuple[OptionSaving, ...]]:
+    """The finished model and its estimate, and what each chosen addition saved or each other one would."""
+
+    def estimate(candidate: ir.Model) -> Estimate:
+        graph = graph_from_proto(ir.to_proto(candidate), name)
+        return estimate_graph(graph, with_tidl_names(compile_graph(graph, rewritten.deployment)))
+
+    savings, latest = [], estimate(model)
+    for option, add in chosen.items():
+        add(model)
+        earlier, latest = latest, estimate(model)
+        savings.append(OptionSaving(option, True, earlier.call_time_us - latest.call_time_us))
+    for option, add in hinted.items():
+        if option not in chosen:
+            add(trial := model.clone())
+            savings.append(OptionSaving(option, False, latest.call_time_us - estimate(trial).call_time_us))
+    final = with_shapes(model)
+    return final, estimate_graph(graph_from_proto(final, name), latest.deployment), tuple(savings)
+
+
+def _refuse_unless_compilable(after: Estimate, detector: Detector | None) -> None:
+    if problems := after.plan.file_problems:
+        reasons = "; ".join(f"{each.problem}: {each.remedy}" for each in problems)
+        raise InputError(f"{after.deployment.release.title} cannot compile {after.model}, since {reasons}")
+    if (detection_task(after.plan) is None) != (detector is None):
+        raise InputError(f"the rewrites change the detector's tail in {after.model}; give --no-detection-layer")
+
+
+def _notes(
+    source: Source, image: ImageInput | None, normalisation: Normalisation | None, outdated: Sequence[str]
+) -> list[str]:
+    notes = []
+    if source.is_untrained:
+        notes.append("A built-in design's weights are untrained, so this model is for timing only.")
+    elif image and image.tensor.dtype != "uint8" and normalisation is None:
+        notes.append(
+            f"{layout.COMPILE_SCRIPT} will calibrate on pixel / 255, which is a guess. If the network was trained on "
+            "other inputs, give --mean and --scale, or it will lose accuracy."
+        )
+    if outdated:
+        notes.append(f"These are of an earlier model, so compile and time again: {', '.join(outdated)}.")
+    return notes

@@ -1,0 +1,117 @@
+"""An ONNX model as TIDL reads it: fixed shapes, and no node that an estimate takes as worked out beforehand."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+from onnxscript.optimizer import fold_constants
+
+from mma_sim.analysis.optimizer.editing import FIRST_IR_WITH_FREE_INITIALIZERS, parsed
+from mma_sim.deploying.sources import Source, lacks_weights
+from mma_sim.errors import InputError
+from mma_sim.graphs.graph import Graph
+from mma_sim.graphs.names import UniqueNames
+
+_QUANTISATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # TIDL reads a QDQ model's scales from them
+_VALUE_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+_MAX_FOLDED_ELEMENTS = 2**28
+
+
+def with_fixed_inputs(source: Source, part: Graph) -> ir.Model:
+    """The source's own nodes at the shapes to deploy. Its outputs are the tensors that enter and leave `part`."""
+    model = parsed(source.model)
+    model.ir_version = max(model.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS)
+    for step in (
+        passes.TopologicalSortPass(),
+        passes.RemoveInitializersFromInputsPass(),
+        passes.RemoveUnusedNodesPass(),
+    ):
+        step(model)
+    _name_nodes(model.graph)
+    graph, shapes = model.graph, {tensor.name: tensor.shape for tensor in source.graph.inputs}
+    for value in [value for value in graph.inputs if value.name not in shapes]:
+        if value.uses():
+            raise lacks_weights(source.graph.name)
+        graph.inputs.remove(value)
+    if not all(map(_has_values, _stored_tensors(model))):
+        raise lacks_weights(source.graph.name)
+    for value in graph.inputs:
+        value.shape = ir.Shape(shapes[str(value.name)])
+    for node in graph.all_nodes():
+        for value in node.outputs:
+            value.shape = None  # what the file records may be stale, or for another size
+    if part is not source.graph:
+        edges = [tensor for tensor in part.inputs + part.outputs if tensor.name not in shapes]
+        set_outputs(model, [tensor.name for tensor in edges])
+    return model
+
+
+def freeze(model: ir.Model, part: Graph, *, is_cut: bool) -> None:
+    """Inline functions, work out all that depends on shapes and constants alone, and keep only `part`."""
+    passes.InlinePass()(model)
+    _name_nodes(model.graph)
+    try:
+        fold_constants(
+            model,
+            onnx_shape_inference=True,
+            output_size_limit=_MAX_FOLDED_ELEMENTS,
+            should_fold=lambda node: node.op_type not in _QUANTISATION_OPS,
+        )
+    except RuntimeError as error:
+        raise InputError(f"the constants of {part.name} cannot be worked out: {error}") from None
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    if is_cut:
+        _keep_only(model, part)
+    for step in (passes.RemoveUnusedNodesPass(), passes.RemoveUnusedFunctionsPass(), passes.RemoveUnusedOpsetsPass()):
+        step(model)
+    _name_nodes(model.graph)
+
+
+def with_shapes(model: ir.Model) -> onnx.ModelProto:
+    """With every tensor's shape recorded, which TIDL needs."""
+    return ir.to_proto(passes.ShapeInferencePass(check_type=False, strict_mode=False)(model).model)
+
+
+def _keep_only(model: ir.Model, part: Graph) -> None:
+    inputs = values_by_name(model, [tensor.name for tensor in part.inputs])
+    for tensor in part.inputs:
+        inputs[tensor.name].shape = ir.Shape(tensor.shape)
+        inputs[tensor.name].dtype = ir.DataType.from_numpy(np.dtype(tensor.dtype))
+    model.graph = ir.convenience.extract(model.graph, list(inputs), [tensor.name for tensor in part.outputs])
+
+
+def set_outputs(model: ir.Model, names: Sequence[str]) -> None:
+    values = values_by_name(model, names)
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(values.values())
+
+
+def values_by_name(model: ir.Model, names: Sequence[str]) -> dict[str, ir.Value]:
+    values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+    for name in names:
+        if name not in values:
+            raise InputError(f"'{name}' is within a function or subgraph, or is not a tensor of the file")
+    return {name: values[name] for name in names}
+
+
+def _stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol | None]:
+    for graph in model.graphs():
+        yield from (value.const_value for value in graph.initializers.values())
+        attributes = (attribute for node in graph for attribute in node.attributes.values())
+        yield from (attribute.value for attribute in attributes if attribute.type is ir.AttributeType.TENSOR)
+
+
+def _has_values(tensor: ir.TensorProtocol | None) -> bool:
+    """Not if they were stripped, or are in a file that was not read in."""
+    if isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.size:
+        return tensor.raw.HasField("raw_data") or any(getattr(tensor.raw, field) for field in _VALUE_FIELDS)
+    return not isinstance(tensor, ir.ExternalTensor)
+
+
+def _name_nodes(graph: ir.Graph) -> None:
+    """As the reader does, so that a name means the same node in an estimate and in TIDL's deny list."""
+    names = UniqueNames("#", 2)
+    for node in graph:
+        node.name = names.take(node.name or node.outputs[0].name or node.op_type)

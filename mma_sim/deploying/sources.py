@@ -1,0 +1,109 @@
+"""From whatever names a network to an ONNX model with its weights."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, TypeAlias
+
+import onnx
+
+from mma_sim.analysis.optimizer.weights import load_with_weights
+from mma_sim.errors import InputError
+from mma_sim.exporting import export
+from mma_sim.files import PathLike
+from mma_sim.graphs.graph import Graph
+from mma_sim.models import design_name, load_graph, shapes_or_size
+from mma_sim.parsing import InputShape
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Deployable: TypeAlias = "PathLike | onnx.ModelProto | nn.Module"
+
+_CHECKPOINT_SUFFIXES = (".pt", ".pth")
+_CHECKPOINT_MODULE = "network"  # a checkpoint's network is exported as this submodule of its head
+
+
+@dataclass(frozen=True)
+class Source:
+    model: onnx.ModelProto
+    graph: Graph  # the whole of it, at the shapes to deploy
+    is_untrained: bool = False
+    root_module: str = ""  # what the export put before the names of the user's own modules
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {entry.key: entry.value for entry in self.model.metadata_props}
+
+    def layer_names(self, names: Sequence[str]) -> tuple[str, ...]:
+        """`names`, with those of the user's modules as the export has them."""
+        if not self.root_module:
+            return tuple(names)
+        paths = {f"{node.module_path}." for node in self.graph.nodes}
+        rooted = {name: f"{self.root_module}.{name}" for name in names}
+        return tuple(rooted[name] if any(p.startswith(f"{rooted[name]}.") for p in paths) else name for name in names)
+
+
+def load_source(
+    model: Deployable,
+    input_shape: InputShape | None,
+    size: str | Sequence[int] | None,
+    options: Mapping[str, object],
+    function: str | None,
+) -> Source:
+    if not _is_onnx(model):
+        return _exported(model, input_shape, size, options, function)
+    if function:
+        raise InputError("--model applies only to a checkpoint")
+    graph = load_graph(model, input_shape, size=size, options=options)
+    if isinstance(model, onnx.ModelProto):
+        return Source(model, graph)
+    proto, data_files = load_with_weights(graph.source_files[0])
+    if data_files is None:
+        raise lacks_weights(graph.name)
+    return Source(proto, graph)
+
+
+def lacks_weights(name: str) -> InputError:
+    return InputError(
+        f"{name} lacks its weights, so it can be estimated but not compiled; export it with them, "
+        "and keep any file of external data beside it"
+    )
+
+
+def _is_onnx(model: Deployable) -> bool:
+    if not isinstance(model, str | os.PathLike):
+        return isinstance(model, onnx.ModelProto)
+    return not (design_name(model) or _is_checkpoint(model) or ".py:" in Path(model).name.lower())
+
+
+def _is_checkpoint(model: Deployable) -> bool:
+    if not isinstance(model, str | os.PathLike) or design_name(model):
+        return False
+    return Path(model).suffix.lower() in _CHECKPOINT_SUFFIXES or Path(model).is_dir()
+
+
+def _exported(
+    model: Deployable,
+    input_shape: InputShape | None,
+    size: str | Sequence[int] | None,
+    options: Mapping[str, object],
+    function: str | None,
+) -> Source:
+    shapes = list(shapes_or_size(input_shape, size)[0].values())
+    if len(shapes) > 1:
+        raise InputError("only a module with one input can be exported here; give its ONNX file instead")
+    with TemporaryDirectory() as scratch:
+        path = Path(scratch) / "model.onnx"
+        export(model, path, shapes[0] if shapes else None, size=size, options=options, function=function)
+        proto = onnx.load(path)
+    graph = replace(load_graph(proto), name=_name_of(model))
+    return Source(proto, graph, bool(design_name(model)), _CHECKPOINT_MODULE if _is_checkpoint(model) else "")
+
+
+def _name_of(model: Deployable) -> str:
+    if not isinstance(model, str | os.PathLike):
+        return type(model).__name__
+    return design_name(model) or (Path(model).stem if _is_checkpoint(model) else os.fspath(model).rpartition(":")[2])
