@@ -25,18 +25,26 @@ class CoreLoad(NamedTuple):
 
 
 def load_of(estimate: Estimate, budget: Budget) -> Load:
-    """A batch is taken to be full. A layer on the Arm cores holds one core for each of its threads."""
+    """A batch is taken to be full. A layer on the Arm cores holds one core for each thread, and copies hold one."""
     target = estimate.deployment.target
     inferences_per_us = budget.camera_count * budget.camera_fps / estimate.batch / 1e6
     c7x_share_per_us = inferences_per_us / target.cores
-    arm_share_per_us = inferences_per_us * estimate.deployment.arm_cores_used / target.arm_cores
     c7x_low_us, c7x_high_us = estimate.busy_time_interval_us
     arm_low_us, arm_high_us = estimate.arm_time_interval_us
+    low_us, high_us = estimate.call_time_interval_us
+    copies_share = estimate.copy_time_us / (
+        estimate.call_time_us or 1
+    )  # of the latency, and of each end of its interval
+
+    def arm_share(layers_us: float, latency_us: float) -> float:
+        core_us = estimate.deployment.arm_cores_used * layers_us + copies_share * latency_us
+        return inferences_per_us * core_us / target.arm_cores
+
     return Load(
         c7x_share=c7x_share_per_us * estimate.busy_time_us,
         c7x_interval=(c7x_share_per_us * c7x_low_us, c7x_share_per_us * c7x_high_us),
-        arm_share=arm_share_per_us * estimate.arm_time_us,
-        arm_interval=(arm_share_per_us * arm_low_us, arm_share_per_us * arm_high_us),
+        arm_share=arm_share(estimate.arm_time_us, estimate.call_time_us),
+        arm_interval=(arm_share(arm_low_us, low_us), arm_share(arm_high_us, high_us)),
         ddr_gb_per_s=inferences_per_us * estimate.ddr_bytes / 1e3,
         inferences_in_flight=inferences_per_us * estimate.call_time_us,
     )

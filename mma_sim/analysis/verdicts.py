@@ -221,8 +221,10 @@ def _frame_rate_checks(
         interval = _summed_in_percent(load.c7x_interval for load in loads)
         yield Check("C7x load", model, c7x_percent, limit_percent, "%", interval, confident, lower_bound)
 
-    if arm_percent := 100 * sum(load.arm_share for load in loads):
-        interval = _summed_in_percent(load.arm_interval for load in loads)
+    # Without fallbacks the Arm cores only copy, which is worth a line once it may take half of them.
+    arm_percent = 100 * sum(load.arm_share for load in loads)
+    interval = _summed_in_percent(load.arm_interval for load in loads)
+    if any(estimate.arm_time_us for estimate in estimates) or interval[1] > 50:
         yield Check("Arm load", model, arm_percent, 100, "%", interval, confident, lower_bound)
 
     asked_gb_per_s = [budget.max_ddr_gb_per_s for budget in budgets if budget.max_ddr_gb_per_s]

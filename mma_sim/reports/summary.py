@@ -22,7 +22,7 @@ from mma_sim.reports.text import shape_text
 
 _SCREEN_LINES = 30
 _TABLE_HEAD_LINES = 3
-_FEWEST_SHOWN, _MOST_SHOWN = 3, 6  # of the slowest layers
+_WANTED_SHOWN, _MOST_SHOWN = 3, 6  # of the slowest layers
 _LABEL_WIDTH = 16
 
 _SHARE_COLUMNS = (Column("time_us", "Time us", ",.1f"), Column("share", "Share", ".1%"))
@@ -46,17 +46,15 @@ def print_totals(estimate: Estimate) -> None:
 def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
     """The totals, then every layer, or as many of the slowest as there is room for. Blank lines give way first."""
     lines = [*_total_lines(estimate, in_full=every_layer), ""]
-    while not every_layer and "" in lines and len(lines) + _TABLE_HEAD_LINES + _FEWEST_SHOWN > _SCREEN_LINES:
+    while not every_layer and "" in lines and len(lines) + _TABLE_HEAD_LINES + _WANTED_SHOWN > _SCREEN_LINES:
         lines.remove("")
     print_lines(lines)
-    shown = min(max(_SCREEN_LINES - len(lines) - _TABLE_HEAD_LINES, _FEWEST_SHOWN), _MOST_SHOWN)
+    shown = min(max(_SCREEN_LINES - len(lines) - _TABLE_HEAD_LINES, 1), _MOST_SHOWN)
     numbered = list(enumerate(estimate.layers, 1))
     if every_layer or len(numbered) <= shown:
         heading = "Layers, in the order they run, and their share of the latency"
     else:
-        heading = (
-            f"The {shown} slowest of {len(numbered):,} layers, and their share of the latency (--layers lists all)"
-        )
+        heading = f"The slowest of {len(numbered):,} layers, by share of the latency (--layers lists all)"
         numbered = nlargest(shown, numbered, key=lambda item: item[1].latency_us)
     rows = _layer_rows(estimate, numbered)
     print_table(_LAYER_COLUMNS, rows if every_layer else shortened_to_screen(_LAYER_COLUMNS, rows, "name"), heading)

@@ -142,7 +142,7 @@ def check_row(check: Check) -> dict[str, object]:
 def _likely_text(check: Check) -> str:
     if check.lower_bound or not check.interval:
         return ""
-    decimals = 2 if check.unit == "ms" else 0
+    decimals = 2 if check.unit == "ms" else 1
     return " to ".join(f"{end:,.{decimals}f}" for end in check.interval)
 
 

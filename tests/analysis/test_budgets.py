@@ -139,8 +139,13 @@ def test_an_arm_layer_holds_a_core_for_each_thread(tmp_path, threads, copies, pe
     path = with_arm_layers(tmp_path / "arm.onnx")
     estimate = mma_sim.estimate(path, arm_times_us={"pool0": 50_000}, arm_threads=threads)
     verdict = check([estimate] * copies, Budget(fps=30))  # on the TDA4VM's two Arm cores
-    assert by_name(verdict)["Arm load"].value == pytest.approx(percent)
+    copying_percent = 100 * copies * 30 * estimate.copy_time_us / 2e6
+    assert by_name(verdict)["Arm load"].value == pytest.approx(percent + copying_percent)
     assert [item.budget for item in verdict.failures] == ["Arm load"] * (percent > 100)
+
+
+def test_copies_alone_can_overload_the_arm_cores(estimate):
+    assert by_name(check(estimate, Budget(fps=2.2e6 / estimate.copy_time_us)))["Arm load"].value == pytest.approx(110)
 
 
 def test_modelled_arm_time_limits_the_frame_rate(model):
