@@ -4,43 +4,23 @@ A few whole-model times cannot tell one constant from another. Fitted from the b
 those that these networks lean on, and a network of another kind would be predicted as if the board were no different.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 import numpy as np
 
-from mma_sim.calibration.fitting import Fit, Floats, unknowns_near
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.work import prices_in_cycles
-from mma_sim.targets.constants import CONSTANTS
-
-_NUDGE = 0.01  # of a constant's logarithm
+from mma_sim.cost_models.work import price_powers
+from mma_sim.targets.constants import ARM_CONSTANTS, CONSTANTS
 
 
-class BoardSpeed:
-    """Some constants are times and some are rates, so each one's effect on the cycles per unit of work is measured."""
+def scaled_constants(deployment: Deployment, c7x_factor: float, arm_factor: float) -> dict[str, float]:
+    """With which layers on the Arm cores take `arm_factor` times as long, and all else `c7x_factor` times.
 
-    def __init__(self, deployment: Deployment) -> None:
-        self._constants = deployment.constants
-        self._names = [unknown.name for unknown in unknowns_near(self._constants)]
-        before = _log_cycles(deployment, {})
-        effects = [
-            (_log_cycles(deployment, {name: self._constants[name] * np.exp(_NUDGE)}) - before) / _NUDGE
-            for name in self._names
-        ]
-        self._shifts_per_unit = np.linalg.pinv(np.array(effects).T, rcond=1e-6)
-        other_arm = replace(deployment.target, arm_clock_mhz=deployment.target.arm_clock_mhz / 2)
-        self._is_arm_unit = _log_cycles(replace(deployment, target=other_arm), {}) != before
-
-    def constants(self, c7x_factor: float, arm_factor: float) -> dict[str, float]:
-        """With which layers on the Arm cores take `arm_factor` times as long, and all else `c7x_factor` times."""
-        shifts = self._shifts_per_unit @ np.log(np.where(self._is_arm_unit, arm_factor, c7x_factor))
-        constants = dict(self._constants)
-        for name, shift in zip(self._names, shifts, strict=True):
-            constants[name] = float(np.clip(constants[name] * np.exp(shift), CONSTANTS[name].low, CONSTANTS[name].high))
-        return constants
-
-
-def _log_cycles(deployment: Deployment, changes: Mapping[str, float]) -> Floats:
-    changed = replace(deployment, target=Fit(changes).applied_to(deployment))
-    return np.log(list(prices_in_cycles(changed).values()))
+    Some constants are times, some are rates and some are shares, so this solves for their logarithms.
+    """
+    units = list(price_powers(deployment).values())
+    powers = [[unit.get(name, 0) for name in CONSTANTS] for unit in units]
+    factors = [arm_factor if unit.keys() <= ARM_CONSTANTS.keys() else c7x_factor for unit in units]
+    shifts = np.linalg.lstsq(np.array(powers, dtype=float), np.log(factors), rcond=None)[0]
+    return {
+        name: float(np.clip(deployment.constants[name] * np.exp(shift), constant.low, constant.high))
+        for (name, constant), shift in zip(CONSTANTS.items(), shifts, strict=True)
+    }

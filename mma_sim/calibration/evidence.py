@@ -183,9 +183,12 @@ def _refuse_slips(path: Path, rows: Sequence[tuple[ModelTime, MeasuredTime]]) ->
     slips = []
     for time, measured in rows:
         most = _MOST_FACTOR_ON_ARM if measured.mostly_on_arm else _MOST_FACTOR_ON_C7X
-        peers = [other.ratio for _, other in rows if other.mostly_on_arm == measured.mostly_on_arm]
-        plausible = [ratio for ratio in peers if _within(ratio, most)]
-        typical = median(plausible) if len(plausible) > 2 else 1
+        peers = [
+            other for _, other in rows if other.mostly_on_arm == measured.mostly_on_arm and _within(other.ratio, most)
+        ]
+        if len(peers) == 2:  # there is no majority, so if they disagree both are named
+            peers = [other for other in peers if other is not measured]
+        typical = median([other.ratio for other in peers] or [1])
         if not (_within(measured.ratio, most) and _within(measured.ratio / typical, most)):
             written, predicted = time.time_us, measured.predicted_us + measured.given_us
             slips.append(

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from mma_sim.calibration.board_speed import BoardSpeed
+from mma_sim.calibration.board_speed import scaled_constants
 from mma_sim.calibration.evidence import Evidence, MeasuredTime, UnusedRow, named_rows
 from mma_sim.calibration.fitting import Fit, Problem, unknowns_near
 from mma_sim.calibration.logs.layer_info import read_layer_info
@@ -131,22 +131,22 @@ def calibrate(
 def _calibration(evidence: Evidence) -> Calibration:
     # The rows may name a release other than the command's, and the fit starts from the constants of theirs.
     deployment = replace(evidence.deployment, tidl=evidence.times[0].observation.deployment.tidl)
-    base, speed = Fit({}).applied_to(deployment), BoardSpeed(deployment)
-    fit = _fit(evidence.times, speed)
-    held_out_us = _cross_validate_us(evidence.times, speed)
+    base = Fit({}).applied_to(deployment)
+    fit = _fit(evidence.times, deployment)
+    held_out_us = _cross_validate_us(evidence.times, deployment)
     times = tuple(map(_fitted_time, evidence.times, _predict_us(evidence.times, fit), held_out_us))
     fitted = replace(fit.applied_to(deployment), name=base.soc, **_error_band(base, evidence.times, times))
     result = Calibration(base, fitted, times, tuple(evidence.unused), (), tuple(evidence.files))
     return replace(result, notes=(*evidence.notes, *_cautions(result, evidence.times)))
 
 
-def _fit(times: Sequence[MeasuredTime], speed: BoardSpeed) -> Fit:
+def _fit(times: Sequence[MeasuredTime], deployment: Deployment) -> Fit:
     """Whole models first set the board's overall speed. Each constant is then held near its value at that speed."""
 
     def factor(on_arm: bool) -> float:
         return median([time.ratio for time in times if time.is_whole_model and time.mostly_on_arm == on_arm] or [1])
 
-    priors = speed.constants(c7x_factor=factor(on_arm=False), arm_factor=factor(on_arm=True))
+    priors = scaled_constants(deployment, c7x_factor=factor(on_arm=False), arm_factor=factor(on_arm=True))
     return Problem([time.observation for time in times], unknowns_near(priors, _PRIOR_SPREAD)).fit()
 
 
@@ -156,7 +156,7 @@ def _predict_us(times: Sequence[MeasuredTime], fit: Fit) -> list[float]:
     return list(map(float, problem.predict_us(fit)))
 
 
-def _cross_validate_us(times: Sequence[MeasuredTime], speed: BoardSpeed) -> list[float]:
+def _cross_validate_us(times: Sequence[MeasuredTime], deployment: Deployment) -> list[float]:
     """Each time as predicted by a fit, overall speed included, that saw nothing of its group."""
     groups = dict.fromkeys(time.observation.group for time in times)
     folds = {group: rank % _FOLDS for rank, group in enumerate(groups)}
@@ -164,7 +164,7 @@ def _cross_validate_us(times: Sequence[MeasuredTime], speed: BoardSpeed) -> list
     for fold in set(folds.values()):
         held_out = [time for time in times if folds[time.observation.group] == fold]
         others = [time for time in times if folds[time.observation.group] != fold]
-        held_out_us[fold] = iter(_predict_us(held_out, _fit(others, speed) if others else Fit({})))
+        held_out_us[fold] = iter(_predict_us(held_out, _fit(others, deployment) if others else Fit({})))
     return [next(held_out_us[folds[time.observation.group]]) for time in times]
 
 
@@ -175,9 +175,9 @@ def _fitted_time(time: MeasuredTime, fitted_us: float, held_out_us: float) -> Fi
 
 
 def _error_band(base: Target, measured: Sequence[MeasuredTime], times: Sequence[FittedTime]) -> dict[str, Any]:
-    """The cross-validated mean error. Only several whole networks can show it to be less than the base target's."""
+    """The cross-validated mean error. Only several whole networks on the C7x can show it to be less than the base's."""
     mean_error = fmean(abs(time.after_us / time.measured_us - 1) for time in times)
-    networks = {time.observation.group for time in measured if time.is_whole_model}
+    networks = {time.observation.group for time in measured if time.is_whole_model and not time.mostly_on_arm}
     basis = f"{mean_error:.0%} on {len(times)} times of your own (mean error, cross-validated)"
     floor = 0.01
     if len(networks) < _FEW_NETWORKS and base.error_band > mean_error:

@@ -46,7 +46,7 @@ def write_latencies(path, factors, **settings):
 
 
 def test_perfsim_needs_no_model_and_the_file_is_a_target(mmasim, tmp_path):
-    rows = [*slower_rows(1.5), perfsim_row(99, 2e6, 16, 1, 32, kind="DetectionOutput")]
+    rows = [*slower_rows(2), perfsim_row(99, 2e6, 16, 1, 32, kind="DetectionOutput")]
     (tmp_path / "perfsim.csv").write_text(perfsim_table(rows))
     printed = mmasim("calibrate", "perfsim.csv", "--target", "am62a", "-o", "mine.toml", "--format", "json").stdout
     result, fitted = json.loads(printed), load_target(tmp_path / "mine.toml")
@@ -55,7 +55,7 @@ def test_perfsim_needs_no_model_and_the_file_is_a_target(mmasim, tmp_path):
     assert (fitted.name, fitted.soc, result["notes"]) == ("mine", "am62a", [])
     unseen = (160, 64, 40, 3)
     assert predicted_cycles(*unseen, deployment=Deployment(fitted)) == pytest.approx(
-        predicted_cycles(*unseen, compute_factor=1.5), rel=0.05
+        predicted_cycles(*unseen, compute_factor=2), rel=0.05
     )
     before, after = (mma_sim.estimate("cgnet", target=target) for target in ("am62a", fitted))
     for not_in_perfsim in ("dispatch_time_us", "arm_time_us", "copy_time_us"):
@@ -126,14 +126,28 @@ def test_noise_is_not_reported_as_a_good_fit(tmp_path):
     assert mma_sim.calibrate(tmp_path / "perfsim.csv", "am62a").error_after > 0.4
 
 
-@pytest.mark.parametrize(("soc", "tidl"), [("tda4vm", "11.02"), ("am62a", "9.2")])
+@pytest.mark.parametrize(("soc", "tidl"), [("tda4vm", "11.02"), ("am62a", "11.0"), ("am68a", "9.2")])
 def test_a_board_that_is_slower_throughout_carries_over_to_other_networks(mmasim, tmp_path, soc, tidl):
-    write_latencies(tmp_path / "times.csv", dict.fromkeys(("mmanet", "erfnet", "edanet"), 1.3), target=soc, tidl=tidl)
+    measured = ("mmanet", "erfnet")
+    write_latencies(tmp_path / "times.csv", dict.fromkeys(measured, 1.3), target=soc, tidl=tidl)
     mmasim("calibrate", "times.csv", "--target", soc, "--tidl", tidl, "-o", "mine.toml")
-    for model in ("mmanet", "erfnet", "edanet", "dabnet", "lmffnet", small_model(tmp_path / "small.onnx")):
+    for model in (*measured, "edanet", "dabnet", "cgnet", small_model(tmp_path / "small.onnx")):
         before, after = (mma_sim.estimate(model, target=target, tidl=tidl) for target in (soc, "mine.toml"))
         assert after.board_time_us == pytest.approx(1.3 * before.board_time_us, rel=0.02)
-        assert after.arm_time_us == pytest.approx(before.arm_time_us, rel=0.02)
+
+
+def test_times_on_the_c7x_leave_the_arm_cores_alone(tmp_path):
+    fitted = mma_sim.calibrate(write_latencies(tmp_path / "times.csv", {"mmanet": 1.3, "erfnet": 1.3})).target
+    assert latency_ms("edanet", target=fitted, deny="*") == pytest.approx(latency_ms("edanet", deny="*"), rel=0.01)
+
+
+def test_times_on_the_arm_cores_leave_the_c7x_alone(tmp_path):
+    measured = ("mmanet", "erfnet", "dabnet", "cgnet", "fastscnn")
+    times = write_latencies(tmp_path / "times.csv", dict.fromkeys(measured, 2), deny="*")
+    fitted = mma_sim.calibrate(times, Deployment(deny=("*",))).target
+    assert latency_ms("edanet", target=fitted, deny="*") == pytest.approx(2 * latency_ms("edanet", deny="*"), rel=0.03)
+    assert latency_ms("edanet", target=fitted) == pytest.approx(latency_ms("edanet"), rel=0.02)
+    assert fitted.error_band == pytest.approx(load_target("tda4vm").error_band, abs=1e-3)
 
 
 def test_a_row_is_predicted_with_its_own_settings_over_the_commands(mmasim, tmp_path):
@@ -158,7 +172,8 @@ def test_a_row_is_predicted_with_its_own_settings_over_the_commands(mmasim, tmp_
     options = ("--tidl", "9.2", "--arm-threads", 1)
     result = json.loads(mmasim("calibrate", "runs/times.csv", *options, "--format", "json").stdout)
     assert [time["before_us"] for time in result["times"]] == pytest.approx(expected_us, rel=1e-4)
-    assert result["unmatched"] == [] and result["error_after"] < result["error_before"]
+    assert [time["fitted_us"] for time in result["times"]] == pytest.approx([1.2 * x for x in expected_us], rel=0.02)
+    assert result["unmatched"] == [] and result["error_after"] < result["error_before"] / 2
     assert "it is an input" in mmasim("calibrate", "runs/times.csv", *options, "-o", small, status=2).stderr
 
 
@@ -179,6 +194,7 @@ def test_a_given_arm_time_is_not_charged_to_the_other_layers(tmp_path):
         ((0.7, 0.7, 7, 0.07), [4, 5]),
         ((3, 3, 0.3, 3), [4]),
         ((10,), [2]),
+        ((0.35, 3.5), [2, 3]),
     ],
 )
 def test_a_wrong_unit_or_a_slipped_point_is_refused_by_line(mmasim, tmp_path, factors, refused_lines):
