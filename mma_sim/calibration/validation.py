@@ -115,7 +115,9 @@ def validate(target: str | None = None, tidl: str | None = None) -> Validation:
     soc = chosen and chosen.soc
     releases = None if tidl is None else _RELEASE_GROUPS[RELEASES[release_name(tidl)].is_early]
     whole = _validation(refit_published())
-    shown = (item for item in whole.comparisons if soc in (None, item.soc) and releases in (None, item.releases))
+    shown = [item for item in whole.comparisons if soc in (None, item.soc) and releases in (None, item.releases)]
+    if not shown:
+        raise InputError(f"there is no published time for the {soc} on {releases}")
     return replace(whole, comparisons=tuple(shown))
 
 

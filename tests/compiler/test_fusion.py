@@ -17,8 +17,8 @@ STEPS = {
 }
 
 
-def fused_ops(net, *outputs):
-    layers = estimate_graph(graph_from_proto(net.model(*outputs), "net"), Deployment()).layers
+def fused_ops(net, *outputs, **options):
+    layers = estimate_graph(graph_from_proto(net.model(*outputs), "net"), Deployment(**options)).layers
     return ", ".join(" ".join(node.op for node in item.layer.source_nodes) for item in layers if item.onnx_names)
 
 
@@ -40,6 +40,16 @@ def test_a_chain_fuses_as_tidl_fuses_it(layers):
     for op in layers.replace(",", "").split():
         x = STEPS[op](net, x) if op in STEPS else net.op(op, x)
     assert fused_ops(net) == layers
+
+
+@pytest.mark.parametrize(
+    ("target", "tidl", "layers"),
+    [("tda4vm", "11.02", "Mul Conv"), ("am62a", "9.2", "Mul Conv"), ("am62a", "11.02", "Mul, Conv")],
+)
+def test_input_scaling_is_a_layer_where_quantisation_is_asymmetric(target, tidl, layers):
+    net = OnnxBuilder()
+    net.conv(STEPS["Mul"](net, net.input((1, 4, 8, 8))), 4, 4)
+    assert fused_ops(net, target=target, tidl=tidl) == layers
 
 
 def test_a_map_that_something_else_needs_is_not_fused_away():

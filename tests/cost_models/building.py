@@ -14,3 +14,8 @@ def estimate_of(net, *outputs, target="tda4vm", **options):
 def started(*shape):
     net = OnnxBuilder()
     return net, net.input(shape)
+
+
+def own_layers(estimate):
+    """Without the conversions that TIDL adds."""
+    return [layer for layer in estimate.layers if layer.kind != "convert"]

@@ -7,10 +7,12 @@ import pytest
 from scipy.signal import correlate
 
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.passes import compile_graph
 from mma_sim.cost_models.conv_forms import conv_node
-from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.cost_models.estimating import estimate_plan
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.targets import load_target
+from tests.cost_models.building import own_layers
 
 
 class Mma:
@@ -113,6 +115,7 @@ def test_the_tiling_convolves_and_takes_the_predicted_steps(
     source = Tensor("x", (1, *image.shape))
     node = conv_node("conv", source, outputs, kernel, (stride, stride), dilation)
     target = replace(load_target("tda4vm"), mma_side=side)
-    (layer,) = estimate_graph(Graph("conv", (source,), node.outputs, (node,)), Deployment(target)).layers
+    plan = compile_graph(Graph("conv", (source,), node.outputs, (node,)), Deployment(target), all_on_c7x=True)
+    (layer,) = own_layers(estimate_plan(plan))
     np.testing.assert_array_equal(result, reference_convolution(image, weights, bias, stride, dilation))
     assert mma.cycles == layer.work.compute["mma_step"]

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.targets import SOC_NAMES, load_target
 from tests.cost_models.building import estimate_of, started
 
@@ -40,12 +43,14 @@ def test_totals_are_the_sums_of_layers_and_layers_of_their_terms(case):
     seed, target = case
     estimate = estimate_of(random_network(seed, side=256), target=target)
     document = estimate.to_dict()
-    for key in ("time_us", "macs", "ddr_bytes", "weight_bytes"):
+    for key in ("time_us", "board_time_us", "macs", "ddr_bytes", "weight_bytes"):
         assert document[key] == pytest.approx(sum(layer[key] for layer in document["layers"]))
     assert 0 < estimate.l3_peak_bytes <= target.l3_bytes
-    assert estimate.call_time_us > estimate.time_us + estimate.dispatch_time_us
+    assert estimate.call_time_us > estimate.board_time_us > estimate.time_us
+    assert estimate.call_time_us == pytest.approx(sum(estimate.breakdown))
+    assert estimate.call_time_us == pytest.approx(list(estimate.timeline.spans_us())[-1][2])
     for layer in estimate.layers:
-        phases = dict.fromkeys(("setup", "fill", "compute", "transfer"), 0)
+        phases = dict.fromkeys(("setup", "fill", "compute", "transfer", "dispatch"), 0)
         for term in estimate.terms(layer):
             assert term.count > 0
             phases[term.phase] += term.count * term.cycles_each
@@ -67,3 +72,19 @@ def test_a_poorer_chip_is_never_faster(case):
     base_us = estimate_of(net, target=target).time_us
     for key in ("ddr_gb_per_s", "l3_kb", "clock_mhz"):
         assert estimate_of(net, target=replace(target, **{key: getattr(target, key) / 2})).time_us >= base_us
+
+
+def test_results_do_not_depend_on_names(case):
+    seed, target = case
+    model = random_network(seed, side=512).model()
+    deployment = Deployment(target)
+    before = estimate_graph(graph_from_proto(model, "net"), deployment)
+    names = sorted({name for node in model.graph.node for name in node.output})
+    renamed = dict(zip(names, random.Random(seed).sample(names, len(names)), strict=True))
+    for node in model.graph.node:
+        node.input[:], node.output[:] = (
+            [renamed.get(name, name) for name in side] for side in (node.input, node.output)
+        )
+    model.graph.output[0].name = renamed[model.graph.output[0].name]
+    after = estimate_graph(graph_from_proto(model, "net"), deployment)
+    assert [layer.cycles for layer in after.layers] == [layer.cycles for layer in before.layers]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from mma_sim import InputError, load_target
+from mma_sim import Deployment, InputError, estimate, load_target
 from mma_sim.targets import target_text
 
 
@@ -48,6 +48,33 @@ def test_a_stored_version_1_file_opens_whole():
 
 
 @pytest.mark.parametrize(
+    ("network", "measured_ms"),
+    [("resnet18", 3.3), ("mobilenet_v1", 2.2), ("inception_v3", 11.5), ("regnetx_400mf", 3.6), ("mmanet", 13.5)],
+)
+def test_a_version_1_calibration_still_fits_its_board(networks_folder, network, measured_ms):
+    """The file was written by version 1's `calibrate`, from these made-up times."""
+    target = Path(__file__).parent / "stored" / "calibrated_version_1.toml"
+    model = network if network == "mmanet" else networks_folder / f"{network}.onnx"
+    assert estimate(model, target=target).call_time_us / 1e3 == pytest.approx(measured_ms, rel=0.08)
+
+
+def test_a_version_1_file_that_sets_a_few_constants_changes_only_those(tmp_path):
+    (tmp_path / "mine.toml").write_text('base = "am68a"\n[constants]\nresize_step_cycles = 5\ndispatch_cycles = 9000')
+    target, base = load_target(tmp_path / "mine.toml"), load_target("am68a")
+    changed = {name: value for name, value in target.constants.items() if value != base.constants[name]}
+    assert changed == {"nearest_step_cycles": 5, "bilinear_step_cycles": 5, "dispatch_cycles": 9000}
+    assert Deployment(target, tidl="8.6").constants["dispatch_cycles"] == 9000
+
+
+def test_a_migrated_file_is_saved_whole(tmp_path):
+    target = load_target(Path(__file__).parent / "stored" / "version_1.toml")
+    (tmp_path / "again.toml").write_text(target_text(target))
+    again = load_target(tmp_path / "again.toml")
+    assert again.constants == pytest.approx(target.constants, rel=1e-4)
+    assert (again.l3_tensor_bytes, again.early_constants) == (target.l3_tensor_bytes, target.early_constants)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("clock_mhz = 850", "name the SoC"),
@@ -56,7 +83,7 @@ def test_a_stored_version_1_file_opens_whole():
         ('base = "am62a"\nclock_mhz = 0.85', "clock_mhz must be from 10 to 10,000"),
         ('base = "am62a"\nl3_kb = nan', "l3_kb must be a number above zero"),
         ('base = "am62a"\ncores = 1.5', "cores must be a whole number"),
-        ('base = "am62a"\nformat_version = 2', "upgrade mmasim"),
+        ('base = "am62a"\nformat_version = 3', "upgrade mmasim"),
         ('base = "am62a"\n[constants]\ncall_ms = 1', "did you mean 'call_us'"),
         ('base = "am62a"\nconstants = 1', "must be a table"),
         ('base = "am62a"\nerror_band = 10', "error_band must be a share from 0 to 1"),
@@ -70,12 +97,12 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
         load_target(tmp_path / "mine.toml")
 
 
-def test_the_command_lists_every_soc_and_says_which_has_no_reference(mmasim):
+def test_the_command_lists_every_soc_and_its_constants(mmasim):
     rows = {row["name"]: row for row in json.loads(mmasim("targets", "--format", "json").stdout)}
     assert set(rows) == {"tda4vm", "am62a", "am67a", "am68a", "am69a"}
-    assert rows["am67a"]["error_basis"].startswith("no reference times")
-    assert rows["am69a"]["error_basis"].startswith("few reference times")
-    assert "mma_step_cycles" in mmasim("targets", "j721e").stdout
+    (early,) = json.loads(mmasim("targets", "am68a", "--tidl", "9.2", "--format", "json").stdout)
+    assert early["constants"]["dispatch_cycles"] < rows["am68a"]["constants"]["dispatch_cycles"]
+    assert "strided_group_cycles (regnet)" in " ".join(mmasim("targets", "j721e").stdout.split())
     assert max(map(len, mmasim("targets").stdout.splitlines())) <= 100
 
 
