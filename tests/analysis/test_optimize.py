@@ -20,7 +20,8 @@ from onnx import numpy_helper
 import mma_sim
 from mma_sim.analysis.edits.sketch import Sketch
 from mma_sim.analysis.edits.survey import Survey
-from mma_sim.analysis.optimizer import agreement, onnx_file
+from mma_sim.analysis.optimizer import agreement
+from mma_sim.analysis.optimizer.editable_model import EditableModel
 from mma_sim.analysis.rewrites import arrays
 from mma_sim.analysis.rewrites.merges import IN_SERIES, SIDE_BY_SIDE
 from mma_sim.analysis.rewrites.windows import CROPPED
@@ -131,7 +132,7 @@ def test_a_biased_kx1_before_a_padded_1xk_keeps_its_border(files, bias):
     x = net.window(net.input((1, 128, 6, 6)), 128, 128, (3, 1), group=128, bias=bias)
     net.window(x, 128, 128, (1, 3), group=128)
     estimate = mma_sim.estimate(net.save(source))
-    file = onnx_file.OnnxFile(estimate.graph)
+    file = EditableModel(estimate.graph)
     (edit,) = IN_SERIES.find(Survey(estimate))
     assert file.objection(edit) is None
     file.apply([edit])
@@ -261,13 +262,13 @@ def test_a_size_is_dynamic_though_no_size_that_is_run_changes_it(files):
     net.conv(x, 8, 8)
     graph = mma_sim.load_graph(net.save(files[0]), size="8x8")
     (edit,) = CROPPED.find(Survey(mma_sim.estimate(graph)))
-    assert onnx_file.OnnxFile(graph).objection(edit) == ONE_SIZE_ONLY
+    assert EditableModel(graph).objection(edit) == ONE_SIZE_ONLY
 
 
 def test_a_rewrite_that_wrongly_claims_every_size_is_caught_by_running_it(files):
     estimate = mma_sim.estimate(stride_64().save(files[0]), size="32x32")
     (edit,) = [edit for edit in CROPPED.find(Survey(estimate)) if edit.subject == "last"]
-    assert onnx_file.OnnxFile(estimate.graph).objection(replace(edit, fixed_size=False)) == ONE_SIZE_ONLY
+    assert EditableModel(estimate.graph).objection(replace(edit, fixed_size=False)) == ONE_SIZE_ONLY
 
 
 @pytest.mark.parametrize("fault", ["large sizes", "odd sizes", "small sizes", "larger batches"])
@@ -434,6 +435,11 @@ def test_a_model_in_memory_is_written_and_left_unchanged(files):
     assert_same_function(source, output)
 
 
+def test_an_estimate_of_a_model_in_memory_says_how_to_write_it(files):
+    with pytest.raises(mma_sim.InputError, match="give the ModelProto itself"):
+        mma_sim.optimize(mma_sim.estimate(even_kernel().model()), files[1])
+
+
 def test_a_model_in_memory_that_needs_nothing_is_copied():
     net = Net()
     model = net.model(net.op("Relu", net.input((1, 4, 8, 8))))
@@ -477,7 +483,7 @@ def test_a_split_of_a_thousand_outputs_can_be_read_back(files):
     branches = [net.conv(x, 2, 1 + index % 2, kernel=1, bias=False) for index in range(1000)]
     onnx.save(net.model(net.op("Concat", *(net.op("Tanh", branch) for branch in branches[::-1]), axis=1)), source)
     survey = Survey(mma_sim.estimate(source))
-    edit, file = max(SIDE_BY_SIDE.find(survey), key=lambda edit: len(edit.removed)), onnx_file.OnnxFile(survey.graph)
+    edit, file = max(SIDE_BY_SIDE.find(survey), key=lambda edit: len(edit.removed)), EditableModel(survey.graph)
     assert file.objection(edit) is None
     file.apply([edit])
     onnx.save(file.finished(), output)
@@ -503,7 +509,7 @@ def test_new_nodes_take_the_form_of_the_files_opset(opset):
     model = net.model(value_info(net.op("Mul", net.input((1, 4, 1, 1)), net.weight(4, 1, 1)), (1, 4, 1, 1)))
     survey = Survey(mma_sim.estimate(model))
     (node,) = survey.graph.nodes
-    sketch, file = Sketch(survey, node), onnx_file.OnnxFile(survey.graph, model)
+    sketch, file = Sketch(survey, node), EditableModel(survey.graph, model)
     sketch.add("Mul", [there_and_back(sketch, node.inputs[0]), node.inputs[1]], node.outputs[0])  # the old weight
     edit = sketch.edit("the long way")
     assert file.objection(edit) is None

@@ -10,7 +10,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 import mma_sim
 from mma_sim.analysis.edits.edit import apply_edits
 from mma_sim.analysis.edits.survey import Survey
-from mma_sim.analysis.optimizer.onnx_file import OnnxFile
+from mma_sim.analysis.optimizer.editable_model import EditableModel
 from mma_sim.analysis.rewrites import REWRITES, one_dimension
 from mma_sim.analysis.rewrites.merges import IN_SERIES
 from tests.analysis.rewrite_cases import (
@@ -60,7 +60,7 @@ def test_each_edit_keeps_the_function(change, tmp_path, every_form):
         path = net.save(tmp_path / "model.onnx", *net.pick(*CASES[change.key])(net))
         survey = Survey(mma_sim.estimate(path))
         for edit in change.find(survey):
-            file = OnnxFile(survey.graph)
+            file = EditableModel(survey.graph)
             if objection := file.objection(edit):
                 assert objection.startswith(f"opset {net.opset} has no suitable"), (seed, objection)
                 continue

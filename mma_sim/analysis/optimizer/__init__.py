@@ -18,9 +18,7 @@ from mma_sim.models import Model, load_graph
 from mma_sim.parsing import InputShape
 
 if TYPE_CHECKING:
-    from mma_sim.analysis.optimizer.onnx_file import OnnxFile
-
-_NOT_ONNX = (".py", ".pt", ".pth")
+    from mma_sim.analysis.optimizer.editable_model import EditableModel
 
 
 def optimize(
@@ -48,7 +46,12 @@ def optimize(
     if output is not None:
         settings_files = before.deployment.target.source_files + (budget.source_files if budget else ())
         check_output(output, before.graph.source_files + settings_files)
-    file, selection = _onnx_file(model, before), Selection(budget)
+    file, selection = _editable_model(model, before), Selection(budget)
+    if output is not None and file is None and before.graph.onnx_file:
+        raise InputError(
+            f"cannot write {output}: an Estimate or Graph does not keep the ModelProto that it was read from; "
+            "give the ModelProto itself, with deployment= for the settings"
+        )
     if file and file.has_weights:
         from mma_sim.analysis.optimizer.rewriting import rewrite_model
 
@@ -59,12 +62,12 @@ def optimize(
     return replace(result, verdict_before=verdict_before, verdict=check(result.after, budget) if budget else None)
 
 
-def _onnx_file(model: object, estimate: Estimate) -> "OnnxFile | None":
+def _editable_model(model: object, estimate: Estimate) -> "EditableModel | None":
     """The ONNX model that `estimate` is of, if there is one."""
     proto = model if "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto) else None
     sources = estimate.graph.source_files
-    if proto is None and (not sources or sources[0].suffix.lower() in _NOT_ONNX):
+    if proto is None and not (sources and estimate.graph.onnx_file):
         return None
-    from mma_sim.analysis.optimizer.onnx_file import OnnxFile
+    from mma_sim.analysis.optimizer.editable_model import EditableModel
 
-    return OnnxFile(estimate.graph, proto)
+    return EditableModel(estimate.graph, proto)

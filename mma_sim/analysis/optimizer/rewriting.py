@@ -7,23 +7,25 @@ from pathlib import Path
 from mma_sim.analysis.edits.edit import Edit
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.optimizer.agreement import check_agreement
+from mma_sim.analysis.optimizer.editable_model import EditableModel
 from mma_sim.analysis.optimizer.lowering import lowered
-from mma_sim.analysis.optimizer.onnx_file import OnnxFile
 from mma_sim.analysis.optimizer.results import Optimization
 from mma_sim.analysis.optimizer.selection import Selection
-from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.support.deny_list import DenyList
 from mma_sim.cost_models.results import Estimate
+from mma_sim.errors import InputError
 from mma_sim.files import atomic_output
 from mma_sim.graphs.graph import Graph, Node
 
 
-def rewrite_model(before: Estimate, file: OnnxFile, selection: Selection, output: Path | None) -> Optimization:
+def rewrite_model(before: Estimate, file: EditableModel, selection: Selection, output: Path | None) -> Optimization:
     """The rewrites come first, since they know the forms that TIDL fuses, and ONNX's own definitions do not."""
     after = selection.rewrite(before, file)
     model, lowering = lowered(file.finished(), before.deployment.release)
     after = _estimate_as(after, file.graph_of(model))
     if lowering.decomposed_ops:  # their parts may have rewrites of their own
-        second = OnnxFile(after.graph, model)
+        second = EditableModel(after.graph, model)
         after = selection.rewrite(after, second)
         model = second.finished()
         after = _estimate_as(after, second.graph_of(model))
@@ -52,15 +54,19 @@ def _estimate_as(old: Estimate, graph: Graph) -> Estimate:
 
     What the deployment said of such a node by name, it now says of those that took its place.
     """
-    survey, replacements = Survey(old), _replacements(old.graph, graph)
-    estimate = survey.estimate_of(graph, replacements)
-    if not (denied := [edit for edit in replacements if survey.is_denied(edit.removed[0])]):
-        return estimate
-    gone = {name for edit in denied for name in (edit.subject, edit.removed[0].op)}
-    gone -= {name for node in graph.nodes for name in (node.name, node.op)}
-    kept = [entry for entry in old.deployment.deny if entry not in gone]
-    deny = (*kept, *(node.name for edit in denied for node in edit.added))
-    return estimate_graph(graph, replace(estimate.deployment, deny=deny))
+    replacements, was_denied = _replacements(old.graph, graph), Survey(old).is_denied
+    deny = [entry for entry in old.deployment.deny if _still_names_something(entry, graph, old.deployment)]
+    deny += (node.name for edit in replacements if was_denied(edit.removed[0]) for node in edit.added)
+    plan = replace(old.plan, deployment=replace(old.deployment, deny=tuple(deny)))
+    return Survey(replace(old, plan=plan)).estimate_of(graph, replacements)
+
+
+def _still_names_something(entry: str, graph: Graph, deployment: Deployment) -> bool:
+    try:
+        DenyList(graph, replace(deployment, deny=(entry,)))
+    except InputError:
+        return False
+    return True
 
 
 def _replacements(old: Graph, new: Graph) -> list[Edit]:

@@ -16,7 +16,7 @@ from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
 
 if TYPE_CHECKING:
-    from mma_sim.analysis.optimizer.onnx_file import OnnxFile
+    from mma_sim.analysis.optimizer.editable_model import EditableModel
 
 _MAX_ROUNDS = 8  # a round can halve a chain of convolutions, or open the way for another rewrite
 _MAX_BISECTIONS = 4  # for one kind of rewrite in one round, so that the work stays in step with the network
@@ -43,7 +43,7 @@ class Selection:
         refused = [item for item in self._refused.values() if item.layer in still_there]
         return tuple(dict.fromkeys([*self._over_budget.values(), *refused]))
 
-    def rewrite(self, estimate: Estimate, file: "OnnxFile | None") -> Estimate:
+    def rewrite(self, estimate: Estimate, file: "EditableModel | None") -> Estimate:
         """Make rewrites, in `file` too, until none is left that gains. Returns the estimate with them made."""
         for _ in range(_MAX_ROUNDS):
             survey, left_out = Survey(estimate), self._refused.keys() | self._over_budget.keys()
@@ -62,7 +62,7 @@ class Selection:
                 break
         return estimate
 
-    def _allowed(self, sites: list[Site], file: "OnnxFile | None") -> list[Site]:
+    def _allowed(self, sites: list[Site], file: "EditableModel | None") -> list[Site]:
         for site in sites:
             if file and (reason := file.objection(site.edit)):
                 self._refused[_key(site)] = Skipped(site.change.key, site.edit.subject, reason)

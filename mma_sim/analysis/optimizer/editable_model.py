@@ -19,7 +19,7 @@ _OPEN_END = 2**31 - 1  # exporters write "to the end" as this or more
 _ONE_SIZE_ONLY = "it holds at one size only, and the model has dynamic dimensions"
 
 
-class OnnxFile:
+class EditableModel:
     def __init__(self, graph: Graph, source: onnx.ModelProto | None = None) -> None:
         """`graph` is the whole of `source`, or else of its first source file."""
         self.whole_file = None  # the file, if it holds the model with all its weights
