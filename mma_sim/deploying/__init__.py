@@ -14,6 +14,7 @@ from mma_sim.analysis.optimizer import Optimization, optimize
 from mma_sim.analysis.optimizer.editing import standard_opset
 from mma_sim.analysis.verdicts import check
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.detection import unmakeable_output
 from mma_sim.compiler.passes import compile_graph
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
@@ -21,7 +22,7 @@ from mma_sim.deploying import folder as layout
 from mma_sim.deploying.additions import Labelling, give_labels, join_yolox_heads, labelling_of, take_bytes
 from mma_sim.deploying.checking import Reference
 from mma_sim.deploying.compile_options import compile_options, with_tidl_names
-from mma_sim.deploying.freezing import freeze, set_outputs, with_fixed_inputs, with_shapes
+from mma_sim.deploying.freezing import cut_to, freeze, set_outputs, with_fixed_inputs, with_shapes
 from mma_sim.deploying.heads import Detector, UndescribedError, describe_detector, detection_task
 from mma_sim.deploying.meta_architecture import meta_architecture_text
 from mma_sim.deploying.pixels import ImageInput, Normalisation, Numbers, image_input, normalisation_for
@@ -76,7 +77,9 @@ def deploy(
 
     editable = with_fixed_inputs(source, part)
     reference = Reference(ir.to_proto(editable), source.graph, part, bytes_in)
-    freeze(editable, part, is_cut=part is not source.graph)
+    freeze(editable)
+    if part is not source.graph:
+        cut_to(editable, part)
     detector, deployment, notes = _settle_detector(editable, part.name, _with_source_names(deployment, source))
     if detector and labelling:
         raise InputError("--uint8-labels is for a segmenter or a classifier, and this model is a detector")
@@ -112,7 +115,7 @@ def deploy(
         max_error=max_error,
         verdict=verdict,
         takes_images=image is not None and len(part.inputs) == 1,
-        notes=(*notes, *_notes(source, image, normalisation, outdated)),
+        notes=(*notes, *_detector_notes(after, detector), *_notes(source, image, normalisation, outdated)),
     )
 
 
@@ -170,6 +173,7 @@ def _rewritten(
             f"the node '{node}' ({op}) cannot be lowered to those: {reason}"
         )
     model = ir.from_proto(optimization.model)
+    freeze(model)  # ONNX's own definition of a lowered operator may work out shapes
     set_outputs(model, outputs)
     return optimization, model
 
@@ -224,6 +228,17 @@ def _refuse_unless_compilable(after: Estimate, detector: Detector | None) -> Non
         raise InputError(f"{after.deployment.release.title} cannot compile {after.model}, since {reasons}")
     if (detection_task(after.plan) is None) != (detector is None):
         raise InputError(f"the rewrites change the detector's tail in {after.model}; give --no-detection-layer")
+
+
+def _detector_notes(after: Estimate, detector: Detector | None) -> list[str]:
+    if detector:
+        return ["TI supports its detection layer only for mmdetection, mmyolo and its own forks, so check the boxes."]
+    if after.bits == 8 and (output := unmakeable_output(after.graph)):
+        return [
+            f"If '{output.name}' holds both pixel coordinates and scores, 8 bits cannot resolve the scores. Check "
+            "the accuracy, or stop at the heads with --end and decode them in your application."
+        ]
+    return []
 
 
 def _notes(

@@ -48,8 +48,8 @@ def with_fixed_inputs(source: Source, part: Graph) -> ir.Model:
     return model
 
 
-def freeze(model: ir.Model, part: Graph, *, is_cut: bool) -> None:
-    """Inline functions, work out all that depends on shapes and constants alone, and keep only `part`."""
+def freeze(model: ir.Model) -> None:
+    """Inline functions, and work out all that depends on shapes and constants alone."""
     passes.InlinePass()(model)
     _name_nodes(model.graph)
     try:
@@ -60,10 +60,8 @@ def freeze(model: ir.Model, part: Graph, *, is_cut: bool) -> None:
             should_fold=lambda node: node.op_type not in _QUANTISATION_OPS,
         )
     except RuntimeError as error:
-        raise InputError(f"the constants of {part.name} cannot be worked out: {error}") from None
+        raise InputError(f"the model's constants cannot be worked out: {error}") from None
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    if is_cut:
-        _keep_only(model, part)
     for step in (passes.RemoveUnusedNodesPass(), passes.RemoveUnusedFunctionsPass(), passes.RemoveUnusedOpsetsPass()):
         step(model)
     _name_nodes(model.graph)
@@ -74,7 +72,8 @@ def with_shapes(model: ir.Model) -> onnx.ModelProto:
     return ir.to_proto(passes.ShapeInferencePass(check_type=False, strict_mode=False)(model).model)
 
 
-def _keep_only(model: ir.Model, part: Graph) -> None:
+def cut_to(model: ir.Model, part: Graph) -> None:
+    """The model must be frozen, or `part` might still read the shape of a tensor outside it."""
     inputs = values_by_name(model, [tensor.name for tensor in part.inputs])
     for tensor in part.inputs:
         inputs[tensor.name].shape = ir.Shape(tensor.shape)

@@ -52,7 +52,6 @@ def _facts(result: "DeployedModel") -> Iterator[tuple[str, str]]:
         classes = "1 class" if detector.classes == 1 else f"{detector.classes:,} classes"
         yield "Detector", f"{detector.family} heads, {classes}, strides {strides}"
         yield "", "TIDL's detection layer returns a list of boxes in place of the model's own output"
-        yield "", "TI supports that layer only for its own forks, mmdetection and mmyolo; check its boxes"
     else:
         yield "Output", _tensors(after.outputs)
     yield "Latency before", _latency(result.before)
@@ -60,8 +59,11 @@ def _facts(result: "DeployedModel") -> Iterator[tuple[str, str]]:
     if after.weight_bytes > result.before.weight_bytes:
         yield "Weights", f"{kb_text(after.weight_bytes)} on the C7x, up from {kb_text(result.before.weight_bytes)}"
     for index, rewrite in enumerate(result.rewrites):
-        text = f"{rewrite.title} ({counted(len(rewrite.sites), 'time')}): {_change(rewrite.call_saving_us, True)}"
-        yield "" if index else "Rewrites", text
+        matches = "1 match" if len(rewrite.sites) == 1 else f"{len(rewrite.sites):,} matches"
+        yield (
+            "" if index else "Rewrites",
+            f"{rewrite.title} ({matches}): {_change(rewrite.call_saving_us, is_made=True)}",
+        )
     for index, saving in enumerate(result.savings):
         yield (
             "" if index else "Options",

@@ -62,6 +62,15 @@ def test_the_file_holds_just_the_nodes_that_were_estimated(case, tmp_path):
     assert len(written.input) == 1
 
 
+def test_a_lowered_operator_leaves_no_shape_arithmetic(tmp_path):
+    net = OnnxBuilder(opset=23)
+    tokens = net.input((1, 2, 6, 8))
+    net.op("Attention", tokens, tokens, tokens)
+    result = mma_sim.deploy(net.model(), tmp_path)
+    assert ops_of(tmp_path / "model.onnx") == [node.op for node in result.after.graph.nodes]
+    assert not {"Attention", "Shape"} & set(ops_of(tmp_path / "model.onnx"))
+
+
 def test_a_shape_that_depends_on_the_data_is_not_fixed(tmp_path):
     net = OnnxBuilder()
     net.op("Shape", net.op("NonZero", net.op("Relu", net.input((1, 8)))))
