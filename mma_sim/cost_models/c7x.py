@@ -2,7 +2,7 @@
 
 from math import ceil, prod
 
-from mma_sim.compiler.plan import LayerTask
+from mma_sim.compiler.plan import Buffer, LayerTask
 from mma_sim.cost_models.kernels import KERNELS, Lanes
 from mma_sim.cost_models.work import Work
 from mma_sim.graphs.layers import Kind, Layer, Window
@@ -18,11 +18,10 @@ def c7x_work(task: LayerTask, target: Target) -> Work:
     tile and the first half-L2 of weights are in. Weights then come from L3 again for every tile.
     """
     layer, weight_bytes, lane_bytes = task.layer, task.weight_bytes, task.bits // 8
-    input_bytes = sum([buffer.size_bytes for buffer in task.inputs])
-    l3_input_bytes = sum([buffer.l3_bytes for buffer in task.inputs])
-    ddr_output_bytes = sum([buffer.size_bytes - buffer.l3_bytes for buffer in task.outputs])
+    (input_bytes, l3_input_bytes), (output_bytes, l3_output_bytes) = _bytes(task.inputs), _bytes(task.outputs)
+    ddr_output_bytes = output_bytes - l3_output_bytes
     if layer.kind is Kind.COPY:  # a slice reads only what it writes
-        read_share = min(sum([buffer.size_bytes for buffer in task.outputs]) / max(input_bytes, 1), 1)
+        read_share = min(output_bytes / max(input_bytes, 1), 1)
         input_bytes, l3_input_bytes = round(input_bytes * read_share), round(l3_input_bytes * read_share)
     ddr_input_bytes = input_bytes - l3_input_bytes
     half_l2_bytes = target.l2_bytes / 2
@@ -45,6 +44,15 @@ def c7x_work(task: LayerTask, target: Target) -> Work:
     )
 
 
+def _bytes(buffers: tuple[Buffer, ...]) -> tuple[int, int]:
+    """In all, and in L3."""
+    size_bytes = l3_bytes = 0
+    for buffer in buffers:
+        size_bytes += buffer.size_bytes
+        l3_bytes += buffer.l3_bytes
+    return size_bytes, l3_bytes
+
+
 def _refetched_weight_bytes(task: LayerTask, target: Target) -> float:
     """A pass of the MMA needs the weights of S output channels, which L2 has one tile's room for.
 
@@ -65,7 +73,10 @@ def _input_passes(layer: Layer, l2_values: float) -> int:
     """The rows under a window stay in L2 from tile to tile. If they do not fit, each window row reads them anew."""
     if layer.kind is not Kind.CONV:
         return 1
-    window, (source, weights, *_) = Window.of(layer.node), layer.node.inputs
+    source, weights = layer.node.inputs[:2]
+    if source.elements <= l2_values:
+        return 1
+    window = Window.of(layer.node)
     rows = (window.height - 1) * window.dilation_y + 1
     return 1 if rows * source.shape[-1] * weights.shape[1] <= l2_values else window.height
 

@@ -45,7 +45,7 @@ def _layer_estimate(
         work = Work()
     else:
         work = arm_work(task, plan.deployment) if task.on_arm else c7x_work(task, target)
-    setup, fill, compute, transfer, dispatch, arm = [cycles_of(counts, prices) for counts in work]
+    setup, fill, compute, transfer, dispatch, arm = [cycles_of(counts, prices) if counts else 0.0 for counts in work]
     cycles, macs = round(setup + fill + max(compute, transfer)), layer.macs
     broken = [plan.fallbacks.get(node.name) for node in layer.source_nodes] if plan.fallbacks else ()
     return LayerEstimate(

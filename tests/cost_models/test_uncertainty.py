@@ -49,7 +49,7 @@ def test_a_calibrated_targets_own_error_sets_its_scatter(networks_folder):
 def test_the_derivatives_are_those_of_the_estimate(networks_folder):
     graph = mma_sim.load_graph(networks_folder / "ssd_mobilenet_v2.onnx")
     options = {"deny": "Add", "detection_layer": True}
-    estimate = mma_sim.estimate(graph, target="am62a", **options)
+    estimate = mma_sim.estimate(graph, target="am68a", **options)
     target = estimate.deployment.target
     derivatives_us = _exposure(estimate.timeline, estimate.deployment, "latency_us").by_constant_us
     for name, value in target.constants.items():
