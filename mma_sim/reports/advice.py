@@ -14,11 +14,12 @@ from mma_sim.targets.constants import CONSTANTS
 
 # These keep the answer to a screen of 30 lines, unless every layer is asked for.
 _LISTED = 10  # suggestions in the table
-_LISTED_WITH_PLAN = 15  # suggestions in the table and changes in the plan, together
+_LISTED_WITH_PLAN = 14  # suggestions in the table and changes in the plan, together
 _EXPLAINED = 3
 _NAMES_SHOWN = 2
 _DSCS_SHOWN = 6
 _NAME_WIDTH = 48
+_LOWER_BOUND_KEY = " One marked >= leaves out an operator whose work is not known."
 _PLAN_LINE_WIDTH = 87  # for a change's words and one name
 
 
@@ -46,7 +47,7 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
     print_paragraph(state_text(estimate), "Now: ")
     print_line()
     if suggestions:
-        print_suggestions(suggestions, estimate, by_latency=advice.by_latency)
+        print_suggestions(suggestions, estimate, by_latency=advice.by_latency, every_layer=every_layer)
         exact = " `mmasim optimize` makes the exact ones." * any(item.exact for item in suggestions)
         print_paragraph("Each is estimated alone, so the savings do not add up." + exact)
     else:
@@ -87,7 +88,12 @@ def state_text(estimate: Estimate) -> str:
 
 
 def print_suggestions(
-    suggestions: Sequence[Suggestion], before: Estimate, with_kind: bool = True, *, by_latency: bool = True
+    suggestions: Sequence[Suggestion],
+    before: Estimate,
+    with_kind: bool = True,
+    *,
+    by_latency: bool = True,
+    every_layer: bool = False,
 ) -> None:
     """The table, and what its marks mean. The other time has a column only if it saves something else."""
     busy_name = f"{before.timing} time"
@@ -125,23 +131,30 @@ def print_suggestions(
     ]
     columns = [column for column in columns if shown.get(column.key, True)]
     print_table(columns, shortened_to_screen(columns, rows, "title"))
+    lower_bounds = _LOWER_BOUND_KEY * (by_latency and any(item.lower_bound for item in suggestions))
     names = ["latency", busy_name] if by_latency else [busy_name, "latency"]
-    print_paragraph(f"Savings are in us of {' and of '.join(names[: 1 + shown['other_saving']])}.{_key(suggestions)}")
+    print_paragraph(f"Savings are in us of {' and of '.join(names[: 1 + shown['other_saving']])}.{lower_bounds}")
+    _print_weak_constants(suggestions, every_layer)
 
 
 def _marks(suggestion: Suggestion, by_latency: bool) -> str:
     return "? " * bool(suggestion.weak_constants) + ">= " * (suggestion.lower_bound and by_latency)
 
 
-def _key(suggestions: Sequence[Suggestion]) -> str:
-    """What the marks before the savings mean."""
-    text = ""
-    if any(item.lower_bound for item in suggestions):
-        text += " An operator whose work is unknown goes, so a saving of latency marked >= may be larger."
-    if weak := dict.fromkeys(name for item in suggestions for name in item.weak_constants):
-        meanings = "; ".join(f"{name}, {CONSTANTS[name].meaning}" for name in weak)
-        text += f" A saving marked ? rests on a weakly known constant ({meanings})."
-    return text
+def _print_weak_constants(suggestions: Sequence[Suggestion], every_layer: bool) -> None:
+    weak = {number: item.weak_constants for number, item in enumerate(suggestions, 1) if item.weak_constants}
+    if every_layer:
+        for number, names in weak.items():
+            constants = ", ".join(map(_constant_text, names))
+            print_paragraph(f"Saving {number} rests on what is weakly known: {constants}.", "? ")
+    elif weak:
+        number, names = next(iter(weak.items()))
+        example = f"as saving {number} does on {_constant_text(names[0])}"
+        print_paragraph(f"One marked ? rests on a weakly known constant, {example}. --layers names them all.")
+
+
+def _constant_text(name: str) -> str:
+    return f"{name} ({CONSTANTS[name].meaning})"
 
 
 def _share(part: float, whole: float) -> float | None:

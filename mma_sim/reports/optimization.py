@@ -18,7 +18,7 @@ def print_optimization(result: Optimization, every_layer: bool) -> None:
     print_line(title(result.before))
     print_line()
     if result.rewrites:
-        print_suggestions(result.rewrites, result.before, with_kind=False)
+        print_suggestions(result.rewrites, result.before, with_kind=False, every_layer=every_layer)
         for number, rewrite in enumerate(result.rewrites if every_layer else (), 1):
             print_places(f"{number}. ", rewrite.how, rewrite.sites, every_layer)
     elif result.skipped:

@@ -16,6 +16,7 @@ from mma_sim.analysis.advice import REDESIGNS
 from mma_sim.analysis.advice.convolutions import TO_DSC, TO_STANDARD, with_other_forms
 from mma_sim.analysis.advice.plans import _first
 from mma_sim.analysis.advice.structure import TO_RELU
+from mma_sim.analysis.edits.excerpts import PLACEHOLDER_OP
 from mma_sim.analysis.edits.screening import Effect, find_sites, without_clashes
 from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.rewrites import REWRITES
@@ -220,7 +221,7 @@ def test_every_fallback_gets_advice_that_saves_latency():
 
 def test_removing_an_operator_of_unknown_work_saves_at_least_its_figure():
     def build(net):
-        layer(net, net.op("Hardmax", start(net, 8)), 8, 8)
+        layer(net, net.op("Bernoulli", start(net, 8)), 8, 8)
 
     advice = mma_sim.advise(estimate(build), mma_sim.Budget(max_time_ms=1000))
     assert [item.lower_bound for item in advice.suggestions] == [True]
@@ -299,6 +300,27 @@ def test_a_denied_node_is_left_on_the_arm_cores():
     assert survey.after([site.edit for site in without_clashes(sites)]).plan.fallbacks.keys() == {"pool"}
 
 
+def test_a_network_that_is_all_denied_gets_no_advice_about_the_mma():
+    assert mma_sim.advise(estimate(residual_width, False)).suggestions
+    assert not mma_sim.advise(estimate(residual_width, False, deny=["*"])).suggestions
+
+
+def test_a_deny_list_that_names_nothing_nearby_changes_no_saving():
+    def savings_us(**settings):
+        survey = Survey(estimate(PLACES["between subgraphs"], **settings))
+        return [site.call_saving_us for site in find_sites(survey, [CHAINS])]
+
+    assert savings_us(deny=[PLACEHOLDER_OP]) == savings_us() != []
+
+
+def test_advice_on_a_fallback_names_the_release_that_cures_it():
+    def build(net):
+        layer(net, net.op("Cos", start(net, 8)), 8, 8)
+
+    (suggestion,) = mma_sim.advise(estimate(build, tidl="11.0")).suggestions
+    assert suggestion.how.endswith("TIDL 11.02 takes it as it is.")
+
+
 def test_a_rewrite_into_a_denied_operator_is_not_offered():
     def build(net):
         net.op("Transpose", layer(net, net.op("Softmax", start(net, 8), axis=1), 8, 8), perm=[0, 1, 3, 2])
@@ -364,6 +386,7 @@ def test_a_saving_names_the_weakly_known_constants_that_it_rests_on(mmasim, monk
     assert document["suggestions"][0]["weak_constants"] == [name]
     text = " ".join(mmasim("advise", "fastscnn").stdout.split())
     assert "? " in text.partition("Savings are")[0] and constant.meaning in text
+    assert mmasim("advise", "fastscnn", "--layers").stdout.count(name) == len(document["suggestions"])
 
 
 def test_no_budget_gets_no_verdict(mmasim):

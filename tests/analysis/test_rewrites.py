@@ -13,6 +13,7 @@ from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.optimizer.editable_model import EditableModel
 from mma_sim.analysis.rewrites import REWRITES, one_dimension
 from mma_sim.analysis.rewrites.merges import IN_SERIES
+from mma_sim.compiler.releases import RELEASES
 from tests.analysis.rewrite_cases import (
     CASES,
     Net,
@@ -21,6 +22,8 @@ from tests.analysis.rewrite_cases import (
     computed_mask,
     guarded_attention,
     outputs_of,
+    reduced,
+    window_1d,
     without_sizes,
 )
 
@@ -117,3 +120,65 @@ def test_a_nan_guard_goes_only_where_no_row_can_be_wholly_masked(mask_of, goes, 
 def test_a_mask_that_hides_a_row_is_named(tmp_path):
     result = optimized(tmp_path, lambda net: guarded_attention(net, lambda x: causal_mask(net, hidden_diagonal=0)))
     assert ["hides a whole row" in item.reason for item in result.skipped] == [True]
+
+
+def between_convolutions(middle):
+    def build(net):
+        x = net.op("Relu", net.conv(net.input((1, 8, 48, 80)), 8, 16))
+        net.conv(middle(net, x), 16, 8, kernel=1)
+
+    return build
+
+
+def squeeze_and_excite(net, x):
+    return net.op("Mul", x, net.op("HardSigmoid", net.conv(reduced(net, "ReduceMean", x, [2, 3]), 16, 16, kernel=1)))
+
+
+def image_pooling(net, x):
+    pooled = net.conv(net.op("GlobalAveragePool", x), 16, 16, kernel=1)
+    spread = net.op("Resize", pooled, "", "", [1, 16, 48, 80], mode="linear")
+    return net.conv(net.op("Concat", x, spread, axis=1), 32, 16, kernel=1)
+
+
+def halved_first(net, x):
+    return net.op("Mul", net.op("Mul", x, 0.5), net.op("Add", net.op("Erf", net.op("Div", x, 2**0.5)), 1.0))
+
+
+EXPORTED = {
+    "squeeze-and-excite": (squeeze_and_excite, "8.6"),
+    "image pooling": (image_pooling, "8.6"),
+    "hard swish": (lambda net, x: net.op("HardSwish", x), "8.6"),
+    "difference": (lambda net, x: net.op("Sub", x, net.conv(x, 16, 16, kernel=1, group=2)), "8.6"),
+    "gelu node": (lambda net, x: net.op("Gelu", x), "9.2"),
+    "gelu halved first": (halved_first, "9.2"),
+    "instance norm": (lambda net, x: net.op("InstanceNormalization", x, net.weight(16), net.weight(16)), "9.2"),
+    "unpadded pool": (lambda net, x: net.op("MaxPool", x, kernel_shape=[5, 5]), "9.2"),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "tidl"),
+    [(name, tidl) for name, (_, first) in EXPORTED.items() for tidl in [*RELEASES][[*RELEASES].index(first) :]],
+)
+def test_each_release_gets_a_form_that_it_takes(name, tidl, tmp_path):
+    result = optimized(tmp_path, between_convolutions(EXPORTED[name][0]), opset=20, tidl=tidl, target="am62a")
+    assert result.after.offloads_whole
+    assert not name.startswith("gelu") or "Gelu" in [item.op for item in result.after.layers]
+
+
+def test_the_tanh_approximation_of_gelu_stays(tmp_path):
+    build = between_convolutions(lambda net, x: net.op("Gelu", x, approximate="tanh"))
+    assert not optimized(tmp_path, build, opset=20).rewrites
+
+
+@pytest.mark.parametrize("tidl", ["10.0", "11.02"])
+def test_a_1d_chain_is_reshaped_only_at_its_ends_and_takes_any_length(tidl, tmp_path):
+    net = Net()
+    x = first = window_1d(net, net.input((1, 16, "length")), 16, "Conv", 5, pads=[2, 2])
+    x = net.op("Add", first, window_1d(net, net.op("Relu", x), 16, "Conv", 3, pads=[1, 1], group=16))
+    x = window_1d(net, window_1d(net, x, 16, "AveragePool", 4, 4), 16, "Conv", 4, 2, [1, 1])
+    x = window_1d(net, window_1d(net, x, 16, "MaxPool", 3, 2, [1, 1]), 16, "ConvTranspose", 4, 2, [1, 1])
+    path = net.save(tmp_path / "model.onnx")
+    result = mma_sim.optimize(mma_sim.estimate(path, (1, 16, 4096), tidl=tidl), tmp_path / "new.onnx")
+    assert result.after.offloads_whole and ops(result.after).count("Reshape") == 2
+    assert_same_function(path, result.path, (1, 16, 333))

@@ -65,7 +65,10 @@ def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change
     for (rule, remedy), nodes in groups.items():
         ops = list(dict.fromkeys(node.op for node in nodes))
         title = f"Replace {', '.join(ops[:2])}" + (f" and {len(ops) - 2} more" if len(ops) > 2 else "")
-        changes.append(Change(f"arm-{rule}", title, f"{remedy[0].upper()}{remedy[1:]}.", partial(_placeholders, nodes)))
+        how = f"{remedy[0].upper()}{remedy[1:]}."
+        if len(cures := {survey.estimate.plan.fallbacks[node.name].cured_in for node in nodes}) == 1 and all(cures):
+            how += f" TIDL {cures.pop()} takes it as it is."
+        changes.append(Change(f"arm-{rule}", title, how, partial(_placeholders, nodes)))
     return changes
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.survey import Survey
+from mma_sim.analysis.edits.survey import PLACEHOLDER_PREFIX, Survey
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.graphs.cutting import read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
@@ -85,7 +85,7 @@ def _between_placeholders(survey: Survey, nodes: Sequence[Node]) -> tuple[Graph,
 
 def _placeholder(label: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Node:
     """Its open side is a tensor of one value, with the batch of the other side."""
-    name = f"rest of subgraph {label}"
+    name = PLACEHOLDER_PREFIX + label
     link = Tensor(f"{name}/link", (*(inputs or outputs)[0].shape[:1], 1, 1, 1))
     return Node(name, PLACEHOLDER_OP, tuple(inputs) or (link,), tuple(outputs) or (link,))
 

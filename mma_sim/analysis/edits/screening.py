@@ -117,7 +117,8 @@ class _Screen:
 
     def site(self, change: Change, edit: Edit) -> Site | None:
         survey = self._survey
-        if any(survey.in_detection_layer(node) or survey.is_denied(node) for node in edit.removed):
+        subject = survey.graph.nodes[survey.positions[edit.subject]]
+        if any(survey.in_detection_layer(node) or survey.is_denied(node) for node in (subject, *edit.removed)):
             return None
         graph, excerpt = excerpt_around(survey, edit)
         place, alteration = _outlines(survey, graph, excerpt, edit)
@@ -134,7 +135,6 @@ class _Screen:
 def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tuple[Hashable, Hashable]:
     """All that the estimates of `graph` and of `edit` in it depend on, with numbers in place of names."""
     numbers: dict[str, int] = {}
-    names_matter = bool(survey.estimate.deployment.deny)
 
     def outline(node: Node) -> Hashable:
         tensors = [
@@ -142,7 +142,7 @@ def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tup
             for tensor in node.inputs + node.outputs
         ]
         weight_types = tuple([tensor.quantised_dtype for tensor in node.inputs])
-        return node.op, names_matter and node.name, repr(node.attributes), weight_types, *tensors
+        return node.op, survey.is_denied(node), repr(node.attributes), weight_types, *tensors
 
     nodes = tuple([(outline(node), survey.settings_of(node)) for node in graph.nodes])
     in_l3, in_ddr, outputs = (frozenset([numbers[name] for name in names]) for names in (*excerpt, graph.output_names))
@@ -183,8 +183,8 @@ def _as_one_change(run: Sequence[Site]) -> Change:
         return changes[0]
     return Change(
         "+".join(change.key for change in changes),
-        "; ".join(change.title for change in changes),
-        " ".join(change.how for change in changes) + " These layers are neighbours, and gain only together.",
+        "Offload neighbouring layers",
+        "These gain most together. " + " ".join(f"{change.title}: {change.how}" for change in changes),
         _finds_nothing,
         all(change.exact for change in changes),
     )

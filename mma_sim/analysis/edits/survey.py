@@ -13,6 +13,7 @@ from mma_sim.compiler.passes import WHOLE_NETWORK
 from mma_sim.compiler.plan import Buffer, Excerpt
 from mma_sim.compiler.precision import named_layers
 from mma_sim.compiler.support import DENY_LIST, SUBGRAPH_LIMIT
+from mma_sim.compiler.support.deny_list import DenyList
 from mma_sim.cost_models.conv_forms import ConvSite, conv_sites
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
@@ -20,6 +21,7 @@ from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind
 
+PLACEHOLDER_PREFIX = "rest of subgraph "  # of the nodes that stand for an excerpt's neighbours
 _PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there were room for it
 
 
@@ -68,7 +70,10 @@ class Survey:
         return self._broken_rule(node) not in (None, SUBGRAPH_LIMIT, DENY_LIST)
 
     def is_denied(self, node: Node) -> bool:
-        return self._broken_rule(node) == DENY_LIST
+        """Whether the deny list names `node`, which may be a new one."""
+        if not self.estimate.deployment.deny or node.name.startswith(PLACEHOLDER_PREFIX):
+            return False
+        return self._broken_rule(node) == DENY_LIST or self._deny_list.denies(node)
 
     def subgraph_of(self, node: Node) -> int | None:
         """None on the Arm cores. A node past the limit counts as offloaded, as it will be once the fallbacks go."""
@@ -107,7 +112,7 @@ class Survey:
 
     def estimate_of(self, graph: Graph, edits: Sequence[Edit] = (), excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
         """Time a part or an edited form of the graph. New nodes take the precision of those that they replace."""
-        deployment = self.estimate.deployment if excerpt is WHOLE_NETWORK else self._excerpt_deployment
+        deployment = self.estimate.deployment if excerpt is WHOLE_NETWORK else self._excerpt_deployment(graph)
         if not (deployment.layers_16bit or deployment.weights_16bit or deployment.arm_times_us):
             return estimate_graph(graph, deployment, excerpt)
         outputs_16bit, weights_16bit = (_carried(names, graph, edits) for names in self._nodes_16bit)
@@ -126,10 +131,18 @@ class Survey:
         why = self.estimate.plan.fallbacks.get(node.name)
         return why.rule if why else None
 
-    @cached_property
-    def _excerpt_deployment(self) -> Deployment:
+    def _excerpt_deployment(self, graph: Graph) -> Deployment:
         """An excerpt's outputs are not the network's, so no detection layer follows them."""
-        return replace(self.estimate.deployment, detection_layer=False)
+        denied = tuple(node.name for node in graph.nodes if self.is_denied(node))
+        return replace(self._plain_deployment, deny=denied) if denied else self._plain_deployment
+
+    @cached_property
+    def _plain_deployment(self) -> Deployment:
+        return replace(self.estimate.deployment, detection_layer=False, deny=())
+
+    @cached_property
+    def _deny_list(self) -> DenyList:
+        return DenyList(self.graph, self.estimate.deployment)
 
     @cached_property
     def _reader_counts(self) -> Mapping[str, Mapping[int | None, int]]:

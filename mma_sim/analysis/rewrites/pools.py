@@ -41,7 +41,7 @@ def _chains(survey: Survey) -> Iterator[Edit]:
                 centred.setdefault(node.inputs[0].name, {})[kernel] = node
         is_odd_square = axes[0][:2] == axes[1][:2] and kernel % 2 and (node.op == "MaxPool" or kernel == 3)
         if is_odd_square and survey.falls_back(node) and min(pads) < kernel // 2 and max(pads) <= kernel // 2:
-            yield _padded_and_cropped(survey, node, axes)
+            yield from (_padded_and_cropped(survey, node, axes, slices) for slices in ([(2, 3)], [(2,), (3,)]))
     for by_kernel in centred.values():
         if len(by_kernel) > 1:
             yield _threes(survey, [by_kernel[kernel] for kernel in sorted(by_kernel)])
@@ -84,16 +84,20 @@ def _threes(survey: Survey, nodes: Sequence[Node]) -> Edit:
     return sketch.edit(describe(largest) + (f", and {len(nodes) - 1} smaller" if len(nodes) > 1 else ""))
 
 
-def _padded_and_cropped(survey: Survey, node: Node, axes: Sequence[Axis]) -> Edit:
-    """TIDL's 3x3 pools pad by 1 all round. For less padding, crop their result, and subsample it for a stride."""
+def _padded_and_cropped(survey: Survey, node: Node, axes: Sequence[Axis], slices: Sequence[Sequence[int]]) -> Edit:
+    """TIDL's 3x3 pools pad by 1 all round. For less padding, crop their result, and subsample it for a stride.
+
+    `slices` has the axes of each Slice, since early releases take only one.
+    """
     sketch, tensor, reach = Sketch(survey, node), node.inputs[0], axes[0].kernel // 2
     counting = {name: value for name, value in node.attributes.items() if name == "count_include_pad"}
     for _ in range(reach):
         tensor = sketch.pool(node.op, tensor, None, kernel_shape=(3, 3), strides=(1, 1), pads=(1,) * 4, **counting)
-    sides = enumerate(zip(axes, tensor.shape[2:], strict=True), 2)
-    tensor = sketch.crop(
-        tensor, {at: range(reach - axis.before, side - reach + axis.after) for at, (axis, side) in sides}
-    )
+    kept = [
+        range(reach - axis.before, side - reach + axis.after) for axis, side in zip(axes, tensor.shape[2:], strict=True)
+    ]
+    for sliced in slices:
+        tensor = sketch.crop(tensor, {index: kept[index - 2] for index in sliced})
     if axes[0].stride > 1:
         sketch.pool("MaxPool", tensor, None, kernel_shape=(1, 1), strides=node.attributes["strides"], pads=(0,) * 4)
     sketch.end_in(node.outputs[0])

@@ -116,7 +116,7 @@ def _maximum_of_a_column(survey: Survey, node: Node) -> Edit:
 
 REDUCTIONS = Change(
     "pool-product",
-    "Large pools and means, offloaded",
+    "Offload large pools and means",
     "A matrix product, a reduction or a global pool gives the same values, whichever the release takes.",
     _reductions,
     exact=True,
