@@ -13,7 +13,7 @@ from mma_sim.graphs.capture.stand_ins import Layout
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.names import UniqueNames
 
-_PREPARING_OPS = frozenset({"Cast", "Pad", "Reshape", "Transpose"})
+_PREPARING_OPS = frozenset({"Cast", "Pad", "Reshape", "Transpose", "Unsqueeze"})
 
 
 class GraphBuilder:

@@ -77,6 +77,8 @@ def _read(
         file = OnnxFile(opsets.get("", 0), model.ir_version, declared)
         result = Graph(name, real_inputs, outputs, kept, onnx_file=file, nodes_as_read=kept)
         _check_not_empty(result)
+        if tracer.resized and any(node.op == "Resize" for node in kept):
+            _check_resizes_follow(result, _at_own_shapes(model, nodes, folder))
         return result
     except InputError as error:
         if not tracer.resized and not given and not size:
@@ -122,6 +124,26 @@ def _output_tensors(tracer: Tracer, scope: Scope, name: str) -> list[Tensor]:
     if not tensor.constant:
         tracer.nodes.append(Node(tracer.node_names.take(name), "Identity", (tensor,), (renamed,)))
     return [renamed]
+
+
+def _at_own_shapes(model: "ModelProto", nodes: Sequence[NodeSource], folder: Path | None) -> Sequence[Node]:
+    """Its nodes at the input shapes that the file fixes; none if it leaves some open."""
+    try:
+        return _read(model, nodes, "", {}, None, folder).nodes
+    except InputError:
+        return ()
+
+
+def _check_resizes_follow(graph: Graph, as_exported: Sequence[Node]) -> None:
+    """An exporter writes a Resize's size as a constant, which would leave all after it at the old input's size."""
+    originals = {node.name: node for node in as_exported if node.op == "Resize"}
+    for node in graph.nodes:
+        if node.op == "Resize" and (old := originals.get(node.name)):
+            shapes = (each.shape for each in (old.inputs[0], old.outputs[0], node.inputs[0], node.outputs[0]))
+            for old_source, old_result, source, result in zip(*shapes, strict=False):
+                if result == old_result and abs(old_result * source / old_source - result) >= 1:
+                    fixed = shape_text(node.outputs[0].shape)
+                    raise InputError(f"node '{node.name}' (Resize): the file fixes its output at {fixed}")
 
 
 def _check_not_empty(graph: Graph) -> None:
