@@ -187,7 +187,9 @@ def _beyond_boxes_and_scores(graph: Graph, tail: Sequence[Node], results: Sequen
     positioned, sized = _geometry(tail, 1)
     squashed = _made_from(tail, lambda node: node.op in ("Sigmoid", "Softmax"))
     pieces = [(result, piece) for result in results for piece in _pieces(graph, result)]
-    others = [(result, piece) for result, piece in pieces if piece.name not in positioned and piece.name not in sized]
+    box_heads = read_from_outside(leading_to(tail, [piece for _, piece in pieces if piece.name in sized]))
+    known = positioned | sized | {head.name for head in box_heads}  # YOLOv5 also returns its heads, for training
+    others = [(result, piece) for result, piece in pieces if piece.name not in known]
     untouched = [result for result, piece in others if piece.name not in squashed]
     if untouched and len(untouched) < len(others):  # with no other scores, they are the scores' logits
         return untouched[0]

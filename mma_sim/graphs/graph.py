@@ -14,6 +14,7 @@ names, in one dialect whatever the opset:
     MaxPool, AveragePool     kernel_shape, strides, dilations, pads
     Attention                q_num_heads, kv_num_heads, masked (0 or 1), past (the tokens in its past keys)
     Gemm                     transA, transB
+    GridSample               mode
     LSTM, GRU, RNN           hidden_size
     Resize (also Upsample)   mode, coordinate_transformation_mode, nearest_mode (and, before opset 11, where the file
                              cannot state the last two, implied_coordinates = 1)

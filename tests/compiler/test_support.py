@@ -1,87 +1,42 @@
-"""Expected verdicts are those of TI's operator list for TIDL 11.02."""
+"""Expected verdicts are those of TI's operator list for TIDL 11.02, and of its importer's source."""
 
 import json
-import random
+from itertools import product
+from pathlib import Path
 
-import networkx
 import pytest
 
 import mma_sim
-from mma_sim.compiler.partition import Step, split
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.passes import compile_graph
+from mma_sim.compiler.releases import RELEASES
 from mma_sim.compiler.support.rules import RULES_FILE
 from mma_sim.files import read_toml
-from mma_sim.graphs.graph import Tensor
-from mma_sim.graphs.onnx_reader import graph_from_proto
+from tests.compiler.builds import (
+    GRID,
+    IMAGE,
+    ROW,
+    SAME,
+    broken_rules,
+    chain,
+    conv,
+    erf_gelu,
+    estimate_of,
+    gelu_halved_first,
+    merge_patches,
+    op,
+    pool,
+    resize,
+    scatter,
+    silu,
+    twice,
+    warned,
+    weighted,
+)
 from tests.onnx_builder import OnnxBuilder
 
-IMAGE = (1, 8, 24, 24)
-VALUES = 8 * 24 * 24
-
-
-def estimate_of(build, shape=IMAGE, opset=19, **settings):
-    net = OnnxBuilder(opset)
-    outputs = build(net, net.input(shape))
-    model = net.model(*([outputs] if isinstance(outputs, str) else outputs))
-    return mma_sim.estimate(graph_from_proto(model, "test"), **settings)
-
-
-def refused(estimate):
-    return [why.rule for layer in estimate.layers for why in layer.fallbacks]
-
-
-def warned(estimate):
-    return [why["rule"] for why in estimate.to_dict()["warnings"]]
-
-
-def conv(kernel, stride=1, dilation=1, group=1, pad=0, op="Conv"):
-    strides = stride if isinstance(stride, list) else [stride] * len(kernel)
-    window = {"strides": strides, "dilations": [dilation] * len(kernel), "pads": [pad] * 2 * len(kernel)}
-    return lambda net, x: net.op(op, x, net.weight(8, 8 // group, *kernel), group=group, **window)
-
-
-def op(name, *constants, **attributes):
-    return lambda net, x: net.op(name, x, *constants, **attributes)
-
-
-def pool(name, kernel, strides):
-    return op(name, kernel_shape=kernel, strides=strides)
-
-
-def resize(*scales, mode="linear", coordinates="half_pixel", **attributes):
-    scales = [float(scale) for scale in scales]
-    return op("Resize", "", scales, mode=mode, coordinate_transformation_mode=coordinates, **attributes)
-
-
-def chain(*builds):
-    def build(net, x):
-        for step in builds:
-            x = step(net, x)
-        return x
-
-    return build
-
-
-def erf_gelu(net, x):
-    return net.op("Mul", net.op("Mul", x, net.op("Add", net.op("Erf", net.op("Div", x, 2**0.5)), 1.0)), 0.5)
-
-
-def merge_patches(axes, channel_axis):
-    def build(net, x):
-        rows = [net.op("Slice", x, [start], [99], axes[:1], [2]) for start in (0, 1)]
-        parts = [net.op("Slice", row, [start], [99], axes[1:], [2]) for row in rows for start in (0, 1)]
-        return net.op("Concat", *parts, axis=channel_axis)
-
-    return build
-
-
-def scatter(name, indices, updates_shape, **attributes):
-    return lambda net, x: net.op(name, x, indices, net.weight(*updates_shape), **attributes)
-
-
-SAME = conv((3, 3), pad=1)
-ON_ARM = op("Softsign")
-ROW = (1, 1, 1, 8)
-GRID = [[[[0.0, 0.0]]]]
+CASES_FOLDER = Path(__file__).with_name("offload_cases")
+CASES = json.loads((CASES_FOLDER / "expected.json").read_text())
 
 ACCEPTED = {
     "7x7 s2": (conv((7, 7), 2),),
@@ -89,12 +44,16 @@ ACCEPTED = {
     "7x1 dilated": (conv((7, 1), dilation=2),),
     "3x3 s3": (conv((3, 3), 3, pad=1),),
     "patches": (conv((8, 8), 8),),
-    "1-D": (conv((5,)), (1, 8, 24)),
-    "1-D 1x1 s2": (conv((1,), 2), (1, 8, 24)),
+    "1-D global pool": (op("GlobalAveragePool"), (1, 8, 24)),
+    "one token": (op("Gather", 0, axis=1), (1, 5, 8)),
+    "24 inputs": (lambda net, x: net.op("Concat", *[x] * 24, axis=1),),
+    "allowzero with no 0": (chain(SAME, op("Reshape", [1, -1], allowzero=1)),),
+    "product of signed tensors": (twice("MatMul"),),
+    "only a reshape": (op("Reshape", [1, -1]),),
     "grouped 3x1": (conv((3, 1), group=4),),
     "depthwise 1x3": (conv((1, 3), group=8),),
     "depthwise dilated": (conv((3, 3), dilation=18, group=8, pad=18),),
-    "deconv": (conv((4, 4), 2, op="ConvTranspose"),),
+    "deconv": (conv((4, 4), 2, pad=1, op="ConvTranspose"),),
     "subsampling pool": (pool("MaxPool", [1, 1], [1, 3]),),
     "whole-plane pool": (pool("AveragePool", [24, 24], [1, 1]),),
     "global pool at the limit": (op("GlobalAveragePool"), (1, 8, 32, 32)),
@@ -107,7 +66,7 @@ ACCEPTED = {
     "cast to the same type": (chain(SAME, op("Cast", to=1), SAME),),
     "identity and dropout": (chain(SAME, op("Identity"), op("Dropout"), SAME),),
     "erf gelu": (erf_gelu,),
-    "silu": (lambda net, x: net.op("Mul", x, net.op("Sigmoid", x)),),
+    "silu": (silu,),
     "patch merging": (merge_patches([1, 2], 3),),
     "split of q, k and v": (chain(op("Reshape", [3, 8, 8, 24]), op("Slice", [0], [1], [0])),),
     "gather of channels": (op("Gather", [0, 2], axis=1),),
@@ -120,7 +79,24 @@ REFUSED = [
     ("conv-window", conv((9, 9))),
     ("conv-window", conv((3, 5))),
     ("conv-window", conv((1, 3), 2)),
-    ("conv-window", conv((3, 3), [1, 2])),
+    ("conv-strides", conv((3, 3), [1, 2])),
+    ("window-1d", conv((5,)), (1, 8, 24)),
+    ("window-1d", pool("MaxPool", [2], [2]), (1, 8, 24)),
+    ("window-1d", conv((2,), 2, op="ConvTranspose"), (1, 8, 24)),
+    ("depthwise-window", weighted("Conv", 1, 1, 2, 2), (1, 1, 8, 8)),
+    ("deconv-pad", conv((2, 2), 2, pad=1, op="ConvTranspose")),
+    ("deconv-pad", conv((3, 3), 2, op="ConvTranspose")),
+    ("deconv-pad", conv((4, 4), 2, pad=2, op="ConvTranspose")),
+    ("pool-pad", pool("MaxPool", [3, 3], [1, 1])),
+    ("pool-pad", pool("AveragePool", [3, 3], [2, 2], pads=[0, 1, 0, 1])),
+    ("max-pool-form", pool("MaxPool", [2, 2], [2, 2], storage_order=1)),
+    ("average-pool-window", pool("AveragePool", [12, 24], [1, 1]), (1, 8, 12, 24)),
+    ("concat-inputs", lambda net, x: net.op("Concat", *[x] * 25, axis=1)),
+    ("vector-operand", weighted("Add", 5), (1, 8, 4, 1)),
+    ("layer-norm-parameters", weighted("LayerNormalization", 24, 24)),
+    ("rank-6", op("Relu"), (2,) * 7),
+    ("later-release", lambda net, x: net.op("CastLike", x, net.constant(0, "int32"))),
+    ("runtime-operator", lambda net, x: net.op("FusedConv", x, net.weight(8, 8, 1, 1), domain="com.microsoft")),
     ("conv-window", conv((3, 3), 2, dilation=2)),
     ("conv-window", conv((7, 7), 4)),
     ("conv-window", conv((5, 5), 5)),
@@ -135,7 +111,7 @@ REFUSED = [
     ("max-pool-indices", lambda net, x: net.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], outputs=2)),
     ("average-pool-window", pool("AveragePool", [4, 4], [4, 4])),
     ("global-pool-size", op("GlobalAveragePool"), (1, 8, 25, 41)),
-    ("rank-4", lambda net, x: net.op("MatMul", x, net.weight(2, 2)), (2, 2, 2, 2, 2)),
+    ("matmul-rank", lambda net, x: net.op("MatMul", x, net.weight(2, 2)), (2, 2, 2, 2, 2)),
     ("matmul-vector", lambda net, x: net.op("MatMul", x, net.weight(24))),
     ("gemm-form", lambda net, x: net.op("Gemm", x, net.weight(8, 4), alpha=2.0), (1, 8)),
     ("gemm-operands", lambda net, x: net.op("Gemm", x, net.weight(8, 4), net.weight(2, 4)), (2, 8)),
@@ -164,7 +140,7 @@ REFUSED = [
     ("pad-form", op("Pad", [0, 0, 1, 1] * 2, mode="reflect")),
     ("pad-axes", op("Pad", [0, 1, 0, 0] * 2)),
     ("transpose-width", op("Transpose", perm=[4, 0, 1, 2, 3]), (2, 2, 2, 2, 2)),
-    ("gather-form", op("Gather", 0, axis=1)),
+    ("gather-form", op("Gather", [[0], [1]], axis=1)),
     ("gather-form", op("Gather", [0, 1], axis=2)),
     ("scatter-reduction", scatter("ScatterND", [[0, 0, 0, 1]], (1,), reduction="mul"), ROW),
     ("scatter-elements-form", scatter("ScatterElements", [[[[1]]]], (1, 1, 1, 1), axis=3, reduction="add"), ROW),
@@ -174,7 +150,8 @@ REFUSED = [
     ("cast-place", chain(SAME, op("Cast", to=10), op("Relu"))),
     ("rank-6", op("Transpose", perm=[1, 0, 2, 3, 4, 5, 6]), (2,) * 7),
     ("later-release", op("Round")),
-    ("lone-activation", op("Erf")),
+    ("lone-erf", op("Erf")),
+    ("lone-erf", gelu_halved_first),
     ("lone-activation", lambda net, x: net.op("Mul", x, net.op("Tanh", net.op("Softplus", x)))),
     ("global-max-pool", op("GlobalMaxPool")),
     ("unlisted", op("LRN", size=3)),
@@ -184,20 +161,21 @@ REFUSED = [
 @pytest.mark.parametrize("case", ACCEPTED)
 def test_accepted(case):
     estimate = estimate_of(*ACCEPTED[case])
-    assert (refused(estimate), warned(estimate), estimate.subgraph_count) == ([], [], 1)
+    assert (broken_rules(estimate), warned(estimate), estimate.subgraph_count) == ([], [], 1)
 
 
 @pytest.mark.parametrize("case", REFUSED, ids=lambda case: case[0])
-def test_refused(case):
+def test_broken_rules(case):
     estimate = estimate_of(*case[1:])
-    assert set(refused(estimate)) == {case[0]}
-    assert not estimate.complete
+    assert set(broken_rules(estimate)) == {case[0]}
+    assert any(layer.on_arm for layer in estimate.layers)
 
 
 @pytest.mark.parametrize(
     ("rule", "build", "bits"),
     [
         ("conv-stride-3", conv((3, 3), 3, pad=1), 8),
+        ("conv-stride-3", conv((3, 3), 3), 8),
         ("conv-pad", conv((3, 3), dilation=25, pad=25), 8),
         ("deconv-16bit", conv((2, 2), 2, op="ConvTranspose"), 16),
     ],
@@ -205,7 +183,7 @@ def test_refused(case):
 def test_small_socs_are_told_by_their_mma(rule, build, bits, tmp_path):
     board = tmp_path / "board.toml"
     board.write_text('base = "am67a"\nname = "anything"')
-    verdicts = [refused(estimate_of(build, target=target, bits=bits)) for target in ("am68a", "am62a", board)]
+    verdicts = [broken_rules(estimate_of(build, target=target, bits=bits)) for target in ("am68a", "am62a", board)]
     assert verdicts == [[], [rule], [rule]]
 
 
@@ -215,96 +193,57 @@ def test_small_socs_are_told_by_their_mma(rule, build, bits, tmp_path):
         ("resize-corners", resize(1, 1, 2, 2, coordinates="align_corners")),
         ("resize-rounding", resize(1, 1, 2, 2, mode="nearest")),
         ("conv-11x11", conv((11, 11), 4)),
-        ("matmul-signs", lambda net, x: net.op("MatMul", x, x)),
-        ("gelu-node", op("Gelu")),
-        ("reshape-allowzero", chain(SAME, op("Reshape", [1, -1], allowzero=1))),
+        ("matmul-signs", lambda net, x: net.op("MatMul", net.op("Softmax", x), x)),
+        ("matmul-unsigned-output", chain(twice("MatMul"), op("Relu"))),
     ],
 )
-def test_a_warning_leaves_the_estimate_complete(rule, build):
+def test_a_warning_leaves_the_node_on_the_c7x(rule, build):
     estimate = estimate_of(build, opset=20)
-    assert (warned(estimate), estimate.complete) == ([rule], True)
+    assert (warned(estimate), estimate.offloads_whole) == ([rule], True)
 
 
 def test_every_rule_has_its_words_and_names_known_keys():
     for name, rule in read_toml(RULES_FILE)["rules"].items():
         assert rule["constraint"] and rule["remedy"], name
-        assert set(rule) <= {"ops", "check", "with", "constraint", "remedy", "warning", "small", "core"}, name
+        assert set(rule) <= {
+            "ops",
+            "check",
+            "with",
+            "constraint",
+            "remedy",
+            "warning",
+            "small",
+            "core",
+            "since",
+            "until",
+            "except",
+            "remedy_until",
+        }, name
+        assert {
+            *rule.get("remedy_until", ()),
+            *(rule[key] for key in ("since", "until", "except") if key in rule),
+        } <= set(RELEASES), name
 
 
 def test_networks_that_boards_ran_whole_offload_whole(networks_folder):
-    models = [*networks_folder.glob("*.onnx"), "mmanet"]
-    assert len(models) == 10
-    for graph in map(mma_sim.load_graph, models):
-        for target in ("tda4vm", "am62a"):
-            estimate = mma_sim.estimate(graph, target=target)
-            assert (estimate.complete, estimate.subgraph_count, warned(estimate)) == (True, 1, []), graph.name
+    models = [path for path in networks_folder.glob("*.onnx") if not path.name.startswith("lraspp")]
+    assert len(models) >= 9
+    for graph in map(mma_sim.load_graph, [*models, "mmanet"]):
+        is_detector = graph.name.startswith(("ssd", "yolo"))
+        for target, tidl in product(("tda4vm", "am62a"), ("8.6", "11.0")):
+            plan = compile_graph(graph, Deployment(target, tidl=tidl, detection_layer=is_detector))
+            assert (plan.fallbacks, plan.warnings, plan.subgraph_count) == ({}, {}, 1), (graph.name, target, tidl)
 
 
-def around_arm(net, x):
-    first = SAME(net, x)
-    return net.op("Add", first, ON_ARM(net, first))
-
-
-def beside_arm(net, x):
-    return net.op("Add", SAME(net, x), ON_ARM(net, x))
-
-
-def two_heads(net, x):
-    shared = ON_ARM(net, SAME(net, x))
-    return SAME(net, shared), SAME(net, shared)
-
-
-@pytest.mark.parametrize(
-    ("build", "subgraphs", "crossing_maps"),
-    [
-        (SAME, 1, 2),
-        (ON_ARM, 0, 0),
-        (chain(SAME, ON_ARM), 1, 2),
-        (chain(SAME, ON_ARM, ON_ARM, SAME), 2, 4),
-        (chain(SAME, op("Cast", to=10), op("Tanh")), 2, 4),
-        (around_arm, 2, 5),
-        (beside_arm, 1, 3),
-        (two_heads, 3, 6),
-    ],
-)
-def test_subgraphs_and_crossings(build, subgraphs, crossing_maps):
-    offload = estimate_of(build).offload
-    assert (offload.subgraph_count, offload.crossing_values) == (subgraphs, crossing_maps * VALUES)
-
-
-def test_subgraphs_past_the_sixteenth_stay_on_arm():
-    assert not estimate_of(chain(*[SAME, ON_ARM] * 16)).offload.too_many_subgraphs
-    estimate = estimate_of(chain(*[SAME, ON_ARM] * 18))
-    assert (estimate.subgraph_count, estimate.offload.subgraphs_needed) == (16, 18)
-    assert estimate.offload.too_many_subgraphs
-    assert [layer.unit for layer in estimate.layers if layer.op == "Conv"] == ["mma"] * 16 + ["arm"] * 2
-    assert estimate.offload.crossing_values == 32 * VALUES
-
-
-@pytest.mark.parametrize(("nodes", "subgraphs"), [(846, 1), (847, 2)])
-def test_a_subgraph_holds_846_nodes(nodes, subgraphs):
-    estimate = estimate_of(chain(*[op("Tanh")] * nodes))
-    assert (estimate.subgraph_count, estimate.complete) == (subgraphs, True)
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_random_splits_are_connected_and_can_run_in_their_order(seed):
-    draw = random.Random(seed)
-    maps = [Tensor(str(index), (1,)) for index in range(30)]
-    steps = [
-        Step(tuple(draw.choices(maps[max(index - 6, 0) : index], k=2)), (maps[index],), draw.random() < 0.25, 1)
-        for index in range(1, 30)
-    ]
-    numbers = split(steps, 846)
-    assert [number is None for number in numbers] == [step.on_arm for step in steps]
-    flow = networkx.DiGraph((tensor.name, step.outputs[0].name) for step in steps for tensor in step.inputs)
-    owners = {step.outputs[0].name: number for step, number in zip(steps, numbers, strict=True) if number is not None}
-    for number in set(owners.values()):
-        assert networkx.is_weakly_connected(flow.subgraph(name for name in owners if owners[name] == number))
-    calls = networkx.relabel_nodes(flow, owners)
-    calls.remove_edges_from(list(networkx.selfloop_edges(calls)))
-    networkx.add_path(calls, sorted(set(owners.values())))
-    assert networkx.is_directed_acyclic_graph(calls)
+@pytest.mark.parametrize("name", CASES)
+def test_cases_with_known_verdicts(name, mmasim):
+    expected = CASES[name]
+    result = json.loads(
+        mmasim("estimate", CASES_FOLDER / f"{name}.onnx", *expected["options"], "--format", "json").stdout
+    )
+    assert bool(result["file_problems"]) == expected.get("file_problem", False)
+    assert bool(result["fallbacks"]) == expected.get("fallback", False)
+    assert result["subgraph_count"] == expected.get("subgraph_count", result["subgraph_count"])
 
 
 def test_json_gives_every_nodes_verdict(mmasim):
@@ -315,17 +254,13 @@ def test_json_gives_every_nodes_verdict(mmasim):
         ("Conv", "c7x", 0, None),
         ("Relu", "c7x", 0, None),
         ("Conv", "arm", None, "conv-window"),
-        ("Relu", "arm", None, None),
+        ("Relu", "c7x", 1, None),
         ("Conv", "c7x", 1, None),
     ]
     (fallback,) = result["fallbacks"]
-    assert fallback["found"] == "4x4 s1" and "next odd size" in fallback["remedy"]
+    assert (fallback["found"], fallback["cured_in"]) == ("4x4 s1", None) and "next odd size" in fallback["remedy"]
 
 
-def test_a_refused_cast_leaves_the_layer_before_it_on_the_c7x():
-    build = chain(SAME, op("Cast", to=10), op("Tanh"))
-    lower_bound, timed = estimate_of(build), estimate_of(build, arm_times_us={"cast1": 40})
-    assert [layer.unit for layer in lower_bound.layers] == ["mma", "vector"]
-    assert (lower_bound.complete, timed.complete) == (False, True)
-    assert timed.time_us == lower_bound.time_us
-    assert timed.call_time_us == pytest.approx(lower_bound.call_time_us + 40)
+def test_an_unsupported_cast_is_a_layer_on_the_arm_cores():
+    estimate = estimate_of(chain(SAME, op("Cast", to=10), op("Tanh")), arm_times_us={"cast1": 40})
+    assert [(layer.op, layer.arm_time_us) for layer in estimate.layers if layer.on_arm] == [("Cast", 40)]

@@ -73,6 +73,34 @@ def yolov8(maps):
     return torch.cat(((low + high) / 2, high - low, scores.sigmoid()), 1)
 
 
+def yolov8_detections(maps):
+    return yolov8([heads[:2] for heads in maps])
+
+
+def third_heads(maps):
+    return torch.cat([heads[2].flatten(2) for heads in maps], 2)
+
+
+def yolov8_with_masks(maps):
+    return torch.cat((yolov8_detections(maps), third_heads(maps)), 1)
+
+
+def yolov8_with_masks_apart(maps):
+    return yolov8_detections(maps), third_heads(maps)
+
+
+def yolov8_with_key_points(maps):
+    points = third_heads(maps).view(1, 5, 3, -1)
+    anchors = torch.cat([grid_of(heads[0]).view(-1, 2) for heads in maps]).t()
+    decoded = torch.cat((points[:, :, :2] * 2 + anchors, points[:, :, 2:].sigmoid()), 2)
+    return torch.cat((yolov8_detections(maps), decoded.view(1, 15, -1)), 1)
+
+
+def masks_after_nms(maps):
+    rows = yolov8_with_masks(maps)[0].t()
+    return rows[nms(rows[:, :4], rows[:, 4], 0.5)]
+
+
 def yolox_raw(maps):
     levels = [torch.cat((box, found.sigmoid(), classes.sigmoid()), 1) for box, found, classes in maps]
     return torch.cat([x.flatten(2) for x in levels], 2).permute(0, 2, 1)
@@ -120,6 +148,12 @@ DETECTORS = {
     "yolov8": (yolov8, 64, CLASSES),
     "yolox": (yolox, 4, 1, CLASSES),
     "ssd": (ssd, 8, 2 * CLASSES),
+}
+WITH_MORE_THAN_BOXES = {
+    "masks": (yolov8_with_masks, 64, CLASSES, 32),
+    "masks apart": (yolov8_with_masks_apart, 64, CLASSES, 32),
+    "key points": (yolov8_with_key_points, 64, CLASSES, 15),
+    "masks after NMS": (masks_after_nms, 64, CLASSES, 32),
 }
 OTHERS = {
     "yolox_raw": (yolox_raw, 4, 1, CLASSES),

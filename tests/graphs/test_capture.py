@@ -48,7 +48,7 @@ OPERATORS = {
     "unshuffle": (nn.PixelUnshuffle(2), "Reshape Transpose Reshape"),
     "activations": (
         nn.Sequential(nn.ReLU6(True), nn.SiLU(True), nn.GELU(), nn.PReLU(8), nn.Hardswish(True), nn.Dropout()),
-        "Clip Sigmoid Mul Gelu PRelu HardSwish",
+        "Clip Sigmoid Mul Div Erf Add Mul Mul PRelu HardSwish",
     ),
     "lstm": (Lambda(lambda x, lstm: lstm(x[0])[0], nn.LSTM(18, 4)), "Gather LSTM"),
     "scalars": (Lambda(lambda x: (1 - x) / 2 + x.size(1)), "Sub Div Add"),
@@ -57,7 +57,7 @@ OPERATORS = {
     "cast": (Lambda(lambda x: (x > 0).half()), "Greater Cast"),
     "indexing": (Lambda(lambda x: x[:, [0, 3], 1:, ::2][..., 0]), "Slice Slice Gather Gather"),
     "constant mask": (Lambda(lambda x: x[:, torch.arange(8) % 3 == 0]), "Gather"),
-    "split": (Lambda(lambda x: torch.stack(x.chunk(2, 1), -1)), "Split Reshape Reshape Concat"),
+    "split": (Lambda(lambda x: torch.stack(x.chunk(2, 1), -1)), "Split Unsqueeze Unsqueeze Concat"),
     "max": (Lambda(lambda x: x.max(1, keepdim=True).values), "ReduceMax"),
     "argmax": (Lambda(lambda x: x.max(1).indices), "ArgMax"),
     "flat argmax": (Lambda(lambda x: x.argmax()), "Reshape ArgMax"),

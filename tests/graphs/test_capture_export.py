@@ -9,6 +9,8 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import mma_sim
+from mma_sim.compiler.releases import RELEASES
+from tests.compiler.builds import layer_ops
 from tests.graphs.modules import SHAPE, Lambda
 
 
@@ -26,15 +28,20 @@ def pooled_twice(x, pool):
 BLOCKS = {
     "repeated pool": (Lambda(pooled_twice, nn.MaxPool2d(2)), "Tanh Relu MaxPool Add Mul"),
     "residual": (Lambda(in_place_block, nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)), "Conv Add"),
-    "chunk": (Lambda(lambda x: torch.mul(*x.chunk(2, 1))), "Split Mul"),
+    "chunk": (Lambda(lambda x: torch.mul(*x.chunk(2, 1))), "Slice Slice Mul"),
     "slices that leave a gap": (Lambda(lambda x: x[:, :3] * x[:, 5:]), "Slice Slice Mul"),
-    "roll": (Lambda(lambda x: x.roll(3, 2)), "Split Concat"),
+    "roll": (Lambda(lambda x: x.roll(3, 2)), "Slice Slice Concat"),
     "nested concats": (Lambda(lambda x: torch.cat([x, torch.cat([x.tanh(), x], 1)], 1)), "Tanh Concat"),
     "concats across": (Lambda(lambda x: torch.cat([torch.cat([x, x], 2)] * 2, 1)), "Concat Concat"),
     "cancelling transposes": (Lambda(lambda x: x.tanh().permute(0, 2, 3, 1).permute(0, 3, 1, 2).exp()), "Tanh Exp"),
     "repeated expression": (Lambda(lambda x: x.tanh() * x.tanh()), "Tanh Mul"),
     "einsum": (Lambda(lambda x: torch.einsum("bchw,bdhw->bcd", x, x.exp())), "Exp MatMul"),
-    "activations": (nn.Sequential(nn.GELU(), nn.SiLU(), nn.Mish(), nn.Hardswish()), "Gelu Swish Mish HardSwish"),
+    "activations": (
+        nn.Sequential(nn.GELU(), nn.SiLU(), nn.Mish(), nn.Hardswish()),
+        "Gelu Swish Softplus Tanh Mul HardSwish",
+    ),
+    "tanh gelu": (nn.GELU("tanh"), "Mul Mul Mul Add Tanh Add Mul Mul"),
+    "stack": (Lambda(lambda x: torch.stack([x, x.exp()], 2)), "Exp Concat"),
     "global maximum": (nn.AdaptiveMaxPool2d(1), "MaxPool"),
     "outer product": (Lambda(lambda x: torch.einsum("bchw,bdhw->bcdhw", x, x)), "Mul"),
     "stacked lstm": (
@@ -51,9 +58,17 @@ def exported(module, shape, path, dynamo=False):
     return mma_sim.estimate(path)
 
 
+def verdicts(estimate):
+    return [mma_sim.estimate(estimate.graph, tidl=release).offloads_whole for release in RELEASES]
+
+
 def layers(estimate):
     return [
-        (layer.kind, prod(layer.output_shape) if layer.op == "LSTM" else layer.output_shape, layer.macs)
+        (
+            layer.kind,
+            prod(layer.output_shape) if layer.op in ("LSTM", "DataConvert") else layer.output_shape,
+            layer.macs,
+        )
         for layer in estimate.layers
     ]
 
@@ -62,9 +77,10 @@ def layers(estimate):
 @pytest.mark.parametrize(("module", "expected"), BLOCKS.values(), ids=BLOCKS)
 def test_blocks(module, expected, tmp_path):
     captured, export = mma_sim.estimate(module, SHAPE), exported(module, SHAPE, tmp_path / "block.onnx")
-    assert " ".join(layer.op for layer in captured.layers) == expected
+    assert " ".join(layer_ops(captured)) == expected
     assert layers(captured) == layers(export)
     assert captured.time_us == pytest.approx(export.time_us, rel=0.01)
+    assert verdicts(captured) == verdicts(export)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -83,6 +99,7 @@ def test_networks(build, dynamo, tmp_path):
     captured, export = mma_sim.estimate(module, shape), exported(module, shape, tmp_path / "net.onnx", dynamo)
     assert sorted(layer.kind for layer in captured.layers) == sorted(layer.kind for layer in export.layers)
     assert (captured.macs, captured.time_us) == (export.macs, pytest.approx(export.time_us, rel=0.01))
+    assert dynamo or verdicts(captured) == verdicts(export)
 
 
 @pytest.mark.parametrize(

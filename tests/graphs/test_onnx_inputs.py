@@ -1,7 +1,10 @@
 """Which inputs are real, and the shapes they take."""
 
+from pathlib import Path
+
 import pytest
 
+import mma_sim
 from mma_sim.errors import InputError
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.parsing import Size
@@ -87,3 +90,16 @@ def test_a_kernel_made_at_run_time_stays_an_input():
     net = OnnxBuilder()
     net.op("Conv", net.conv(net.input((1, 3, 8, 8)), 3, 4), net.input((1, 4, 3, 3), "template"))
     assert [tensor.name for tensor in graph_from_proto(net.model(), "test").inputs] == ["x", "template"]
+
+
+def test_a_resize_to_a_fixed_size_is_refused_at_another_image_size():
+    path = Path(__file__).with_name("faults") / "fixed_resize.onnx"
+    with pytest.raises(mma_sim.InputError, match=r"node '/Resize' .* fixes its output at 1x19x240x320"):
+        mma_sim.load_graph(path, size="640x480")
+    assert mma_sim.load_graph(path, (2, 3, 240, 320)).outputs[0].shape == (2, 19, 240, 320)
+
+
+def test_a_resize_by_scales_follows_the_image_size():
+    net = OnnxBuilder()
+    net.op("Resize", net.input((1, 3, 8, 8)), "", [1.0, 1.0, 0.5, 0.5])
+    assert [mma_sim.load_graph(net.model(), size=(side, side)).outputs[0].shape[-1] for side in (9, 32)] == [4, 16]

@@ -1,5 +1,7 @@
 """Matrix products in each form that ONNX has, against MACs counted by hand."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -35,8 +37,8 @@ def estimate(op, *operands, opset=17, outputs=1, **attributes):
     ],
 )
 def test_weights_may_be_on_either_side(op, left, right, product, weights):
-    (layer,) = estimate(op, left, right).layers
-    assert (Product.of(layer.layer.node), layer.weight_bytes) == (product, weights)
+    (layer,) = (each for each in estimate(op, left, right).layers if each.op == op)
+    assert (Product.of(layer.layer.node), layer.layer.weights) == (product, weights)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,11 @@ def test_attention_is_its_products_and_softmax_but_is_judged_whole(operands, set
     assert mma_sim.estimate(result.graph, arm_times_us={layer.name: 1 for layer in result.layers}).complete
 
 
+def test_attention_may_have_constant_keys():
+    result = mma_sim.estimate(Path(__file__).with_name("faults") / "attention_constant_keys.onnx")
+    assert result.macs == 2 * 2 * 4 * (6 + 4) * 8
+
+
 def test_attention_with_heads_that_do_not_fit_is_refused():
     with pytest.raises(mma_sim.InputError, match="node 'whole'"):
         estimate("Attention", *[(1, 10, 12)] * 3, opset=23, q_num_heads=3, kv_num_heads=0)
@@ -80,4 +87,4 @@ def test_a_recurrence_is_one_product_a_step_and_direction(op, gates, layout):
     shape, settings = (3, 7, 4) if layout else (7, 3, 4), {"direction": "bidirectional", "layout": layout}
     (layer,) = estimate(op, shape, [2, gates * 5, 4], [2, gates * 5, 5], **settings).layers
     assert Product.of(layer.layer.node) == (14, 3, 4 + 5, gates * 5)
-    assert layer.weight_bytes == 2 * gates * 5 * (4 + 5)
+    assert layer.layer.weights == 2 * gates * 5 * (4 + 5)

@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.patterns import find_patterns
@@ -61,6 +62,7 @@ def _names_of(node: Node) -> tuple[str, ...]:
     return (node.name, node.op, node.written_as) if node.written_as else (node.name, node.op)
 
 
+@cache
 def _onnx_operators() -> list[str]:
     import onnx.defs
 

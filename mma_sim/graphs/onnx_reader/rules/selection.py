@@ -94,6 +94,7 @@ def grid_sample(call: Call) -> list[Shape]:
     shape, grid = call.shape(0, 3), call.shape(1)
     if len(grid) != len(shape) or grid[-1] != len(shape) - 2 or (grid[0] != shape[0] and not call.bounded):
         raise InputError(f"a grid of {shape_text(grid)} does not suit an input of {shape_text(shape)}")
+    call.attributes.setdefault("mode", "linear")
     return [shape[:2] + grid[1:-1]]
 
 
