@@ -26,6 +26,8 @@ class _Steps:
     def add(self, op: str, shape: Shape, *inputs: Tensor, **attributes: object) -> Tensor:
         name = f"{self.whole.name}/{op}_{len(self.nodes)}"
         result = Tensor(name, shape, self.whole.outputs[0].dtype)
+        if all(tensor.constant for tensor in inputs):  # such as constant keys after constant past keys
+            return replace(result, constant=True)
         self.nodes.append(Node(name, op, inputs, (result,), attributes, self.whole.module_path, parts=(self.whole,)))
         return result
 

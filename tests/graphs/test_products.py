@@ -69,6 +69,7 @@ def test_attention_is_its_products_and_softmax_but_is_judged_whole(operands, set
 def test_attention_may_have_constant_keys():
     result = mma_sim.estimate(Path(__file__).with_name("faults") / "attention_constant_keys.onnx")
     assert result.macs == 2 * 2 * 4 * (6 + 4) * 8
+    assert [layer.op for layer in result.layers] == ["MatMul", "Softmax", "MatMul"]
 
 
 def test_attention_with_heads_that_do_not_fit_is_refused():

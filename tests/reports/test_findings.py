@@ -39,8 +39,8 @@ def test_in_short_only_the_costliest_of_many_causes_is_explained():
 
 
 def test_only_unknown_work_makes_a_lower_bound():
-    assert "lower bound, since there is no cost model for hardmax0 (Hardmax)" in text_of(estimate_of(op("Hardmax")))
-    assert "lower bound" not in text_of(estimate_of(op("Hardmax"), arm_times_us={"hardmax0": 5}))
+    assert "lower bound, since there is no cost model for det0 (Det)" in text_of(estimate_of(op("Det")))
+    assert "lower bound" not in text_of(estimate_of(op("Det"), arm_times_us={"det0": 5}))
 
 
 def test_file_problems_name_the_release_and_the_remedy():
