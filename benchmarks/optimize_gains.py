@@ -15,6 +15,7 @@ from mma_sim.analysis.edits.screening import fallback_count
 from mma_sim.designs import DESIGN_NAMES
 
 MEASURED_NETWORKS = Path(mma_sim.__file__).parent / "calibration" / "networks"
+SMALLEST_GAIN_LISTED = 0.02
 
 
 def conv_layer(channels: int, out_channels: int, kernel: int) -> nn.Module:
@@ -47,20 +48,31 @@ class SPP(nn.Module):
 def row(result: mma_sim.Optimization) -> list[str]:
     before, after = result.before, result.after
     rewrites = dict.fromkeys(f"`{rewrite.change}`" for rewrite in result.rewrites)
-    times_ms = [f"{'' if item.complete else '>= '}{item.time_us / 1e3:.2f}" for item in (before, after)]
-    on_arm = f"{fallback_count(before)} to {fallback_count(after)}" if not before.complete else "0"
-    return [before.model, *times_ms, f"{result.saving_us / before.time_us:.1%}", on_arm, ", ".join(rewrites) or "none"]
+    latencies_ms = [f"{item.call_time_us / 1e3:.2f}" for item in (before, after)]
+    weak = " ?" * any(rewrite.weak_constants for rewrite in result.rewrites)
+    gain = f"{result.call_saving_us / before.call_time_us:.1%}{weak}"
+    fallbacks = f"{fallback_count(before)} to {fallback_count(after)}" if not before.offloads_whole else "0"
+    weights = f"{after.weight_bytes / before.weight_bytes - 1:+.1%}"
+    return [before.model, *latencies_ms, gain, fallbacks, weights, ", ".join(rewrites)]
 
 
 def main(target: str = "tda4vm") -> None:
-    print("| Network | Before, ms | After, ms | Gain | Arm layers | Rewrites |\n|---|--:|--:|--:|---|---|")
+    print(
+        "| Network | Latency, ms | After, ms | Gain | Fallbacks | Weights | Rewrites |\n|---|--:|--:|--:|---|--:|---|"
+    )
+    others = []
     with TemporaryDirectory() as folder:
         blocks = [
             mma_sim.export(Focus(), Path(folder) / "yolo_focus_stem.onnx", (1, 3, 640, 640)),
             mma_sim.export(SPP(), Path(folder) / "yolo_spp_block.onnx", (1, 512, 20, 20)),
         ]
         for model in [*blocks, *DESIGN_NAMES, *sorted(MEASURED_NETWORKS.glob("*.onnx"))]:
-            print("|", " | ".join(row(mma_sim.optimize(mma_sim.estimate(model, target=target)))), "|")
+            result = mma_sim.optimize(mma_sim.estimate(model, target=target))
+            if result.call_saving_us >= SMALLEST_GAIN_LISTED * result.before.call_time_us:
+                print("|", " | ".join(row(result)), "|")
+            else:
+                others.append(result.before.model)
+    print(f"\nThe other {len(others)} networks gain under {SMALLEST_GAIN_LISTED:.0%}: {', '.join(others)}.")
 
 
 if __name__ == "__main__":
