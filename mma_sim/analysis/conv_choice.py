@@ -198,8 +198,8 @@ def _reason(choice: ConvChoice) -> str:
         refused = "a DSC" if choice.standard.offloads_whole else "the standard form"
         return f"TIDL would leave {refused} to the Arm cores"
     if choice.decision == "dsc":
-        return f"a DSC saves {saving} of the time, which reaches the {least} asked of it"
+        return f"a DSC saves {saving} of the simulator time, which reaches the {least} asked of it"
     if choice.saving <= 0:
         return f"a DSC is {saving} slower"
     work = f"{choice.standard.macs / choice.dsc.macs:.1f} times the MACs"
-    return f"a DSC saves only {saving} of the time, short of the {least} asked of it, and the standard form has {work}"
+    return f"a DSC saves only {saving} of the simulator time, short of the {least} asked of it, and the standard form has {work}"

@@ -1,5 +1,6 @@
 """The share of a SoC that a model's frames take. Inferences overlap, and a camera's frames alternate over the cores."""
 
+from math import inf
 from typing import NamedTuple
 
 from mma_sim.analysis.budgets import Budget
@@ -48,3 +49,9 @@ def load_of(estimate: Estimate, budget: Budget) -> Load:
         ddr_gb_per_s=inferences_per_us * estimate.ddr_bytes / 1e3,
         inferences_in_flight=inferences_per_us * estimate.call_time_us,
     )
+
+
+def arm_frames_per_s(estimate: Estimate) -> float:
+    """The frame rate at which its layers and copies fill the Arm cores."""
+    share_at_one_fps = load_of(estimate, Budget(fps=1)).arm_share
+    return 1 / share_at_one_fps if share_at_one_fps else inf

@@ -137,8 +137,8 @@ def command(
     """Search the options of DESIGN, a built-in name or file.py:function, for accuracy within a budget.
 
     \b
-    mmasim search lmffnet --no-train --max-time-ms 10
-    mmasim search lmffnet --vary m=1..4 --vary n=4..12 --max-time-ms 12 --data camvid --out study
+    mmasim search lmffnet --no-train --max-time-ms 18
+    mmasim search lmffnet --vary m=1..4 --vary n=4..12 --max-time-ms 18 --data camvid --out study
 
     A built-in has a default space. With no budget, no candidate is ruled out.
     Repeat a command to continue its study. The exit status is 1 if no candidate fits.

@@ -43,7 +43,7 @@ def print_forms(forms: FormComparison) -> None:
     )
     print_line()
     print_paragraph(f"{FORM_TITLES[forms.decision]}: {forms.reason}.", "Choose ")
-    print_paragraph(f"That is the MMANet paper's rule, on simulator time. On a board {_board_text(forms.choice)}.")
+    print_paragraph(f"That is the MMANet paper's rule. On a board {_board_text(forms.choice)}.")
     for form, estimate in forms.candidates.items():
         if causes := [refusal.reason for layer in estimate.layers for refusal in layer.fallbacks]:
             print_paragraph(f"The {FORM_TITLES[form]} form is timed on the C7x, but would fall back: {causes[0]}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from heapq import nlargest
 
+from mma_sim.analysis.load import arm_frames_per_s
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.designs import DESIGN_NAMES
@@ -103,18 +104,21 @@ def breakdown_parts(estimate: Estimate) -> dict[str, float]:
 
 
 def frame_rate_basis(estimate: Estimate) -> str:
-    """What sets `frames_per_s`, in words that follow the figure."""
+    """What sets `frames_per_s`, and the rate of the whole SoC if the Arm cores hold that lower."""
     deployment, target = estimate.deployment, estimate.deployment.target
     batches = f", in batches of {estimate.batch}" if estimate.batch > 1 else ""
     if estimate.arm_time_us > estimate.busy_time_us:
-        return f"from the Arm layers, on {deployment.arm_cores_used} of {target.arm_cores} Arm cores{batches}"
-    if target.cores == 1:
-        return f"from the {estimate.timing} time{batches}"
-    arm_binds = (
-        estimate.arm_time_us * deployment.arm_cores_used / target.arm_cores > estimate.busy_time_us / target.cores
-    )
-    cores = f"one of {target.cores} C7x cores" if arm_binds else f"each of {target.cores} C7x cores"
-    return f"from the {estimate.timing} time, on {cores}{batches}"
+        threads = f"{deployment.arm_cores_used} of {target.arm_cores} Arm cores"
+        basis, soc_rate = f"from the Arm layers, on {threads}{batches}", estimate.frames_per_s or 0
+    else:
+        cores = f", on each of {target.cores} C7x cores" if target.cores > 1 else ""
+        basis, soc_rate = (
+            f"from the {estimate.timing} time{cores}{batches}",
+            target.cores * (estimate.frames_per_s or 0),
+        )
+    if (arm_rate := arm_frames_per_s(estimate)) < 0.99 * soc_rate:
+        return f"{basis}; with the copies, the Arm cores allow {arm_rate:,.1f} in all"
+    return basis
 
 
 def left_out_text(estimate: Estimate) -> str:
@@ -161,7 +165,7 @@ def _time_facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
     yield "Simulator time", f"{simulator}: without dispatch, as TI's simulator counts it"
     if estimate.frames_per_s is not None:
         rate = f"{'' if complete else 'at most '}{estimate.frames_per_s:,.1f}"
-        yield "Frames/s", f"{rate} {frame_rate_basis(estimate)}, with inferences overlapped"
+        yield "Frames/s", f"{rate} if inferences overlap, {frame_rate_basis(estimate)}"
 
 
 def subgraph_text(estimate: Estimate) -> str:
