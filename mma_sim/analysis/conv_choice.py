@@ -202,4 +202,5 @@ def _reason(choice: ConvChoice) -> str:
     if choice.saving <= 0:
         return f"a DSC is {saving} slower"
     work = f"{choice.standard.macs / choice.dsc.macs:.1f} times the MACs"
-    return f"a DSC saves only {saving} of the simulator time, short of the {least} asked of it, and the standard form has {work}"
+    shortfall = f"a DSC saves only {saving} of the simulator time, short of the {least} asked of it"
+    return f"{shortfall}, and the standard form has {work}"
