@@ -31,7 +31,7 @@ def _normalisation(node: ir.Node, new: Replacement, opset: int) -> None:
     axis = setting(node, "axis", -1)
     axes = list(range(axis if axis < 0 else axis - rank_of(node), 0))
 
-    def mean(value: ir.Value) -> ir.Value:
+    def mean(value: ir.Value | None) -> ir.Value:
         if opset < _FIRST_OPSET_WITH_AXES_AS_INPUT:
             return new.add("ReduceMean", value, axes=axes)
         return new.add("ReduceMean", value, new.constant(axes, "int64"))
