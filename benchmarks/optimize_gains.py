@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 import mma_sim
-from mma_sim.analysis.edits.screening import fallback_count
 from mma_sim.designs import DESIGN_NAMES
+from mma_sim.transforms.edits.screening import fallback_count
 
 MEASURED_NETWORKS = Path(mma_sim.__file__).parent / "calibration" / "networks"
 SMALLEST_GAIN_LISTED = 0.02

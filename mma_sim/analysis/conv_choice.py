@@ -152,7 +152,7 @@ def choose_conv(
 def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MIN_SAVING) -> ConvPlan:
     """Apply the same rule to each square convolution and DSC of a network, and estimate the changed network."""
     # Slow to load, and `choose_conv` has no use for it.
-    from mma_sim.analysis.advice.convolutions import with_other_forms
+    from mma_sim.transforms.redesigns.convolutions import with_other_forms
 
     before, least = as_estimate(model), share(min_saving, "the least saving")
     by_name = {layer.name: layer for layer in before.layers}

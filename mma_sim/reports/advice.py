@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
-from mma_sim.analysis.edits.screening import BUSY_TIME, LATENCY, Site, by_change, fallback_count
 from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.phrases import counted, kb_text, listed, scaled, shortened, time_text
@@ -11,6 +10,7 @@ from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table, shortened_to_screen
 from mma_sim.reports.verdicts import budget_text, conclusion
 from mma_sim.targets.constants import CONSTANTS
+from mma_sim.transforms.edits.screening import BUSY_TIME, LATENCY, Site, by_change, fallback_count
 
 # These keep the answer to a screen of 30 lines, unless every layer is asked for.
 _LISTED = 10  # suggestions in the table

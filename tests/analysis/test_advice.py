@@ -12,22 +12,22 @@ from itertools import combinations, product
 import pytest
 
 import mma_sim
-from mma_sim.analysis.advice import REDESIGNS
-from mma_sim.analysis.advice.convolutions import TO_DSC, TO_STANDARD, with_other_forms
 from mma_sim.analysis.advice.plans import _first
-from mma_sim.analysis.advice.structure import TO_RELU
-from mma_sim.analysis.edits.excerpts import PLACEHOLDER_OP
-from mma_sim.analysis.edits.screening import Effect, find_sites, without_clashes
-from mma_sim.analysis.edits.survey import Survey
-from mma_sim.analysis.rewrites import REWRITES
-from mma_sim.analysis.rewrites.pools import CHAINS
 from mma_sim.compiler.releases import RELEASES
 from mma_sim.cost_models.conv_forms import conv_sites
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.targets import load_target
 from mma_sim.targets.constants import CONSTANTS
-from tests.analysis.rewrite_cases import Net
+from mma_sim.transforms.edits.excerpts import PLACEHOLDER_OP
+from mma_sim.transforms.edits.screening import Effect, find_sites, without_clashes
+from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.redesigns import REDESIGNS
+from mma_sim.transforms.redesigns.convolutions import TO_DSC, TO_STANDARD, with_other_forms
+from mma_sim.transforms.redesigns.structure import TO_RELU
+from mma_sim.transforms.rewrites import REWRITES
+from mma_sim.transforms.rewrites.pools import CHAINS
+from tests.transforms.rewrite_cases import Net
 
 TIGHT_L3 = replace(load_target("tda4vm"), l3_kb=64 * 32 * 32 * 1.5 / 1024)
 
@@ -284,7 +284,7 @@ def test_the_nodes_that_are_estimated_grow_in_step_with_the_fallbacks(monkeypatc
     def estimated_nodes(count):
         sizes = []
         monkeypatch.setattr(
-            "mma_sim.analysis.edits.survey.estimate_graph",
+            "mma_sim.transforms.edits.survey.estimate_graph",
             lambda graph, *rest: sizes.append(len(graph.nodes)) or estimate_graph(graph, *rest),
         )
         mma_sim.advise(estimate(chain, count))

@@ -10,8 +10,8 @@ from onnx import helper
 import mma_sim
 from mma_sim.analysis.optimizer.lowering import lowered
 from mma_sim.compiler.releases import RELEASES
-from tests.analysis.rewrite_cases import Net, assert_same_function
 from tests.onnx_builder import value_info
+from tests.transforms.rewrite_cases import Net, assert_same_function
 
 SHAPE = (2, 4, 6, 10)
 FLOAT = onnx.TensorProto.FLOAT

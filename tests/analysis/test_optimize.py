@@ -18,15 +18,15 @@ import pytest
 from onnx import numpy_helper
 
 import mma_sim
-from mma_sim.analysis.edits.sketch import Sketch
-from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.optimizer import agreement
 from mma_sim.analysis.optimizer.editable_model import EditableModel
-from mma_sim.analysis.rewrites import arrays
-from mma_sim.analysis.rewrites.merges import IN_SERIES, SIDE_BY_SIDE
-from mma_sim.analysis.rewrites.windows import CROPPED
-from tests.analysis.rewrite_cases import Net, assert_same_function
+from mma_sim.transforms.edits.sketch import Sketch
+from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.rewrites import arrays
+from mma_sim.transforms.rewrites.merges import IN_SERIES, SIDE_BY_SIDE
+from mma_sim.transforms.rewrites.windows import CROPPED
 from tests.onnx_builder import value_info
+from tests.transforms.rewrite_cases import Net, assert_same_function
 
 ONE_SIZE_ONLY = "it holds at one size only, and the model has dynamic dimensions"
 

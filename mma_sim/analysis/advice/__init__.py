@@ -2,30 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from mma_sim.analysis.advice.channels import TO_FIT_L3, TO_MULTIPLES
-from mma_sim.analysis.advice.convolutions import TO_DSC, TO_SQUARE, TO_STANDARD
-from mma_sim.analysis.advice.fallbacks import nearest_listed, remaining_fallbacks
 from mma_sim.analysis.advice.plans import limited_times, make_plan
 from mma_sim.analysis.advice.results import Advice, Suggestion
-from mma_sim.analysis.advice.structure import ARGMAX_FIRST, DROP_ATTENTION, READ_IMAGE_ONCE, TO_RELU
 from mma_sim.analysis.budgets import Budget
-from mma_sim.analysis.edits.screening import LATENCY, Saving, Site, best_together, by_change, find_sites
-from mma_sim.analysis.edits.survey import Survey
-from mma_sim.analysis.rewrites import REWRITES
 from mma_sim.cost_models.results import Estimate
 from mma_sim.models import Model, as_estimate
-
-REDESIGNS = (
-    TO_DSC,
-    TO_STANDARD,
-    TO_SQUARE,
-    TO_MULTIPLES,
-    TO_RELU,
-    DROP_ATTENTION,
-    READ_IMAGE_ONCE,
-    TO_FIT_L3,
-    ARGMAX_FIRST,
-)
+from mma_sim.transforms.edits.screening import LATENCY, Saving, Site, best_together, by_change, find_sites
+from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.redesigns import REDESIGNS
+from mma_sim.transforms.redesigns.fallbacks import nearest_listed, remaining_fallbacks
+from mma_sim.transforms.rewrites import REWRITES
 
 
 def advise(model: "Estimate | Model", budget: Budget | None = None) -> Advice:

@@ -6,15 +6,15 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from mma_sim.analysis.advice.convolutions import TO_STANDARD
 from mma_sim.analysis.advice.results import Plan
 from mma_sim.analysis.budgets import Budget
-from mma_sim.analysis.edits.edit import claimed_parts
-from mma_sim.analysis.edits.screening import BUSY_TIME, LATENCY, Saving, Site, saves, without_clashes
-from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.verdicts import Check, Verdict, check
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
+from mma_sim.transforms.edits.edit import claimed_parts
+from mma_sim.transforms.edits.screening import BUSY_TIME, LATENCY, Saving, Site, saves, without_clashes
+from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.redesigns.convolutions import TO_STANDARD
 
 # A verdict's checks on time, each with the saving that counts towards it.
 _SAVINGS = {"time": BUSY_TIME, "frame time": BUSY_TIME, "latency": LATENCY}

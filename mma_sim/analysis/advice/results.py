@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mma_sim.analysis.edits.screening import Effect, Site, fallback_count
 from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.uncertainty import weak_constants
+from mma_sim.transforms.edits.screening import Effect, Site, fallback_count
 
 _OUTCOME_KEYS = ("time_us", "board_time_us", "busy_time_us", "call_time_us", "macs", "weight_bytes", "complete")
 

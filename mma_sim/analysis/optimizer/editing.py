@@ -6,8 +6,8 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 import onnx
 import onnx_ir as ir
 
-from mma_sim.analysis.edits.edit import Array
 from mma_sim.errors import InputError
+from mma_sim.transforms.edits.edit import Array
 
 FIRST_IR_WITH_FREE_INITIALIZERS = 4  # before it, each initializer is also listed as an input
 

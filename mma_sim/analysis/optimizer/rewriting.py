@@ -4,8 +4,6 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.optimizer.agreement import check_agreement
 from mma_sim.analysis.optimizer.editable_model import EditableModel
 from mma_sim.analysis.optimizer.lowering import lowered
@@ -17,6 +15,8 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.files import atomic_output
 from mma_sim.graphs.graph import Graph, Node
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.survey import Survey
 
 
 def rewrite_model(before: Estimate, file: EditableModel, selection: Selection, output: Path | None) -> Optimization:

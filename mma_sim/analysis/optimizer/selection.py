@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from mma_sim.analysis.advice.results import Suggestion
 from mma_sim.analysis.budgets import Budget
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.screening import Site, best_together, by_change, find_sites
-from mma_sim.analysis.edits.survey import Survey
 from mma_sim.analysis.optimizer.results import Skipped
-from mma_sim.analysis.rewrites import REWRITES
 from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.screening import Site, best_together, by_change, find_sites
+from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.rewrites import REWRITES
 
 if TYPE_CHECKING:
     from mma_sim.analysis.optimizer.editable_model import EditableModel

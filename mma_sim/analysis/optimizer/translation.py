@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mma_sim.analysis.edits.edit import Array, Edit, Values
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.graphs.onnx_reader.limits import MAX_STORED_BYTES
+from mma_sim.transforms.edits.edit import Array, Edit, Values
 
 _FLOAT_SETTINGS = ("roi", "scales")  # Resize's; any other setting is an int64, or of the data's own type
 

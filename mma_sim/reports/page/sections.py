@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
-from mma_sim.analysis.edits.screening import Site, by_change
 from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.compiler.detection import unmakeable_output
 from mma_sim.compiler.support import default_exporter_fallbacks
@@ -14,6 +13,7 @@ from mma_sim.reports.findings import causes
 from mma_sim.reports.phrases import counted, interval_text, kb_text, scaled, time_text
 from mma_sim.reports.summary import breakdown_parts, frame_rate_basis
 from mma_sim.reports.verdicts import check_row, conclusion, verdict_notes
+from mma_sim.transforms.edits.screening import Site, by_change
 
 _VERDICT_TITLES = {"pass": "fits the budget", "fail": "misses the budget", "unproven": "not shown to fit the budget"}
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from math import isclose, sqrt
 from typing import NamedTuple
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
 
 _ROUNDING = 1e-3  # sqrt 2 in float16, or typed to four places
 _MAX_STEPS = 4  # after the Erf: its Add, and products by x and by numbers

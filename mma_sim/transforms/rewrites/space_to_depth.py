@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from math import isqrt
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites import arrays
-from mma_sim.analysis.rewrites.linear import Axis, Linear, is_planes
-from mma_sim.analysis.rewrites.merges import merged_with_next
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.rewrites import arrays
+from mma_sim.transforms.rewrites.linear import Axis, Linear, is_planes
+from mma_sim.transforms.rewrites.merges import merged_with_next
 
 Pick = tuple[int, int, int]  # the channel, row and column within a block that an output channel takes
 

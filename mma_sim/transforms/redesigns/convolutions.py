@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
 from mma_sim.cost_models.conv_forms import ConvSite, choose_form, next_layers
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.layers import Window
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
 
 POINTWISE = {"kernel_shape": (1, 1), "strides": (1, 1), "dilations": (1, 1), "pads": (0, 0, 0, 0)}
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.survey import PLACEHOLDER_PREFIX, Survey
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.graphs.cutting import read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.survey import PLACEHOLDER_PREFIX, Survey
 
 _MAX_READERS = 8  # of a tensor whose width changes; in a densely connected block every later layer is one
 PLACEHOLDER_OP = "LeakyRelu"  # every release takes it, and no convolution fuses with it

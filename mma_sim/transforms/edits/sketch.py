@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, cast
 
-from mma_sim.analysis.edits.edit import Array, Edit, Recipe
-from mma_sim.analysis.edits.survey import Survey
 from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.layers import Kind, kind_of
+from mma_sim.transforms.edits.edit import Array, Edit, Recipe
+from mma_sim.transforms.edits.survey import Survey
 
 
 class Sketch:

@@ -5,7 +5,7 @@ Weights are (outputs, inputs of a group, height, width), as in ONNX.
 
 from collections.abc import Sequence
 
-from mma_sim.analysis.edits.edit import Array
+from mma_sim.transforms.edits.edit import Array
 
 
 def one_hot(order: Sequence[int], channels: int, block: int) -> Array:

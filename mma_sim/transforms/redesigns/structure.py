@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mma_sim.analysis.advice.convolutions import POINTWISE, add_conv, window_of
-from mma_sim.analysis.advice.fallbacks import add_enlargement
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
 from mma_sim.compiler.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind, Planes, is_affine, kind_of
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.redesigns.convolutions import POINTWISE, add_conv, window_of
+from mma_sim.transforms.redesigns.fallbacks import add_enlargement
 
 _ACTIVATIONS = {"PRelu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Swish", "HardSwish", "Mish", "Softplus"}
 _GATES = frozenset({"Sigmoid", "HardSigmoid", "Softmax"})

@@ -6,12 +6,12 @@ from itertools import groupby
 from math import gcd
 from typing import NamedTuple
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites import arrays
-from mma_sim.analysis.rewrites.linear import Linear, aligned, is_planes, scales_channels
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.rewrites import arrays
+from mma_sim.transforms.rewrites.linear import Linear, aligned, is_planes, scales_channels
 
 
 class Branch(NamedTuple):

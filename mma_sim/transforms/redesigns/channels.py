@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.edits.widths import channels_of
 from mma_sim.graphs.graph import Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.widths import channels_of
 
 _MAX_TRIM = 0.25  # of the channels: a count further past a multiple than this is a design's choice, not an accident
 _MAX_NARROWING = 0.5

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites.linear import Axis, axes_of, is_planes
 from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.rewrites.linear import Axis, axes_of, is_planes
 
 # TIDL takes each of these with a window of the same size, and a max pool with a 1x1 window too.
 _STRIDES = {"MaxPool": ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3)), "AveragePool": ((2, 2),)}

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites import arrays
-from mma_sim.analysis.rewrites.linear import FLOATS, Axis, Linear, is_planes
-from mma_sim.analysis.rewrites.pools import pool_axes
 from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.rewrites import arrays
+from mma_sim.transforms.rewrites.linear import FLOATS, Axis, Linear, is_planes
+from mma_sim.transforms.rewrites.pools import pool_axes
 
 _MAX_MATRIX_VALUES = 2**21
 _MAX_GLOBAL_POOL_PIXELS = 1024

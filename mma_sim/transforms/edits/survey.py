@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from mma_sim.analysis.edits.edit import Edit, apply_edits
-from mma_sim.analysis.edits.widths import free_widths
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.fusion import is_view
 from mma_sim.compiler.passes import WHOLE_NETWORK
@@ -20,6 +18,8 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind
+from mma_sim.transforms.edits.edit import Edit, apply_edits
+from mma_sim.transforms.edits.widths import free_widths
 
 PLACEHOLDER_PREFIX = "rest of subgraph "  # of the nodes that stand for an excerpt's neighbours
 _PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there were room for it

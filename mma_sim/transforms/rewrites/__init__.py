@@ -1,6 +1,6 @@
 """The changes that keep a network's function. `advise` ranks them, and `optimize` makes them."""
 
-from mma_sim.analysis.rewrites import (
+from mma_sim.transforms.rewrites import (
     broadcasts,
     gelu,
     guards,

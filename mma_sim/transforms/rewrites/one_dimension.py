@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites import arrays
-from mma_sim.analysis.rewrites.linear import FLOATS, Axis, Linear
-from mma_sim.analysis.rewrites.pools import pool_strides
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.graphs.cutting import needed_outside, read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 from mma_sim.graphs.layers import Kind, kind_of
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.rewrites import arrays
+from mma_sim.transforms.rewrites.linear import FLOATS, Axis, Linear
+from mma_sim.transforms.rewrites.pools import pool_strides
 
 _Form = Callable[[Sketch, Tensor], Tensor]  # adds a window's 2-D nodes after a tensor of height 1
 

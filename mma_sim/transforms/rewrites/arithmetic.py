@@ -6,8 +6,8 @@ Each function adds the nodes that compute a node's output, or adds none if it ha
 from collections.abc import Callable
 from math import isinf, prod
 
-from mma_sim.analysis.edits.sketch import Sketch
 from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.transforms.edits.sketch import Sketch
 
 
 def _negated(sketch: Sketch, node: Node, index: int) -> Tensor:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites import arrays
-from mma_sim.analysis.rewrites.linear import FLOATS
 from mma_sim.graphs.graph import Node
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.rewrites import arrays
+from mma_sim.transforms.rewrites.linear import FLOATS
 
 
 def _broadcasts(survey: Survey) -> Iterator[Edit]:

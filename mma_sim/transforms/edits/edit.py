@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from mma_sim.analysis.edits.widths import with_widths
 from mma_sim.graphs.graph import Graph, Node
+from mma_sim.transforms.edits.widths import with_widths
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

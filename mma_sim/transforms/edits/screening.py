@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from mma_sim.analysis.edits.edit import Claims, Edit, apply_edits, as_one_edit
-from mma_sim.analysis.edits.excerpts import excerpt_around
-from mma_sim.analysis.edits.survey import Change, Survey
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Graph, Node
+from mma_sim.transforms.edits.edit import Claims, Edit, apply_edits, as_one_edit
+from mma_sim.transforms.edits.excerpts import excerpt_around
+from mma_sim.transforms.edits.survey import Change, Survey
 
 Saving = Callable[[Any], float]  # reads one of the two savings of a Site or a Suggestion
 BUSY_TIME: Saving = attrgetter("saving_us")

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites.linear import Axis, Linear
-from mma_sim.analysis.rewrites.merges import branch_of
-from mma_sim.analysis.rewrites.pools import pool_strides
 from mma_sim.graphs.graph import Node
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.rewrites.linear import Axis, Linear
+from mma_sim.transforms.rewrites.merges import branch_of
+from mma_sim.transforms.rewrites.pools import pool_strides
 
 
 def _replaced(survey: Survey, node: Node, linear: Linear, note: str, *, fixed_size: bool = False) -> Edit:

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from math import inf, prod
 
-from mma_sim.analysis.edits.edit import Edit, Values
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
 from mma_sim.compiler.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.edit import Edit, Values
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
 
 _LARGEST_VALUES = {"float32": 3.4028234663852886e38, "float16": 65504.0}
 _LARGEST_SCORE = 1e4  # assumed of a product of queries and keys

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from math import log2
 
-from mma_sim.analysis.advice.convolutions import POINTWISE, add_conv
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.excerpts import PLACEHOLDER_OP
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
 from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.excerpts import PLACEHOLDER_OP
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.redesigns.convolutions import POINTWISE, add_conv
 
 _LINEAR = {"mode": "linear", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_floor"}
 _THREE = {"kernel_shape": (3, 3), "dilations": (1, 1), "pads": (1, 1, 1, 1)}

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from math import isclose
 
-from mma_sim.analysis.edits.edit import Edit
-from mma_sim.analysis.edits.sketch import Sketch, describe
-from mma_sim.analysis.edits.survey import Change, Survey
-from mma_sim.analysis.rewrites import arithmetic
-from mma_sim.analysis.rewrites.linear import FLOATS
 from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sketch import Sketch, describe
+from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.rewrites import arithmetic
+from mma_sim.transforms.rewrites.linear import FLOATS
 
 
 def _softmax_over_width(survey: Survey, node: Node) -> Edit | None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from math import gcd
 from typing import NamedTuple
 
-from mma_sim.analysis.edits.edit import Array, Recipe, Values
-from mma_sim.analysis.edits.sketch import Sketch
-from mma_sim.analysis.rewrites import arrays
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 from mma_sim.graphs.layers import is_affine
+from mma_sim.transforms.edits.edit import Array, Recipe, Values
+from mma_sim.transforms.edits.sketch import Sketch
+from mma_sim.transforms.rewrites import arrays
 
 FLOATS = ("float32", "float16")
 
