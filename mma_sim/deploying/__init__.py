@@ -1,12 +1,10 @@
 """From any model to a folder that TI's tools can compile, and that a board can time. See docs/deploy.md."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-import onnx
 import onnx_ir as ir
 
 from mma_sim.analysis.budgets import Budget, asked_for
@@ -14,30 +12,28 @@ from mma_sim.analysis.optimizer import Optimization, optimize
 from mma_sim.analysis.optimizer.editing import standard_opset
 from mma_sim.analysis.verdicts import check
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.detection import unmakeable_output
 from mma_sim.compiler.passes import compile_graph
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.deploying import folder as layout
-from mma_sim.deploying.additions import Labelling, give_labels, join_yolox_heads, labelling_of, take_bytes
+from mma_sim.deploying.additions import join_yolox_heads, labelling_of
 from mma_sim.deploying.checking import Reference
 from mma_sim.deploying.compile_options import compile_options, with_tidl_names
-from mma_sim.deploying.freezing import cut_to, freeze, set_outputs, with_fixed_inputs, with_shapes
+from mma_sim.deploying.freezing import cut_to, freeze, set_outputs, with_fixed_inputs
 from mma_sim.deploying.heads import Detector, UndescribedError, describe_detector, detection_task
 from mma_sim.deploying.meta_architecture import meta_architecture_text
-from mma_sim.deploying.pixels import ImageInput, Normalisation, Numbers, image_input, normalisation_for
-from mma_sim.deploying.results import DeployedModel, OptionSaving
+from mma_sim.deploying.notes import detector_notes, folder_notes, input_notes
+from mma_sim.deploying.pixels import Numbers, image_input, normalisation_for
+from mma_sim.deploying.results import DeployedModel
+from mma_sim.deploying.savings import additions_for, bytes_in_of, hinted_additions, with_additions
 from mma_sim.deploying.script_settings import script_settings
 from mma_sim.deploying.sources import Deployable, Source, load_source
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
-from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.models import load_graph
 from mma_sim.parsing import InputShape
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
-
-Addition = Callable[[ir.Model], None]
 
 
 def deploy(
@@ -72,7 +68,7 @@ def deploy(
     part = load_graph(source.graph, start=start, end=end)
     image = image_input(part)
     normalisation = normalisation_for(image, source.metadata, mean, scale)
-    bytes_in = _bytes_in(source.graph, image, normalisation) if uint8_input else None
+    bytes_in = bytes_in_of(source.graph, image, normalisation) if uint8_input else None
     labelling = labelling_of(part, image) if uint8_labels else None
 
     editable = with_fixed_inputs(source, part)
@@ -87,9 +83,9 @@ def deploy(
     optimization, editable = _rewritten(editable, part.name, deployment, detector, budget)
     detector = detector and join_yolox_heads(editable, detector)
 
-    chosen = _additions(bytes_in, labelling)
-    hinted = _hinted_additions(source.graph, part, image, normalisation, detector)
-    final, after, savings = _with_additions(editable, optimization.after, part.name, chosen, hinted)
+    chosen = additions_for(bytes_in, labelling)
+    hinted = hinted_additions(source.graph, part, image, normalisation, detector)
+    final, after, savings = with_additions(editable, optimization.after, part.name, chosen, hinted)
     _refuse_unless_compilable(after, detector)
     max_error = reference.check(final, labelling)
     verdict = check(after, budget) if asked_for(budget) else None
@@ -115,29 +111,18 @@ def deploy(
         max_error=max_error,
         verdict=verdict,
         takes_images=image is not None and len(part.inputs) == 1,
-        notes=(*notes, *_detector_notes(after, detector), *_notes(source, image, normalisation, outdated)),
+        notes=(
+            *notes,
+            *detector_notes(after, detector),
+            *input_notes(source, image, normalisation),
+            *folder_notes(outdated),
+        ),
     )
 
 
 def _with_source_names(deployment: Deployment, source: Source) -> Deployment:
     layers, weights = source.layer_names(deployment.layers_16bit), source.layer_names(deployment.weights_16bit)
     return replace(deployment, layers_16bit=layers, weights_16bit=weights)
-
-
-def _bytes_in(
-    whole: Graph, image: ImageInput | None, normalisation: Normalisation | None
-) -> tuple[ImageInput, Normalisation] | None:
-    """What `take_bytes` needs; None if the model takes them already."""
-    if image is None or image.tensor not in whole.inputs:
-        raise InputError("--uint8-input is for an image, and this model has no input like 1x3xHxW or 1x1xHxW")
-    if image.tensor.dtype == "uint8":
-        return None
-    if normalisation is None:
-        raise InputError(
-            "--uint8-input needs --mean and --scale, which this model does not record: its input is "
-            "(pixel - mean) * scale, with pixels from 0 to 255. For inputs from 0 to 1, give --scale 1/255"
-        )
-    return image, normalisation
 
 
 def _settle_detector(
@@ -178,80 +163,9 @@ def _rewritten(
     return optimization, model
 
 
-def _additions(bytes_in: tuple[ImageInput, Normalisation] | None, labelling: Labelling | None) -> dict[str, Addition]:
-    additions: dict[str, Addition] = {}
-    if bytes_in:
-        additions["uint8_input"] = lambda model: take_bytes(model, *bytes_in)
-    if labelling:
-        additions["uint8_labels"] = lambda model: give_labels(model, labelling)
-    return additions
-
-
-def _hinted_additions(
-    whole: Graph, part: Graph, image: ImageInput | None, normalisation: Normalisation | None, detector: Detector | None
-) -> dict[str, Addition]:
-    """Those that suit the model, whether or not they were chosen. Labels are hinted for a segmenter only."""
-    bytes_in = labelling = None
-    with suppress(InputError):
-        bytes_in = _bytes_in(whole, image, normalisation or Normalisation())
-    if not detector and len(part.outputs) == 1 and len(part.outputs[0].shape) > 2:
-        with suppress(InputError):
-            labelling = labelling_of(part, image)
-    return _additions(bytes_in, labelling)
-
-
-def _with_additions(
-    model: ir.Model, rewritten: Estimate, name: str, chosen: Mapping[str, Addition], hinted: Mapping[str, Addition]
-) -> tuple[onnx.ModelProto, Estimate, tuple[OptionSaving, ...]]:
-    """The finished model and its estimate, and what each chosen addition saved or each other one would."""
-
-    def estimate(candidate: ir.Model) -> Estimate:
-        graph = graph_from_proto(ir.to_proto(candidate), name)
-        return estimate_graph(graph, with_tidl_names(compile_graph(graph, rewritten.deployment)))
-
-    savings, latest = [], estimate(model)
-    for option, add in chosen.items():
-        add(model)
-        earlier, latest = latest, estimate(model)
-        savings.append(OptionSaving(option, True, earlier.call_time_us - latest.call_time_us))
-    for option, add in hinted.items():
-        if option not in chosen:
-            add(trial := model.clone())
-            savings.append(OptionSaving(option, False, latest.call_time_us - estimate(trial).call_time_us))
-    final = with_shapes(model)
-    return final, estimate_graph(graph_from_proto(final, name), latest.deployment), tuple(savings)
-
-
 def _refuse_unless_compilable(after: Estimate, detector: Detector | None) -> None:
     if problems := after.plan.file_problems:
         reasons = "; ".join(f"{each.problem}: {each.remedy}" for each in problems)
         raise InputError(f"{after.deployment.release.title} cannot compile {after.model}, since {reasons}")
     if (detection_task(after.plan) is None) != (detector is None):
         raise InputError(f"the rewrites change the detector's tail in {after.model}; give --no-detection-layer")
-
-
-def _detector_notes(after: Estimate, detector: Detector | None) -> list[str]:
-    if detector:
-        return ["TI supports its detection layer only for mmdetection, mmyolo and its own forks, so check the boxes."]
-    if after.bits == 8 and (output := unmakeable_output(after.graph)):
-        return [
-            f"If '{output.name}' holds both pixel coordinates and scores, 8 bits cannot resolve the scores. Check "
-            "the accuracy, or stop at the heads with --end and decode them in your application."
-        ]
-    return []
-
-
-def _notes(
-    source: Source, image: ImageInput | None, normalisation: Normalisation | None, outdated: Sequence[str]
-) -> list[str]:
-    notes = []
-    if source.is_untrained:
-        notes.append("A built-in design's weights are untrained, so this model is for timing only.")
-    elif image and image.tensor.dtype != "uint8" and normalisation is None:
-        notes.append(
-            f"{layout.COMPILE_SCRIPT} will calibrate on pixel / 255, which is a guess. If the network was trained on "
-            "other inputs, give --mean and --scale, or it will lose accuracy."
-        )
-    if outdated:
-        notes.append(f"These are of an earlier model, so compile and time again: {', '.join(outdated)}.")
-    return notes

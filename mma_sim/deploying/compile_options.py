@@ -1,7 +1,6 @@
 """A plan's deployment as the dictionary of options that TIDL takes."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx
@@ -10,6 +9,7 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.plan import ExecutionPlan
 from mma_sim.compiler.precision import named_layers
 from mma_sim.compiler.support import DENY_LIST
+from mma_sim.compiler.support.deny_list import DenyList
 from mma_sim.deploying.folder import ARTIFACTS, META_ARCHITECTURE
 from mma_sim.deploying.heads import Detector
 from mma_sim.deploying.meta_architecture import META_ARCH_TYPES
@@ -84,13 +84,14 @@ def deny_lists(plan: ExecutionPlan, model: onnx.ModelProto) -> tuple[list[str], 
     denied = {name for name, why in plan.fallbacks.items() if why.rule == DENY_LIST}
     read = {node.name for node in plan.graph.nodes}
     nodes = [node for node in model.graph.node if node.name in read]
-    by_pattern = [node for node in nodes if node.name in denied and node.name not in plan.deployment.deny]
-    totals = Counter(node.op_type for node in nodes)
-    types = [op for op, count in Counter(node.op_type for node in by_pattern).items() if count == totals[op]]
+    allowed_types = {node.op_type for node in nodes if node.name not in denied}
+    deny_list = DenyList(plan.graph, plan.deployment)
+    present_types = dict.fromkeys(node.op_type for node in nodes)
+    types = [op for op in present_types if op not in allowed_types and deny_list.denies_name(op)]
     return types, [node.name for node in nodes if node.name in denied and node.op_type not in types]
 
 
-def _comma_separated(names: Iterable[str]) -> str:
+def _comma_separated(names: Sequence[str]) -> str:
     for name in names:
         if "," in name or name != name.strip():
             raise InputError(f"TIDL's lists cannot hold the name '{name}'; rename it without commas or outer spaces")

@@ -30,7 +30,7 @@ def print_deployed(result: "DeployedModel") -> None:
     sections = [
         [f"{result.before.model} for {after.target}, {after.deployment.release.title}, {after.bits}-bit"],
         [line for label, text in _facts(result) for line in paragraph_lines(text, label.ljust(_LABEL_WIDTH))],
-        finding_lines(after, in_full=len(after.plan.fallbacks) + len(after.plan.warnings) <= _MOST_NODES_NAMED),
+        finding_lines(after, in_full=0 < len(after.plan.fallbacks) <= _MOST_NODES_NAMED),
         paragraph_lines(conclusion(verdict), f"{verdict.result.upper()}: ") if verdict else [],
         [line for note in result.notes for line in paragraph_lines(note, "Note: ")],
         _next_step(result),

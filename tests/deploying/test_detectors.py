@@ -166,8 +166,15 @@ def test_mask_coefficients_are_not_given_up_for_the_detection_layer(tmp_path):
         return torch.cat((boxes_and_scores, torch.cat([heads[2].flatten(2) for heads in maps], 2)), 1)
 
     result, _ = deployed(tmp_path, with_coefficients, 64, CLASSES, 32)
+    assert "decoded at 8 bits" in result.notes[0]
     assert not (tmp_path / "model.prototxt").exists()
     assert not detection_task(result.after.plan)
+
+
+def test_raw_maps_can_be_cut_off_to_get_the_file(tmp_path):
+    module = Detector(*DETECTORS["yolov5_with_raw_maps"])
+    assert mma_sim.deploy(module, tmp_path, SHAPE).detector is None
+    assert mma_sim.deploy(module, tmp_path, SHAPE, end="output").detector.family == "YOLOv5"
 
 
 def test_a_second_run_leaves_no_stale_file(tmp_path):

@@ -106,6 +106,13 @@ def test_an_image_with_its_channels_last(tmp_path):
     np.testing.assert_array_equal(labels, scores.argmax(3, keepdims=True))
 
 
+def test_a_classifier_gives_one_label(tmp_path):
+    net = segmenter()
+    net.op("Flatten", net.op("GlobalAveragePool", net.nodes[-1].output[0]))
+    mma_sim.deploy(net.model(), tmp_path, uint8_labels=True)
+    assert run(tmp_path / "model.onnx", image=IMAGE)[0].tolist() == [[run(net.model(), image=IMAGE)[0].argmax()]]
+
+
 def test_a_model_that_ends_in_argmax_gains_only_the_cast(tmp_path):
     net = segmenter(classes=256)
     net.op("ArgMax", net.nodes[-1].output[0], axis=1)
@@ -132,7 +139,7 @@ def test_a_wrong_edit_is_caught_and_nothing_is_written(tmp_path, monkeypatch):
     def take_bytes_without_the_mean(model, image, normalisation):
         additions.take_bytes(model, image, normalisation._replace(mean=(0.0,)))
 
-    monkeypatch.setattr("mma_sim.deploying.take_bytes", take_bytes_without_the_mean)
+    monkeypatch.setattr("mma_sim.deploying.savings.take_bytes", take_bytes_without_the_mean)
     for uint8_labels in (False, True):
         with pytest.raises(InputError, match="would differ from the original's"):
             mma_sim.deploy(segmenter().model(), tmp_path / "out", uint8_labels=uint8_labels, **BYTES)

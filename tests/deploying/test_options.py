@@ -61,6 +61,7 @@ def test_a_layer_on_the_arm_cores_is_on_no_16bit_list(options_for):
         (["/stem/*"], None, "/stem/conv/Conv,/stem/act/Relu"),
         (["Relu", "/head/Conv"], "Relu", "/head/Conv"),
         (["/body/pool/MaxPool"], None, "/body/pool/MaxPool"),
+        (["/body/pool/*", "relu"], "Relu", "/body/pool/MaxPool"),
         (["*"], "Conv,Relu,MaxPool", None),
     ],
 )
