@@ -84,6 +84,14 @@ def test_blocks(module, expected, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_linear_layer_gets_the_verdicts_of_its_export(bias, tmp_path):
+    module, expected = nn.Linear(8, 4, bias), [bias, *[True] * 5]
+    assert verdicts(mma_sim.estimate(module, (1, 8))) == expected
+    assert verdicts(exported(module, (1, 8), tmp_path / "linear.onnx")) == expected
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("build", "dynamo"),
     [

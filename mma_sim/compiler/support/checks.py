@@ -194,6 +194,10 @@ def vector_input() -> Test:
     return test
 
 
+def is_exported_as_gemm() -> Test:
+    return lambda node, scope: None if len(node.inputs) > 2 or scope.graph.onnx_file else ""
+
+
 def _varying_axes(shape: Shape) -> list[int]:
     """Counted from the end, as broadcasting aligns them."""
     return [axis - len(shape) for axis, side in enumerate(shape) if side > 1]
