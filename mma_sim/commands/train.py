@@ -8,13 +8,20 @@ from typing import TYPE_CHECKING
 import click
 
 from mma_sim.commands.options import FILE, MODEL, TARGET, design_options, format_option
-from mma_sim.commands.training_options import acceleration_options, data_option, recipe_options, seed_option
+from mma_sim.commands.training_options import (
+    acceleration_options,
+    batch_size_option,
+    data_option,
+    epochs_option,
+    seed_option,
+    train_recipe_option,
+)
 from mma_sim.errors import require_extra
 from mma_sim.files import read_text
 from mma_sim.reports.figures import save_figure
 from mma_sim.reports.tables import print_line, print_message, print_result
 from mma_sim.reports.training_plots import curves_figure
-from mma_sim.training.recipes import PRESETS, Acceleration, Recipe
+from mma_sim.training.recipes import PRESETS, Acceleration, load_recipe
 
 if TYPE_CHECKING:
     from mma_sim.training.runs import Epoch
@@ -27,14 +34,19 @@ def _show_recipe(context: click.Context, _: click.Parameter, name: str | None) -
 
 
 @click.command()
-@click.argument("design", type=MODEL)
+@click.argument("model", type=MODEL)
 @data_option(required=True)
 @click.option("--out", required=True, type=FILE, metavar="DIR", help="A new folder for the run.")
 @click.option("--size", metavar="WIDTHxHEIGHT", help="Resize the images to this.  [default: their own size]")
 @design_options
 @click.option("--adapt-to", type=TARGET, metavar="SOC|FILE", help="First choose ReLU, conv or DSC to suit this target.")
 @click.option("--adapt-size", metavar="WIDTHxHEIGHT", help="The size to adapt for.  [default: --size]")
-@recipe_options
+@click.option("--init", type=FILE, metavar="CHECKPOINT", help="Start from these weights, with their options and size.")
+@click.option("--teacher", type=FILE, metavar="CHECKPOINT", help="Also learn to match this network's class scores.")
+@click.option("--teacher-model", metavar="FILE.py:FUNCTION", help="The teacher's function, if it is not MODEL.")
+@train_recipe_option
+@epochs_option
+@batch_size_option
 @click.option(
     "--show-recipe",
     type=click.Choice(list(PRESETS), case_sensitive=False),
@@ -48,20 +60,25 @@ def _show_recipe(context: click.Context, _: click.Parameter, name: str | None) -
 @acceleration_options
 @format_option
 def command(
-    design: str,
+    model: str,
     data: Path,
     out: Path,
     size: str | None,
     design_options: Mapping[str, object],
     adapt_to: str | None,
     adapt_size: str | None,
-    recipe: Recipe,
+    init: Path | None,
+    teacher: Path | None,
+    teacher_model: str | None,
+    recipe_name: str | None,
+    epochs: int | None,
+    batch_size: int | None,
     seed: int,
     resume: bool,
     acceleration: Acceleration,
     output_format: str,
 ) -> None:
-    """Train DESIGN, a built-in name or file.py:function, to segment images.
+    """Train MODEL, a built-in design, file.py:function or a checkpoint, to segment images.
 
     The data is Cityscapes, CamVid, KITTI or WildDash2 as published, or a folder with images/ and masks/. The run's
     folder gets best.pt, last.pt, history.csv, curves.png and recipe.toml.
@@ -70,7 +87,9 @@ def command(
     """
     require_extra("train", "Training")
     from mma_sim.training.devices import processes
-    from mma_sim.training.loop import train
+    from mma_sim.training.loop import default_recipe, train
+
+    recipe = load_recipe(recipe_name or default_recipe(model, init), epochs=epochs, batch_size=batch_size)
 
     def report(history: Sequence["Epoch"]) -> None:
         last = history[-1]
@@ -78,12 +97,15 @@ def command(
         print_message(
             f"epoch {last.epoch}/{recipe.epochs}: loss {last.loss:.3f}, {last.images_per_s:.1f} images/s{score}"
         )
-        save_figure(curves_figure(history, design), out / "curves.png")
+        save_figure(curves_figure(history, model), out / "curves.png")
 
     result = train(
-        design,
+        model,
         data,
         out,
+        init=init,
+        teacher=teacher,
+        teacher_model=teacher_model,
         recipe=recipe,
         size=size,
         options=design_options,

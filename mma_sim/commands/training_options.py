@@ -3,7 +3,15 @@
 import click
 
 from mma_sim.commands.options import FILE, Decorator, option_group
-from mma_sim.training.recipes import DEFAULT_RECIPE, PRECISIONS, PRESETS, Acceleration, Recipe, load_recipe
+from mma_sim.training.recipes import (
+    DEFAULT_RECIPE,
+    FINE_TUNING_RECIPE,
+    PRECISIONS,
+    PRESETS,
+    Acceleration,
+    Recipe,
+    load_recipe,
+)
 
 
 def _recipe(recipe: str, epochs: int | None, batch_size: int | None) -> Recipe:
@@ -26,19 +34,24 @@ function_option = click.option(
     "--model", metavar="FILE.py:FUNCTION", help="The function that builds the module, if it is not a built-in."
 )
 
+_RECIPE_HELP = f"A recipe file, or a preset: {', '.join(PRESETS)}."
+epochs_option = click.option("--epochs", type=click.IntRange(min=1), help="Replaces the recipe's.")
+batch_size_option = click.option(
+    "--batch-size", type=click.IntRange(min=1), help="Replaces the recipe's. Over all processes."
+)
+train_recipe_option = click.option(
+    "--recipe",
+    "recipe_name",
+    metavar="NAME|FILE",
+    help=f"{_RECIPE_HELP}  [default: {DEFAULT_RECIPE}, or {FINE_TUNING_RECIPE} with --init]",
+)
 recipe_options = option_group(
     "recipe",
     _recipe,
     [
-        click.option(
-            "--recipe",
-            default=DEFAULT_RECIPE,
-            show_default=True,
-            metavar="NAME|FILE",
-            help=f"A recipe file, or a preset: {', '.join(PRESETS)}.",
-        ),
-        click.option("--epochs", type=click.IntRange(min=1), help="Replaces the recipe's."),
-        click.option("--batch-size", type=click.IntRange(min=1), help="Replaces the recipe's. Over all processes."),
+        click.option("--recipe", default=DEFAULT_RECIPE, show_default=True, metavar="NAME|FILE", help=_RECIPE_HELP),
+        epochs_option,
+        batch_size_option,
     ],
 )
 

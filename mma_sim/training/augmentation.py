@@ -7,7 +7,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional
 
 from mma_sim.parsing import Size, parse_size
-from mma_sim.training.images import IGNORED, INPUT_MEAN, resize_image, resize_mask, size_of
+from mma_sim.training.images import IGNORED, IMAGENET, resize_image, resize_mask, size_of
 from mma_sim.training.recipes import Recipe
 
 # The principal components of ImageNet's RGB values, as (weight, direction): the usual constants of lighting noise.
@@ -62,6 +62,6 @@ def _padded(image: Tensor, mask: Tensor, crop: Size) -> tuple[Tensor, Tensor]:
     if size_of(image) == crop:
         return image, mask
     padding = [0, 0, crop.width - image.shape[-1], crop.height - image.shape[-2]]
-    fills = [round(255 * mean) for mean in INPUT_MEAN]
+    fills = [round(255 * mean) for mean in IMAGENET.mean]
     channels = [functional.pad(channel[None], padding, fill) for channel, fill in zip(image, fills, strict=True)]
     return torch.cat(channels), functional.pad(mask[None], padding, IGNORED)[0]

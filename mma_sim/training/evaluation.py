@@ -14,11 +14,11 @@ from mma_sim.models import estimate
 from mma_sim.parsing import Size, parse_size
 from mma_sim.targets import DEFAULT_TARGET, Target
 from mma_sim.training.batches import Pairs, survey
-from mma_sim.training.checkpoints import TrainedModel, load_trained
+from mma_sim.training.checkpoints import load_trained
 from mma_sim.training.devices import inference_device
 from mma_sim.training.failures import out_of_memory_worded, running_network
 from mma_sim.training.images import normalized
-from mma_sim.training.layouts import DataSet, numbered_class_names, open_data_set
+from mma_sim.training.layouts import DataSet, open_data_set
 from mma_sim.training.metrics import CLASS_FIGURES, Accuracy, accuracy_from, confusion_matrix
 from mma_sim.training.networks import check_network
 from mma_sim.training.quantization import as_network, quantized_model
@@ -81,22 +81,23 @@ def evaluate(
     trained = load_trained(checkpoint, "resize", model)
     classes, size = len(trained.class_names), trained.size if size is None else parse_size(size)
     data_set = open_data_set(data, classes)
-    _check_class_names(trained, data_set)
+    if difference := data_set.class_difference(trained.class_names, str(trained.path)):
+        raise InputError(difference)
     check_network(trained.module, size, classes)
     predicted = estimate(load_trained(checkpoint, "scores", model).module, size=size, target=target, tidl=tidl)
     pairs = Pairs(data_set.split(split), size, resize_masks=False)
     survey(pairs.samples, classes)
     accuracy_8bit = None
     if quantized:
-        images = (normalized(image[None])[0] for image in _calibration_images(data_set, size))
+        images = (normalized(image[None], trained.normalization)[0] for image in _calibration_images(data_set, size))
         with running_network("cannot be rounded to 8 bits, which --no-8bit skips"):
             network = as_network(quantized_model(trained.module, (1, 3, size.height, size.width), images))
         accuracy_8bit = accuracy_from(
-            confusion_matrix(network, pairs, classes, torch.device("cpu")), trained.class_names
+            confusion_matrix(network, trained.normalization, pairs, classes, torch.device("cpu")), trained.class_names
         )
     device = inference_device()
     with out_of_memory_worded("--size"):
-        confusion = confusion_matrix(trained.module.to(device), pairs, classes, device)
+        confusion = confusion_matrix(trained.module.to(device), trained.normalization, pairs, classes, device)
     accuracy = accuracy_from(confusion, trained.class_names)
     return Evaluation(split.lower(), len(pairs), size, accuracy, accuracy_8bit, predicted)
 
@@ -106,11 +107,3 @@ def _calibration_images(data_set: DataSet, size: Size) -> list[torch.Tensor]:
     samples = data_set.splits.get("train") or data_set.split("all")
     pairs = Pairs(samples[:: max(1, len(samples) // CALIBRATION_IMAGES)][:CALIBRATION_IMAGES], size, resize_masks=True)
     return [pairs[index][0] for index in range(len(pairs))]
-
-
-def _check_class_names(trained: TrainedModel, data_set: DataSet) -> None:
-    if numbered_class_names(len(trained.class_names)) in (trained.class_names, data_set.class_names):
-        return
-    for number, (learned, labelled) in enumerate(zip(trained.class_names, data_set.class_names, strict=True)):
-        if learned.casefold() != labelled.casefold():
-            raise InputError(f"class {number} is '{learned}' in {trained.path}, but '{labelled}' in {data_set.root}")

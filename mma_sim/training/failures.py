@@ -11,7 +11,7 @@ from mma_sim.graphs.capture.user_code import describe_error
 
 
 @contextmanager
-def running_network(failure: str) -> Iterator[None]:
+def running_network(failure: str, role: str = "network") -> Iterator[None]:
     """Word an error as "the network `failure`". What the user's module prints stays out of the result."""
     try:
         with redirect_stdout(sys.stderr):
@@ -19,7 +19,7 @@ def running_network(failure: str) -> Iterator[None]:
     except (InputError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise InputError(f"the network {failure}: {describe_error(error)}") from error
+        raise InputError(f"the {role} {failure}: {describe_error(error)}") from error
 
 
 @contextmanager

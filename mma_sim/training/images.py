@@ -1,9 +1,10 @@
-"""Image and mask files as tensors, and the normalisation that every trained network expects."""
+"""Image and mask files as tensors, and the normalisation that a trained network expects."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from glob import glob
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,9 +19,18 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".p
 IGNORED = 255  # the label of pixels that count in neither the loss nor the scores
 MAX_PIXELS = 2**26
 
-# torchvision's convention, so that a user's pretrained backbone works unchanged. Stored checkpoints depend on it.
-INPUT_MEAN = (0.485, 0.456, 0.406)
-INPUT_STD = (0.229, 0.224, 0.225)
+_SIDE_MULTIPLE = 8
+
+
+class Normalization(NamedTuple):
+    """A network's input is (RGB / 255 - mean) / std."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+# torchvision's convention, so that a user's pretrained backbone works unchanged. Version 1 checkpoints depend on it.
+IMAGENET = Normalization(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -56,6 +66,11 @@ def size_of(image: Tensor) -> Size:
     return Size(image.shape[-1], image.shape[-2])
 
 
+def rounded_size(width: float, height: float) -> Size:
+    """The nearest size whose sides are multiples of 8, which a network's strides divide."""
+    return Size(*(_SIDE_MULTIPLE * max(1, round(side / _SIDE_MULTIPLE)) for side in (width, height)))
+
+
 def resize_image(image: Tensor, size: Size) -> Tensor:
     return functional.resize(image, [size.height, size.width], antialias=True)
 
@@ -64,10 +79,10 @@ def resize_mask(mask: Tensor, size: Size) -> Tensor:
     return functional.resize(mask[None], [size.height, size.width], functional.InterpolationMode.NEAREST_EXACT)[0]
 
 
-def normalized(images: Tensor) -> Tensor:
+def normalized(images: Tensor, normalization: Normalization = IMAGENET) -> Tensor:
     """A batch of RGB bytes as a network's input."""
     # Channel by channel with plain numbers: a tensor of means would be a copy from the host, which stalls a GPU.
-    channels = zip(images.unbind(1), INPUT_MEAN, INPUT_STD, strict=True)
+    channels = zip(images.unbind(1), normalization.mean, normalization.std, strict=True)
     return torch.stack([(channel / 255 - mean) / std for channel, mean, std in channels], dim=-1).permute(0, 3, 1, 2)
 
 

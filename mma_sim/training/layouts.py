@@ -77,6 +77,15 @@ class DataSet:
             raise InputError(f"{self.root} has no labelled '{name}' images; its splits are {present}")
         return splits[name.lower()]
 
+    def class_difference(self, learned: tuple[str, ...], source: str) -> str | None:
+        """The first class that `source` names otherwise, in words. Classes that are only numbered match any."""
+        if numbered_class_names(len(learned)) in (learned, self.class_names):
+            return None
+        for number, (theirs, ours) in enumerate(zip(learned, self.class_names, strict=True)):
+            if theirs.casefold() != ours.casefold():
+                return f"class {number} is '{theirs}' in {source}, but '{ours}' in {self.root}"
+        return None
+
 
 _Found = tuple[tuple[str, ...], dict[str, tuple[Sample, ...]]]
 

@@ -1,6 +1,7 @@
 """The training loop. Every epoch's randomness follows from the seed and its number, so a resumed run repeats it."""
 
 import math
+import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from rich.progress import Progress
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mma_sim.designs.adapt import plan_changes
+from mma_sim.designs.adapt import apply_changes, plan_changes
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.models import build_module, design_name
@@ -25,25 +26,43 @@ from mma_sim.parsing import parse_size
 from mma_sim.targets import Target
 from mma_sim.training.augmentation import crop_size
 from mma_sim.training.batches import Pair, Pairs, resident_limit_bytes, training_batches
-from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, check_storable, load_weights, write_checkpoint
+from mma_sim.training.checkpoints import (
+    BEST,
+    LAST,
+    Checkpoint,
+    check_storable,
+    load_weights,
+    names_checkpoint,
+    write_checkpoint,
+)
 from mma_sim.training.devices import processes
 from mma_sim.training.failures import out_of_memory_worded
 from mma_sim.training.losses import SegmentationLoss
 from mma_sim.training.metrics import accuracy_from, confusion_matrix
 from mma_sim.training.networks import build_network, check_network, stored_options
 from mma_sim.training.plans import Plan, checked_data
-from mma_sim.training.recipes import DEFAULT_ACCELERATION, DEFAULT_RECIPE, Acceleration, Recipe, load_recipe
+from mma_sim.training.recipes import (
+    DEFAULT_ACCELERATION,
+    DEFAULT_RECIPE,
+    FINE_TUNING_RECIPE,
+    Acceleration,
+    Recipe,
+    load_recipe,
+)
 from mma_sim.training.runs import (
     Epoch,
     TrainingResult,
     best_epoch,
     check_folder,
+    check_inputs_kept,
     check_same_settings,
     claimed_folder,
     write_history,
     write_recipe,
 )
+from mma_sim.training.starts import read_start
 from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
+from mma_sim.training.teachers import load_teacher
 
 SAVE_INTERVAL_S = 30
 
@@ -51,11 +70,14 @@ OnSave = Callable[[Sequence[Epoch]], None]
 
 
 def train(
-    model: str,
+    model: PathLike,
     data: PathLike,
     out: PathLike,
     *,
-    recipe: PathLike | Recipe = DEFAULT_RECIPE,
+    init: PathLike | None = None,
+    teacher: PathLike | None = None,
+    teacher_model: str | None = None,
+    recipe: PathLike | Recipe | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     size: str | Sequence[int] | None = None,
@@ -70,22 +92,38 @@ def train(
 ) -> TrainingResult:
     """Train a built-in design or `file.py:function` on the data set in `data`, into the new folder `out`.
 
-    `epochs` and `batch_size` replace the recipe's. `adapt_to` names a target to `adapt` the network to first, for
-    images of `adapt_size` (by default, `size`). `on_save` gets the history after each checkpoint.
+    `init` is a checkpoint to start from, and may be given as `model` if it holds a built-in. `teacher` is one to
+    distil; `teacher_model` is its `file.py:function`, if that is not `model`. `recipe` is `finetune` with `init` and
+    otherwise `quick`; `epochs` and `batch_size` replace its own. `adapt_to` names a target to `adapt` the network to
+    first, for images of `adapt_size` (by default, `size`). `on_save` gets the history after each checkpoint.
     """
-    recipe = load_recipe(recipe, epochs=epochs, batch_size=batch_size)
+    model, options = os.fspath(model), options or {}
+    start = read_start(model, init)
+    recipe = load_recipe(recipe or default_recipe(model, init), epochs=epochs, batch_size=batch_size)
+    model = start.model(model) if start else design_name(model) or model
     if adapt_size and not adapt_to:
         raise InputError("a size to adapt for needs a target to adapt to, such as --adapt-to tda4vm")
-    if design_name(model) and "head" in (options or {}):
+    if teacher_model and not teacher:
+        raise InputError("--teacher-model names the function of a teacher; give its checkpoint with --teacher")
+    if design_name(model) and "head" in options:
         raise InputError("--head has no use in training; choose it when you export the checkpoint")
     if processes().is_main_process:
+        check_inputs_kept(Path(out), {"--init": start.path if start else None, "--teacher": teacher})
         check_folder(Path(out), resume)
-    checked = checked_data(data, size, options or {})
-    options = stored_options(model, options or {}, len(checked.data_set.class_names))
+    checked = checked_data(data, size or (start.checkpoint.size if start else None), options)
+    classes = len(checked.data_set.class_names)
+    options = start.options(model, options, classes) if start else stored_options(model, options, classes)
     width, height = parse_size(adapt_size or checked.size)
     changes = plan_changes(build_module(model, options), (1, 3, height, width), adapt_to) if adapt_to else []
-    plan = Plan(design_name(model) or model, options, checked, recipe, seed, changes)
+    plan = Plan(model, options, checked, recipe, seed, changes, start)
+    if teacher:
+        crop = crop_size(recipe, checked.size)
+        plan = replace(plan, teacher=load_teacher(teacher, teacher_model, model, checked.data_set, checked.size, crop))
     return run_plan(plan, Path(out), resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
+
+
+def default_recipe(model: PathLike, init: PathLike | None) -> str:
+    return FINE_TUNING_RECIPE if init or names_checkpoint(model) else DEFAULT_RECIPE
 
 
 def run_plan(
@@ -122,7 +160,13 @@ class _Run:
         self.class_names = plan.data.data_set.class_names
         self.crop = crop_size(plan.recipe, plan.data.size)
         _seed_generators(plan.seed)
-        self.module = build_network(plan.model, plan.options, "resize", plan.changes)
+        self.records = [*(plan.start.checkpoint.records if plan.start else ())]
+        self.module = build_network(plan.model, plan.options, "resize", self.records)
+        if plan.start:
+            plan.start.load_into(self.module.network, plan.data.data_set)
+        if plan.changes:
+            self.module.network = apply_changes(self.module.network, plan.changes)
+            self.records.append(plan.changes)
         for size in {plan.data.size, self.crop}:
             check_network(self.module, size, len(self.class_names))
         check_storable(self.module.network)
@@ -138,7 +182,7 @@ class _Run:
         if not checkpoint.run:
             raise InputError(f"{self.folder / LAST} holds weights only, so the run cannot be resumed from it")
         check_same_settings(checkpoint.run["settings"], self.plan.settings(), f"the run in {self.folder}")
-        load_weights(self.module.network, checkpoint, self.folder / LAST)
+        load_weights(self.module.network, checkpoint.weights, self.folder / LAST)
         self.optimizer.load_state_dict(checkpoint.run["optimizer"])
         self.history = [Epoch(**epoch) for epoch in checkpoint.run["history"]]
 
@@ -146,7 +190,15 @@ class _Run:
         """last.pt comes after best.pt: a kill in between repeats the epochs that made both."""
         plan, weights = self.plan, dict(self.module.network.state_dict())
         checkpoint = Checkpoint(
-            plan.model, plan.options, plan.changes, plan.data.size, self.class_names, len(self.history), weights, {}
+            plan.model,
+            plan.options,
+            self.records,
+            plan.data.size,
+            self.class_names,
+            len(self.history),
+            weights,
+            {},
+            plan.normalization,
         )
         if is_best:
             write_checkpoint(self.folder / BEST, checkpoint)
@@ -194,12 +246,24 @@ class _Run:
         is_built_in = design_name(plan.model) is not None
         if count > 1:
             module = DistributedDataParallel(module, find_unused_parameters=not is_built_in)
+        if plan.teacher:
+            plan.teacher.trained.module.to(device)
         torch.backends.cudnn.benchmark = True
         criterion = SegmentationLoss(plan.recipe, plan.data.train.class_pixels, count).to(device)
-        replays = device.type == "cuda" and count == 1 and acceleration.replays(is_built_in=is_built_in)
+        all_built_in = is_built_in and (not plan.teacher or design_name(plan.teacher.trained.model) is not None)
+        replays = device.type == "cuda" and count == 1 and acceleration.replays(is_built_in=all_built_in)
         recorder = record_cuda_graph if replays else None
         batch_shape = (plan.recipe.batch_size // count, self.crop.height, self.crop.width)
-        return TrainingStep(module, criterion, self.optimizer, batch_shape, acceleration, recorder)
+        return TrainingStep(
+            module,
+            criterion,
+            self.optimizer,
+            batch_shape,
+            acceleration,
+            recorder,
+            normalization=plan.normalization,
+            teacher=plan.teacher,
+        )
 
     def _epoch(
         self, number: int, step: TrainingStep, batches: Iterator[Pair], bar: Progress
@@ -220,7 +284,9 @@ class _Run:
 
     def _miou(self, validation: Pairs) -> float:
         broadcast(list(self.module.buffers()))  # every process scores the statistics that will be saved
-        confusion = confusion_matrix(self.module.eval(), validation, len(self.class_names), self.group.device)
+        confusion = confusion_matrix(
+            self.module.eval(), self.plan.normalization, validation, len(self.class_names), self.group.device
+        )
         return accuracy_from(reduce(confusion, "sum"), self.class_names).miou
 
 

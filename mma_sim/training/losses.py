@@ -22,6 +22,8 @@ class SegmentationLoss(nn.Module):
 
     A pixel is hard if p, the probability of its true class, is at most the threshold. The threshold rises where
     that is needed to keep the recipe's least number of pixels.
+
+    A teacher adds the cross-entropy against its softened scores, over all pixels, since it needs no labels.
     """
 
     weights: Tensor
@@ -33,13 +35,18 @@ class SegmentationLoss(nn.Module):
         weights = class_weights(class_pixels, recipe.class_weight_offset)
         self.register_buffer("weights", functional.pad(weights, (0, IGNORED + 1 - len(weights))))
 
-    def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, scores: Tensor, labels: Tensor, teacher_scores: Tensor | None = None) -> Tensor:
         labels = labels.long()
         losses = functional.cross_entropy(scores.float(), labels, ignore_index=IGNORED, reduction="none")
         weights = self.weights[labels]
         if self.recipe.ohem_threshold:
             weights = weights * self._is_hard(losses.detach())
-        return (weights * losses).sum() / weights.sum().clamp(min=1e-6)
+        loss = (weights * losses).sum() / weights.sum().clamp(min=1e-6)
+        if teacher_scores is None:
+            return loss
+        temperature = self.recipe.teacher_temperature
+        targets = (teacher_scores.float() / temperature).softmax(1)
+        return loss + self.recipe.teacher_weight * functional.cross_entropy(scores.float() / temperature, targets)
 
     def _is_hard(self, losses: Tensor) -> Tensor:
         pixels = losses.numel()

@@ -11,7 +11,7 @@ from torch.nn import functional
 from mma_sim.parsing import Size
 from mma_sim.training.batches import Pairs, scoring_batches
 from mma_sim.training.failures import running_network
-from mma_sim.training.images import IGNORED, normalized, size_of
+from mma_sim.training.images import IGNORED, Normalization, normalized, size_of
 
 Network = Callable[[Tensor], Tensor]
 CLASS_FIGURES = ("iou", "precision", "recall", "f1")
@@ -73,7 +73,9 @@ def labels_from(scores: Tensor, size: Size) -> Tensor:
 
 
 @torch.no_grad()
-def confusion_matrix(network: Network, pairs: Pairs, classes: int, device: torch.device) -> Tensor:
+def confusion_matrix(
+    network: Network, normalization: Normalization, pairs: Pairs, classes: int, device: torch.device
+) -> Tensor:
     """Run `network` on every image, and compare its labels with each mask at the mask's own size."""
     # Loading torchmetrics takes two seconds, which `predict` and `export` need not pay.
     from torchmetrics.functional.classification import multiclass_confusion_matrix
@@ -81,7 +83,7 @@ def confusion_matrix(network: Network, pairs: Pairs, classes: int, device: torch
     confusion = torch.zeros(classes, classes, dtype=torch.long, device=device)
     for images, masks in scoring_batches(pairs, max(1, _BATCH_PIXELS // (pairs.size.width * pairs.size.height))):
         with running_network(f"failed on a batch of {len(images)} images to score"):
-            batch_scores = network(normalized(images.to(device)))
+            batch_scores = network(normalized(images.to(device), normalization))
         for scores, mask in zip(batch_scores, masks, strict=True):
             labels, truth = labels_from(scores, size_of(mask)), mask.to(device).long()
             confusion += multiclass_confusion_matrix(labels, truth, classes, ignore_index=IGNORED, validate_args=False)

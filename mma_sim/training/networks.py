@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mma_sim.designs import resolved_options
-from mma_sim.designs.adapt import Change, apply_changes
+from mma_sim.designs.adapt import apply_changes
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.models import build_module, design_name
 from mma_sim.parsing import Size
@@ -16,6 +16,8 @@ from mma_sim.training.images import MAX_PIXELS, size_of
 from mma_sim.training.metrics import resized_scores
 
 HEADS = ("scores", "resize", "argmax")
+
+Record = Any  # one adaptation, as the plain JSON that the PyTorch back end writes and rebuilds from
 
 
 class WithHead(nn.Module):
@@ -36,13 +38,16 @@ class WithHead(nn.Module):
         return scores.argmax(1, keepdim=True) if self.head == "argmax" else scores
 
 
-def build_network(model: str, options: Mapping[str, object], head: str, changes: Sequence[Change] = ()) -> WithHead:
+def build_network(model: str, options: Mapping[str, object], head: str, records: Sequence[Record] = ()) -> WithHead:
+    """The network with fresh weights, and the structure that the adaptations in `records` left it with."""
     if head not in HEADS:
         raise unknown_name("head", head, HEADS)
     if design_name(model):  # a design has its own heads, which know how it aligns corners
         options, head = {**options, "head": head}, "scores"
     network = build_module(model, options)
-    return WithHead(apply_changes(network, changes) if changes else network, head)
+    for record in records:
+        network = apply_changes(network, record)
+    return WithHead(network, head)
 
 
 def stored_options(model: str, options: Mapping[str, object], classes: int) -> dict[str, Any]:
@@ -54,16 +59,16 @@ def stored_options(model: str, options: Mapping[str, object], classes: int) -> d
     return dict(options)
 
 
-def check_network(module: nn.Module, size: Size, classes: int) -> None:
+def check_network(module: nn.Module, size: Size, classes: int, role: str = "network") -> None:
     """Refuse a network that fails on an image of `size`, or does not give one score map a class."""
     if size.width * size.height > MAX_PIXELS:
         raise InputError(f"the size {size} is over the limit of {MAX_PIXELS:,} pixels")
     if not list(module.parameters()):
-        raise InputError("the network has no parameters")
-    with torch.no_grad(), running_network(f"cannot segment a {size} image"):
+        raise InputError(f"the {role} has no parameters")
+    with torch.no_grad(), running_network(f"cannot segment a {size} image", role):
         shape = tuple(module.eval()(torch.zeros(1, 3, size.height, size.width)).shape)
     if len(shape) != 4 or shape[1] != classes:
-        raise InputError(f"the data has {classes} classes, but the network's scores have the shape {list(shape)}")
+        raise InputError(f"the data has {classes} classes, but the {role}'s scores have the shape {list(shape)}")
 
 
 def _is_plain(value: Any) -> bool:

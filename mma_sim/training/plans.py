@@ -10,10 +10,11 @@ from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.parsing import Size, parse_size, positive_count
 from mma_sim.training.batches import Survey, survey
+from mma_sim.training.images import IMAGENET, Normalization, rounded_size
 from mma_sim.training.layouts import DataSet, open_data_set
 from mma_sim.training.recipes import Recipe
-
-_SIDE_MULTIPLE = 8
+from mma_sim.training.starts import Start
+from mma_sim.training.teachers import Teacher
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ class Plan:
     recipe: Recipe
     seed: int
     changes: list[Any] = field(default_factory=list)
+    start: Start | None = None
+    teacher: Teacher | None = None
+
+    @property
+    def normalization(self) -> Normalization:
+        return self.start.checkpoint.normalization if self.start else IMAGENET
 
     @property
     def steps_per_epoch(self) -> int:
@@ -64,6 +71,8 @@ class Plan:
             "model": self.model.rpartition(":")[2],
             "options": self.options if self.model in DESIGN_NAMES else as_text,
             "changes": self.changes,
+            "init": self.start and f"(checksum {self.start.checksum})",
+            "teacher": self.teacher and f"(checksum {self.teacher.checksum})",
             "data": self.data.fingerprint,
             "size": str(self.data.size),
             "recipe": self.recipe.to_dict(),
@@ -82,5 +91,4 @@ def checked_data(root: PathLike, size: str | Sequence[int] | None, options: Mapp
             f"the training masks of {root} hold only '{present[0]}'; "
             "number the classes 0, 1, 2, ... (255 marks pixels to ignore)"
         )
-    rounded = Size(*(_SIDE_MULTIPLE * max(1, round(side / _SIDE_MULTIPLE)) for side in train.commonest_size))
-    return TrainingData(data_set, train, val, wanted or rounded)
+    return TrainingData(data_set, train, val, wanted or rounded_size(*train.commonest_size))

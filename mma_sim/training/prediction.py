@@ -83,7 +83,7 @@ def predict(
         image = read_image(path)
         with torch.no_grad(), out_of_memory_worded(f"--size, or the size of {path}"):
             with running_network(f"failed on {path}"):
-                (scores,) = network(normalized(resize_image(image, size)[None].to(device)))
+                (scores,) = network(normalized(resize_image(image, size)[None].to(device), trained.normalization))
             found = labels_from(scores, size_of(image)).cpu()
         class_pixels += torch.bincount(found.flatten(), minlength=classes)
         coloured = _palette_image(found, class_colours(trained.class_names))

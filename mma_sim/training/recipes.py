@@ -12,6 +12,7 @@ from mma_sim.parsing import parse_size, positive_count, positive_number
 
 FORMAT_VERSION = 1
 DEFAULT_RECIPE = "quick"
+FINE_TUNING_RECIPE = "finetune"
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 OPTIMIZERS = ("sgd", "adam", "adamw")
 PRECISIONS = ("auto", "fp32", "bf16")
@@ -22,7 +23,7 @@ _DEFAULT_VALIDATIONS = 25
 
 @dataclass(frozen=True)
 class Recipe:
-    """A default leaves its feature off. docs/training.md describes each key."""
+    """A default leaves its feature off, and the last two keys need a teacher. docs/training.md describes each key."""
 
     epochs: int
     batch_size: int
@@ -42,6 +43,8 @@ class Recipe:
     flip: bool = False
     color_jitter: float = 0.0
     lighting_noise: float = 0.0
+    teacher_temperature: float = 2.0
+    teacher_weight: float = 4.0
 
     def learning_rate_at(self, step: int, total_steps: int) -> float:
         """A linear climb from a third of the rate, then (1 - progress)^power. The climb is at most a tenth long."""
@@ -171,4 +174,6 @@ _READERS: Mapping[str, Callable[[Any, str], Any]] = {
     "flip": _switch,
     "color_jitter": _or_zero(_fraction),
     "lighting_noise": _or_zero(_fraction),
+    "teacher_temperature": positive_number,
+    "teacher_weight": positive_number,
 }

@@ -14,8 +14,8 @@ import tomli_w
 from filelock import FileLock, Timeout
 
 from mma_sim.errors import InputError
-from mma_sim.files import write_text
-from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, read_checkpoint
+from mma_sim.files import PathLike, write_text
+from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, checkpoint_path, read_checkpoint
 from mma_sim.training.recipes import Recipe
 
 _RECIPE = "recipe.toml"
@@ -61,6 +61,14 @@ def make_folder(folder: Path) -> None:
         raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
     if not os.access(folder, os.W_OK):
         raise InputError(f"cannot write to the folder {folder}: permission denied")
+
+
+def check_inputs_kept(folder: Path, inputs: Mapping[str, PathLike | None]) -> None:
+    """Refuse a run that would write over a checkpoint that it reads. `inputs` are by option."""
+    written = [path for name in (BEST, LAST) if (path := folder / name).exists()]
+    for option, given in inputs.items():
+        if given is not None and (path := checkpoint_path(given)).exists() and any(map(path.samefile, written)):
+            raise InputError(f"a run in {folder} would write over {path}, given as {option}; choose another --out")
 
 
 def check_folder(folder: Path, resume: bool) -> None:
@@ -113,7 +121,7 @@ def check_same_settings(stored: Mapping[str, Any], given: Mapping[str, Any], wha
         if isinstance(value, dict) and isinstance(given.get(key), dict):
             check_same_settings(value, given[key], what)
         elif given.get(key) != value:
-            was, now = (shorten(str(each), 120) for each in (value, given.get(key)))
+            was, now = (shorten("none" if each is None else str(each), 120) for each in (value, given.get(key)))
             raise InputError(f"{what} was started with {key} {was}, not {now}; repeat its settings")
 
 

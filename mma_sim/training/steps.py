@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from mma_sim.graphs.capture.user_code import describe_error
 from mma_sim.training.failures import running_network
-from mma_sim.training.images import normalized
+from mma_sim.training.images import IMAGENET, Normalization, normalized
 from mma_sim.training.recipes import Acceleration, Recipe
+from mma_sim.training.teachers import Teacher
 
 _LOG = logging.getLogger(__name__)
 _WARMUP_PASSES = 2
@@ -81,7 +82,11 @@ class TrainingStep:
         batch_shape: tuple[int, int, int],
         acceleration: Acceleration,
         recorder: Recorder | None = None,
+        *,
+        normalization: Normalization = IMAGENET,
+        teacher: Teacher | None = None,
     ) -> None:
+        self.normalization, self.teacher = normalization, teacher
         self.module, self.criterion, self.optimizer = module, criterion, optimizer
         self.device = next(module.parameters()).device
         has_bf16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -105,11 +110,12 @@ class TrainingStep:
         return self.loss
 
     def _loss_of(self, images: Tensor, labels: Tensor) -> Tensor:
-        inputs = normalized(images)
+        inputs = normalized(images, self.normalization)
         # A CUDA graph cannot hold autocast's cache of weights.
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext():
+            teacher_scores = self.teacher.scores(images) if self.teacher else None
             scores = self.module(inputs)
-        return self.criterion(scores, labels)
+        return self.criterion(scores, labels, teacher_scores)
 
     def _passes(self) -> None:
         # Captured with no gradients in place, the backward pass allocates its own, and each replay overwrites them.

@@ -74,7 +74,7 @@ def flip_a_weight(path):
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "is damaged"),
         (flip_a_weight, "is damaged"),
         (lambda path: torch.save(torch.load(path)["weights"], path), "not a checkpoint written by mmasim train"),
-        (lambda path: torch.save(torch.load(path) | {"format_version": 2}, path), "upgrade mmasim"),
+        (lambda path: torch.save(torch.load(path) | {"format_version": 3}, path), "upgrade mmasim"),
         (lambda path: torch.save(torch.load(path) | {"options": {"width": 4}}, path), "do not fit the network"),
         (lambda path: torch.save(torch.load(path) | {"size": None}, path), "its 'size' is missing"),
         (Path.unlink, "cannot read"),

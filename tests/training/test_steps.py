@@ -2,16 +2,21 @@
 
 import math
 from copy import deepcopy
+from pathlib import Path
 
 import pytest
 import torch
 from torch.nn import functional
 
 from mma_sim import Acceleration, load_recipe
+from mma_sim.parsing import Size
+from mma_sim.training.checkpoints import TrainedModel
+from mma_sim.training.images import IMAGENET
 from mma_sim.training.losses import SegmentationLoss, class_weights
 from mma_sim.training.metrics import accuracy_from
-from mma_sim.training.networks import build_network
+from mma_sim.training.networks import WithHead, build_network
 from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
+from mma_sim.training.teachers import Teacher
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -60,11 +65,35 @@ def test_a_class_that_scores_zero_counts_and_an_absent_one_does_not():
     assert (accuracy.miou, accuracy.pixel_accuracy) == pytest.approx((50 / 3, 50))
 
 
+def test_a_teacher_adds_four_times_the_cross_entropy_at_temperature_two():
+    scores, teacher_scores = (torch.tensor([2 * math.log(odds), 0]).view(1, 2, 1, 1) for odds in (4, 3))
+    criterion, ignored = SegmentationLoss(load_recipe(), [1, 1]), torch.full((1, 1, 1), 255)
+    taught = -4 * (3 / 4 * math.log(4 / 5) + 1 / 4 * math.log(1 / 5))
+    assert criterion(scores, ignored, teacher_scores) == pytest.approx(taught)
+    assert criterion(scores, 0 * ignored, teacher_scores) == pytest.approx(taught - math.log(16 / 17))
+
+
+def small_teacher(device):
+    """It takes larger images than the steps' and gives smaller scores."""
+    torch.manual_seed(1)
+    module = WithHead(torch.nn.Conv2d(3, 3, 3, stride=4), "scores").to(device).eval()
+    trained = TrainedModel(module, Size(48, 48), ("a", "b", "c"), "net.py:build", {}, Path("best.pt"), IMAGENET)
+    return Teacher(trained, trained.size, "")
+
+
 def weights_after_steps(module, acceleration, recorder=None, device="cpu"):
-    """Also the losses. The recipe has OHEM."""
+    """Also the losses. The recipe has OHEM, and there is a teacher."""
     recipe, module = load_recipe("mmanet"), deepcopy(module).to(device, memory_format=torch.channels_last)
     criterion = SegmentationLoss(recipe, [1, 1, 1]).to(device)
-    step = TrainingStep(module, criterion, build_optimizer(module, recipe), (2, 32, 32), acceleration, recorder)
+    step = TrainingStep(
+        module,
+        criterion,
+        build_optimizer(module, recipe),
+        (2, 32, 32),
+        acceleration,
+        recorder,
+        teacher=small_teacher(device),
+    )
     torch.manual_seed(0)
     batches = [(torch.randint(256, (2, 3, 32, 32)).byte(), torch.randint(3, (2, 32, 32)).byte()) for _ in range(3)]
     losses = [step(*batch, rate).clone() for batch, rate in zip(batches, (0.02, 0.01, 0.005), strict=True)]

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +15,7 @@ from mma_sim import InputError, load_recipe
 from mma_sim.training import batches
 from mma_sim.training.checkpoints import read_checkpoint
 from mma_sim.training.runs import claimed_folder
-from tests.training.tiny import NETWORK
+from tests.training.tiny import NETWORK, Stop, assert_same_run, stop
 
 # The tiny network, in a process that is killed while the third epoch's last.pt is half written.
 DYING_NETWORK = """
@@ -53,21 +52,6 @@ def noisy():
     module[0].register_forward_pre_hook(lambda conv, x: x[0] + conv.training * (random.random() + numpy.random.rand()))
     return module
 """
-
-
-class Stop(Exception):
-    pass
-
-
-def stop(history):
-    raise Stop
-
-
-def assert_same_run(first, second):
-    for name in ("best.pt", "last.pt"):
-        one, other = read_checkpoint(Path(first, name)), read_checkpoint(Path(second, name))
-        assert one.epoch == other.epoch
-        torch.testing.assert_close(one.weights, other.weights, rtol=0, atol=0)
 
 
 def contents(folder):

@@ -1,7 +1,12 @@
 """A data set and a network small enough to learn in a second."""
 
+from pathlib import Path
+
 import numpy as np
+import torch
 from PIL import Image
+
+from mma_sim.training.checkpoints import read_checkpoint
 
 CLASS_NAMES = ("ground", "red", "blue")
 COLOURS = np.array([(90, 110, 90), (220, 40, 40), (40, 60, 220)])
@@ -53,3 +58,18 @@ def write_folder(root, counts=(("train", 16), ("val", 4), ("test", 3))):
             save(root / split / "masks" / f"{number}.png", mask)
     (root / "classes.txt").write_text("\n".join(CLASS_NAMES))
     return root
+
+
+class Stop(Exception):
+    pass
+
+
+def stop(history):
+    raise Stop
+
+
+def assert_same_run(first, second):
+    for name in ("best.pt", "last.pt"):
+        one, other = read_checkpoint(Path(first, name)), read_checkpoint(Path(second, name))
+        assert one.epoch == other.epoch
+        torch.testing.assert_close(one.weights, other.weights, rtol=0, atol=0)
