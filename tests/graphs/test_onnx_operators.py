@@ -152,6 +152,17 @@ def test_sizes_that_the_data_decides_take_their_upper_bound():
     assert shapes == [(3 * 20, 3), (1, 60, 4), (3, 150), (1, 50, 7)]
 
 
+def test_an_empty_tensor_stays_empty_when_rows_are_picked_from_it():
+    """Ultralytics' export with NMS carries the mask coefficients along, though a plain detector has none."""
+
+    def detect(net, x):
+        rows = net.op("Transpose", net.op("NonZero", net.op("Gather", x, 4, axis=1)))
+        boxes, extras = (net.op("Slice", x, [start], [end], [1]) for start, end in ((0, 4), (5, 5)))
+        return net.op("Concat", net.op("GatherND", boxes, rows), net.op("GatherND", extras, rows), axis=1)
+
+    assert read(detect, shape=(50, 5)).outputs[0].shape == (50, 4)
+
+
 def test_quantised_operators_are_read_as_the_plain_ones():
     def quantised(net, x):
         scaling, weights = (0.1, np.uint8(0)), np.ones((6, 4, 3, 3), np.uint8)

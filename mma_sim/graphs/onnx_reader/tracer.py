@@ -122,7 +122,7 @@ class Tracer:
             elif constant:
                 results.append(Value(self._constant(call, operands, name, shape, dtype), call, None, call.bounded))
             else:
-                if call.bounded:  # room for one, where there may be none
+                if call.bounded and not _has_empty_data(operands):  # room for one, where there may be none
                     shape = tuple(max(side, 1) for side in shape)
                 outputs.append(Tensor(self.tensor_names.take(name), checked_shape(shape, name), dtype))
                 results.append(Value(outputs[-1], None, None, call.bounded))
@@ -216,6 +216,12 @@ class Tracer:
         call.inputs += outer.values()
         call.attributes = {name: value for name, value in call.attributes.items() if isinstance(value, _PLAIN_DATA)}
         return self.emit(call, types)
+
+
+def _has_empty_data(operands: Sequence[Value]) -> bool:
+    """As a detector without masks has no mask coefficients, however many boxes it finds."""
+    data = operands[0].tensor
+    return not data.constant and 0 in data.shape
 
 
 def _parameters_behind(operands: Sequence[Value]) -> tuple[tuple[str, int], ...] | None:
