@@ -573,3 +573,15 @@ def test_a_budget_file_is_not_written_over(mmasim, tmp_path):
     (tmp_path / "budget.toml").write_text("fps = 30\n")
     result = mmasim("optimize", "model.onnx", "--budget", "budget.toml", "-o", "budget.toml", status=2)
     assert "it is an input" in result.stderr
+
+
+@pytest.mark.parametrize("automatic_first", [True, False])
+def test_pools_whose_padding_agrees_at_one_size_only_are_not_one(files, automatic_first):
+    net, ends = Net(), []
+    x = net.input((1, 8, "height", "width"))
+    for padding in [{"auto_pad": "SAME_UPPER"}, {"pads": [0, 0, 1, 1]}][:: 1 if automatic_first else -1]:
+        pooled = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], **padding)
+        ends.append(net.conv(net.op("MaxPool", pooled, kernel_shape=[3, 3], pads=[1] * 4), 8, 8))
+    result = mma_sim.optimize(net.save(files[0], *ends), files[1], input_shape=(1, 8, 256, 256))
+    assert [(item.change, item.reason) for item in result.skipped] == [("pool-once", ONE_SIZE_ONLY)]
+    assert_same_function(*files, (1, 8, 33, 35))

@@ -108,3 +108,10 @@ def pads_by_size(node: ir.Node) -> bool:
     found = {name: attribute.value for name, attribute in node.attributes.items()}
     adapts = found.get("auto_pad", "").startswith("SAME") or bool(found.get("ceil_mode"))
     return adapts and max(found.get("strides") or [1]) > 1
+
+
+def pools_behind(value: ir.Value | None) -> Iterator[ir.Node]:
+    """The chain of pools that ends in `value`, from the last to the first."""
+    while value is not None and (node := value.producer()) is not None and node.op_type.endswith("Pool"):
+        yield node
+        value = node.inputs[0]

@@ -144,7 +144,10 @@ class EditableModel:
         settings = [value for node in nodes if node.op_type != "Reshape" for value in editing.operands(node)]
         if any(node.op_type in ("Shape", "Size") for node in editing.upstream(settings, self._maps)):
             return True
-        by_size = edit.fixed_size or any(dynamic.pads_by_size(node) or self._has_fixed_end(node) for node in nodes)
+        # A pool that takes another's place is not removed, but its padding too was compared at one size only.
+        reused = [self._values.get(node.inputs[0].name) for node in edit.added if node.op == "Identity"]
+        windows = [*nodes, *(pool for value in reused for pool in dynamic.pools_behind(value))]
+        by_size = edit.fixed_size or any(map(dynamic.pads_by_size, windows)) or any(map(self._has_fixed_end, nodes))
         return by_size and not edit.needed <= self._sizes.steady
 
     def _has_fixed_end(self, node: ir.Node) -> bool:
