@@ -3,6 +3,7 @@
 from itertools import count
 from math import inf
 
+import numpy as np
 import onnx
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
@@ -128,6 +129,17 @@ def between_convolutions(middle):
         net.conv(middle(net, x), 16, 8, kernel=1)
 
     return build
+
+
+@pytest.mark.parametrize(("step", "goes"), [(1, True), (-1, False)])
+def test_a_gather_goes_only_if_it_keeps_the_order(step, goes, tmp_path):
+    def as_strided(net, x):
+        indices = np.arange(16 * 48 * 80)[::step].reshape(1, 16, 48, 80)
+        return net.op("Gather", net.op("Reshape", x, [-1]), indices)
+
+    result = optimized(tmp_path, between_convolutions(as_strided))
+    assert result.after.offloads_whole == goes
+    assert [item.reason for item in result.skipped] == ([] if goes else ["its indices change the order of the values"])
 
 
 def squeeze_and_excite(net, x):

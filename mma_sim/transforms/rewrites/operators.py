@@ -1,10 +1,11 @@
 """Operators in a form that the release takes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from math import isclose
 
 from mma_sim.graphs.graph import Node, Tensor
-from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.edit import Edit, Values
 from mma_sim.transforms.edits.sketch import Sketch, describe
 from mma_sim.transforms.edits.survey import Change, Survey
 from mma_sim.transforms.rewrites import arithmetic
@@ -51,6 +52,24 @@ def _gather_as_slice(survey: Survey, node: Node) -> Edit | None:
     if not index.shape:
         sketch.add("Squeeze", [part], result, axes=(axis,))
     return sketch.edit(describe(node), fixed_size=index.scalar < 0)
+
+
+def _gather_as_reshape(survey: Survey, node: Node) -> Edit | None:
+    """PyTorch's default exporter writes a change of memory layout as a Gather of the flattened tensor."""
+    (flat, indices), result = node.inputs, node.outputs[0]
+    writer = survey.graph.producers.get(flat.name)
+    if writer is None or writer.op != "Reshape" or len(flat.shape) != 1:
+        return None
+    if not indices.constant or writer.inputs[0].shape != result.shape:
+        return None
+
+    def objection(values: Values) -> str | None:
+        is_in_order = values(node, 1).ravel().tolist() == list(range(flat.elements))
+        return None if is_in_order else "its indices change the order of the values"
+
+    sketch = Sketch(survey, node)
+    sketch.reshape(flat, result)
+    return replace(sketch.edit(describe(node), fixed_size=True), objection=objection)
 
 
 def _two_at_a_time(survey: Survey, node: Node) -> Edit | None:
@@ -121,6 +140,7 @@ _FORMS: tuple[tuple[Sequence[str], Callable[[Survey, Node], Edit | None]], ...] 
     (["Softmax"], _softmax_over_width),
     (["Gemm"], _gemm_as_product),
     (["Gather"], _gather_as_slice),
+    (["Gather"], _gather_as_reshape),
     (["Sum", "Mean", "Max", "Min"], _two_at_a_time),
     (["ArgMax", "ArgMin", "ReduceMax", "ReduceMin"], _keeping_the_axis),
     (["Unsqueeze"], _unsqueeze_as_reshape),
