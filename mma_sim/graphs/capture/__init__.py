@@ -6,9 +6,10 @@ the shapes of its results, and writes it down as ONNX's operator.
 
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import is_dataclass
+from functools import partial
 from traceback import walk_tb
 from typing import Any
 
@@ -17,11 +18,12 @@ from torch import nn
 
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.capture.builder import GraphBuilder
+from mma_sim.graphs.capture.calls import CallWatcher, ModuleCapture, as_graph_tensors, map_values
 from mma_sim.graphs.capture.module_state import preserved
 from mma_sim.graphs.capture.recorder import Recorder
-from mma_sim.graphs.capture.stand_ins import Layout, NeedsDataError
+from mma_sim.graphs.capture.stand_ins import Content, Layout, NeedsDataError, Slot, StandIn
 from mma_sim.graphs.capture.user_code import describe_error, source_line
-from mma_sim.graphs.graph import Graph, Shape
+from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 
 
 def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: str) -> Graph:
@@ -29,9 +31,47 @@ def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: s
 
     `input_shapes` is keyed by the names of forward()'s parameters; the empty name stands for the first.
     """
-    submodules = list(module.named_modules())
-    builder = GraphBuilder(submodules)
+    builder = GraphBuilder(module)
+    return _captured(module, input_shapes, name, builder, Recorder(builder))
+
+
+def capture_calls(
+    module: nn.Module, input_shapes: Mapping[str, Shape], name: str, *, training: bool = False
+) -> ModuleCapture:
+    """The same graph, with the call of a submodule that made each node and the values of the constants."""
+    builder = GraphBuilder(module)
     recorder = Recorder(builder)
+    watcher = CallWatcher(builder, recorder)
+    graph = _captured(module, input_shapes, name, builder, recorder, watcher, training)
+    return watcher.capture_of(graph)
+
+
+def capture_function(function: Callable[..., Any], arguments: Any, keywords: Any) -> tuple[list[Node], Any]:
+    """The nodes that one function makes and what it returns, with the Graph's tensors in the place of torch's."""
+    builder = GraphBuilder(nn.Module())
+    recorder = Recorder(builder)
+
+    def stand_in(tensor: Tensor) -> StandIn:
+        layout = Layout(tensor.shape, getattr(torch, tensor.dtype))
+        builder.names.take(tensor.name)
+        return StandIn(Slot(layout, Content(tensor, partial(torch.ones, layout.shape))), recorder.read)
+
+    with _operators_kept_whole():
+        arguments, keywords = map_values(stand_in, Tensor, (arguments, keywords))
+        with recorder:
+            return builder.log, as_graph_tensors(recorder, function(*arguments, **keywords))
+
+
+def _captured(
+    module: nn.Module,
+    input_shapes: Mapping[str, Shape],
+    name: str,
+    builder: GraphBuilder,
+    recorder: Recorder,
+    watcher: CallWatcher | None = None,
+    training: bool = False,
+) -> Graph:
+    submodules = list(module.named_modules())
     first, shapes = _named_shapes(module, input_shapes)
     dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
     _refuse_lazy(submodules)
@@ -41,9 +81,11 @@ def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: s
             inputs = [argument.slot.content.tensor for argument in arguments.values()]
             for path, submodule in submodules:
                 _swap_tensors(path, submodule, recorder)
+                if watcher:
+                    watcher.watch(submodule)
             with recorder:
                 with suppress(NotImplementedError):  # torch.export's modules refuse, since their mode is fixed
-                    module.eval()
+                    module.train() if training else module.eval()
                 returned = module(*([arguments.pop(first)] if first in arguments else []), **arguments)
             results = {key: recorder.read(recorder.stand_in(tensor).slot).tensor for key, tensor in _tensors(returned)}
     except Exception as error:
@@ -128,7 +170,7 @@ def _tensors(value: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
 
 def _capture_error(error: Exception, name: str, shapes: Mapping[str, Shape], builder: GraphBuilder) -> InputError:
     *_, (frame, _) = walk_tb(error.__traceback__)
-    path, submodule = builder.submodule_in(frame)
+    path, submodule = builder.paths.running_in(frame)
     where = f"submodule '{path}' ({type(submodule).__name__})" if path else "its forward()"
     # The second is torch's wording for an extension's operator, such as torchvision's nms.
     if isinstance(error, NeedsDataError) or "data-dependent shape" in str(error):

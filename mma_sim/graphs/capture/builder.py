@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from types import FrameType
 
 import torch
 from torch import nn
 
 from mma_sim.graphs.capture.operators import Translation
+from mma_sim.graphs.capture.paths import SubmodulePaths
 from mma_sim.graphs.capture.stand_ins import Layout
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.names import UniqueNames
@@ -17,24 +17,15 @@ _PREPARING_OPS = frozenset({"Cast", "Pad", "Reshape", "Transpose", "Unsqueeze"})
 
 
 class GraphBuilder:
-    def __init__(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
-        self._paths = {id(module): path for path, module in modules}
+    def __init__(self, module: nn.Module) -> None:
+        self.paths = SubmodulePaths(module)
+        self.log: list[Node] = []  # each node that forward() asked for: the unused ones, and the repeats, too
+        self.renamed: dict[str, Tensor] = {}  # the graph's outputs, by the names that they have in the log
         self._nodes: list[Node] = []
-        self._results: dict[object, tuple[Tensor, ...]] = {}
+        self._results: dict[object, Node] = {}
         self._main_ops: dict[str, str] = {}
         self._counted_products: set[tuple[str, int]] = set()
         self.names = UniqueNames("_", 1)
-
-    def submodule_in(self, frame: FrameType | None) -> tuple[str, nn.Module | None]:
-        """The submodule whose method runs in `frame`, or else in its nearest caller.
-
-        Unlike hooks, this changes nothing in the module, and sees direct calls such as `self.block.forward(x)`.
-        """
-        while frame:
-            if frame.f_code.co_varnames[:1] == ("self",) and id(owner := frame.f_locals.get("self")) in self._paths:
-                return self._paths[id(owner)], owner
-            frame = frame.f_back
-        return "", None
 
     def add(
         self, translation: Translation, layouts: Sequence[Layout], products: frozenset[tuple[str, int]] = frozenset()
@@ -47,8 +38,9 @@ class GraphBuilder:
         # Exporters work a repeated expression out once. An unknown operator may be random, or have hidden settings.
         key = op, *(getattr(operand, "name", operand) for operand in operands), None, *attributes.items(), *layouts
         if op[0].isupper() and key in self._results:
-            return self._results[key]
-        path, owner = self.submodule_in(sys._getframe())
+            self.log.append(self._results[key])
+            return self._results[key].outputs
+        path, owner = self.paths.running_in(sys._getframe())
         # A plain layer's node is `features.0`; one of several that a block runs itself is `layer1.0.add`.
         is_leaf = path and owner is not None and not owner._modules
         is_layer = is_leaf and op not in _PREPARING_OPS and self._main_ops.setdefault(path, op) == op
@@ -65,12 +57,13 @@ class GraphBuilder:
         folded_macs = sum(macs for _, macs in products - self._counted_products)
         self._counted_products |= products
         self._nodes.append(Node(name, op, tuple(inputs), outputs, attributes, path, folded_macs))
-        self._results[key] = outputs
+        self._results[key] = self._nodes[-1]
+        self.log.append(self._nodes[-1])
         return outputs
 
     def graph(self, name: str, inputs: Sequence[Tensor], results: Mapping[str, Tensor]) -> Graph:
         """The graph that computes `results`, whose keys name its outputs."""
-        renamed: dict[str, Tensor] = {}
+        renamed = self.renamed
         outputs = []
         for key, tensor in results.items():
             outputs.append(replace(tensor, name=self.names.take(key)))

@@ -37,6 +37,7 @@ class Recorder(TorchDispatchMode):
         self._builder = builder
         self._real_tensors: dict[int, tuple[torch.Tensor, StandIn]] = {}  # each is kept, so that its id stays its own
         self._layouts: dict[object, Any] = {}
+        self.constants: dict[str, Content] = {}  # those that nodes read, by name
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -54,7 +55,7 @@ class Recorder(TorchDispatchMode):
             compute = None if tensor.is_meta else partial(tensor.to, "cpu", copy=True)
             name = self._builder.names.take(name)
             trained = {name: tensor.numel()} if isinstance(tensor, torch.nn.Parameter) else {}
-            content = _constant(name, layout, compute, trained, known=True)
+            content = _constant(name, layout, compute, trained, known=True)._replace(stored=frozenset({id(tensor)}))
             self._real_tensors[id(tensor)] = tensor, StandIn(Slot(layout, content), self.read)
         return self._real_tensors[id(tensor)][1]
 
@@ -118,6 +119,7 @@ class Recorder(TorchDispatchMode):
         translation = _translated(facts.name, contents, layouts)
         if translation.op == "Identity":
             return nested, [operand for operand in operands if operand.tensor is translation.inputs[0]][:1]
+        self.constants.update((operand.tensor.name, operand) for operand in operands if operand.tensor.constant)
         return nested, [Content(tensor) for tensor in self._builder.add(translation, layouts, _products(operands))]
 
     def _fold(
@@ -146,7 +148,8 @@ class Recorder(TorchDispatchMode):
     def _derived(self, sources: list[Content], layout: Layout, compute: Compute, known: bool = False) -> Content:
         trained = dict(entry for source in sources for entry in source.tensor.parameters or ())
         name = self._builder.names.take(f"{next(iter(trained))}:folded" if trained else "constant")
-        return _constant(name, layout, compute, trained, known)._replace(products=_products(sources))
+        stored = frozenset().union(*[source.stored for source in sources])
+        return _constant(name, layout, compute, trained, known)._replace(products=_products(sources), stored=stored)
 
     def _blank(self, slot: Slot) -> Content:
         shape, dtype, *_ = slot.layout

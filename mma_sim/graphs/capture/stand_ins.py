@@ -50,6 +50,7 @@ class Content(NamedTuple):
     tensor: Tensor
     compute: Compute | None = None  # a constant's real values, worked out only if they are asked for
     products: frozenset[tuple[str, int]] = frozenset()  # of constants alone, that it was made with: (name, MACs)
+    stored: frozenset[int] = frozenset()  # the ids of the real tensors that a constant was made from
 
     def real(self) -> torch.Tensor:
         if self.compute is None:

@@ -23,17 +23,17 @@ def free_widths(graph: Graph) -> list[list[Tensor]]:
     Dense layers write and read any count. The network's own inputs and outputs, and what is split, reshaped or read
     in groups, fix it. A set whose first map is a concatenation follows its inputs.
     """
-    sets = _tied_maps(graph)
+    sets = tied_maps(graph)
     fixed = {id(sets[tensor.name]) for tensor in graph.inputs + graph.outputs if tensor.name in sets}
     sources: dict[int, list[Node]] = {}
     for node in graph.nodes:
-        if _mixes_channels(node) or _joins_channels(node):
+        if mixes_channels(node) or joins_channels(node):
             sources.setdefault(id(sets[node.outputs[0].name]), []).append(node)
-        elif not _keeps_channels(node):
+        elif not keeps_channels(node):
             fixed.update(id(sets[tensor.name]) for tensor in node.feature_inputs + node.outputs)
-    fixed.update(key for key, nodes in sources.items() if len(nodes) > 1 and any(map(_joins_channels, nodes)))
+    fixed.update(key for key, nodes in sources.items() if len(nodes) > 1 and any(map(joins_channels, nodes)))
     for node in reversed(graph.nodes):
-        if _joins_channels(node) and id(sets[node.outputs[0].name]) in fixed:
+        if joins_channels(node) and id(sets[node.outputs[0].name]) in fixed:
             fixed.update(id(sets[tensor.name]) for tensor in node.feature_inputs)
     return list({id(maps): maps for maps in sets.values() if id(maps) not in fixed}.values())
 
@@ -51,7 +51,7 @@ def with_widths(nodes: Iterable[Node], widths: Mapping[str, int]) -> list[Node]:
     return result
 
 
-def _tied_maps(graph: Graph) -> dict[str, list[Tensor]]:
+def tied_maps(graph: Graph) -> dict[str, list[Tensor]]:
     """For each map, the list of those that share its channels. Tied maps have the very same list."""
     leaders: dict[str, str] = {}
 
@@ -61,7 +61,7 @@ def _tied_maps(graph: Graph) -> dict[str, list[Tensor]]:
             name = leaders[name]
         return name
 
-    for node in filter(_keeps_channels, graph.nodes):
+    for node in filter(keeps_channels, graph.nodes):
         first, *others = [tensor for tensor in node.feature_inputs + node.outputs if _follows(tensor, node)]
         for tensor in others:
             leaders[leader(tensor.name)] = leader(first.name)
@@ -77,18 +77,18 @@ def _follows(tensor: Tensor, node: Node) -> bool:
     return channels_of(tensor) == channels_of(node.outputs[0])
 
 
-def _mixes_channels(node: Node) -> bool:
+def mixes_channels(node: Node) -> bool:
     if node.op in ("Conv", "ConvTranspose"):
         return node.attributes["group"] == 1 and node.inputs[1].constant
     is_product = node.op == "Gemm" or (node.op == "MatMul" and len(node.inputs[0].shape) == 2)
     return is_product and not node.attributes.get("transA") and node.inputs[1].constant
 
 
-def _joins_channels(node: Node) -> bool:
+def joins_channels(node: Node) -> bool:
     return node.op == "Concat" and node.attributes["axis"] == 1
 
 
-def _keeps_channels(node: Node) -> bool:
+def keeps_channels(node: Node) -> bool:
     if len(node.outputs) > 1 or not (node.op in _KEEPING_OPS or kind_of(node) in _PLANE_BY_PLANE):
         return False
     result, maps = node.outputs[0], node.feature_inputs
@@ -101,10 +101,10 @@ def _refitted(node: Node, changed: Mapping[str, Tensor], widths: Mapping[str, in
     inputs = [changed.get(tensor.name, tensor) for tensor in node.inputs]
     maps = [channels_of(tensor) for tensor in inputs if not tensor.constant]
     old_width, attributes = channels_of(node.outputs[0]), node.attributes
-    if _joins_channels(node):
+    if joins_channels(node):
         width = sum(map(channels_of, inputs))
     else:
-        width = widths.get(node.outputs[0].name, max(maps) if _keeps_channels(node) else old_width)
+        width = widths.get(node.outputs[0].name, max(maps) if keeps_channels(node) else old_width)
     if node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
         groups = max(maps[0] * attributes.get("group", 1) // channels_of(node.inputs[0]), 1)
         groups = 1 if attributes.get("group", 1) == 1 else groups

@@ -1,0 +1,51 @@
+"""The PyTorch back end: it makes an edit's change in a copy of the module that the Graph was captured from.
+
+Where an edit covers whole calls of submodules, they are swapped. Otherwise the forward() of the smallest submodule
+around it is traced and rewritten. New widths cut the stored tensors of the layers that the Graph ties together.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import nn
+
+from mma_sim.graphs.graph import Graph
+from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.pytorch.editor import Applied, Editor
+from mma_sim.transforms.pytorch.interface import WithInterface, trainable_network
+from mma_sim.transforms.pytorch.records import Record, rebuild
+
+__all__ = [
+    "Applied",
+    "Record",
+    "WithInterface",
+    "apply_sites",
+    "editor_for",
+    "obstacle",
+    "rebuild",
+    "trainable_network",
+]
+
+
+def obstacle(module: nn.Module, graph: Graph, site: Site) -> str | None:
+    """Why `module`, whose capture is `graph`, cannot take `site`; None if it can."""
+    return editor_for(module, graph).obstacle(site)
+
+
+def apply_sites(
+    module: nn.Module, graph: Graph, sites: Sequence[Site], channel_scores: Mapping[str, Any] | None = None
+) -> Applied:
+    """A copy of `module` with `sites` made.
+
+    `channel_scores` has a score for each output channel, by the path of a convolution or a linear layer. The best
+    channels are kept: by default, those with the largest weights.
+    """
+    return editor_for(module, graph).apply(sites, channel_scores)
+
+
+def editor_for(module: nn.Module, graph: Graph) -> Editor:
+    """It is kept with the graph, as a cached property is, so that the module is captured and traced once."""
+    editor = vars(graph).get("_editor")
+    if editor is None or editor.module is not module:
+        editor = vars(graph)["_editor"] = Editor(module, graph)
+    return editor

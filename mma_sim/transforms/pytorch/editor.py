@@ -1,0 +1,196 @@
+"""From sites in a module's Graph to the record that makes them in the module."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from mma_sim.errors import InputError
+from mma_sim.graphs.capture import capture_calls
+from mma_sim.graphs.capture.calls import Call, values_in
+from mma_sim.graphs.graph import Graph, Tensor
+from mma_sim.graphs.names import UniqueNames
+from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.pytorch.interface import split_interface
+from mma_sim.transforms.pytorch.layers import size_of
+from mma_sim.transforms.pytorch.new_layers import NewLayers
+from mma_sim.transforms.pytorch.pieces import Piece, pieces_of
+from mma_sim.transforms.pytorch.placement import (
+    Placer,
+    Scope,
+    describe_call,
+    has_tensors,
+    merged_scopes,
+    opened_paths,
+    relative_path,
+)
+from mma_sim.transforms.pytorch.programs import bound_arguments, variables_in
+from mma_sim.transforms.pytorch.pruning import Pruner
+from mma_sim.transforms.pytorch.records import Entry, Record, changed_copy, check_changeable
+from mma_sim.transforms.pytorch.tracing import CannotApplyError
+
+
+@dataclass(frozen=True)
+class Applied:
+    module: nn.Module
+    record: Record  # `rebuild` makes the same structure from it
+    kept_outputs: Mapping[str, list[int]]  # the channels that remain, by the path of each narrowed original submodule
+
+
+@dataclass(eq=False)
+class _Placed:
+    """A piece of a site, and either the calls that it swaps or the forward() that it goes into."""
+
+    site: Site
+    piece: Piece
+    layers: NewLayers
+    chain: list[Call] = field(default_factory=list)
+    scope: Scope | None = None
+
+
+class Editor:
+    """Makes sites in copies of one module. `graph` is its capture."""
+
+    def __init__(self, module: nn.Module, graph: Graph) -> None:
+        check_changeable(module)
+        self.module, self.graph = module, graph
+        self.capture = capture_calls(module, {tensor.name: tensor.shape for tensor in graph.inputs}, graph.name)
+        if [node.name for node in self.capture.graph.nodes] != [node.name for node in graph.nodes]:
+            raise InputError(f"the graph is not that of the whole of {graph.name}, so the module cannot be changed")
+        self._placer, self._pruner = Placer(self.capture), Pruner(self.capture)
+
+    def obstacles(self, sites: Sequence[Site]) -> list[str | None]:
+        """Why each site cannot be made, if all the others that can are made too.
+
+        A submodule that runs several times can then change, if the sites change each of its calls alike.
+        """
+        swaps: Counter[Hashable] = Counter()
+        for site in sites:
+            with suppress(CannotApplyError):
+                swaps.update(self._swaps(list(self._pieces(site))))
+        return [self._obstacle(site, swaps) for site in sites]
+
+    def obstacle(self, site: Site) -> str | None:
+        return self.obstacles([site])[0]
+
+    def apply(self, sites: Sequence[Site], channel_scores: Mapping[str, Any] | None = None) -> Applied:
+        try:
+            placed = [each for site in sites for each in self._pieces(site)]
+            swaps = Counter(self._swaps(placed))
+            for each in placed:
+                self._settle(each, swaps)
+            record, paths = self._entries(placed)
+            weights = {name: values for each in placed for name, values in each.layers.weights(paths[each]).items()}
+            new_tensors = {key: path for each in placed for key, path in each.layers.tensors(paths[each]).items()}
+            narrowings, kept_outputs = self._pruner.narrowings(sites, new_tensors, channel_scores or {})
+            record += [*narrowings, *(entry for site in sites for entry in self._interface_entries(site))]
+        except CannotApplyError as error:
+            raise InputError(f"{self.graph.name} cannot take the changes: {error}") from None
+        return Applied(changed_copy(self.module, record, weights), record, kept_outputs)
+
+    def _obstacle(self, site: Site, swaps: Counter[Hashable]) -> str | None:
+        try:
+            placed = list(self._pieces(site))
+            for each in placed:
+                self._settle(each, swaps)
+            self._entries(placed)
+            self._pruner.check(site.edit)
+            list(self._interface_entries(site))
+        except CannotApplyError as error:
+            return str(error)
+        return None
+
+    def _pieces(self, site: Site) -> Iterator[_Placed]:
+        for piece in pieces_of(split_interface(self.graph, site.edit)[0]):
+            self._placer.check(piece)
+            chain = self._placer.chain(piece) or []
+            layers = NewLayers(self.capture, site, piece)
+            yield _Placed(site, piece, layers, [] if layers.is_size_bound and len(chain) > 1 else chain)
+
+    def _swaps(self, placed: Sequence[_Placed]) -> Iterator[Hashable]:
+        """One key for each swap. Swaps with the same key put the same layers in the same place."""
+        for each in placed:
+            sizes = [size_of(each.piece.inputs[0].shape)] if each.chain and each.layers.is_size_bound else []
+            yield tuple(map(self._placer.slot, each.chain)), json.dumps([each.layers.described, sizes])
+
+    def _settle(self, placed: _Placed, swaps: Counter[Hashable]) -> None:
+        """Keep to a swap only if it changes every call of the submodules."""
+        count = swaps[next(self._swaps([placed]))]
+        if not placed.chain or any(self._placer.calls_by_slot[self._placer.slot(c)] != count for c in placed.chain):
+            placed.chain, placed.scope = [], self._placer.scope(placed.piece)
+
+    def _entries(self, placed: Sequence[_Placed]) -> tuple[Record, dict[_Placed, str]]:
+        """The swaps and splices, and the path of each piece's layers."""
+        spliced = [(each, each.scope) for each in placed if each.scope]
+        scopes = dict(zip((each for each, _ in spliced), merged_scopes([scope for _, scope in spliced]), strict=True))
+        entries: dict[Hashable, Entry] = {}
+        names, paths = UniqueNames("_", 2), {}
+        for each in placed:
+            key = each if each in scopes else next(self._swaps([each]))
+            if key not in entries:
+                entries[key] = self._splice(each, scopes[each], names) if each in scopes else self._swap(each)
+            paths[each] = entries[key]["forward"]["at"] if each in scopes else entries[key]["modules"][-1]
+        return list(entries.values()), paths
+
+    def _swap(self, placed: _Placed) -> Entry:
+        sizes = {"sizes": [size_of(placed.piece.inputs[0].shape)]} if placed.layers.is_size_bound else {}
+        return _entry(placed, placed.chain) | sizes
+
+    def _splice(self, placed: _Placed, scope: Scope, names: UniqueNames) -> Entry:
+        splice, calls = self._placer.splice(placed.piece, scope)
+        calls = [call for call in calls if has_tensors(call.module)]
+        held = {id(parameter) for call in calls for parameter in call.module.parameters()}
+        for node in placed.piece.removed:
+            stored = (self.capture.constants[tensor.name].stored for tensor in node.inputs if tensor.parameters)
+            if any(held.isdisjoint(each) for each in stored):
+                raise CannotApplyError(f"{describe_call(self.capture.makers[node.name])} does more than this one layer")
+        forward = {
+            "of": scope.call.path,
+            "arguments": self._placer.traced(scope).form,
+            "opened": opened_paths(scope),
+            "inputs": list(splice.inputs),
+            "removed": list(splice.removed),
+            "outputs": list(splice.outputs),
+            "at": _splice_path(placed, scope.call, calls, names),
+        }
+        entry = _entry(placed, calls) | {"forward": forward}
+        if placed.layers.is_size_bound:
+            given = variables_in(bound_arguments(scope.call.module, scope.call.arguments, scope.call.keywords))
+            entry["sizes"] = [size_of(each.shape) for each in given if isinstance(each, Tensor)]
+        return entry
+
+    def _interface_entries(self, site: Site) -> Iterator[Entry]:
+        whole = self.capture.calls[0]
+        for side, name, piece in split_interface(self.graph, site.edit)[1]:
+            tensors = values_in(Tensor, whole.arguments if side == "input" else whole.result)
+            if name not in (names := [tensor.name for tensor in tensors]):
+                raise CannotApplyError(f"forward() has no plain {side} for the tensor {name}")
+            layers = NewLayers(self.capture, site, piece, holds_values=True)
+            yield {"change": site.change.key, "modules": [], side: names.index(name), "layers": layers.described}
+
+
+def _entry(placed: _Placed, calls: Sequence[Call]) -> Entry:
+    return {
+        "change": placed.site.change.key,
+        "modules": [call.path for call in calls],
+        "kinds": [type(call.module).__name__ for call in calls],
+        "layers": placed.layers.described,
+    }
+
+
+def _splice_path(placed: _Placed, scope: Call, calls: Sequence[Call], names: UniqueNames) -> str:
+    """That of the replaced submodule that gave the same result, or else a new attribute named after the change."""
+    outputs = [tensor.name for tensor in placed.piece.outputs]
+    for call in calls:
+        if isinstance(call.result, Tensor) and [call.result.name] == outputs:
+            relative_path(scope, call)
+            return call.path
+    wanted = f"{scope.path}.{re.sub(r'[^a-z0-9]+', '_', placed.site.change.key)}".lstrip(".")
+    while hasattr(scope.module, (path := names.take(wanted)).rpartition(".")[2]):
+        pass
+    return path

@@ -1,0 +1,57 @@
+"""Changes to what a network takes or returns. They wrap it, so that it can still be trained."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import torch
+from torch import nn
+
+from mma_sim.graphs.capture.calls import map_values
+from mma_sim.graphs.graph import Graph, Node
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.pytorch.pieces import Piece
+
+
+class WithInterface(nn.Module):
+    """`network` as it is deployed, with layers before some inputs and after some outputs, by their positions.
+
+    In training mode it returns what `network` does, since labels have no gradient.
+    """
+
+    def __init__(self, network: nn.Module, before: Mapping[int, nn.Module], after: Mapping[int, nn.Module]) -> None:
+        super().__init__()
+        self.network = network
+        self.before = nn.ModuleDict({str(position): layers for position, layers in before.items()})
+        self.after = nn.ModuleDict({str(position): layers for position, layers in after.items()})
+        self.training = network.training
+
+    def forward(self, image: torch.Tensor, **others: torch.Tensor) -> Any:
+        result = self.network(_through(self.before, image), **others)
+        return result if self.training else _through(self.after, result)
+
+
+def trainable_network(module: nn.Module) -> nn.Module:
+    """The module itself, or the network inside it if a change has altered its inputs or outputs."""
+    return module.network if isinstance(module, WithInterface) else module
+
+
+def _through(layers: nn.ModuleDict, value: Any) -> Any:
+    positions = map(str, count())
+    return map_values(lambda x: layers[key](x) if (key := next(positions)) in layers else x, torch.Tensor, value)
+
+
+def split_interface(graph: Graph, edit: Edit) -> tuple[Edit, list[tuple[str, str, Piece]]]:
+    """The part of `edit` that is inside the network, and the nodes around it by their side and their tensor's name."""
+    ops = [node.op for node in edit.added]
+    if "ArgMax" not in ops or any(node.op in ("ArgMax", "ArgMin") for node in edit.removed):
+        return edit, []
+    inner, tail = edit.added[: ops.index("ArgMax")], edit.added[ops.index("ArgMax") :]
+    scores = tail[0].inputs[0]
+    result = replace(scores, name=tail[-1].outputs[0].name)
+    if inner:
+        inner = (*inner[:-1], replace(inner[-1], outputs=(result,)))
+    else:
+        inner = (Node(f"{tail[0].name}:scores", "Identity", (scores,), (result,)),)
+    return replace(edit, added=inner), [("output", result.name, Piece((), tail))]

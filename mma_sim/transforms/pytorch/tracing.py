@@ -1,0 +1,153 @@
+"""One submodule's forward() as steps, by torch.fx. Its children stay whole, but for those that are to be opened."""
+
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import redirect_stdout
+from itertools import count
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from mma_sim.graphs.capture.calls import map_values, values_in
+from mma_sim.graphs.capture.module_state import preserved
+from mma_sim.graphs.capture.paths import SubmodulePaths
+from mma_sim.graphs.capture.user_code import describe_error
+from mma_sim.graphs.names import UniqueNames
+from mma_sim.transforms.pytorch.programs import Ref, Step, filled, forward_signature
+
+_MAX_TRACES = 32  # of one forward(), in the search for the branches that raise no error
+
+
+class CannotApplyError(Exception):
+    """Says why a module cannot take a change."""
+
+
+class _UnansweredError(BaseException):
+    """forward() branches on a traced value. It passes through the `except Exception` of the user's code."""
+
+
+def trace(module: nn.Module, form: Any, opened: Collection[str]) -> dict[bool, list[Step]]:
+    """The steps in eval mode and in training mode. One place in the source has one name in both.
+
+    `opened` holds paths below `module`, and `form` is that of its arguments.
+    """
+    names = _StepNames()
+    return {training: _only_path(module, form, opened, training, names) for training in (False, True)}
+
+
+def _only_path(
+    module: nn.Module, form: Any, opened: Collection[str], training: bool, names: "_StepNames"
+) -> list[Step]:
+    """A branch on a shape is followed if all the other ways end in an error, as where forward() checks its input."""
+    kind, paths, error = type(module).__name__, [], None
+    pending: list[tuple[bool, ...]] = [()]
+    for _ in range(_MAX_TRACES):
+        answers = pending.pop()
+        try:
+            paths.append(_Tracer(module, opened, answers).steps(form, training))
+        except _UnansweredError:
+            pending += [(*answers, True), (*answers, False)]
+        except (fx.proxy.TraceError, NotImplementedError, TypeError) as caught:
+            raise CannotApplyError(f"torch.fx cannot trace {kind}.forward(): {describe_error(caught)}") from None
+        except CannotApplyError:
+            raise
+        except Exception as caught:
+            error = error or caught
+        if not pending or len(paths) > 1:
+            break
+    if pending or len(paths) > 1:
+        raise CannotApplyError(f"{kind}.forward() branches on a tensor or its shape, which torch.fx cannot trace")
+    if error and not paths:
+        raise CannotApplyError(f"torch.fx cannot trace {kind}.forward(): {describe_error(error)}")
+    return names.steps(*paths[0])
+
+
+class _StepNames:
+    def __init__(self) -> None:
+        self._names = UniqueNames("_", 1)
+        self._by_place: dict[object, str] = {}
+
+    def steps(self, graph: fx.Graph, places: dict[fx.Node, object]) -> list[Step]:
+        names, steps = {}, []
+        for node in graph.nodes:
+            if places[node] not in self._by_place:
+                self._by_place[places[node]] = self._names.take(str(getattr(node.target, "__name__", node.target)))
+            names[node] = self._by_place[places[node]]
+            arguments, keywords = map_values(lambda each: Ref(names[each]), fx.Node, (node.args, node.kwargs))
+            target: Any = node.target
+            if node.op in ("placeholder", "get_attr"):
+                target = int(target.removeprefix("input")) if node.op == "placeholder" else target.partition(".")[2]
+            steps.append(Step(names[node], node.op, target, arguments, keywords))
+        return steps
+
+
+class _Entry(nn.Module):
+    def __init__(self, module: nn.Module, run: Callable[[], Any]) -> None:
+        super().__init__()
+        self.module, self.run = module, run
+
+    def forward(self) -> Any:
+        return self.run()
+
+
+class _Tracer(fx.Tracer):
+    proxy_buffer_attributes = True
+
+    def __init__(self, module: nn.Module, opened: Collection[str], answers: Sequence[bool]) -> None:
+        super().__init__()
+        self._module, self._opened, self._answers = module, opened, list(answers)
+        self._paths, self._callers = SubmodulePaths(module), [""]
+        self._places: dict[fx.Node, object] = {}
+        self._visits: Counter[object] = Counter()
+
+    def steps(self, form: Any, training: bool) -> tuple[fx.Graph, dict[fx.Node, object]]:
+        module = self._module
+
+        def run() -> Any:
+            inputs = (self.create_proxy("placeholder", f"input{index}", (), {}) for index in count())
+            bound = inspect.BoundArguments(forward_signature(type(module)), filled(form, inputs))
+            return type(module).forward(module, *bound.args, **bound.kwargs)
+
+        with preserved(module), redirect_stdout(sys.stderr):
+            module.train(training)
+            graph = self.trace(_Entry(module, run))
+            for each in (module, *map(module.get_submodule, self._opened)):
+                if values_in(fx.Proxy, vars(each)):
+                    raise CannotApplyError(f"{type(each).__name__}.forward() stores a tensor, which a trace would lose")
+        if any(node.op == "get_attr" and not node.target.startswith("module.") for node in graph.nodes):
+            raise CannotApplyError(f"{type(module).__name__}.forward() makes a constant tensor that is no buffer")
+        return graph, self._places
+
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+        path = self._paths.under(self._callers[-1], m)
+        if path not in self._opened:
+            return self.create_proxy("call_module", path, args, kwargs)
+        self._callers.append(path)
+        try:
+            return forward(*args, **kwargs)
+        finally:
+            self._callers.pop()
+
+    def to_bool(self, obj: fx.Proxy) -> bool:
+        if not self._answers:
+            raise _UnansweredError
+        return self._answers.pop(0)
+
+    def create_node(self, kind: str, target: Any, *arguments: Any, **keywords: Any) -> fx.Node:
+        node = super().create_node(kind, target, *arguments, **keywords)
+        place = target, self._callers[-1], *_user_frames(sys._getframe())
+        self._visits[place] += 1
+        self._places[node] = place, self._visits[place]
+        return node
+
+
+def _user_frames(frame: FrameType | None) -> Iterator[object]:
+    """Where each of the calls since the trace began stands."""
+    while frame and frame.f_code not in (_Entry.forward.__code__, _Tracer.steps.__code__):
+        if not frame.f_globals.get("__name__", "").startswith(torch.fx.__name__):
+            yield frame.f_code, frame.f_lasti
+        frame = frame.f_back
