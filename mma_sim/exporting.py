@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zipfile import is_zipfile
 
 from mma_sim.designs import DEFAULT_SIZE
 from mma_sim.errors import InputError, require_extra
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # Marks a file that holds no trained weights. It is the graph's hash, so any later change to the file voids it.
 _UNTRAINED_KEY = "mmasim_untrained_sha256"
+_CHECKPOINT_SUFFIXES = (".pt", ".pth")
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ def export(
         source = _load(model, options or {}, function)
     output = Path(f"{source.name}.onnx" if path is None else path)
     check_output(output, source.files)
+    if output.suffix.lower() in _CHECKPOINT_SUFFIXES or is_zipfile(output):  # PyTorch saves zip archives
+        raise InputError(f"cannot write {output}: that is a checkpoint's name; choose one that ends in .onnx")
     exported = onnx_model(source.module, module_shapes(shapes, given_size or source.size)[""], weights=weights)
     mark = {_UNTRAINED_KEY: _graph_hash(exported)} if design_name(model) or not weights else {}
     set_model_props(exported, {**source.metadata, **mark})
@@ -73,7 +77,7 @@ def _load(model: "PathLike | nn.Module", options: Mapping[str, object], function
     elif not isinstance(model, str | os.PathLike):
         refuse_options(options)
         source = _Source(type(model).__name__, as_module(model))
-    elif Path(model).suffix.lower() in (".pt", ".pth") or Path(model).is_dir():
+    elif Path(model).suffix.lower() in _CHECKPOINT_SUFFIXES or Path(model).is_dir():
         return _load_checkpoint(Path(model), options, function)
     else:
         file, _, name = os.fspath(model).rpartition(":")

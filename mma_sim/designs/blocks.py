@@ -214,8 +214,9 @@ class Segmenter(nn.Module):
     def scores(self, image: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def to_image_size(self, scores: Tensor, size: Sequence[int]) -> Tensor:
-        return resize(scores, size, align_corners=self.align_corners)
+    @classmethod
+    def to_image_size(cls, scores: Tensor, size: Sequence[int]) -> Tensor:
+        return resize(scores, size, align_corners=cls.align_corners)
 
     def forward(self, image: Tensor) -> Tensor:
         scores = self.scores(image)

@@ -47,7 +47,8 @@ class MMANet(Segmenter):
         x = _upsample(self.l3_aspp(join(x, level3) if self.options.l3_path else x), 2, sides(level2))
         return self.head(join(x, level2) if self.options.l2_path else x)
 
-    def to_image_size(self, scores: Tensor, size: Sequence[int]) -> Tensor:
+    @classmethod
+    def to_image_size(cls, scores: Tensor, size: Sequence[int]) -> Tensor:
         return _upsample(scores, 4, size)
 
 

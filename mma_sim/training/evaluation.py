@@ -1,30 +1,64 @@
-"""A checkpoint's accuracy, in float and at 8 bits, beside its predicted latency."""
+"""A checkpoint's accuracy, in float and as a SoC quantises it, beside its predicted latency."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
+from onnx import ModelProto
+from torch import Tensor
 
-from mma_sim.compiler.releases import NEWEST_RELEASE
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
+from mma_sim.designs.export import onnx_model
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
-from mma_sim.models import estimate
+from mma_sim.graphs.graph import Graph
+from mma_sim.models import load_graph
 from mma_sim.parsing import Size, parse_size
-from mma_sim.targets import DEFAULT_TARGET, Target
+from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 from mma_sim.training.batches import Pairs, survey
-from mma_sim.training.checkpoints import load_trained
+from mma_sim.training.checkpoints import TrainedModel, load_trained
 from mma_sim.training.devices import inference_device
 from mma_sim.training.failures import out_of_memory_worded, running_network
 from mma_sim.training.images import normalized
 from mma_sim.training.layouts import DataSet, open_data_set
-from mma_sim.training.metrics import CLASS_FIGURES, Accuracy, accuracy_from, confusion_matrix
+from mma_sim.training.metrics import CLASS_FIGURES, Accuracy, Network, accuracy_from, confusion_matrix
+from mma_sim.training.mixed_precision import LayerGain, layer_gains
 from mma_sim.training.networks import check_network
-from mma_sim.training.quantization import as_network, quantized_model
+from mma_sim.training.quantization import Simulation, bits_of
 
 CALIBRATION_IMAGES = 16
-_ESTIMATE_KEYS = ("target", "tidl", "time_us", "board_time_us", "call_time_us", "complete", "parameters", "macs")
+_RANKING_IMAGES = 4  # of those, to rank the layers on
+_RANKING_PIXELS = 2**20  # or fewer, if they are large
+_CPU = torch.device("cpu")
+_ESTIMATE_KEYS = (
+    "target", "tidl", "bits", "time_us", "board_time_us", "call_time_us", "complete", "parameters", "macs"
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class MixedPrecision:
+    """The layers that gain most from 16 bits for their time, and the network with all of them so."""
+
+    layers: tuple[LayerGain, ...]
+    accuracy: Accuracy
+    estimate: Estimate
+
+    @property
+    def layers_16bit(self) -> tuple[str, ...]:
+        """The whole list to deploy with: any layers that were given, then these."""
+        return self.estimate.deployment.layers_16bit
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "layers_16bit": ",".join(self.layers_16bit),
+            "miou": self.accuracy.miou,
+            "board_time_us": self.estimate.board_time_us,
+            "call_time_us": self.estimate.call_time_us,
+            "layers": [asdict(layer) for layer in self.layers],
+        }
 
 
 @dataclass(frozen=True)
@@ -33,14 +67,18 @@ class Evaluation:
     images: int
     size: Size
     accuracy: Accuracy
-    accuracy_8bit: Accuracy | None
     estimate: Estimate
+    accuracy_8bit: Accuracy | None = None  # with any layers that the deployment gives 16 bits
+    accuracy_16bit: Accuracy | None = None  # in its place, for a deployment wholly at 16 bits
+    mixed_precision: MixedPrecision | None = None
 
     def to_rows(self) -> list[dict[str, Any]]:
         """One row a class, and a last one of means."""
-        versions = {"": self.accuracy} | ({"_8bit": self.accuracy_8bit} if self.accuracy_8bit else {})
+        versions = {"": self.accuracy, "_8bit": self.accuracy_8bit, "_16bit": self.accuracy_16bit}
         rows: list[dict[str, Any]] = [{"class": entry.name} for entry in self.accuracy.classes] + [{"class": "mean"}]
         for suffix, accuracy in versions.items():
+            if accuracy is None:
+                continue
             for figure in CLASS_FIGURES:
                 values = [*(getattr(entry, figure) for entry in accuracy.classes), accuracy.mean(figure)]
                 for row, value in zip(rows, values, strict=True):
@@ -58,6 +96,7 @@ class Evaluation:
             "pixel_accuracy": self.accuracy.pixel_accuracy,
             **{key: getattr(self.estimate, key) for key in _ESTIMATE_KEYS},
             **self.estimate.intervals(),
+            "mixed_precision": self.mixed_precision and self.mixed_precision.to_dict(),
             "classes": classes,
         }
 
@@ -68,42 +107,95 @@ def evaluate(
     split: str = "val",
     *,
     size: str | Sequence[int] | None = None,
-    target: PathLike | Target = DEFAULT_TARGET,
-    tidl: str = NEWEST_RELEASE,
+    target: PathLike | Target | Deployment = DEFAULT_TARGET,
+    tidl: str | None = None,
+    bits: int | None = None,
+    layers_16bit: Iterable[str] | None = None,
+    weights_16bit: Iterable[str] | None = None,
     quantized: bool = True,
+    suggest_16bit: bool = True,
     model: str | None = None,
 ) -> Evaluation:
     """Score a checkpoint, or a run folder's best, on `train`, `val`, `test` or `all` of the data set in `data`.
 
-    The network runs, and is timed, at `size`: by default the size it was trained at. `model` is the
+    The network runs, and is timed, at `size`: by default the size it was trained at. `target` may be a whole
+    Deployment; the four arguments after it replace its own. With `quantized`, the network is also scored as that SoC
+    rounds it, and with `suggest_16bit` once more with the layers that gain most from 16 bits. `model` is the
     `file.py:function` of the user's own module.
     """
-    trained = load_trained(checkpoint, "resize", model)
+    given: dict[str, Any] = {"tidl": tidl, "bits": bits, "layers_16bit": layers_16bit, "weights_16bit": weights_16bit}
+    deployment = target if isinstance(target, Deployment) else Deployment(load_target(target))
+    deployment = replace(deployment, **{key: value for key, value in given.items() if value is not None})
+    trained = load_trained(checkpoint, "scores", model)
     classes, size = len(trained.class_names), trained.size if size is None else parse_size(size)
     data_set = open_data_set(data, classes)
     if difference := data_set.class_difference(trained.class_names, str(trained.path)):
         raise InputError(difference)
     check_network(trained.module, size, classes)
-    predicted = estimate(load_trained(checkpoint, "scores", model).module, size=size, target=target, tidl=tidl)
     pairs = Pairs(data_set.split(split), size, resize_masks=False)
     survey(pairs.samples, classes)
-    accuracy_8bit = None
-    if quantized:
-        images = (normalized(image[None], trained.normalization)[0] for image in _calibration_images(data_set, size))
-        with running_network("cannot be rounded to 8 bits, which --no-8bit skips"):
-            network = as_network(quantized_model(trained.module, (1, 3, size.height, size.width), images))
-        accuracy_8bit = accuracy_from(
-            confusion_matrix(network, trained.normalization, pairs, classes, torch.device("cpu")), trained.class_names
-        )
+
+    # Layers are named as in the export, which is what `deploy` compiles.
+    exported = None
+    if quantized or deployment.layers_16bit or deployment.weights_16bit:
+        exported = _exported(trained, size)
+    graph = load_graph(exported) if exported else load_graph(trained.module, size=size)
+    estimate = estimate_graph(_with_own_module_paths(graph), deployment)
+
     device = inference_device()
     with out_of_memory_worded("--size"):
-        confusion = confusion_matrix(trained.module.to(device), trained.normalization, pairs, classes, device)
-    accuracy = accuracy_from(confusion, trained.class_names)
-    return Evaluation(split.lower(), len(pairs), size, accuracy, accuracy_8bit, predicted)
+        accuracy = _accuracy(trained.module.to(device), trained, pairs, device)
+    result = Evaluation(split.lower(), len(pairs), size, accuracy, estimate)
+    if not (exported and quantized):
+        return result
+    images = _calibration_images(trained, data_set, size)
+    with running_network("cannot be quantised, which --no-8bit skips"):
+        simulation = Simulation(exported, estimate.plan, list(images))
+    rounded = _accuracy(simulation.network(bits_of(estimate.plan)), trained, pairs, _CPU)
+    if deployment.bits == 16:
+        return replace(result, accuracy_16bit=rounded)
+    mixed = _mixed_precision(simulation, estimate, images, trained, pairs) if suggest_16bit else None
+    return replace(result, accuracy_8bit=rounded, mixed_precision=mixed)
 
 
-def _calibration_images(data_set: DataSet, size: Size) -> list[torch.Tensor]:
-    """Training images where there are any, spread evenly over the split."""
+def _exported(trained: TrainedModel, size: Size) -> ModelProto:
+    try:
+        return onnx_model(trained.module, (1, 3, size.height, size.width))
+    except InputError as error:
+        raise InputError(f"{error}. To score it in float alone, give --no-8bit") from error
+
+
+def _with_own_module_paths(graph: Graph) -> Graph:
+    """`graph` with its submodules named as in the user's network, which sits inside a head."""
+    nodes = (replace(node, module_path=node.module_path.partition(".")[2]) for node in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _accuracy(network: Network, trained: TrainedModel, pairs: Pairs, device: torch.device) -> Accuracy:
+    """`network` gives the class scores before their last resize."""
+
+    def resized_scores(images: Tensor) -> Tensor:
+        return trained.module.resized(network(images), images)
+
+    confusion = confusion_matrix(resized_scores, trained.normalization, pairs, len(trained.class_names), device)
+    return accuracy_from(confusion, trained.class_names)
+
+
+def _mixed_precision(
+    simulation: Simulation, estimate: Estimate, images: Tensor, trained: TrainedModel, pairs: Pairs
+) -> MixedPrecision | None:
+    count = min(_RANKING_IMAGES, max(1, _RANKING_PIXELS // (pairs.size.width * pairs.size.height)))
+    layers = layer_gains(simulation, estimate, images[:: max(1, len(images) // count)][:count])
+    if not layers:
+        return None
+    names = (*estimate.deployment.layers_16bit, *(layer.name for layer in layers))
+    mixed = estimate_graph(estimate.graph, replace(estimate.deployment, layers_16bit=names))
+    accuracy = _accuracy(simulation.network(bits_of(mixed.plan)), trained, pairs, _CPU)
+    return MixedPrecision(tuple(layers), accuracy, mixed)
+
+
+def _calibration_images(trained: TrainedModel, data_set: DataSet, size: Size) -> Tensor:
+    """A batch of the network's inputs: training images where there are any, spread evenly over the split."""
     samples = data_set.splits.get("train") or data_set.split("all")
     pairs = Pairs(samples[:: max(1, len(samples) // CALIBRATION_IMAGES)][:CALIBRATION_IMAGES], size, resize_masks=True)
-    return [pairs[index][0] for index in range(len(pairs))]
+    return normalized(torch.stack([pairs[index][0] for index in range(len(pairs))]), trained.normalization)

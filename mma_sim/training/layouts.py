@@ -1,9 +1,11 @@
 """Where each published data set keeps its images and masks, and what its labels mean."""
 
 import json
+import os
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,9 @@ _SPLIT_SPELLINGS = {
     "train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
     "test": "test", "testing": "test",
 }  # fmt: skip
+_DATA_FOLDERS = (
+    "images", "masks", "leftimg8bit", "gtfine", "panoptic", *_SPLIT_SPELLINGS, *(f"{split}annot" for split in SPLITS)
+)  # fmt: skip
 _HELD_OUT_SHARE = 10  # one image in this many
 
 
@@ -95,7 +100,7 @@ def open_data_set(root: PathLike, classes: int | None = None) -> DataSet:
     root = Path(root)
     if not root.is_dir():
         raise InputError(f"the data folder {root} {'is a file' if root.exists() else 'does not exist'}")
-    layout = next((name for name, (marks, _) in _LAYOUTS.items() if any(_child(root, mark) for mark in marks)), None)
+    layout = _layout_of(root)
     if layout is None:
         raise InputError(
             f"{root} is not a known data set: it must hold images/ and masks/, or be the top folder of "
@@ -111,8 +116,24 @@ def open_data_set(root: PathLike, classes: int | None = None) -> DataSet:
     return DataSet(root, layout, class_names, splits)
 
 
+def data_set_reading(folder: Path) -> Path | None:
+    """The top folder of a data set that would take new pictures in `folder` for its own, if there is one."""
+    mask_folders = ("masks", *(f"{split}/masks" for split in _SPLIT_SPELLINGS))
+    for path in (Path(os.path.abspath(folder)), folder.resolve()):  # noqa: PTH100, as a data set may hold links
+        for inner, root in pairwise((path, *path.parents)):
+            layout = _layout_of(root) if inner.name.lower() in _DATA_FOLDERS else None
+            has_masks = layout != "folder" or any(_child(root, masks) for masks in mask_folders)
+            if layout and has_masks:
+                return root
+    return None
+
+
 def numbered_class_names(classes: int) -> tuple[str, ...]:
     return tuple(f"class {number}" for number in range(classes))
+
+
+def _layout_of(root: Path) -> str | None:
+    return next((name for name, (marks, _) in _LAYOUTS.items() if any(_child(root, mark) for mark in marks)), None)
 
 
 def _with_held_out(samples: tuple[Sample, ...]) -> dict[str, tuple[Sample, ...]]:

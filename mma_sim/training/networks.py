@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mma_sim.designs import resolved_options
 from mma_sim.designs.adapt import apply_changes
+from mma_sim.designs.blocks import Segmenter, sides
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.models import build_module, design_name
 from mma_sim.parsing import Size
@@ -23,9 +24,15 @@ Record = Any  # one adaptation, as the plain JSON that the PyTorch back end writ
 class WithHead(nn.Module):
     """`network` with a head. Of several outputs it takes `out` (as torchvision names it), or else the first."""
 
-    def __init__(self, network: nn.Module, head: str) -> None:
+    def __init__(self, network: nn.Module, head: str, design: type[Segmenter] | None = None) -> None:
         super().__init__()
-        self.network, self.head = network, head
+        self.network, self.head, self.design = network, head, design
+
+    def resized(self, scores: Tensor, image: Tensor) -> Tensor:
+        """`scores` at the size of `image`. A built-in design knows how it aligns corners."""
+        return (
+            self.design.to_image_size(scores, sides(image)) if self.design else resized_scores(scores, size_of(image))
+        )
 
     def forward(self, image: Tensor) -> Tensor:
         scores = self.network(image)
@@ -34,7 +41,7 @@ class WithHead(nn.Module):
         elif isinstance(scores, tuple | list):
             scores = scores[0]
         if self.head != "scores":
-            scores = resized_scores(scores, size_of(image))
+            scores = self.resized(scores, image)
         return scores.argmax(1, keepdim=True) if self.head == "argmax" else scores
 
 
@@ -42,12 +49,11 @@ def build_network(model: str, options: Mapping[str, object], head: str, records:
     """The network with fresh weights, and the structure that the adaptations in `records` left it with."""
     if head not in HEADS:
         raise unknown_name("head", head, HEADS)
-    if design_name(model):  # a design has its own heads, which know how it aligns corners
-        options, head = {**options, "head": head}, "scores"
-    network = build_module(model, options)
+    network = build_module(model, {**options, "head": "scores"} if design_name(model) else options)
+    design = type(network) if design_name(model) and isinstance(network, Segmenter) else None
     for record in records:
         network = apply_changes(network, record)
-    return WithHead(network, head)
+    return WithHead(network, head, design)
 
 
 def stored_options(model: str, options: Mapping[str, object], classes: int) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from mma_sim.training.checkpoints import load_trained
 from mma_sim.training.devices import inference_device
 from mma_sim.training.failures import out_of_memory_worded, running_network
 from mma_sim.training.images import image_files, normalized, opened_image, read_image, resize_image, size_of
+from mma_sim.training.layouts import data_set_reading
 from mma_sim.training.metrics import labels_from
 from mma_sim.training.networks import check_network
 from mma_sim.training.runs import make_folder
@@ -122,6 +123,9 @@ def _output_stems(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
     outputs = {_named(stem, kind).resolve() for stem in stems for kind in ("overlay", "labels")}
     if clash := next((path for path in stems.values() if path.resolve() in outputs), None):
         raise InputError(f"cannot write {clash}: it is an input; choose another --out")
+    for folder in dict.fromkeys(stem.parent for stem in stems):
+        if root := data_set_reading(folder):
+            raise InputError(f"overlays in {folder} would become part of the data set in {root}; choose another --out")
     return stems
 
 

@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import torch
@@ -14,7 +13,6 @@ from PIL import Image
 
 import mma_sim
 from mma_sim import InputError
-from mma_sim.training.quantization import as_network, quantized_model
 from tests.training.tiny import save, scene
 
 STORED = Path(__file__).parent / "stored"
@@ -77,6 +75,7 @@ def flip_a_weight(path):
         (lambda path: torch.save(torch.load(path) | {"format_version": 3}, path), "upgrade mmasim"),
         (lambda path: torch.save(torch.load(path) | {"options": {"width": 4}}, path), "do not fit the network"),
         (lambda path: torch.save(torch.load(path) | {"size": None}, path), "its 'size' is missing"),
+        (lambda path: torch.save(torch.load(path) | {"normalization": {"mean": [0]}}, path), "three means"),
         (Path.unlink, "cannot read"),
     ],
 )
@@ -117,29 +116,6 @@ def test_data_with_other_classes_is_refused(tiny, trained, tmp_path):
         mma_sim.evaluate(trained.folder, data, model=tiny.model)
 
 
-def test_8_bits_round_every_weight_and_activation():
-    torch.manual_seed(0)
-    convs = torch.nn.Conv2d(3, 16, 3), torch.nn.Conv2d(16, 16, 3, groups=16), torch.nn.Conv2d(16, 4, 1)
-    module = torch.nn.Sequential(
-        convs[0], torch.nn.BatchNorm2d(16), torch.nn.ReLU(), convs[1], torch.nn.PReLU(16), convs[2]
-    )
-    images = torch.rand(1, 3, 32, 32)
-    model = quantized_model(module.eval(), images.shape, images)
-    producers = {node.output[0]: node for node in model.graph.node}
-    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    layers = [node for node in model.graph.node if "Linear" not in node.op_type]
-    assert {producers[node.input[0]].op_type for node in layers} == {"DequantizeLinear"}
-    weights = [
-        [constants[name] for name in producers[node.input[1]].input] for node in layers if node.op_type == "Conv"
-    ]
-    assert [(values.dtype, scale.size, zero.any()) for values, scale, zero in weights] == [
-        (np.int8, scales, False) for scales in (1, 16, 1)
-    ]
-    exact, rounded = module(images).detach(), as_network(model)(images)
-    assert len(rounded.unique()) <= 256 < len(exact.unique())
-    assert (rounded - exact).abs().max() < 0.03 * exact.abs().max()
-
-
 def test_predict_draws_the_labels_that_onnxruntime_gives(mmasim, tiny, tmp_path):
     options = ("--set", "level3_modules=1", "--set", "level4_modules=1", "--epochs", 3)
     mmasim("train", "mmanet", "--data", tiny.data, "--recipe", tiny.recipe, "--out", "run", *options)
@@ -175,3 +151,27 @@ def test_predict_replaces_nothing_of_the_users(mmasim, tiny, trained, tmp_path):
         result = mmasim("predict", trained.folder, *images, "-o", ".", "--labels", "--model", tiny.model, status=2)
         assert message in result.stderr
     assert (tmp_path / "a_labels.png").read_bytes() == before
+
+
+@pytest.mark.parametrize("out", ["data/val/images", "data/train/masks/new", "data/test", "link"])
+def test_predict_leaves_a_data_set_as_it_was(mmasim, tiny, trained, tmp_path, out):
+    files = sorted(shutil.copytree(tiny.data, tmp_path / "data").rglob("*"))
+    (tmp_path / "link").symlink_to("data/val/images")
+    arguments = ("predict", trained.folder, "data/val/images", "--model", tiny.model, "-o")
+    assert "would become part of the data set" in mmasim(*arguments, out, status=2).stderr
+    assert sorted((tmp_path / "data").rglob("*")) == files
+    mmasim(*arguments, "data/overlays")
+
+
+def test_predict_may_draw_beside_images_that_have_no_masks(mmasim, tiny, trained, tmp_path):
+    save(tmp_path / "images/a.png", scene(0)[0])
+    mmasim("predict", trained.folder, "images", "--model", tiny.model, "-o", "images")
+    assert (tmp_path / "images/a_overlay.png").exists()
+
+
+@pytest.mark.parametrize("output", ["run/last.pt", "run/new.PTH", "link.onnx"])
+def test_an_export_never_replaces_a_checkpoint(mmasim, tiny, trained, tmp_path, output):
+    before = (shutil.copytree(trained.folder, tmp_path / "run") / "last.pt").read_bytes()
+    (tmp_path / "link.onnx").symlink_to("run/last.pt")
+    result = mmasim("export", "run/best.pt", "--model", tiny.model, "-o", output, status=2)
+    assert "a checkpoint's name" in result.stderr and (tmp_path / "run/last.pt").read_bytes() == before

@@ -1,11 +1,14 @@
 import csv
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,7 +16,7 @@ import torch
 import mma_sim
 from mma_sim import InputError, load_recipe
 from mma_sim.training import batches
-from mma_sim.training.checkpoints import read_checkpoint
+from mma_sim.training.checkpoints import read_checkpoint, write_checkpoint
 from mma_sim.training.runs import claimed_folder
 from tests.training.tiny import NETWORK, Stop, assert_same_run, stop
 
@@ -221,3 +224,17 @@ def test_torchrun_trains_one_network_in_two_processes(tiny, trained, tmp_path):
     assert report["history"][0]["loss"] != trained.history[0].loss  # each process saw half of every batch
     alone = mma_sim.evaluate(tmp_path / "run", tiny.data, model=tiny.model, quantized=False)
     assert report["val_miou"] == pytest.approx(alone.accuracy.miou) and alone.accuracy.miou > 80
+
+
+@pytest.mark.parametrize("limit_bytes", [0, 2_000, 100_000])
+def test_a_failed_write_is_a_message_and_keeps_the_old_checkpoint(trained, tmp_path, limit_bytes):
+    path = Path(shutil.copy(trained.checkpoint, tmp_path))
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    larger = replace(read_checkpoint(path), weights={"weight": torch.zeros(100_000)})
+    with pytest.raises(InputError, match=r"cannot write .*best.pt: File too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limits[1]))
+        try:
+            write_checkpoint(path, larger)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
