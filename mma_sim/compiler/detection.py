@@ -90,6 +90,8 @@ def _find_tail(graph: Graph) -> tuple[list[Node], Tensor | None]:
     readers = (reader for node in tail for out in node.outputs for reader in graph.consumers.get(out.name, ()))
     if not tail or any(reader.name not in inside for reader in readers):
         return [], None
+    if any(node.op in ("Sin", "Cos") for node in tail):  # a rotated box has an angle too
+        return tail, results[0]
     suppresses = any(node.op == "NonMaxSuppression" for node in tail)
     return tail, _too_wide(graph, results) if suppresses else _beyond_boxes_and_scores(graph, tail, results)
 

@@ -101,6 +101,12 @@ def masks_after_nms(maps):
     return rows[nms(rows[:, :4], rows[:, 4], 0.5)]
 
 
+def rotated_boxes_after_nms(maps):
+    rows, angles = yolov8_detections(maps)[0].t(), third_heads(maps)[0].t().sigmoid()
+    boxes = rows[:, :4] * angles.cos()
+    return torch.cat((boxes, rows[:, 4:6], angles), 1)[nms(boxes, rows[:, 4], 0.5)]
+
+
 def yolox_raw(maps):
     levels = [torch.cat((box, found.sigmoid(), classes.sigmoid()), 1) for box, found, classes in maps]
     return torch.cat([x.flatten(2) for x in levels], 2).permute(0, 2, 1)
@@ -154,6 +160,7 @@ WITH_MORE_THAN_BOXES = {
     "masks apart": (yolov8_with_masks_apart, 64, CLASSES, 32),
     "key points": (yolov8_with_key_points, 64, CLASSES, 15),
     "masks after NMS": (masks_after_nms, 64, CLASSES, 32),
+    "angles after NMS": (rotated_boxes_after_nms, 64, CLASSES, 1),
 }
 OTHERS = {
     "yolox_raw": (yolox_raw, 4, 1, CLASSES),
