@@ -81,7 +81,7 @@ def labelling_of(graph: Graph, image: ImageInput | None) -> Labelling | None:
             return None
         class_axis, classes = None, writer.inputs[0].shape[writer.attributes["axis"]]
     else:
-        class_axis = image.channel_axis if image and len(output.shape) == 4 else 1
+        class_axis = _channel_axis(graph, output, image) if len(output.shape) == 4 else 1
         if len(output.shape) not in (2, 4) or "float" not in output.dtype or output.shape[class_axis] < 2:
             raise InputError(
                 f"--uint8-labels needs scores for two or more classes, as NxC or NxCxHxW, and the output "
@@ -91,6 +91,18 @@ def labelling_of(graph: Graph, image: ImageInput | None) -> Labelling | None:
     if classes > MAX_CLASSES:
         raise InputError(f"uint8 labels hold up to {MAX_CLASSES} classes, and this model has {classes:,}")
     return Labelling(output, class_axis)
+
+
+def _channel_axis(graph: Graph, tensor: Tensor, image: ImageInput | None) -> int:
+    """Where the last convolution's channels end up in `tensor`. If that cannot be followed, where the image has its."""
+    places = [0, 1, 2, 3]  # in the output, of each axis of the tensor that the walk has reached
+    while (writer := graph.producers.get(tensor.name)) and writer.op != "Reshape" and len(tensor.shape) == 4:
+        if writer.op in ("Conv", "ConvTranspose"):
+            return places[1]
+        if writer.op == "Transpose":
+            places = [places[writer.attributes["perm"].index(axis)] for axis in range(4)]
+        tensor = writer.feature_inputs[0]
+    return image.channel_axis if image else 1
 
 
 def give_labels(model: ir.Model, labelling: Labelling) -> None:

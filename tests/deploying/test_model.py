@@ -222,3 +222,16 @@ def test_the_terminal_names_and_times_each_fallback(mmasim, tmp_path):
         assert fallback["layer"] in text
         assert f"{fallback['arm_time_us']:.1f} us" in text
     assert text.endswith("python3 'my out/compile_model.py' IMAGE_FOLDER\n")
+
+
+@pytest.mark.parametrize("takes_channels_last", [False, True])
+@pytest.mark.parametrize("gives_channels_last", [False, True])
+def test_labels_are_of_the_classes_whatever_the_layouts(takes_channels_last, gives_channels_last, tmp_path):
+    net, image = OnnxBuilder(), IMAGE.transpose(0, 2, 3, 1) if takes_channels_last else IMAGE
+    x = net.input(image.shape)
+    scores = net.conv(net.op("Transpose", x, perm=[0, 3, 1, 2]) if takes_channels_last else x, 3, 5)
+    net.op("Relu", net.op("Transpose", scores, perm=[0, 2, 3, 1]) if gives_channels_last else scores)
+    source = net.save(tmp_path / "source.onnx")
+    mma_sim.deploy(source, tmp_path / "out", uint8_labels=True)
+    expected = run(source, x=image)[0].argmax(3 if gives_channels_last else 1, keepdims=True)
+    np.testing.assert_array_equal(run(tmp_path / "out" / "model.onnx", x=image)[0], expected)
