@@ -19,6 +19,7 @@ from mma_sim.deploying import folder as layout
 from mma_sim.deploying.additions import join_yolox_heads, labelling_of
 from mma_sim.deploying.checking import Reference
 from mma_sim.deploying.compile_options import compile_options, with_tidl_names
+from mma_sim.deploying.float16 import to_float32
 from mma_sim.deploying.freezing import cut_to, freeze, set_outputs, with_fixed_inputs
 from mma_sim.deploying.heads import Detector, UndescribedError, describe_detector, detection_task
 from mma_sim.deploying.meta_architecture import meta_architecture_text
@@ -76,6 +77,7 @@ def deploy(
     freeze(editable)
     if part is not source.graph:
         cut_to(editable, part)
+    to_float32(editable)
     detector, deployment, notes = _settle_detector(editable, part.name, _with_source_names(deployment, source))
     if detector and labelling:
         raise InputError("--uint8-labels is for a segmenter or a classifier, and this model is a detector")

@@ -61,8 +61,8 @@ def take_bytes(model: ir.Model, image: ImageInput, normalisation: Normalisation)
     graph, name = model.graph, image.tensor.name
     pixels, builder = values_by_name(model, [name])[name], _Builder(model.graph)
     readers, shape = pixels.uses(), [image.channels if axis == image.channel_axis else 1 for axis in range(4)]
-    mean, scale = (np.resize(np.array(values, image.tensor.dtype), shape) for values in normalisation)
-    result = builder.node("Cast", f"{name}/float", [pixels], {"to": int(ir.DataType.from_numpy(mean.dtype))})
+    mean, scale = (np.resize(np.array(values, np.float32), shape) for values in normalisation)
+    result = builder.node("Cast", f"{name}/float", [pixels], {"to": int(ir.DataType.FLOAT)})
     result = builder.node("Add", f"{name}/centred", [result, builder.constant(f"{name}/minus_mean", -mean)])
     result = builder.node("Mul", f"{name}/scaled", [result, builder.constant(f"{name}/scale", scale)])
     for reader, index in readers:

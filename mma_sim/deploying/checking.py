@@ -1,6 +1,6 @@
 """Running the model to deploy beside the original, in onnxruntime."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,6 +32,7 @@ class Reference:
         except agreement.RunError as error:
             raise InputError(f"onnxruntime cannot run {whole.name}, and TIDL runs inside it: {error}") from None
         entering = {tensor.name for tensor in part.inputs}
+        inputs, results = _in_float32(inputs), _in_float32(results)
         self._inputs = inputs | results | pixels
         self._expected = {name: values for name, values in results.items() if name not in entering}
         tensors = (tensor for node in part.nodes for tensor in node.outputs)
@@ -64,10 +65,18 @@ class Reference:
             del model.graph.output[output_count:]
 
 
+def _in_float32(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The model to deploy has no float16."""
+    return {
+        name: values.astype(np.float32) if isinstance(values, np.ndarray) and values.dtype == np.float16 else values
+        for name, values in arrays.items()
+    }
+
+
 def _normalised(pixels: Array, image: ImageInput, normalisation: Normalisation) -> Array:
-    mean, scale = (np.array(values, image.tensor.dtype) for values in normalisation)
+    mean, scale = (np.array(values, np.float32) for values in normalisation)
     channels_last = np.moveaxis(pixels, image.channel_axis, -1)
-    return np.ascontiguousarray(np.moveaxis((channels_last - mean) * scale, -1, image.channel_axis))
+    return np.ascontiguousarray(np.moveaxis((channels_last - mean) * scale, -1, image.channel_axis), image.tensor.dtype)
 
 
 def _label_error(expected: Array, labels: Array, class_axis: int | None) -> float:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import mma_sim
 from mma_sim import Deployment, InputError
@@ -235,3 +236,20 @@ def test_labels_are_of_the_classes_whatever_the_layouts(takes_channels_last, giv
     mma_sim.deploy(source, tmp_path / "out", uint8_labels=True)
     expected = run(source, x=image)[0].argmax(3 if gives_channels_last else 1, keepdims=True)
     np.testing.assert_array_equal(run(tmp_path / "out" / "model.onnx", x=image)[0], expected)
+
+
+@pytest.mark.parametrize("settings", [{}, BYTES, {"uint8_labels": True}])
+@pytest.mark.parametrize("keeps_float32_ends", [False, True])
+def test_a_float16_model_becomes_float32(keeps_float32_ends, settings, tmp_path):
+    exact = segmenter().save(tmp_path / "exact.onnx")
+    half = convert_float_to_float16(onnx.load(exact), keep_io_types=keeps_float32_ends)
+    result = mma_sim.deploy(half, tmp_path / "out", **settings)
+    assert result.after.offloads_whole and not result.after.plan.file_problems
+    written = onnx.load(tmp_path / "out" / "model.onnx")
+    onnx.checker.check_model(written, full_check=True)
+    assert onnx.TensorProto.FLOAT16 not in {info.type.tensor_type.elem_type for info in written.graph.value_info}
+    (found,), (scores,) = run(written, image=PIXELS if settings is BYTES else IMAGE), run(exact, image=IMAGE)
+    if "uint8_labels" in settings:
+        assert (found[:, 0] == scores.argmax(1)).mean() > 0.99
+    else:
+        np.testing.assert_allclose(found, scores, atol=2e-3)

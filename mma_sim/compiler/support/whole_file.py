@@ -35,8 +35,12 @@ def _input_problems(declared: DeclaredInput) -> Iterator[FileProblem]:
         yield FileProblem("symbolic-dimension", f"the input '{name}' has {stated}", remedy)
     if declared.dtype not in _INPUT_TYPES:
         problem = f"the input '{name}' is {declared.dtype}, and TIDL takes {', '.join(_INPUT_TYPES)}"
-        is_float = "float" in declared.dtype
-        remedy = "export the network in float32" if is_float else "export it with this input as int32 or float32"
+        if declared.dtype == "float16":
+            remedy = "convert it with `mmasim deploy`, or export the network in float32"
+        elif "float" in declared.dtype:
+            remedy = "export the network in float32"
+        else:
+            remedy = "export it with this input as int32 or float32"
         yield FileProblem("input-type", problem, remedy)
 
 
