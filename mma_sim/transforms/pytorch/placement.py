@@ -33,7 +33,7 @@ class Traced:
 
     form: Any
     programs: dict[bool, list[Step]]
-    nodes: dict[str, list[Node]] = field(default_factory=dict)  # by the step's name
+    nodes: dict[str, Sequence[Node]] = field(default_factory=dict)  # by the step's name
     calls: dict[str, Call] = field(default_factory=dict)  # of the steps that call a submodule
     givers: dict[str, str] = field(default_factory=dict)  # the first step whose value is a tensor, by the tensor's name
 
@@ -163,7 +163,8 @@ class Placer:
         arguments = bound_arguments(module, scope.call.arguments, scope.call.keywords)
         form, inputs = form_of(arguments), list(variables_in(arguments))
         traced = Traced(form, trace(module, form, opened_paths(scope)))
-        children, position, values = _unopened(scope.call, scope.opened), scope.call.start, {}
+        children, position = _unopened(scope.call, scope.opened), scope.call.start
+        values: dict[str, Any] = {}
         differs = CannotApplyError(
             f"the trace of {describe_call(scope.call)} differs from what it did, as in-place code can"
         )

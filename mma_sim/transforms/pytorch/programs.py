@@ -1,7 +1,7 @@
 """A forward() as a list of steps, and the module that runs such a list in place of its own forward()."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, reduce, wraps
 from typing import Any, NamedTuple
 
@@ -69,14 +69,14 @@ class Forward(NamedTuple):
 
 def bound_arguments(module: nn.Module, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a call of `module` by the names of forward()'s parameters, with the defaults."""
-    bound = forward_signature(type(module)).bind(*arguments, **keywords)
+    bound = forward_signature(type(module).forward).bind(*arguments, **keywords)
     bound.apply_defaults()
     return dict(bound.arguments)
 
 
 @cache
-def forward_signature(kind: type[nn.Module]) -> inspect.Signature:
-    signature = inspect.signature(kind.forward)
+def forward_signature(forward: Callable[..., Any]) -> inspect.Signature:
+    signature = inspect.signature(forward)
     return signature.replace(parameters=list(signature.parameters.values())[1:])
 
 
@@ -131,5 +131,5 @@ def _rewired_class(original: type[nn.Module]) -> type[nn.Module]:
     return type(original.__name__, (original,), members | {"__module__": __name__})
 
 
-def _blank_rewired(original: type[nn.Module]) -> nn.Module:
+def _blank_rewired(original: Any) -> nn.Module:
     return object.__new__(_rewired_class(original))

@@ -28,7 +28,7 @@ def spliced(steps: Sequence[Step], splices: Sequence[Splice]) -> list[Step]:
         added[min(splice.removed, key=positions.__getitem__)] = list(_new_steps(splice))
     rewritten = {name for splice in splices for name in splice.outputs}
     gone = {name for splice in splices for name in splice.removed} - rewritten
-    kept = []
+    kept: list[Step] = []
     for step in steps:
         kept += added.get(step.name, ())
         if step.name not in rewritten and (step.name in gone or not gone.isdisjoint(step.reads)):

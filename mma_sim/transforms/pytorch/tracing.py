@@ -4,10 +4,11 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import redirect_stdout
-from itertools import count
-from types import FrameType
-from typing import Any
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from itertools import count, pairwise
+from traceback import walk_tb
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx, nn
@@ -42,21 +43,29 @@ def trace(module: nn.Module, form: Any, opened: Collection[str]) -> dict[bool, l
 def _only_path(
     module: nn.Module, form: Any, opened: Collection[str], training: bool, names: "_StepNames"
 ) -> list[Step]:
-    """A branch on a shape is followed if all the other ways end in an error, as where forward() checks its input."""
+    """A helper function that cannot be traced becomes one step.
+
+    A branch on a shape is followed if all the other ways end in an error, as where forward() checks its input.
+    """
     kind, paths, error = type(module).__name__, [], None
     pending: list[tuple[bool, ...]] = [()]
+    helpers: list[_Helper] = []
     for _ in range(_MAX_TRACES):
         answers = pending.pop()
         try:
-            paths.append(_Tracer(module, opened, answers).steps(form, training))
-        except _UnansweredError:
-            pending += [(*answers, True), (*answers, False)]
-        except (fx.proxy.TraceError, NotImplementedError, TypeError) as caught:
-            raise CannotApplyError(f"torch.fx cannot trace {kind}.forward(): {describe_error(caught)}") from None
+            paths.append(_Tracer(module, opened, answers, helpers).steps(form, training))
         except CannotApplyError:
             raise
-        except Exception as caught:
-            error = error or caught
+        except (_UnansweredError, Exception) as caught:
+            if helper := _helper_that_raised(caught):
+                helpers.append(helper)
+                pending.append(answers)
+            elif isinstance(caught, _UnansweredError):
+                pending += [(*answers, True), (*answers, False)]
+            elif isinstance(caught, fx.proxy.TraceError | TypeError) or "fx" in str(caught) or "Proxy" in str(caught):
+                raise CannotApplyError(f"torch.fx cannot trace {kind}.forward(): {describe_error(caught)}") from None
+            else:
+                error = error or caught
         if not pending or len(paths) > 1:
             break
     if pending or len(paths) > 1:
@@ -64,6 +73,28 @@ def _only_path(
     if error and not paths:
         raise CannotApplyError(f"torch.fx cannot trace {kind}.forward(): {describe_error(error)}")
     return names.steps(*paths[0])
+
+
+class _Helper(NamedTuple):
+    """A plain function, by the name that a forward() calls it by."""
+
+    namespace: dict[str, Any]
+    name: str
+
+
+def _helper_that_raised(error: BaseException) -> _Helper | None:
+    """The function that the innermost method of a module was in, if that is no method itself."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    methods = [index for index, frame in enumerate(frames) if isinstance(frame.f_locals.get("self"), nn.Module)]
+    for caller, frame in pairwise(frames[methods[-1] :] if methods else ()):
+        for name, value in caller.f_globals.items():
+            if isinstance(value, FunctionType) and value.__code__ is frame.f_code and caller.f_globals is not globals():
+                return (
+                    None
+                    if frame.f_globals.get("__name__", "").startswith("torch.")
+                    else _Helper(caller.f_globals, name)
+                )
+    return None
 
 
 class _StepNames:
@@ -97,8 +128,11 @@ class _Entry(nn.Module):
 class _Tracer(fx.Tracer):
     proxy_buffer_attributes = True
 
-    def __init__(self, module: nn.Module, opened: Collection[str], answers: Sequence[bool]) -> None:
+    def __init__(
+        self, module: nn.Module, opened: Collection[str], answers: Sequence[bool], helpers: Sequence[_Helper]
+    ) -> None:
         super().__init__()
+        self._helpers = helpers
         self._module, self._opened, self._answers = module, opened, list(answers)
         self._paths, self._callers = SubmodulePaths(module), [""]
         self._places: dict[fx.Node, object] = {}
@@ -109,10 +143,10 @@ class _Tracer(fx.Tracer):
 
         def run() -> Any:
             inputs = (self.create_proxy("placeholder", f"input{index}", (), {}) for index in count())
-            bound = inspect.BoundArguments(forward_signature(type(module)), filled(form, inputs))
+            bound = inspect.BoundArguments(forward_signature(type(module).forward), filled(form, inputs))
             return type(module).forward(module, *bound.args, **bound.kwargs)
 
-        with preserved(module), redirect_stdout(sys.stderr):
+        with preserved(module), redirect_stdout(sys.stderr), self._helpers_kept_whole():
             module.train(training)
             graph = self.trace(_Entry(module, run))
             for each in (module, *map(module.get_submodule, self._opened)):
@@ -121,6 +155,17 @@ class _Tracer(fx.Tracer):
         if any(node.op == "get_attr" and not node.target.startswith("module.") for node in graph.nodes):
             raise CannotApplyError(f"{type(module).__name__}.forward() makes a constant tensor that is no buffer")
         return graph, self._places
+
+    @contextmanager
+    def _helpers_kept_whole(self) -> Iterator[None]:
+        def as_one_step(function: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *arguments, **keywords: self.create_proxy("call_function", function, arguments, keywords)
+
+        with ExitStack() as restoring:
+            for namespace, name in self._helpers:
+                restoring.callback(namespace.__setitem__, name, namespace[name])
+                namespace[name] = as_one_step(namespace[name])
+            yield
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
         path = self._paths.under(self._callers[-1], m)
