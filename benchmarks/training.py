@@ -116,7 +116,7 @@ def score(data: Path, folder: Path, settings: dict) -> dict:
     run = mma_sim.train(data=data, out=folder, resume=True, progress=True, **settings)
     # The call also reads the data; the history also covers what was trained before a stop.
     wall_s = max(time.monotonic() - started_at, run.history[-1].wall_s)
-    test = mma_sim.evaluate(run.checkpoint, data, "test")
+    test = mma_sim.evaluate(run.checkpoint, data, "test", suggest_16bit=False)
     scores = {"val_miou": run.best.val_miou, "test_miou": test.accuracy.miou, "test_miou_8bit": test.accuracy_8bit.miou}
     return {"epochs": len(run.history), "wall_s": wall_s, **scores}
 

@@ -21,12 +21,15 @@ from mma_sim.files import PathLike, atomic_output, check_format_version
 from mma_sim.models import design_name
 from mma_sim.parsing import Size, parse_size
 from mma_sim.training.images import IMAGENET, Normalization
-from mma_sim.training.networks import Record, WithHead, build_network
+from mma_sim.training.networks import WithHead, build_network
+from mma_sim.transforms.pytorch import Record
+from mma_sim.transforms.pytorch.records import without_interface
 
 FORMAT = "mmasim checkpoint"
 FORMAT_VERSION = 2
 BEST, LAST = "best.pt", "last.pt"
 
+_INTERFACE_PARTS = ("network.", "before.", "after.")  # of the PyTorch back end's WithInterface
 _STORED_KINDS = {
     "model": str,
     "options": dict,
@@ -119,13 +122,17 @@ def write_adapted_checkpoint(
     """Write the checkpoint `original` with one more adaptation, never over `original` itself.
 
     `record` and `weights` are those of `load_trained(original).module.network` once adapted. Give `size` or
-    `normalization` if the adaptation changed what the network takes.
+    `normalization` if the adaptation changed what the network takes. A checkpoint's network is one that can be trained,
+    so uint8 input and ArgMax are left out: `deploy` adds them.
     """
+    network_record = without_interface(record)
+    if len(network_record) < len(record) and all(key.startswith(_INTERFACE_PARTS) for key in weights):
+        weights = {key.removeprefix("network."): value for key, value in weights.items() if key.startswith("network.")}
     original = checkpoint_path(original)
     before = read_checkpoint(original)
     adapted = replace(
         before,
-        records=[*before.records, json.loads(json.dumps(record))],
+        records=[*before.records, json.loads(json.dumps(network_record))],
         weights={key: value.detach().cpu() if isinstance(value, Tensor) else value for key, value in weights.items()},
         size=size or before.size,
         normalization=normalization or before.normalization,
@@ -153,6 +160,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         content = _from_version_1(content)
     if wrong := [key for key, kind in _STORED_KINDS.items() if not isinstance(content.get(key), kind)]:
         raise InputError(f"the checkpoint {path} is damaged: its '{wrong[0]}' is missing or of the wrong kind")
+    if not all(isinstance(record, list) for record in content["records"]):
+        raise InputError(f"the checkpoint {path} is damaged: each of its 'records' must be a list")
     values: dict[str, Any] = content | {
         "size": parse_size(content["size"]),
         "class_names": tuple(map(str, content["class_names"])),
@@ -204,6 +213,8 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     match content.get("run"):
         case {"settings": dict(settings)}:
             settings |= {"init": None, "teacher": None}
+            if changes:  # the options that chose them were not stored, so they cannot be compared
+                settings.pop("changes", None)
     return content | {"records": [changes] if changes else changes, "normalization": IMAGENET._asdict()}
 
 

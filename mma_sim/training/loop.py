@@ -18,12 +18,12 @@ from rich.progress import Progress
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mma_sim.designs.adapt import apply_changes, plan_changes
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
-from mma_sim.models import build_module, design_name
+from mma_sim.models import design_name
 from mma_sim.parsing import parse_size
 from mma_sim.targets import Target
+from mma_sim.training.adaptations import adaptation_to
 from mma_sim.training.augmentation import crop_size
 from mma_sim.training.batches import Pair, Pairs, resident_limit_bytes, training_batches
 from mma_sim.training.checkpoints import (
@@ -39,7 +39,7 @@ from mma_sim.training.devices import processes
 from mma_sim.training.failures import out_of_memory_worded
 from mma_sim.training.losses import SegmentationLoss
 from mma_sim.training.metrics import accuracy_from, confusion_matrix
-from mma_sim.training.networks import build_network, check_network, stored_options
+from mma_sim.training.networks import WithHead, build_network, check_network, stored_options
 from mma_sim.training.plans import Plan, checked_data
 from mma_sim.training.recipes import (
     DEFAULT_ACCELERATION,
@@ -63,6 +63,7 @@ from mma_sim.training.runs import (
 from mma_sim.training.starts import read_start
 from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
 from mma_sim.training.teachers import load_teacher
+from mma_sim.transforms.pytorch import Record
 
 SAVE_INTERVAL_S = 30
 
@@ -113,9 +114,8 @@ def train(
     checked = checked_data(data, size or (start.checkpoint.size if start else None), options)
     classes = len(checked.data_set.class_names)
     options = start.options(model, options, classes) if start else stored_options(model, options, classes)
-    width, height = parse_size(adapt_size or checked.size)
-    changes = plan_changes(build_module(model, options), (1, 3, height, width), adapt_to) if adapt_to else []
-    plan = Plan(model, options, checked, recipe, seed, changes, start)
+    adaptation = adaptation_to(adapt_to, parse_size(adapt_size or checked.size)) if adapt_to else None
+    plan = Plan(model, options, checked, recipe, seed, adaptation, start)
     if teacher:
         crop = crop_size(recipe, checked.size)
         plan = replace(plan, teacher=load_teacher(teacher, teacher_model, model, checked.data_set, checked.size, crop))
@@ -160,28 +160,35 @@ class _Run:
         self.class_names = plan.data.data_set.class_names
         self.crop = crop_size(plan.recipe, plan.data.size)
         _seed_generators(plan.seed)
-        self.records = [*(plan.start.checkpoint.records if plan.start else ())]
-        self.module = build_network(plan.model, plan.options, "resize", self.records)
+        records = plan.start.checkpoint.records if plan.start else []
+        module = build_network(plan.model, plan.options, "resize", records)
         if plan.start:
-            plan.start.load_into(self.module.network, plan.data.data_set)
-        if plan.changes:
-            self.module.network = apply_changes(self.module.network, plan.changes)
-            self.records.append(plan.changes)
-        for size in {plan.data.size, self.crop}:
-            check_network(self.module, size, len(self.class_names))
-        check_storable(self.module.network)
-        if self.group.num_processes > 1 and self.group.device.type == "cuda":
-            self.module.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.module.network)
-        self.module.to(self.group.device)
-        if design_name(plan.model):  # a user's module may hold weights or views that this layout does not suit
-            self.module.to(memory_format=torch.channels_last)
-        self.optimizer = build_optimizer(self.module, plan.recipe)
+            plan.start.load_into(module.network, plan.data.data_set)
+        if plan.adaptation:
+            module.network, record = plan.adaptation.apply(module.network)
+            records = [*records, record] if record else records
+        self._set_module(module, records)
         self.history: list[Epoch] = []
+
+    def _set_module(self, module: WithHead, records: list[Record]) -> None:
+        plan = self.plan
+        for size in {plan.data.size, self.crop}:
+            check_network(module, size, len(self.class_names))
+        check_storable(module.network)
+        if self.group.num_processes > 1 and self.group.device.type == "cuda":
+            module.network = nn.SyncBatchNorm.convert_sync_batchnorm(module.network)
+        module.to(self.group.device)
+        if design_name(plan.model):  # a user's module may hold weights or views that this layout does not suit
+            module.to(memory_format=torch.channels_last)
+        self.module, self.records, self.optimizer = module, records, build_optimizer(module, plan.recipe)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         if not checkpoint.run:
             raise InputError(f"{self.folder / LAST} holds weights only, so the run cannot be resumed from it")
         check_same_settings(checkpoint.run["settings"], self.plan.settings(), f"the run in {self.folder}")
+        if checkpoint.records != self.records:  # the release that began the run may have chosen other changes
+            module = build_network(self.plan.model, self.plan.options, "resize", checkpoint.records)
+            self._set_module(module, checkpoint.records)
         load_weights(self.module.network, checkpoint.weights, self.folder / LAST)
         self.optimizer.load_state_dict(checkpoint.run["optimizer"])
         self.history = [Epoch(**epoch) for epoch in checkpoint.run["history"]]

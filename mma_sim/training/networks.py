@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from mma_sim.designs import resolved_options
-from mma_sim.designs.adapt import apply_changes
 from mma_sim.designs.blocks import Segmenter, sides
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.models import build_module, design_name
@@ -15,10 +14,9 @@ from mma_sim.parsing import Size
 from mma_sim.training.failures import running_network
 from mma_sim.training.images import MAX_PIXELS, size_of
 from mma_sim.training.metrics import resized_scores
+from mma_sim.transforms.pytorch import Record, rebuild
 
 HEADS = ("scores", "resize", "argmax")
-
-Record = Any  # one adaptation, as the plain JSON that the PyTorch back end writes and rebuilds from
 
 
 class WithHead(nn.Module):
@@ -52,7 +50,7 @@ def build_network(model: str, options: Mapping[str, object], head: str, records:
     network = build_module(model, {**options, "head": "scores"} if design_name(model) else options)
     design = type(network) if design_name(model) and isinstance(network, Segmenter) else None
     for record in records:
-        network = apply_changes(network, record)
+        network = rebuild(network, record)
     return WithHead(network, head, design)
 
 

@@ -2,13 +2,14 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.parsing import Size, parse_size, positive_count
+from mma_sim.training.adaptations import Adaptation
 from mma_sim.training.batches import Survey, survey
 from mma_sim.training.images import IMAGENET, Normalization, rounded_size
 from mma_sim.training.layouts import DataSet, open_data_set
@@ -45,7 +46,7 @@ class Plan:
     data: TrainingData
     recipe: Recipe
     seed: int
-    changes: list[Any] = field(default_factory=list)
+    adaptation: Adaptation | None = None
     start: Start | None = None
     teacher: Teacher | None = None
 
@@ -70,7 +71,7 @@ class Plan:
         return {
             "model": self.model.rpartition(":")[2],
             "options": self.options if self.model in DESIGN_NAMES else as_text,
-            "changes": self.changes,
+            "changes": [self.adaptation.summary] if self.adaptation else [],
             "init": self.start and f"(checksum {self.start.checksum})",
             "teacher": self.teacher and f"(checksum {self.teacher.checksum})",
             "data": self.data.fingerprint,

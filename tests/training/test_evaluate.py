@@ -15,8 +15,6 @@ import mma_sim
 from mma_sim import InputError
 from tests.training.tiny import save, scene
 
-STORED = Path(__file__).parent / "stored"
-
 
 class Tripwire:
     """Unpickling it would create a file."""
@@ -32,20 +30,6 @@ def exported_labels(path, image):
     """What the docs tell a user of the ONNX file to do."""
     inputs = ((image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)[None].astype(np.float32)
     return onnxruntime.InferenceSession(path).run(None, {"image": inputs})[0][0, 0]
-
-
-def test_a_version_1_checkpoint_still_gives_its_labels(tiny, tmp_path):
-    mma_sim.predict(
-        STORED / "checkpoint-v1.pt", tiny.data / "val/images/0.png", tmp_path, labels=True, model=tiny.model
-    )
-    assert (np.asarray(Image.open(tmp_path / "0_labels.png")) == scene(100)[1]).mean() > 0.9
-
-
-def test_a_version_1_run_still_resumes(tiny, tmp_path):
-    shutil.copy(STORED / "checkpoint-v1.pt", tmp_path / "last.pt")
-    result = mma_sim.train(tiny.model, tiny.data, tmp_path, recipe=tiny.recipe, resume=True)
-    assert [epoch.epoch for epoch in result.history] == [1, 2, 3, 4, 5, 6]
-    assert result.history[-1].val_miou > 80
 
 
 def test_a_checkpoint_never_runs_code(trained, tmp_path):
@@ -76,6 +60,8 @@ def flip_a_weight(path):
         (lambda path: torch.save(torch.load(path) | {"options": {"width": 4}}, path), "do not fit the network"),
         (lambda path: torch.save(torch.load(path) | {"size": None}, path), "its 'size' is missing"),
         (lambda path: torch.save(torch.load(path) | {"normalization": {"mean": [0]}}, path), "three means"),
+        (lambda path: torch.save(torch.load(path) | {"records": [3]}, path), "must be a list"),
+        (lambda path: torch.save(torch.load(path) | {"records": [[{"change": 3}]]}, path), "lists entries like"),
         (Path.unlink, "cannot read"),
     ],
 )

@@ -22,6 +22,16 @@ def build(width=8, depth=1, classes=3):
     return nn.Sequential(*layer(3, 2), *deeper, nn.Dropout(0.1), nn.Conv2d(width, classes, 1))
 """
 
+# One that adapting changes: its activations do not fuse, and its DSC is too narrow to pay.
+SLOW_NETWORK = """
+from torch import nn
+
+def build(classes=3):
+    stem = nn.Conv2d(3, 8, 3, 2, 1, bias=False), nn.BatchNorm2d(8), nn.PReLU(8)
+    dsc = nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8), nn.SiLU()
+    return nn.Sequential(*stem, *dsc, nn.Conv2d(8, classes, 1))
+"""
+
 RECIPE = """
 epochs = 6
 batch_size = 4
