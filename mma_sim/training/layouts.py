@@ -98,8 +98,7 @@ _Found = tuple[tuple[str, ...], dict[str, tuple[Sample, ...]]]
 def open_data_set(root: PathLike, classes: int | None = None) -> DataSet:
     """Recognise the layout under `root` and pair its files. `classes` counts those of a folder without classes.txt."""
     root = Path(root)
-    if not root.is_dir():
-        raise InputError(f"the data folder {root} {'is a file' if root.exists() else 'does not exist'}")
+    _check_folder(root)
     layout = _layout_of(root)
     if layout is None:
         raise InputError(
@@ -128,8 +127,26 @@ def data_set_reading(folder: Path) -> Path | None:
     return None
 
 
+def unlabelled_images(root: Path) -> list[Path]:
+    """The images in and below `root`. Of a data set only the training images: never its masks or its test images."""
+    _check_folder(root)
+    if _layout_of(root) not in (None, "folder"):
+        return [sample.image for sample in open_data_set(root).split("train")]
+    patterns = ("{split}/images", "images/{split}", "{split}")
+    folders = [pattern.format(split=split) for pattern in patterns for split in ("train", "training")]
+    found = (_child(root, folder) for folder in (*folders, "images"))
+    if not (images := image_files(next((folder for folder in found if folder and folder.is_dir()), root))):
+        raise InputError(f"{root} holds no images")
+    return images
+
+
 def numbered_class_names(classes: int) -> tuple[str, ...]:
     return tuple(f"class {number}" for number in range(classes))
+
+
+def _check_folder(root: Path) -> None:
+    if not root.is_dir():
+        raise InputError(f"the data folder {root} {'is a file' if root.exists() else 'does not exist'}")
 
 
 def _layout_of(root: Path) -> str | None:
