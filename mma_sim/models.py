@@ -4,15 +4,16 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, build_design, matching_shipped_graph
+from mma_sim.designs.timm_models import build_timm_model, timm_name, timm_size
 from mma_sim.errors import InputError, require_extra, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph, Shape
@@ -23,9 +24,27 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from torch import nn
 
+    from mma_sim.training.checkpoints import TrainedModel
+
 Model: TypeAlias = "PathLike | Graph | ModelProto | nn.Module"
 
 _FUNCTION_IN_FILE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
+_CHECKPOINT_SUFFIXES = (".pt", ".pth")
+
+
+@dataclass(frozen=True)
+class NamedModule:
+    """A PyTorch module, with what its name tells of it."""
+
+    name: str
+    module: "nn.Module"
+    size: Size | None = None  # of its usual input
+    files: tuple[Path, ...] = ()  # that it was read from
+    is_untrained: bool = False  # its weights are known to be random
+    trained: "TrainedModel | None" = None  # the checkpoint that it is the network of
+
+    def graph(self, shapes: Mapping[str, Shape], size: Size | None) -> Graph:
+        return replace(_capture(self.module, self.name, shapes, size or self.size), source_files=self.files)
 
 
 def estimate(
@@ -76,13 +95,15 @@ def load_graph(
     options: Mapping[str, object] | None = None,
     start: Iterable[str] = (),
     end: Iterable[str] = (),
+    function: str | None = None,
 ) -> Graph:
-    """Read an ONNX file or model, a built-in design, `file.py:function` or an `nn.Module`.
+    """Read an ONNX file or model, a built-in design, `file.py:function`, `timm:NAME`, a checkpoint or an `nn.Module`.
 
     `input_shape` is one shape, or shapes by input name; `size` is an image's (width, height). `options` go to a
     design or to the function. `start` and `end` name the nodes or tensors that bound the part to keep.
+    `function` is the `file.py:function` of a checkpoint of your own network.
     """
-    graph = _read(model, *shapes_or_size(input_shape, size), options or {})
+    graph = _read(model, *shapes_or_size(input_shape, size), options or {}, function)
     start, end = _names(start), _names(end)
     if start or end:
         from mma_sim.graphs.cutting import cut_graph
@@ -95,6 +116,43 @@ def design_name(model: object) -> str | None:
     """The built-in that `model` names, if any. Only bare text can: a path is always a file."""
     name = re.sub(r"[-_]", "", model.lower()) if isinstance(model, str) else None
     return name if name in DESIGN_NAMES else None
+
+
+def names_module(model: object) -> bool:
+    """Whether `model` is a PyTorch module or names one, and so is no ONNX model or Graph."""
+    if not isinstance(model, str | os.PathLike):
+        return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+    is_function = _FUNCTION_IN_FILE.fullmatch(os.fspath(model))
+    return bool(design_name(model) or timm_name(model) is not None or is_function or _holds_checkpoint(Path(model)))
+
+
+def load_module(
+    model: "PathLike | nn.Module", options: Mapping[str, object], function: str | None = None, *, weights: bool = True
+) -> NamedModule:
+    """A built-in, `file.py:function`, `timm:NAME`, a checkpoint or a module. Only `weights` lets timm download."""
+    if isinstance(model, str | os.PathLike) and names_checkpoint(model):
+        return _load_checkpoint(Path(model), options, function)
+    refuse_function(function)
+    if not isinstance(model, str | os.PathLike):
+        refuse_options(options)
+        return NamedModule(type(model).__name__, as_module(model))
+    if name := design_name(model):
+        return NamedModule(name, build_design(name, options), DEFAULT_SIZE, is_untrained=True)
+    if (name := timm_name(model)) is not None:
+        module, is_trained = build_timm_model(name, options, pretrained=weights)
+        return NamedModule(name, module, timm_size(module), is_untrained=not is_trained)
+    file, _, name = os.fspath(model).rpartition(":")
+    return NamedModule(name, build_module(os.fspath(model), options), files=(Path(file),))
+
+
+def names_checkpoint(model: PathLike) -> bool:
+    """Whether a MODEL argument is meant as a checkpoint's file or a run's folder."""
+    return not design_name(model) and (Path(model).suffix.lower() in _CHECKPOINT_SUFFIXES or Path(model).is_dir())
+
+
+def refuse_function(function: str | None) -> None:
+    if function:
+        raise InputError("--model applies only to a checkpoint")
 
 
 def build_module(model: str, options: Mapping[str, object]) -> "nn.Module":
@@ -139,7 +197,38 @@ def refuse_options(options: Mapping[str, object]) -> None:
         raise InputError("design options apply only to a built-in design or to file.py:function")
 
 
-def _read(model: Model, shapes: Mapping[str, Shape], size: Size | None, options: Mapping[str, object]) -> Graph:
+def _holds_checkpoint(path: Path) -> bool:
+    """Whether `mmasim train` wrote it. For any other PyTorch file, the ONNX reader says what to do."""
+    if os.path.isdir(path):  # noqa: PTH112, as Path's raises an error for a name that is too long
+        return (path / "best.pt").exists()
+    if path.suffix.lower() not in _CHECKPOINT_SUFFIXES:
+        return False
+    try:
+        with path.open("rb") as file:
+            return b"mmasim checkpoint" in file.read(1024)
+    except (OSError, ValueError):
+        return False
+
+
+def _load_checkpoint(path: Path, options: Mapping[str, object], function: str | None) -> NamedModule:
+    if fixed := sorted(options.keys() - {"head"}):
+        raise InputError(f"a checkpoint keeps the '{fixed[0]}' it was trained with; only head and size can change")
+    require_extra("train", "Reading a checkpoint")
+    from mma_sim.designs.options import DesignOptions
+    from mma_sim.training.checkpoints import load_trained
+
+    trained = load_trained(path, DesignOptions.from_mapping(options).head, function)
+    files = (trained.path, Path(function.rpartition(":")[0])) if function else (trained.path,)
+    module = trained.module.network if trained.module.head == "scores" else trained.module
+    return NamedModule(trained.path.stem, module, trained.size, files, trained=trained)
+
+
+def _read(
+    model: Model, shapes: Mapping[str, Shape], size: Size | None, options: Mapping[str, object], function: str | None
+) -> Graph:
+    if names_module(model) and (function or not design_name(model)):
+        return load_module(cast("PathLike | nn.Module", model), options, function, weights=False).graph(shapes, size)
+    refuse_function(function)
     if isinstance(model, Graph):
         if shapes or size or options:
             raise InputError("a Graph's shapes and options are fixed; give them to load_graph with the model")
@@ -149,9 +238,6 @@ def _read(model: Model, shapes: Mapping[str, Shape], size: Size | None, options:
         if shapes == module_shapes({}, DEFAULT_SIZE) and (graph := matching_shipped_graph(name, options)):
             return graph
         return _capture(build_design(name, options), name, shapes, None)
-    if isinstance(model, str | os.PathLike) and (match := _FUNCTION_IN_FILE.fullmatch(os.fspath(model))):
-        graph = _capture(build_module(match[0], options), match[2], shapes, size)
-        return replace(graph, source_files=(Path(match[1]),))
     refuse_options(options)
     if isinstance(model, str | os.PathLike):
         return _read_file(Path(model), shapes, size)
@@ -159,7 +245,7 @@ def _read(model: Model, shapes: Mapping[str, Shape], size: Size | None, options:
         from mma_sim.graphs.onnx_reader import graph_from_proto
 
         return graph_from_proto(model, model.graph.name or "model", shapes, size)
-    return _capture(as_module(model), type(model).__name__, shapes, size)
+    raise InputError(f"expected a torch.nn.Module, not {type(model).__name__}")
 
 
 def _read_file(path: Path, shapes: Mapping[str, Shape], size: Size | None) -> Graph:

@@ -93,6 +93,7 @@ def sweep(
     options: Mapping[str, object] | None = None,
     start: Iterable[str] = (),
     end: Iterable[str] = (),
+    function: str | None = None,
     deployment: Deployment | None = None,
 ) -> Sweep:
     """Estimate `model` at every combination of the values in `vary`, and check each against any `budget`.
@@ -111,7 +112,8 @@ def sweep(
     def load(values: Mapping[str, Any]) -> Graph:
         varied = {name.removeprefix(OPTION_PREFIX): value for name, value in values.items() if name not in SETTINGS}
         shape, image_size = values.get("input_shape", input_shape), values.get("size", size)
-        return load_graph(model, shape, size=image_size, options={**(options or {}), **varied}, start=start, end=end)
+        chosen = {**(options or {}), **varied}
+        return load_graph(model, shape, size=image_size, options=chosen, start=start, end=end, function=function)
 
     # Reading a graph is the slow part, so each one serves all its targets and precisions.
     points = {}

@@ -7,7 +7,7 @@ import click
 
 from mma_sim.calibration.user_fit import calibrate
 from mma_sim.calibration.validation import refit
-from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, plain_model_options
 from mma_sim.commands.profile import layer_info_option
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import InputError
@@ -24,7 +24,7 @@ from mma_sim.targets import target_text
 @click.option("--published", is_flag=True, help="Fit to the published times instead, as the built-in targets were.")
 @click.option("--model", type=MODEL, metavar="MODEL", help="The network that the logs are of.")
 @layer_info_option
-@model_options
+@plain_model_options
 @deployment_options
 @format_option
 def command(

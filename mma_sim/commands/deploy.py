@@ -19,7 +19,6 @@ from mma_sim.reports.tables import print_result
 @click.option("--mean", metavar="R,G,B", help="In pixel values, 0 to 255. The input is (pixel - mean) * scale.")
 @click.option("--scale", metavar="R,G,B", help="Multiplies pixel - mean, as 1/255 or 1/58.4 does.")
 @click.option("--uint8-labels", is_flag=True, help="End in ArgMax, and return the labels as bytes.")
-@click.option("--model", "function", metavar="FILE.py:FUNCTION", help="What builds a checkpoint's network, if yours.")
 @model_options
 @deployment_options
 @budget_options
@@ -31,7 +30,6 @@ def command(
     mean: str | None,
     scale: str | None,
     uint8_labels: bool,
-    function: str | None,
     model_options: ModelOptions,
     deployment: Deployment,
     budget: Budget | None,
@@ -39,7 +37,7 @@ def command(
 ) -> None:
     """Write a folder that TI's tools can compile: model.onnx, TIDL's options, and scripts to compile and time it.
 
-    MODEL is an ONNX file with its weights, a built-in design, file.py:function, or a checkpoint of `mmasim train`.
+    MODEL is an ONNX file with its weights, a built-in design, file.py:function, timm:NAME or a checkpoint.
     With a budget, a rewrite is left out if it would break a limit that MODEL meets.
     """
     from mma_sim.deploying import deploy  # with onnx and onnxruntime, which --help does not need
@@ -53,7 +51,7 @@ def command(
         options=model_options.design_options,
         start=model_options.start,
         end=model_options.end,
-        function=function,
+        function=model_options.function,
         uint8_input=uint8_input,
         mean=mean,
         scale=scale,

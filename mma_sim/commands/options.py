@@ -1,7 +1,7 @@
 """Options that several commands share. Each group reaches its command as one value."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -84,6 +84,9 @@ detection_layer_option = click.option(
     default=None,
     help="Whether TIDL's detection layer follows the heads.  [default: where a detector's tail is recognised]",
 )
+function_option = click.option(
+    "--model", "function", metavar="FILE.py:FUNCTION", help="What builds a checkpoint's network, if yours."
+)
 size_option = click.option("--size", metavar="WIDTHxHEIGHT", help="The input image's size.")
 
 
@@ -96,6 +99,7 @@ class ModelOptions:
     design_options: Mapping[str, object]
     start: tuple[str, ...]
     end: tuple[str, ...]
+    function: str | None = None  # what builds the network of a checkpoint
 
     def load(self, model: str) -> Graph:
         return load_graph(
@@ -105,6 +109,7 @@ class ModelOptions:
             options=self.design_options,
             start=self.start,
             end=self.end,
+            function=self.function,
         )
 
 
@@ -203,7 +208,8 @@ design_options = option_group(
     ],
 )
 
-model_options = option_group(
+# For a command whose own --model is something else.
+plain_model_options = option_group(
     "model_options",
     _model_options,
     [
@@ -213,6 +219,12 @@ model_options = option_group(
         click.option("--start", multiple=True, metavar="NAMES", help="Score from these nodes or tensors."),
         click.option("--end", multiple=True, metavar="NAMES", help="Score up to these nodes or tensors."),
     ],
+)
+
+model_options = option_group(
+    "model_options",
+    lambda model_options, function: replace(model_options, function=function),
+    [plain_model_options, function_option],
 )
 
 deployment_options = option_group(

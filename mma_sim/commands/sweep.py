@@ -68,6 +68,7 @@ def command(
         options=model_options.design_options,
         start=model_options.start,
         end=model_options.end,
+        function=model_options.function,
         deployment=deployment,
     )
     if output:

@@ -11,10 +11,10 @@ import onnx
 
 from mma_sim.analysis.optimizer.weights import load_with_weights
 from mma_sim.errors import InputError
-from mma_sim.exporting import export
+from mma_sim.exporting import export, is_untrained
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import design_name, load_graph, shapes_or_size
+from mma_sim.models import design_name, load_graph, names_checkpoint, names_module, shapes_or_size
 from mma_sim.parsing import InputShape
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 Deployable: TypeAlias = "PathLike | onnx.ModelProto | nn.Module"
 
-_CHECKPOINT_SUFFIXES = (".pt", ".pth")
 _CHECKPOINT_MODULE = "network"  # a checkpoint's network is exported as this submodule of its head
 
 
@@ -76,13 +75,11 @@ def lacks_weights(name: str) -> InputError:
 def _is_onnx(model: Deployable) -> bool:
     if not isinstance(model, str | os.PathLike):
         return isinstance(model, onnx.ModelProto)
-    return not (design_name(model) or _is_checkpoint(model) or ".py:" in Path(model).name.lower())
+    return not (names_module(model) or _is_checkpoint(model) or ".py:" in Path(model).name.lower())
 
 
 def _is_checkpoint(model: Deployable) -> bool:
-    if not isinstance(model, str | os.PathLike) or design_name(model):
-        return False
-    return Path(model).suffix.lower() in _CHECKPOINT_SUFFIXES or Path(model).is_dir()
+    return isinstance(model, str | os.PathLike) and names_checkpoint(model)
 
 
 def _exported(
@@ -100,7 +97,7 @@ def _exported(
         export(model, path, shapes[0] if shapes else None, size=size, options=options, function=function)
         proto = onnx.load(path)
     graph = replace(load_graph(proto), name=_name_of(model))
-    return Source(proto, graph, bool(design_name(model)), _CHECKPOINT_MODULE if _is_checkpoint(model) else "")
+    return Source(proto, graph, is_untrained(proto), _CHECKPOINT_MODULE if _is_checkpoint(model) else "")
 
 
 def _name_of(model: Deployable) -> str:

@@ -25,5 +25,6 @@ class ContextNet(Segmenter):
 
     def scores(self, image: Tensor) -> Tensor:
         detail = self.detail(image)
-        quarter = resize(image, [side // 4 for side in sides(image)], align_corners=True)
+        height, width = sides(image)
+        quarter = resize(image, (height // 4, width // 4), align_corners=True)
         return self.fusion(detail, self.context(quarter))

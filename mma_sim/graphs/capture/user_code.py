@@ -94,13 +94,13 @@ def _keywords(function: Callable[..., Any], options: Mapping[str, object]) -> di
         if key not in named and not takes_any:
             raise unknown_name("option", written, named)
         wants_text = key in named and (isinstance(named[key].default, str) or named[key].annotation in (str, "str"))
-        keywords[key] = _literal(value) if isinstance(value, str) and not wants_text else value
+        keywords[key] = literal(value) if isinstance(value, str) and not wants_text else value
     if missing := [key for key, each in named.items() if each.default is each.empty and key not in keywords]:
         raise InputError(f"the function needs a value for '{missing[0]}'; give it with --set {missing[0]}=VALUE")
     return keywords
 
 
-def _literal(text: str) -> object:
+def literal(text: str) -> object:
     """`64`, `0.5`, `true` or `3,8` as the Python value; other text as it is."""
     try:
         return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
