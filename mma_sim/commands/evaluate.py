@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from mma_sim.commands.options import FILE, deployment_options, format_option
-from mma_sim.commands.training_options import data_option, function_option, run_size_option
+from mma_sim.commands.options import FILE, deployment_options, format_option, function_option
+from mma_sim.commands.training_options import data_option, run_size_option
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import require_extra
 from mma_sim.reports.evaluation import print_evaluation
@@ -40,7 +40,7 @@ def command(
     deployment: Deployment,
     quantized: bool,
     suggest_16bit: bool,
-    model: str | None,
+    function: str | None,
     output_format: str,
 ) -> None:
     """Score CHECKPOINT, a .pt file or a run's folder: IoU, precision, recall and F1, beside its latency."""
@@ -55,6 +55,6 @@ def command(
         target=deployment,
         quantized=quantized,
         suggest_16bit=suggest_16bit,
-        model=model,
+        model=function,
     )
     print_result(output_format, result.to_dict(), result.to_rows(), lambda: print_evaluation(result))

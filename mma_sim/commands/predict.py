@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from mma_sim.commands.options import FILE, format_option
-from mma_sim.commands.training_options import function_option, run_size_option
+from mma_sim.commands.options import FILE, format_option, function_option
+from mma_sim.commands.training_options import run_size_option
 from mma_sim.errors import require_extra
 from mma_sim.reports.tables import Column, print_message, print_result, print_table
 
@@ -33,14 +33,14 @@ def command(
     size: str | None,
     opacity: float,
     labels: bool,
-    model: str | None,
+    function: str | None,
     output_format: str,
 ) -> None:
     """Draw the labels that CHECKPOINT gives over IMAGES, which are files or folders, and print the legend."""
     require_extra("train", "Prediction")
     from mma_sim.training.prediction import predict
 
-    result = predict(checkpoint, images, out, size=size, opacity=opacity, labels=labels, model=model)
+    result = predict(checkpoint, images, out, size=size, opacity=opacity, labels=labels, model=function)
     rows = result.to_rows()
     document = {"overlays": [str(path) for path in result.overlays], "classes": rows}
     print_result(output_format, document, rows, lambda: print_table(_COLUMNS, rows))

@@ -30,9 +30,6 @@ run_size_option = click.option(
     "--size", metavar="WIDTHxHEIGHT", help="The size that the network runs at.  [default: as it was trained]"
 )
 seed_option = click.option("--seed", type=int, default=0, show_default=True, help="Decides every random choice.")
-function_option = click.option(
-    "--model", metavar="FILE.py:FUNCTION", help="The function that builds the module, if it is not a built-in."
-)
 
 _RECIPE_HELP = f"A recipe file, or a preset: {', '.join(PRESETS)}."
 epochs_option = click.option("--epochs", type=click.IntRange(min=1), help="Replaces the recipe's.")

@@ -77,11 +77,6 @@ class TrainedModel:
         }
 
 
-def names_checkpoint(model: PathLike) -> bool:
-    """Whether a MODEL argument is a checkpoint's file or a run's folder."""
-    return not design_name(model) and (Path(model).suffix.lower() in (".pt", ".pth") or Path(model).is_dir())
-
-
 def checkpoint_path(path: PathLike) -> Path:
     """The file itself, or the best.pt of a run's folder."""
     return Path(path) / BEST if Path(path).is_dir() else Path(path)

@@ -20,7 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
-from mma_sim.models import design_name
+from mma_sim.models import design_name, names_checkpoint
 from mma_sim.parsing import parse_size
 from mma_sim.targets import Target
 from mma_sim.training.adaptations import adaptation_to
@@ -32,7 +32,6 @@ from mma_sim.training.checkpoints import (
     Checkpoint,
     check_storable,
     load_weights,
-    names_checkpoint,
     write_checkpoint,
 )
 from mma_sim.training.devices import processes

@@ -11,13 +11,12 @@ from torch import Tensor, nn
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
-from mma_sim.models import design_name
+from mma_sim.models import design_name, names_checkpoint
 from mma_sim.training.checkpoints import (
     Checkpoint,
     checkpoint_path,
     checksum,
     load_weights,
-    names_checkpoint,
     read_checkpoint,
 )
 from mma_sim.training.layouts import DataSet
