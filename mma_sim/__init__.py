@@ -7,6 +7,7 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from mma_sim.analysis.advice import advise as advise
+    from mma_sim.analysis.advice import choose_changes as choose_changes
     from mma_sim.analysis.advice.results import Advice as Advice
     from mma_sim.analysis.budget_files import load_budget as load_budget
     from mma_sim.analysis.budget_files import load_workloads as load_workloads
@@ -59,6 +60,8 @@ if TYPE_CHECKING:
     from mma_sim.training.recipes import load_recipe as load_recipe
     from mma_sim.training.searching import search as search
     from mma_sim.training.studies import read_study as read_study
+    from mma_sim.transforms.change_plan import ChangePlan as ChangePlan
+    from mma_sim.transforms.change_plan import load_change_plan as load_change_plan
 
 # Names load on first use, so that the command line starts without numpy, onnx or torch.
 _HOME_MODULES = {
@@ -67,6 +70,9 @@ _HOME_MODULES = {
     "Budget": "analysis.budgets",
     "Calibration": "calibration.user_fit",
     "DeployedModel": "deploying.results",
+    "ChangePlan": "transforms.change_plan",
+    "choose_changes": "analysis.advice",
+    "load_change_plan": "transforms.change_plan",
     "Deployment": "compiler.deployment",
     "Estimate": "cost_models.results",
     "Graph": "graphs.graph",

@@ -1,36 +1,56 @@
 """`mmasim advise`."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import click
 
-from mma_sim.analysis.advice import advise
+from mma_sim.analysis.advice import advise, choose_changes
 from mma_sim.analysis.budgets import Budget
 from mma_sim.commands.budget_options import budget_options
-from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.change_options import change_options
+from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.files import check_output
 from mma_sim.reports.advice import advice_rows, print_advice
-from mma_sim.reports.tables import print_result
+from mma_sim.reports.tables import print_message, print_result
 
 
 @click.command()
 @click.argument("model", type=MODEL)
+@click.option("-o", "--output", type=FILE, metavar="PLAN.json", help="Write the plan, for `mmasim adapt --plan`.")
 @click.option("--layers", "every_layer", is_flag=True, help="List every place where each change applies.")
+@change_options
 @budget_options
 @model_options
 @deployment_options
 @format_option
 def command(
     model: str,
+    output: Path | None,
     every_layer: bool,
+    changes: tuple[str, ...],
+    keep: tuple[str, ...],
     budget: Budget | None,
     model_options: ModelOptions,
     deployment: Deployment,
     output_format: str,
 ) -> None:
-    """Rank the changes that would make MODEL faster, each marked as exact or as needing retraining.
+    """Rank the changes that would make MODEL faster: exact ones, ones to retrain after, and changes of interface.
 
-    With a limit on time, also choose the changes that meet it while giving up the fewest MACs. If MODEL meets it
-    already, name the DSCs that can become standard convolutions within it.
+    With a budget, also plan the changes that meet it for the least harm. The plan changes MODEL's input or output
+    only if --changes asks for that, or nothing else meets the budget.
     """
-    advice = advise(estimate_graph(model_options.load(model), deployment), budget)
+    estimate = estimate_graph(model_options.load(model), deployment)
+    inputs = (*estimate.graph.source_files, *deployment.target.source_files, *(budget.source_files if budget else ()))
+    if output:
+        check_output(output, inputs)
+    advice = advise(estimate, budget, keep=keep, changes=changes or None)
+    if output:
+        plan = advice.plan or choose_changes(estimate, keep=keep, changes=changes or None)
+        plan.change_plan.save(output, inputs)
+        advice = replace(advice, plan=plan)
     print_result(output_format, advice.to_dict(), advice_rows(advice), lambda: print_advice(advice, every_layer))
+    if output:
+        print_message(f"Wrote {output}")

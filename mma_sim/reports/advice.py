@@ -40,7 +40,9 @@ def advice_rows(advice: Advice) -> list[Row]:
 
 
 def print_advice(advice: Advice, every_layer: bool) -> None:
-    room = _LISTED_WITH_PLAN - len(by_change(advice.plan.sites)) if advice.plan else _LISTED
+    room = _LISTED
+    if plan := advice.plan:
+        room = _LISTED_WITH_PLAN - len(by_change(plan.sites)) - 2 * len(plan.interface_changes)
     suggestions = advice.suggestions if every_layer else _foremost(advice.suggestions, min(room, _LISTED))
     estimate = advice.estimate
     print_line(title(estimate))
@@ -109,7 +111,7 @@ def print_suggestions(
             "other_saving": round(other_saving(item), 1) + 0,
             "macs_share": _share(item.macs_change, before.macs),
             "fallbacks_removed": item.fallbacks_removed,
-            "kind": "exact" if item.exact else "retrain",
+            "kind": item.kind,
         }
         for number, item in enumerate(suggestions, 1)
     ]
@@ -176,13 +178,15 @@ def names_text(names: Sequence[str], every_layer: bool, most: int = _NAMES_SHOWN
 
 
 def _print_plan(plan: Plan, every_layer: bool, by_latency: bool) -> None:
-    print_paragraph(budget_text(plan.verdict.budgets[0]))
+    if plan.verdict is not None:
+        print_paragraph(budget_text(plan.verdict.budgets[0]))
     print_paragraph(_plan_heading(plan))
     for sites in by_change(plan.sites):
-        change = sites[0].change
-        text = f"{change.title} ({'exact' if change.exact else 'retrain'}), {counted(len(sites), 'place')}."
+        text = f"{sites[0].change.title} ({sites[0].change.kind}), {counted(len(sites), 'place')}."
         if every_layer:
             print_places("  - ", text, sites, every_layer, by_latency=by_latency)
+        elif not sites[0].edit.removed and not sites[0].edit.widths:
+            print_line(f"  - {sites[0].change.title} ({sites[0].change.kind}): {sites[0].edit.what}.")
         elif plan.has_time_to_spare:
             print_paragraph(
                 f"{text} At {names_text([site.edit.subject for site in sites], False, _DSCS_SHOWN)}.", "  - "
@@ -192,17 +196,24 @@ def _print_plan(plan: Plan, every_layer: bool, by_latency: bool) -> None:
             print_line(f"  - {text} At {first}{', ...' if len(sites) > 1 else '.'}")
     if plan.sites:
         print_paragraph(state_text(plan.estimate), "Then: ")
-    print_paragraph(conclusion(plan.verdict), f"{plan.verdict.result.upper()}: ")
+    for change in plan.interface_changes:
+        print_paragraph(f"{change}.", "Interface: ")
+    if plan.verdict is not None:
+        print_paragraph(conclusion(plan.verdict), f"{plan.verdict.result.upper()}: ")
 
 
 def _plan_heading(plan: Plan) -> str:
+    if plan.verdict is None:
+        return "With no budget, the plan takes these gains:" if plan.sites else "With no budget, the plan is empty."
     if plan.has_time_to_spare:
         fits = "It fits as it is" if plan.meets_budget else "Its time fits"
         if plan.sites:
             return f"{fits}, and these DSCs can become standard convolutions within it:"
         return f"{fits}, and no DSC can become standard."
+    if plan.meets_budget and plan.needs_new_interface:
+        return "No set that keeps the model's input and output meets it. These changes do:"
     if plan.meets_budget:
-        return "These changes meet it while giving up the fewest MACs:"
+        return f"These changes meet it for the least harm{'' if plan.by_measured_damage else ', by rules of thumb'}:"
     if plan.spare_us < 0:
         closest = "The closest set is" if plan.sites else "It stays"
         return f"No set of known changes meets it. {closest} {time_text(-plan.spare_us)} over."

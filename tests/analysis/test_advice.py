@@ -7,12 +7,12 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import combinations
 
 import pytest
+from onnx import TensorProto
 
 import mma_sim
-from mma_sim.analysis.advice.plans import _first
 from mma_sim.compiler.releases import RELEASES
 from mma_sim.cost_models.conv_forms import conv_sites
 from mma_sim.cost_models.estimating import estimate_graph
@@ -59,7 +59,7 @@ def factorised(net, changed):
 
 
 def residual_width(net, changed):
-    width = 64 if changed else 72
+    width = 63 if changed else 72
     x = start(net, width)
     x = net.op("Add", x, layer(net, net.batch_norm(layer(net, x, width, width, 3, group=width), width), width, width))
     x = net.op("Concat", x, layer(net, "x", 8, 16), axis=1)
@@ -99,19 +99,68 @@ def injection(net, changed):
     net.op("Concat", stem, net.conv(stem, 16, 3, 1) if changed else net.op("AveragePool", "x", **window), axis=1)
 
 
-def spilling(net, changed):
-    width = 48 if changed else 64  # two such maps are live at once, in an L3 that holds 96 channels
-    layer(net, layer(net, start(net, width), width, width), width, 8)
+def pruned(net, changed):
+    width = 96 if changed else 128
+    layer(net, layer(net, layer(net, net.input((1, 8, 32, 32)), 8, width), width, width, 3), width, 8)
+
+
+def upsampled(net, x, factor):
+    return net.op("Resize", x, "", [1.0, 1.0, float(factor), float(factor)], mode="linear")
+
+
+def decoder(net, changed):
+    skip, width = start(net, 40), 40 if changed else 80
+    x = upsampled(net, layer(net, layer(net, skip, 40, 48, 3, stride=2), 48, width), 2)
+    net.conv(layer(net, net.op("Concat", x, skip, axis=1), width + 40, width, 3), width, 8)
+
+
+def stage(net, changed):
+    x = start(net, 16)
+    for _ in range(1 if changed else 2):
+        x = net.op("Relu", net.op("Add", net.conv(layer(net, x, 16, 16, 3), 16, 16), x))
+    net.conv(x, 16, 8)
+
+
+def dilated(net, changed):
+    stride, dilation = (2, 1) if changed else (1, 2)
+    x = layer(net, net.input((1, 3, 64, 64)), 3, 16, 3, stride=2)
+    branch = net.op("Relu", net.window(x, 16, 32, (3, 3), strides=[stride] * 2, dilations=[dilation] * 2))
+    x = net.op("Add", net.window(branch, 32, 32, (3, 3), dilations=[dilation] * 2), net.conv(x, 16, 32, 1, stride))
+    pooled = upsampled(net, layer(net, net.op("GlobalAveragePool", x), 32, 8), 32 // stride)
+    x = net.op("Concat", net.window(x, 32, 8, (3, 3), dilations=[3 * dilation] * 2), pooled, axis=1)
+    upsampled(net, net.conv(x, 16, 5, 1), 2 * stride)
+
+
+def small_input(net, changed):
+    x = skip = layer(net, net.input((1, 3, 48, 96) if changed else (1, 3, 64, 128)), 3, 8, 3, stride=2)
+    x = upsampled(net, layer(net, layer(net, x, 8, 16, 3, stride=2), 16, 8, 3, stride=2), 4)
+    net.conv(net.op("Add", x, skip), 8, 5)
+
+
+def byte_input(net, changed):
+    x = net.input((1, 3, 32, 32))
+    if changed:
+        net.inputs[0].type.tensor_type.elem_type = TensorProto.UINT8
+        x = net.op("Cast", x, to=TensorProto.FLOAT)
+        x = net.op("Mul", net.op("Add", x, net.weight(1, 3, 1, 1)), net.weight(1, 3, 1, 1))
+    layer(net, x, 3, 8)
+
+
+def labels(net, scores):
+    return net.op("Cast", net.op("ArgMax", scores, axis=1), to=TensorProto.UINT8)
+
+
+def scores_or_labels(net, changed):
+    scores = upsampled(net, net.conv(net.input((1, 8, 32, 32)), 8, 19), 4)
+    return labels(net, scores) if changed else scores
 
 
 def head(net, changed):
     x = net.conv(net.input((1, 8, 32, 32)), 8, 19)
-    scales = ("", [1.0, 1.0, 4.0, 4.0])
     if changed:
-        nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        net.op("Resize", net.op("ArgMax", x, axis=1), *scales, **nearest)
+        labels(net, x)
     else:
-        net.op("ArgMax", net.op("Resize", x, *scales, mode="linear"), axis=1)
+        net.op("ArgMax", upsampled(net, x, 4), axis=1)
 
 
 PAIRS = {
@@ -119,10 +168,16 @@ PAIRS = {
     "standard": lambda net, changed: separable(net, not changed),
     "square": factorised,
     "channels": residual_width,
+    "prune": pruned,
+    "decoder-width": decoder,
+    "blocks": stage,
     "relu": activations,
     "attention": attention,
     "image-reads": injection,
-    "spills": spilling,
+    "output-stride": dilated,
+    "input-size": small_input,
+    "uint8-input": byte_input,
+    "argmax": scores_or_labels,
     "argmax-first": head,
 }
 
@@ -133,11 +188,10 @@ def layer_outline(estimate):
 
 @pytest.mark.parametrize("change", REDESIGNS, ids=lambda change: change.key)
 def test_a_change_gives_the_network_that_a_designer_would_build(change):
-    settings = {"target": TIGHT_L3} if change.key == "spills" else {}
-    before, wanted = (estimate(PAIRS[change.key], changed, **settings) for changed in (False, True))
+    before, wanted = (estimate(PAIRS[change.key], changed) for changed in (False, True))
     survey = Survey(before)
     assert layer_outline(survey.after(list(change.find(survey)))) == layer_outline(wanted)
-    assert not change.exact
+    assert wanted.offloads_whole and not change.exact
 
 
 @pytest.mark.parametrize(("timing", "total"), [("board", "board_time_us"), ("simulator", "time_us")])
@@ -149,7 +203,7 @@ def test_a_saving_is_the_difference_of_two_whole_estimates(timing, total):
     assert (len(suggestion.sites), suggestion.macs_change, suggestion.lower_bound) == (3, 0, False)
 
 
-def test_labels_are_enlarged_by_a_power_of_two_where_the_scores_were_not():
+def test_argmax_first_offloads_where_the_upsampling_did_not():
     def deeplab_head(net):
         scores = net.conv(net.input((1, 8, 33, 33)), 8, 21)
         net.op("ArgMax", net.op("Resize", scores, "", "", [1, 21, 513, 513], mode="linear"), axis=1)
@@ -157,9 +211,8 @@ def test_labels_are_enlarged_by_a_power_of_two_where_the_scores_were_not():
     survey = Survey(estimate(deeplab_head))
     suggestion = next(item for item in mma_sim.advise(survey.estimate).suggestions if item.change == "argmax-first")
     after = survey.after([site.edit for site in suggestion.sites])
-    shapes = [node.outputs[0].shape for node in after.graph.nodes[1:]]
-    assert shapes == [(1, 1, side, side) for side in (33, 528, 513)]
-    assert after.offloads_whole
+    assert [(tensor.shape, tensor.dtype) for tensor in after.graph.outputs] == [((1, 1, 33, 33), "uint8")]
+    assert after.offloads_whole and not survey.estimate.offloads_whole
 
 
 @pytest.mark.parametrize("name", ["lmffnet", "espnetv2"])
@@ -224,7 +277,7 @@ def test_removing_an_operator_of_unknown_work_saves_at_least_its_figure():
         layer(net, net.op("Bernoulli", start(net, 8)), 8, 8)
 
     advice = mma_sim.advise(estimate(build), mma_sim.Budget(max_time_ms=1000))
-    assert [item.lower_bound for item in advice.suggestions] == [True]
+    assert {item.change: item.lower_bound for item in advice.suggestions} == {"arm-unlisted": True, "argmax": False}
     assert advice.plan.spare_us > 0 and advice.plan.verdict.result == "unproven" and not advice.plan.meets_budget
 
 
@@ -272,7 +325,7 @@ def test_neighbouring_fallbacks_that_gain_only_together_are_one_site():
         ("respell", False),
         ("pool-chain+respell", True),
     ]
-    assert [(item.exact, item.fallbacks_removed) for item in mma_sim.advise(before).suggestions] == [(True, 2)]
+    assert [item.fallbacks_removed for item in mma_sim.advise(before, changes="exact").suggestions] == [2]
 
 
 def test_the_nodes_that_are_estimated_grow_in_step_with_the_fallbacks(monkeypatch):
@@ -317,7 +370,9 @@ def test_advice_on_a_fallback_names_the_release_that_cures_it():
     def build(net):
         layer(net, net.op("Cos", start(net, 8)), 8, 8)
 
-    (suggestion,) = mma_sim.advise(estimate(build, tidl="11.0")).suggestions
+    (suggestion,) = (
+        item for item in mma_sim.advise(estimate(build, tidl="11.0")).suggestions if item.fallbacks_removed
+    )
     assert suggestion.how.endswith("TIDL 11.02 takes it as it is.")
 
 
@@ -416,14 +471,19 @@ def wide_chain(net, is_separable):
     layer(net, x, channels, 8)
 
 
+def macs_given_up(sites):
+    return [-site.macs_change for site in sites]
+
+
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.7, 0.95])
-def test_the_plan_gives_up_the_fewest_macs_of_any_set(share):
+def test_the_plan_does_the_least_damage_of_any_set(share):
     survey = Survey(estimate(wide_chain, False))
     edits = [site.edit for site in find_sites(survey, [TO_DSC])]
     assert len(edits) == 5
     results = [survey.after(chosen) for count in range(6) for chosen in combinations(edits, count)]
     limit_us = (1 - share) * results[0].board_time_us + share * results[-1].board_time_us
-    plan = mma_sim.advise(survey.estimate, mma_sim.Budget(max_time_ms=limit_us / 1e3)).plan
+    budget = mma_sim.Budget(max_time_ms=limit_us / 1e3)
+    plan = mma_sim.advise(survey.estimate, budget, changes="dsc", damage=macs_given_up).plan
     assert plan.meets_budget and plan.verdict.passed and not plan.has_time_to_spare
     assert plan.estimate.macs == max(result.macs for result in results if result.board_time_us <= limit_us)
 
@@ -436,21 +496,16 @@ def test_a_plan_takes_the_remedy_for_a_fallback_that_meets_the_budget():
         layer(net, x, 64, 8)
 
     def plan(limit_us):
-        return mma_sim.advise(estimate(gated, True), mma_sim.Budget(max_latency_ms=limit_us / 1e3)).plan
+        budget = mma_sim.Budget(max_latency_ms=limit_us / 1e3)
+        return mma_sim.advise(estimate(gated, True), budget, changes="exact,attention").plan
 
     loose, tight = plan(estimate(gated, True).call_time_us - 1), plan(estimate(gated, False).call_time_us + 0.1)
     assert [site.change.key for site in loose.sites + tight.sites] == ["pool-product", "attention"]
     assert loose.meets_budget and tight.meets_budget
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 9])
-def test_the_search_finds_the_first_index_from_any_guess(count):
-    for first, guess in product(range(count + 1), repeat=2):
-        assert _first(count, first.__le__, guess) == first
-
-
 def test_a_budget_out_of_reach_gets_the_closest_set():
-    plan = mma_sim.advise(estimate(wide_chain, False), mma_sim.Budget(max_latency_ms=0.001)).plan
+    plan = mma_sim.advise(estimate(wide_chain, False), mma_sim.Budget(max_latency_ms=0.001), changes="dsc").plan
     closest = estimate(wide_chain, True)
     assert not plan.meets_budget
     assert plan.spare_us == pytest.approx(1 - closest.call_time_us)
@@ -474,8 +529,8 @@ def test_spare_time_buys_standard_convolutions():
 @pytest.mark.parametrize("name", ["lmffnet", "cgnet", "espnetv2", "edanet", "fastscnn"])
 def test_all_changes_together_leave_a_sound_graph(name):
     survey = Survey(mma_sim.estimate(name, target=replace(TIGHT_L3, l3_kb=2048)))
-    sites = without_clashes(find_sites(survey, REDESIGNS + REWRITES))
-    graph = survey.after([site.edit for site in sites]).graph
+    changes = "default,input-size,uint8-input"
+    graph = mma_sim.choose_changes(survey.estimate, mma_sim.Budget(max_time_ms=0.01), changes=changes).estimate.graph
     known = {tensor.name: tensor for tensor in graph.inputs}
     for node in graph.nodes:
         assert all(known[tensor.name] == tensor for tensor in node.feature_inputs)
@@ -483,7 +538,7 @@ def test_all_changes_together_leave_a_sound_graph(name):
             assert node.inputs[0].shape[1] == node.inputs[1].shape[1] * node.attributes["group"]
             assert node.outputs[0].shape[1] == node.inputs[1].shape[0]
         known |= {tensor.name: tensor for tensor in node.outputs}
-    assert graph.outputs == survey.graph.outputs
+    assert [tensor.shape[:2] for tensor in graph.outputs] == [tensor.shape[:2] for tensor in survey.graph.outputs]
     assert len({node.name for node in graph.nodes}) == len(graph.nodes)
 
 
@@ -530,7 +585,7 @@ def test_json_and_csv_hold_the_ranking_and_the_plan(mmasim):
     rows = list(csv.DictReader(io.StringIO(mmasim("advise", "dabnet", *budget, "--format", "csv").stdout)))
     planned = [name for row in rows if row["planned_layers"] for name in row["planned_layers"].split("; ")]
     assert sorted(planned) == sorted(change["layer"] for change in document["plan"]["changes"])
-    assert "giving up the fewest MACs" in mmasim("advise", "dabnet", *budget, "--layers").stdout
+    assert "for the least harm" in mmasim("advise", "dabnet", *budget, "--layers").stdout
 
 
 def test_a_budget_without_a_time_is_refused(mmasim):

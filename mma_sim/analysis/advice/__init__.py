@@ -2,34 +2,72 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from mma_sim.analysis.advice.plans import limited_times, make_plan
-from mma_sim.analysis.advice.results import Advice, Suggestion
+from mma_sim.analysis.advice.limits import limited_times
+from mma_sim.analysis.advice.options import Damage, Obstacle, Options
+from mma_sim.analysis.advice.plans import make_plan
+from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
 from mma_sim.analysis.budgets import Budget
 from mma_sim.cost_models.results import Estimate
 from mma_sim.models import Model, as_estimate
-from mma_sim.transforms.edits.screening import LATENCY, Saving, Site, best_together, by_change, find_sites
+from mma_sim.transforms.changes import named_changes
+from mma_sim.transforms.edits.screening import LATENCY, Saving, Screen, Site, best_together, by_change, find_sites
 from mma_sim.transforms.edits.survey import Survey
 from mma_sim.transforms.redesigns import REDESIGNS
 from mma_sim.transforms.redesigns.fallbacks import nearest_listed, remaining_fallbacks
 from mma_sim.transforms.rewrites import REWRITES
 
 
-def advise(model: "Estimate | Model", budget: Budget | None = None) -> Advice:
-    """Rank the changes that would make `model` faster, and choose a set of them for `budget`'s limit on time.
+def advise(
+    model: "Estimate | Model",
+    budget: Budget | None = None,
+    *,
+    obstacle: Obstacle | None = None,
+    damage: Damage | None = None,
+    keep: Iterable[str] = (),
+    changes: Iterable[str] | None = None,
+) -> Advice:
+    """Rank the changes that would make `model` faster and, given a budget, choose a set as `choose_changes` does.
 
     They are ranked by the time that the budget limits most tightly, and by latency without a budget.
     Give an Estimate to set the target, the precision or the input's size.
     """
     survey = Survey(as_estimate(model))
+    screen, options = Screen(survey), Options(survey, obstacle, damage, keep)
+    asked = None if changes is None else named_changes(changes)
+    keys = {change.key for change in asked or named_changes("all")}
     saving = limited_times(survey.estimate, budget)[0] if budget else LATENCY
-    sites = list(find_sites(survey, REWRITES))
-    listed = nearest_listed(_offloaded(sites))
-    sites += find_sites(survey, [*REDESIGNS, listed], tuple(sites))
-    # These sites stand for changes that are not known, so no plan counts on them.
-    unknown = find_sites(survey, remaining_fallbacks(survey, _offloaded(sites)), sites)
-    suggestions = sorted(_suggestions(survey, [*sites, *unknown], saving), key=saving, reverse=True)
-    plan = make_plan(survey, sites, budget) if budget else None
+    sites = list(find_sites(survey, [change for change in REWRITES if change.key in keys], (), screen))
+    redesigns = [change for change in (*REDESIGNS, nearest_listed(_offloaded(sites))) if change.key in keys]
+    sites += find_sites(survey, redesigns, tuple(sites), screen)
+    if asked is None:  # these sites stand for changes that are not known, so no plan counts on them
+        sites += find_sites(survey, remaining_fallbacks(survey, _offloaded(sites)), tuple(sites), screen)
+    sites = [site for site in sites if not options.protection.covers(site.edit)]
+    suggestions = sorted(_suggestions(survey, sites, saving), key=saving, reverse=True)
+    plan = make_plan(screen, budget, options, asked) if budget else None
     return Advice(survey.estimate, tuple(suggestions), plan, by_latency=saving is LATENCY)
+
+
+def choose_changes(
+    model: "Estimate | Model",
+    budget: Budget | None = None,
+    *,
+    obstacle: Obstacle | None = None,
+    damage: Damage | None = None,
+    keep: Iterable[str] = (),
+    changes: Iterable[str] | None = None,
+) -> Plan:
+    """The set of changes that meets `budget` for the least damage.
+
+    Without a budget it is every gain from `changes`: by default, the exact ones, ReLU and the choice of convolution.
+
+    `obstacle` says why a site cannot be made, which leaves it out. `damage` gives each site's harm, from zero up and
+    roughly additive, in place of the rules of thumb; it is asked once about each site that is not exact. `keep` names
+    submodules or nodes that must stay as they are. `changes` names the changes to choose from. Without it, those that
+    alter the model's interface are used only if nothing else meets the budget.
+    """
+    survey = Survey(as_estimate(model))
+    asked = None if changes is None else named_changes(changes)
+    return make_plan(Screen(survey), budget, Options(survey, obstacle, damage, keep), asked)
 
 
 def _offloaded(sites: Iterable[Site]) -> set[str]:

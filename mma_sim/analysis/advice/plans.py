@@ -1,213 +1,268 @@
-"""Choosing changes for a time budget. Local figures propose sets, and the whole network's estimate decides."""
+"""Choosing changes for a budget. Local figures propose sets, and the whole network's estimate decides."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import product
 from typing import NamedTuple
 
+from mma_sim.analysis.advice.limits import MEASURES, failing, limited_times, spare_us
+from mma_sim.analysis.advice.options import Options
 from mma_sim.analysis.advice.results import Plan
+from mma_sim.analysis.advice.selection import Clashes, Selector, offloading
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.verdicts import Check, Verdict, check
 from mma_sim.cost_models.results import Estimate
-from mma_sim.errors import InputError
-from mma_sim.transforms.edits.edit import claimed_parts
-from mma_sim.transforms.edits.screening import BUSY_TIME, LATENCY, Saving, Site, saves, without_clashes
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.graphs.graph import Node
+from mma_sim.graphs.layers import MATRIX_KINDS, kind_of
+from mma_sim.transforms.changes import named_changes
+from mma_sim.transforms.edits.screening import BUSY_TIME, Screen, Site, best_together, fallback_count, without_clashes
+from mma_sim.transforms.edits.sizes import FixedSizeError
+from mma_sim.transforms.edits.survey import Change, Survey
 from mma_sim.transforms.redesigns.convolutions import TO_STANDARD
 
-# A verdict's checks on time, each with the saving that counts towards it.
-_SAVINGS = {"time": BUSY_TIME, "frame time": BUSY_TIME, "latency": LATENCY}
-_ARM_LOAD = "Arm load"
-_MAX_CANDIDATES = 256  # the choice is the best possible while no more sets than this are worth keeping
+_WITHOUT_BUDGET = ("exact", "relu", "dsc", "standard")  # these make the network no smaller
+_MAX_TRIALS = 8  # estimates of the whole network, for one limit
+_CLOSE_ENOUGH = 0.003  # of a limit
 
 
-class _Candidate(NamedTuple):
-    """A set of sites, as the last ones added and the set before them."""
-
+class _Trial(NamedTuple):
+    sites: tuple[Site, ...]
+    estimate: Estimate
+    verdict: Verdict
     cost: float
-    saving_us: float
-    sites: Sequence[Site] = ()
-    rest: "_Candidate | None" = None
+
+    @property
+    def rank(self) -> tuple[int, float, int, float]:
+        """The lowest is the best."""
+        failures = failing(self.verdict).values()
+        return len(failures), -sum(item.margin for item in failures), fallback_count(self.estimate), self.cost
 
 
-def limited_times(estimate: Estimate, budget: Budget) -> list[Saving]:
-    """The savings that count towards `budget`, that of the tightest limit first."""
-    if not (budget.max_time_ms or budget.max_latency_ms or budget.has_frame_rate):
-        raise InputError("advice needs a limit on time: give max_time_ms, max_latency_ms, or cameras and fps")
-    checks = sorted(check(estimate, budget).checks, key=lambda item: item.margin)
-    # Only offloading lowers the Arm load, and latency is what shows that.
-    savings = _SAVINGS | ({_ARM_LOAD: LATENCY} if _ARM_LOAD in _failing(checks) else {})
-    return list(dict.fromkeys(savings[item.budget] for item in checks if item.budget in savings))
+def make_plan(screen: Screen, budget: Budget | None, options: Options, changes: Sequence[Change] | None) -> Plan:
+    """Unless `changes` name them, those that alter the interface are used only if nothing else meets the budget."""
+    survey = screen.survey
+    if budget is None:
+        sites = _every_gain(screen, options, changes or named_changes(_WITHOUT_BUDGET))
+        return Plan(survey.estimate, sites, survey.after([site.edit for site in sites]), left_out=options.left_out)
+    limited_times(survey.estimate, budget)
+    verdict, allowed = check(survey.estimate, budget), changes or named_changes("default")
+    has_time_to_spare = False
+    if failing(verdict).keys() & MEASURES or _removes_unknown_work(screen, options, allowed):
+        best = _best_trial(screen, budget, options, allowed)
+        if changes is None and failing(best.verdict).keys() & MEASURES:
+            wider = _best_trial(screen, budget, options, named_changes("all"))
+            best = wider if len(failing(wider.verdict)) < len(failing(best.verdict)) else best
+    else:
+        best, has_time_to_spare = _spend_time(screen, budget, options, allowed), True
+    return Plan(
+        survey.estimate,
+        best.sites,
+        best.estimate,
+        best.verdict,
+        spare_us(best.verdict),
+        has_time_to_spare,
+        options.left_out,
+        by_measured_damage=options.is_measured,
+        needs_new_interface=changes is None and any(site.change.interface for site in best.sites),
+    )
 
 
-def make_plan(survey: Survey, sites: Sequence[Site], budget: Budget) -> Plan:
-    """The first plan that passes the whole budget or, if none does, the one that comes closest."""
-    verdict = check(survey.estimate, budget)
-    required = _required(survey, sites, verdict)
-    if _is_fast_enough(verdict) and not required:
-        return _spend_time(survey, sites, budget)
-    choices = [sites]
-    if budget.weight_limit_bytes(survey.estimate.deployment.target):
-        choices.append([site for site in sites if site.weight_bytes_change <= 0 or site in required])
-    plans = []
-    for allowed, saving in product(choices, limited_times(survey.estimate, budget)):
-        plans.append(_save_time(survey, allowed, required, saving, budget))
-        if plans[-1].meets_budget:
-            return plans[-1]
-    return min(plans, key=lambda plan: (len(_failing(plan.verdict.checks)), max(-plan.spare_us, 0)))
+def _every_gain(screen: Screen, options: Options, changes: Sequence[Change]) -> tuple[Site, ...]:
+    """Each change by its usual amount, wherever it offloads a layer or lowers the latency."""
+
+    def gains(screen: Screen) -> list[Site]:
+        sites = (screen.site(change, edit) for change in changes for edit in change.find(screen.survey))
+        return options.possible(site for site in sites if site and (site.is_gain or site.fallbacks_removed > 0))
+
+    sites = gains(screen)
+    if resizing := best_together(site for site in sites if site.edit.resizes):
+        resizing = resizing if (resized := _resized(screen.survey, resizing)) else resizing[:1]
+        screen = Screen(resized or Survey(screen.survey.after([resizing[0].edit])))
+        sites = gains(screen)
+    sites = [site for site in sites if not site.edit.resizes]
+    sites.sort(key=lambda site: (-site.fallbacks_removed, -site.call_saving_us))
+    return _in_order(screen.survey, [*resizing, *Clashes(screen.survey, sites).first_that_fit(sites)])
 
 
-def _required(survey: Survey, sites: Sequence[Site], verdict: Verdict) -> set[Site]:
-    """The offloading that no saving can make up for: of an operator whose work is unknown, or of too much Arm load."""
-    unknown = {name for item in survey.estimate.incomplete_layers for name in item.onnx_names}
-    is_overloaded = _ARM_LOAD in _failing(verdict.checks)
-    return {
-        site
-        for site in sites
-        if site.fallbacks_removed > 0
-        and ((is_overloaded and site.is_gain) or any(node.name in unknown for node in site.edit.removed))
-    }
+def _removes_unknown_work(screen: Screen, options: Options, changes: Sequence[Change]) -> bool:
+    """While the work of an operator is not known, no time is proven."""
+    unknown = {name for item in screen.survey.estimate.incomplete_layers for name in item.onnx_names}
+    sites = options.possible(_useful_sites(screen, changes)) if unknown else []
+    return any(node.name in unknown for site in sites if site.fallbacks_removed > 0 for node in site.edit.removed)
 
 
-def _failing(checks: Iterable[Check]) -> set[str]:
-    return {item.budget for item in checks if item.result == "fail"}
+def _useful_sites(screen: Screen, changes: Sequence[Change], *, may_resize: bool = True) -> Iterator[Site]:
+    for change in changes:
+        for edit in change.all_edits(screen.survey):
+            site = screen.site(change, edit) if may_resize or not edit.resizes else None
+            if site and site.fallbacks_removed >= 0:
+                gains = (site.saving_us, site.call_saving_us, site.fallbacks_removed, -site.weight_bytes_change)
+                yield from [site] * (max(gains) > 0)
 
 
-def _is_fast_enough(verdict: Verdict) -> bool:
-    return _failing(verdict.checks).isdisjoint([*_SAVINGS, _ARM_LOAD])
+def _best_trial(screen: Screen, budget: Budget, options: Options, changes: Sequence[Change]) -> _Trial:
+    """The best set at the network's own sizes, or else one that resizes tensors, with sites found again after that."""
+    survey = screen.survey
+    costs = options.costs(survey, options.possible(_useful_sites(screen, changes)))
+    search = _Search(survey, budget, costs)
+    trials = [search.among([site for site in costs if not site.edit.resizes]).best()]
+    for resizing in search.promising_resizings(is_needed=bool(failing(trials[0].verdict))):
+        if resized := _resized(survey, resizing):
+            sites = options.possible(_useful_sites(Screen(resized), changes, may_resize=False))
+            rest = _Search(resized, budget, options.costs(resized, sites)).best()
+            cost = rest.cost + sum(costs[site] for site in resizing)
+            trials.append(rest._replace(sites=(*resizing, *rest.sites), cost=cost))
+            if not failing(rest.verdict):
+                break
+    return min(trials, key=_rank)
 
 
-def _spare_us(verdict: Verdict) -> float:
-    return min(item.margin * item.limit * 1e3 for item in verdict.checks if item.budget in _SAVINGS)
+def _resized(survey: Survey, sites: Sequence[Site]) -> Survey | None:
+    try:
+        return Survey(survey.after([site.edit for site in sites]))
+    except FixedSizeError:
+        return None
 
 
-def _plan(survey: Survey, sites: Sequence[Site], budget: Budget, *, has_time_to_spare: bool) -> Plan:
-    estimate = survey.after([site.edit for site in sites])
-    verdict = check(estimate, budget)
-    return Plan(tuple(sites), estimate, verdict, _spare_us(verdict), has_time_to_spare)
+class _Search:
+    """For the cheapest of some sites that meet a budget."""
+
+    def __init__(
+        self, survey: Survey, budget: Budget, costs: Mapping[Site, float], clashes: Clashes | None = None
+    ) -> None:
+        self._survey, self._budget, self._costs = survey, budget, costs
+        self._clashes = clashes or Clashes(survey, costs)
+        self._trials: dict[frozenset[Site], _Trial] = {}
+
+    def promising_resizings(self, is_needed: bool) -> Iterator[list[Site]]:
+        """The resizing sites of the set that local figures alone would choose, and then those of the fastest set.
+
+        The second are given only if resizing `is_needed`, because no set without it meets the budget.
+        """
+        if not any(site.edit.resizes for site in self._costs):
+            return
+        start = offloading(self._costs, self._clashes)
+        cheapest: list[Site] = []
+        fastest: list[Site] = []
+        for name, limit in failing(self._trial(start).verdict).items():
+            if name in MEASURES:
+                selector = self._selector(limit, start)
+                asked = selector.saving_range[0] + _excess(limit, self._trial(start).estimate)
+                cheapest += (site for site in selector.cheapest(asked).sites if site.edit.resizes)
+                fastest += (site for site in selector.fastest().sites if site.edit.resizes)
+        wanted = [cheapest, fastest] if is_needed else [cheapest]
+        sets = [without_clashes(sorted(sites, key=BUSY_TIME, reverse=True)) for sites in wanted]
+        yield from (sites for index, sites in enumerate(sets) if sites and sites not in sets[:index])
+
+    def best(self) -> _Trial:
+        """With every fallback removed that can be, unless only leaving some meets the budget."""
+        search, best = self, self._from(offloading(self._costs, self._clashes))
+        harmful = {site for name in failing(best.verdict) for site in best.sites if _works_against(name, site)}
+        if harmful:
+            names = failing(best.verdict)
+            search = self.among([site for site in self._costs if not any(_works_against(name, site) for name in names)])
+            best = min(best, search._from(offloading(search._costs, self._clashes)), key=_rank)
+        if failing(best.verdict) and any(site.fallbacks_removed for site in best.sites):
+            best = min(best, search._from([]), key=_rank)
+        return best
+
+    def among(self, sites: Sequence[Site]) -> "_Search":
+        return _Search(self._survey, self._budget, {site: self._costs[site] for site in sites}, self._clashes)
+
+    def _from(self, start: Sequence[Site]) -> _Trial:
+        trial = self._trial(start)
+        for name in MEASURES:
+            if limit := failing(trial.verdict).get(name):
+                trial = self._meeting(limit, trial)
+        return trial
+
+    def _meeting(self, limit: Check, start: _Trial) -> _Trial:
+        """Ask for a saving, estimate the set that gives it, and ask again for what that lacked or had to spare."""
+        measure, selector = MEASURES[limit.budget], self._selector(limit, start.sites)
+        too_little, enough = selector.saving_range
+        passes: list[_Trial] = []
+        trial, saving, misses = start, too_little, 0
+        for _ in range(_MAX_TRIALS):
+            now = next((item for item in trial.verdict.checks if item.budget == limit.budget), None)
+            if now is None or 0 <= now.margin < _CLOSE_ENOUGH:
+                break
+            excess = _excess(now, trial.estimate)
+            asked = saving + excess * (2 ** max(misses - 1, 0) if excess > 0 and not passes else 1)
+            if not too_little < asked < enough:
+                asked = (too_little + enough) / 2 if passes else enough
+            choice = selector.cheapest(asked)
+            trial, saving = self._trial(list(choice.sites)), choice.saving
+            if limit.budget not in failing(trial.verdict):
+                enough = asked
+                passes.append(trial)
+            elif asked >= enough:
+                break
+            else:
+                too_little, misses = saving, misses + 1
+        if passes:
+            return min(passes, key=lambda each: (fallback_count(each.estimate), each.cost))
+        fastest = self._trial(list(selector.fastest().sites))
+        return min(start, trial, fastest, key=lambda each: measure.total(each.estimate))
+
+    def _trial(self, sites: Sequence[Site]) -> _Trial:
+        if (key := frozenset(sites)) not in self._trials:
+            sites = _in_order(self._survey, sites)
+            estimate, cost = self._survey.after([site.edit for site in sites]), sum(self._costs[site] for site in sites)
+            self._trials[key] = _Trial(sites, estimate, check(estimate, self._budget), cost)
+        return self._trials[key]
+
+    def _selector(self, limit: Check, start: Sequence[Site]) -> Selector:
+        measure = MEASURES[limit.budget]
+        return Selector(self._costs, self._clashes, measure, measure.by_layer(self._survey.estimate, limit), start)
 
 
-def _save_time(survey: Survey, sites: Sequence[Site], required: Set[Site], saving: Saving, budget: Budget) -> Plan:
-    """The cheapest set that is fast enough, or else the fastest. Each offloads all that `required` does."""
-    candidates = _candidates([site for site in sites if saves(site, saving) or site in required], required, saving)
-    savings_us, last = [candidate.saving_us for candidate in candidates], len(candidates) - 1
-
-    @cache
-    def trial(index: int) -> Plan:
-        chosen = without_clashes(sorted(_members(candidates[index]), key=lambda site: site not in required))
-        return _plan(survey, chosen, budget, has_time_to_spare=False)
-
-    guess = min(bisect_left(savings_us, -_spare_us(check(survey.estimate, budget))), last)
-    guess = min(bisect_left(savings_us, savings_us[guess] - trial(guess).spare_us), last)
-    return trial(min(_first(len(candidates), lambda index: _is_fast_enough(trial(index).verdict), guess), last))
+def _excess(limit: Check, estimate: Estimate) -> float:
+    """How far `estimate`, which `limit` checks, is over it, in the units of its measure."""
+    return MEASURES[limit.budget].total(estimate) * (1 - limit.limit / limit.judged_value) if limit.judged_value else 0
 
 
-def _spend_time(survey: Survey, sites: Sequence[Site], budget: Budget) -> Plan:
+def _rank(trial: _Trial) -> tuple[int, float, int, float]:
+    return trial.rank
+
+
+def _works_against(limit: str, site: Site) -> bool:
+    if limit == "layers":
+        return _matrix_layers(site.edit.added) < _matrix_layers(site.edit.removed)
+    return limit == "weights" and site.weight_bytes_change > 0
+
+
+def _matrix_layers(nodes: Sequence[Node]) -> int:
+    return sum(kind_of(node) in MATRIX_KINDS for node in nodes)
+
+
+def _in_order(survey: Survey, sites: Sequence[Site]) -> tuple[Site, ...]:
+    def place(site: Site) -> tuple[bool, int, str]:
+        return not site.edit.resizes, survey.positions[site.edit.subject], site.change.key
+
+    return tuple(sorted(sites, key=place))
+
+
+def _spend_time(screen: Screen, budget: Budget, options: Options, changes: Sequence[Change]) -> _Trial:
     """The DSCs that gain the most MACs for their time, as many as fit with no other limit of the budget broken."""
+    survey = screen.survey
     chosen: list[Site] = []
 
     @cache
-    def trial(count: int) -> Plan:
-        return _plan(survey, chosen[:count], budget, has_time_to_spare=True)
+    def trial(count: int) -> _Trial:
+        estimate = survey.after([site.edit for site in chosen[:count]])
+        return _Trial(tuple(chosen[:count]), estimate, check(estimate, budget), 0)
 
-    spare_us, saving = trial(0).spare_us, limited_times(survey.estimate, budget)[0]
-    upgrades = [site for site in sites if site.change is TO_STANDARD and site.fallbacks_removed >= 0]
+    room_us, saving = spare_us(trial(0).verdict), limited_times(survey.estimate, budget)[0]
+    offered = (screen.site(TO_STANDARD, edit) for edit in TO_STANDARD.find(survey) if TO_STANDARD in changes)
+    upgrades = options.possible(site for site in offered if site and site.fallbacks_removed >= 0)
     for site in without_clashes(sorted(upgrades, key=lambda site: -saving(site) / max(site.macs_change, 1))):
-        if spare_us + saving(site) >= 0:
-            spare_us += saving(site)
+        if room_us + saving(site) >= 0:
+            room_us += saving(site)
             chosen.append(site)
 
-    def breaks_no_more(dropped: int) -> bool:
-        return _failing(trial(len(chosen) - dropped).verdict.checks) <= _failing(trial(0).verdict.checks)
+    def breaks_more(count: int) -> bool:
+        return not failing(trial(count).verdict).keys() <= failing(trial(0).verdict).keys()
 
-    return trial(len(chosen) - _first(len(chosen), breaks_no_more, 0))
-
-
-def _first(count: int, holds: Callable[[int], bool], guess: int) -> int:
-    """The index from which `holds` is true, or `count`. Each test is a whole estimate, so look near `guess` first."""
-    low, high, step = 0, count, 1
-    while low <= guess < high:
-        low, high, guess = (low, guess, guess - step) if holds(guess) else (guess + 1, high, guess + step)
-        step *= 2
-    return bisect_left(range(count), True, low, high, key=holds)
-
-
-def _cost(site: Site) -> float:
-    """The MACs given up. Between equals, fewer changes are better, and exact ones better still."""
-    return 1e-6 if site.change.exact else 1 + max(-site.macs_change, 0)
-
-
-def _cost_per_us(sites: Sequence[Site], saving: Saving) -> float:
-    return sum(map(_cost, sites)) / max(sum(map(saving, sites)), 1e-9)
-
-
-def _candidates(sites: Sequence[Site], required: Set[Site], saving: Saving) -> list[_Candidate]:
-    """The sets that no other beats on both cost and saving, the cheapest first: a knapsack, for all budgets at once."""
-    frontier = [_Candidate(0, 0)]
-    groups = sorted(_rivals(sites), key=lambda group: _cost_per_us(group, saving))
-    batch = len(groups) // _MAX_CANDIDATES + 1  # in a huge network, places of like worth are taken or left together
-    for first in range(0, len(groups), batch):
-        grown = []
-        members = [site for group in groups[first : first + batch] for site in group]
-        for option in _options(members, required, saving, singly=batch == 1 and len(members) <= _MAX_CANDIDATES):
-            cost = sum(map(_cost, option))
-            saving_us = sum(map(saving, option))
-            grown += [_Candidate(old.cost + cost, old.saving_us + saving_us, option, old) for old in frontier]
-        grown.sort(key=lambda candidate: (candidate.cost, -candidate.saving_us))
-        frontier = grown[:1]
-        frontier += (candidate for candidate in grown if candidate.saving_us > frontier[-1].saving_us + 1e-9)
-        if len(frontier) > _MAX_CANDIDATES:
-            frontier = _thinned(frontier)
-    return frontier
-
-
-def _thinned(frontier: Sequence[_Candidate]) -> list[_Candidate]:
-    """The first set in each small step of saving, and the fastest of all."""
-    step_us = 2 * frontier[-1].saving_us / _MAX_CANDIDATES
-    firsts = {candidate.saving_us // step_us: candidate for candidate in reversed(frontier[:-1])}
-    return [*reversed(firsts.values()), frontier[-1]]
-
-
-def _rivals(sites: Sequence[Site]) -> list[list[Site]]:
-    """`sites` in groups such that only members of one group want the same node."""
-    wanting: dict[tuple[str, str], list[Site]] = {}
-    for site in sites:
-        for part in sorted(claimed_parts(site.edit)):
-            wanting.setdefault(part, []).append(site)
-    seen: set[Site] = set()
-    groups = []
-    for site in sites:
-        group, pending = [], [site]
-        while pending:
-            if (member := pending.pop()) not in seen:
-                seen.add(member)
-                group.append(member)
-                pending += [rival for part in sorted(claimed_parts(member.edit)) for rival in wanting.pop(part, ())]
-        groups += [group] if group else []
-    return groups
-
-
-def _options(sites: Sequence[Site], required: Set[Site], saving: Saving, singly: bool) -> list[tuple[Site, ...]]:
-    """Sets without clashes: the least that must be done, the cheapest for its saving, the fastest, and each site alone.
-
-    A site may displace one of the least set only if as many layers still come off the Arm cores.
-    """
-    remedies = sorted(filter(required.__contains__, sites), key=lambda site: (_cost(site), -saving(site)))
-    least = without_clashes(remedies)
-    cheapest = sorted(sites, key=lambda site: _cost_per_us([site], saving))
-    fastest = sorted(sites, key=saving, reverse=True)
-    orders = [least + cheapest, least + fastest, fastest]
-    orders += [[site, *remedies] for site in sites if singly]
-    sets = dict.fromkeys(tuple(without_clashes(order)) for order in [least, *orders])
-    return [option for option in sets if _offloaded(option) >= _offloaded(least)]
-
-
-def _offloaded(sites: Sequence[Site]) -> int:
-    return sum(site.fallbacks_removed for site in sites)
-
-
-def _members(candidate: _Candidate | None) -> Iterator[Site]:
-    while candidate:
-        yield from candidate.sites
-        candidate = candidate.rest
+    if not breaks_more(len(chosen)):
+        return trial(len(chosen))
+    return trial(bisect_left(range(len(chosen)), True, key=breaks_more) - 1)

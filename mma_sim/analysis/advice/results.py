@@ -7,6 +7,7 @@ from typing import Any
 from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.uncertainty import weak_constants
+from mma_sim.transforms.change_plan import ChangePlan, LeftOut
 from mma_sim.transforms.edits.screening import Effect, Site, fallback_count
 
 _OUTCOME_KEYS = ("time_us", "board_time_us", "busy_time_us", "call_time_us", "macs", "weight_bytes", "complete")
@@ -28,6 +29,7 @@ class Suggestion:
     fallbacks_removed: int
     lower_bound: bool  # it removes an operator whose work is not known, so it may save more
     weak_constants: tuple[str, ...]  # the weakly known constants of the cost model that the saving rests on
+    interface: str = ""  # what changes for the model's caller, if anything does
 
     @classmethod
     def of(cls, sites: Sequence[Site], before: Estimate, after: Estimate) -> "Suggestion":
@@ -41,6 +43,7 @@ class Suggestion:
             *Effect.between(before, after),
             lower_bound=len(after.incomplete_layers) < len(before.incomplete_layers),
             weak_constants=weak_constants(before.timeline, after.timeline, before.deployment),
+            interface=change.interface,
         )
 
     def followed_by(self, later: "Suggestion") -> "Suggestion":
@@ -53,6 +56,11 @@ class Suggestion:
     def is_gain(self) -> bool:
         """The latency falls, and no fallback is added."""
         return self.fallbacks_removed >= 0 and self.call_saving_us > 0
+
+    @property
+    def kind(self) -> str:
+        """exact, retrain, or interface."""
+        return self.sites[0].change.kind
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -68,27 +76,48 @@ class Suggestion:
 
 @dataclass(frozen=True)
 class Plan:
-    """The changes for a time budget, estimated together."""
+    """A set of changes, estimated together. Without a budget it has no verdict."""
 
-    sites: tuple[Site, ...] = field(repr=False)
+    before: Estimate = field(repr=False)
+    sites: tuple[Site, ...] = field(repr=False)  # any that resize tensors come first, and the rest have the new shapes
     estimate: Estimate  # with the changes made
-    verdict: Verdict = field(repr=False)  # on that estimate, against the whole budget
-    spare_us: float  # under the tightest time limit; below zero if even these changes miss it
-    has_time_to_spare: bool  # the network met its time limits, so the sites are DSCs that can become standard
+    verdict: Verdict | None = field(default=None, repr=False)  # on that estimate, against the whole budget
+    spare_us: float = 0.0  # under the tightest time limit; below zero if even these changes miss it
+    has_time_to_spare: bool = False  # the network met its limits, so the sites are DSCs that can become standard
+    left_out: tuple[LeftOut, ...] = ()
+    by_measured_damage: bool = False  # otherwise the sites were chosen by rules of thumb
+    needs_new_interface: bool = False  # nobody asked for a change of interface, but nothing else meets the budget
 
     @property
     def meets_budget(self) -> bool:
         """Whether the network passes every limit of the budget, with the changes made."""
-        return self.verdict.passed
+        return self.verdict is None or self.verdict.passed
+
+    @property
+    def interface_changes(self) -> tuple[str, ...]:
+        """What changes for the model's caller, in words."""
+        return tuple(f"{site.change.interface} ({site.edit.what})" for site in self.sites if site.change.interface)
+
+    @property
+    def needs_training(self) -> bool:
+        return any(site.change.trains and not site.change.exact for site in self.sites)
+
+    @property
+    def change_plan(self) -> ChangePlan:
+        """The form that is stored, and that `adapt` takes."""
+        return ChangePlan.of(self.before, self.sites, self.estimate, self.left_out)
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "has_time_to_spare": self.has_time_to_spare,
             "meets_budget": self.meets_budget,
             "spare_us": self.spare_us,
-            "verdict": self.verdict.summary,
+            "verdict": None if self.verdict is None else self.verdict.summary,
             **outcome(self.estimate),
+            "needs_training": self.needs_training,
+            "interface_changes": list(self.interface_changes),
             "changes": [{"change": s.change.key, "exact": s.change.exact} | s.to_dict() for s in self.sites],
+            "left_out": [item._asdict() for item in self.left_out],
         }
 
 

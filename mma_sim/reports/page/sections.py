@@ -193,7 +193,7 @@ def _by_cause(causes_by_layer: Iterable[Iterable[tuple[str, str]]], tag: str) ->
 
 
 def _kind(suggestion: Suggestion) -> str:
-    return "exact" if suggestion.exact else "needs retraining"
+    return {"exact": "exact", "retrain": "needs retraining", "interface": "changes the interface"}[suggestion.kind]
 
 
 def _saving(suggestion: Suggestion, advice: Advice) -> str:
@@ -213,16 +213,18 @@ def _effects(suggestion: Suggestion) -> list[str]:
     fallback_text = f"It removes {counted(removed, 'fallback')}." if removed else ""
     weak = ", ".join(suggestion.weak_constants)
     doubt = weak and f"This saving is uncertain: it rests on constants that few measurements back ({weak})."
-    return [suggestion.how, f"{_macs_text(suggestion.macs_change)} {fallback_text}".strip(), doubt]
+    interface = suggestion.interface and f"{_capitalised(suggestion.interface)}."
+    return [suggestion.how, interface, f"{_macs_text(suggestion.macs_change)} {fallback_text}".strip(), doubt]
 
 
 def _plan_text(plan: Plan, before: Estimate) -> list[str]:
     changes = "; ".join(f"{sites[0].change.title} ({counted(len(sites), 'layer')})" for sites in by_change(plan.sites))
     spare = _time(abs(plan.spare_us))
     subject = "That" if plan.estimate.complete else "That lower bound"
-    outcome = f"{subject} is {spare} {'under' if plan.meets_budget else 'over'} the limit."
+    outcome = f"{subject} is {spare} {'under' if plan.spare_us >= 0 else 'over'} the limit."
     macs = _macs_text(plan.estimate.macs - before.macs)
-    return [f"{changes}.", f"{outcome} {macs} Verdict: {plan.verdict.summary}."]
+    verdict = "" if plan.verdict is None else f" Verdict: {plan.verdict.summary}."
+    return [f"{changes}.", *(f"{_capitalised(each)}." for each in plan.interface_changes), f"{outcome} {macs}{verdict}"]
 
 
 def _macs_text(change: int) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from mma_sim.graphs.graph import Graph, Node
+from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.sizes import with_sizes
 from mma_sim.transforms.edits.widths import with_widths
 
 if TYPE_CHECKING:
@@ -28,6 +29,15 @@ class Edit:
     widths: Mapping[str, int] = field(default_factory=dict)  # new channel counts, by map; the readers follow
     fixed_size: bool = False  # it is exact at this height and width only
     objection: Callable[[Values], str | None] | None = None  # says why it is not exact with these weights, if so
+    inputs: Mapping[str, Tensor] = field(default_factory=dict)  # the network's new inputs, by the old ones' names
+    outputs: Mapping[str, Tensor] = field(default_factory=dict)  # the same for outputs that follow the old ones
+    windows: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # new strides, dilations and pads, by node
+    settings: Mapping[str, Any] = field(default_factory=dict)  # plain JSON that a plan stores; its finder documents it
+
+    @property
+    def resizes(self) -> bool:
+        """Whether it changes heights and widths throughout. Other edits must be found with it made."""
+        return bool(self.windows or (self.inputs and not self.added))
 
     @property
     def vanishing(self) -> set[str]:
@@ -37,7 +47,8 @@ class Edit:
     @property
     def needed(self) -> set[str]:
         """The maps that it reads from the rest of the graph."""
-        return {tensor.name for node in self.added for tensor in node.feature_inputs} - _written(self.added)
+        read = {tensor.name for node in self.added for tensor in node.feature_inputs}
+        return read - _written(self.added) - {tensor.name for tensor in self.inputs.values()}
 
 
 def as_one_edit(edits: Sequence[Edit]) -> Edit:
@@ -78,12 +89,21 @@ class Claims:
 
 
 def claimed_parts(edit: Edit) -> set[tuple[str, str]]:
-    """What only one edit can have: a node to remove, or a map's width to set."""
-    return {("node", node.name) for node in edit.removed} | {("width", name) for name in edit.widths}
+    """What only one edit can have: a node to remove, or a width, window, input or output to set."""
+    parts = {("node", node.name) for node in edit.removed} | {("width", name) for name in edit.widths}
+    parts |= {("window", name) for name in edit.windows}
+    parts |= {("size" if edit.resizes else "type", name) for name in edit.inputs}
+    retyped = (tensor for node in edit.added for tensor in node.outputs if tensor.dtype == "uint8")
+    return parts | {("type", name) for name in edit.outputs} | {("type", tensor.name) for tensor in retyped}
 
 
 def apply_edits(graph: Graph, edits: Sequence[Edit]) -> Graph:
     """`graph` with `edits`, which must not clash. New nodes run as early as the first one that they replace."""
+    if resizing := [edit for edit in edits if edit.resizes]:
+        windows = {name: window for edit in resizing for name, window in edit.windows.items()}
+        graph = with_sizes(graph, {name: new for edit in resizing for name, new in edit.inputs.items()}, windows)
+    if ends := [edit for edit in edits if edit.added and not edit.removed]:
+        graph = _with_new_ends(graph, ends)
     replacing: dict[str, tuple[Node, ...]] = {}
     for edit in edits:
         replacing |= {node.name: () if index else edit.added for index, node in enumerate(edit.removed)}
@@ -99,6 +119,20 @@ def apply_edits(graph: Graph, edits: Sequence[Edit]) -> Graph:
     written = {tensor.name: tensor for node in live for tensor in node.outputs}
     outputs = tuple(written.get(tensor.name, tensor) for tensor in graph.outputs)
     return replace(graph, outputs=outputs, nodes=tuple(reversed(live)))
+
+
+def _with_new_ends(graph: Graph, edits: Sequence[Edit]) -> Graph:
+    """`graph` with the nodes that `edits` put before its inputs or after its outputs."""
+    before = (node for edit in edits if edit.inputs for node in edit.added)
+    after = (node for edit in edits if edit.outputs for node in edit.added)
+    inputs = {name: tensor for edit in edits for name, tensor in edit.inputs.items()}
+    outputs = {name: tensor for edit in edits for name, tensor in edit.outputs.items()}
+    return replace(
+        graph,
+        inputs=tuple(inputs.get(tensor.name, tensor) for tensor in graph.inputs),
+        outputs=tuple(outputs.get(tensor.name, tensor) for tensor in graph.outputs),
+        nodes=(*before, *graph.nodes, *after),
+    )
 
 
 def in_order(

@@ -1,13 +1,14 @@
 """Evaluating each edit on the few layers around it, so that the work grows in step with the network."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.transforms.edits.edit import Claims, Edit, apply_edits, as_one_edit
 from mma_sim.transforms.edits.excerpts import excerpt_around
@@ -39,6 +40,15 @@ class Effect(NamedTuple):
         )
 
 
+class Shares(NamedTuple):
+    """What an edit leaves of one layer's figures."""
+
+    time: float
+    weights: float
+    output: float
+    ddr: float
+
+
 @dataclass(frozen=True, eq=False)
 class Site:
     """One place where a change can be made, and what that does to the layers around it."""
@@ -50,6 +60,7 @@ class Site:
     macs_change: int
     weight_bytes_change: int
     fallbacks_removed: int
+    layer_shares: Mapping[str, Shares] = field(default_factory=dict, repr=False)  # by `layer_key`, where they change
 
     @property
     def is_gain(self) -> bool:
@@ -65,13 +76,15 @@ def saves(site: Site, saving: Saving) -> bool:
     return site.fallbacks_removed >= 0 and saving(site) > 0
 
 
-def find_sites(survey: Survey, changes: Iterable[Change], earlier: Sequence[Site] = ()) -> Iterator[Site]:
+def find_sites(
+    survey: Survey, changes: Iterable[Change], earlier: Sequence[Site] = (), screen: "Screen | None" = None
+) -> Iterator[Site]:
     """Every edit that `changes` offer, whether it gains or not, unless its new nodes would be on the Arm cores.
 
     Nodes of the detection layer, and those that the user denied, are left as they are. Neighbouring fallbacks
     that gain only together also give one joint site, which may take in `earlier` sites.
     """
-    screen = _Screen(survey)
+    screen = screen or Screen(survey)
     offers = ((change, edit) for change in changes for edit in change.find(survey))
     sites = list(filter(None, (screen.site(change, edit) for change, edit in offers)))
     yield from sites
@@ -107,29 +120,86 @@ def fallback_count(estimate: Estimate) -> int:
     return len({why.node for why in first_reasons if why.rule != SUBGRAPH_LIMIT})
 
 
-class _Screen:
+def layer_key(item: LayerEstimate) -> str:
+    """The name of a layer's first node, which an edit to its activation leaves as it is."""
+    nodes = item.layer.nodes
+    return nodes[0].source_nodes[0].name if nodes else item.name
+
+
+class Screen:
     """Networks repeat their blocks, so places that differ only in their names are evaluated once."""
 
     def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+        self.survey = survey
         self._befores: dict[Hashable, Estimate] = {}
-        self._effects: dict[Hashable, Effect | None] = {}
+        self._results: dict[Hashable, tuple[Effect, dict[int, Shares]] | None] = {}  # the shares by node position
 
     def site(self, change: Change, edit: Edit) -> Site | None:
-        survey = self._survey
+        """None if the edit touches what must stay, or if a new node would be on the Arm cores."""
+        survey = self.survey
         subject = survey.graph.nodes[survey.positions[edit.subject]]
         if any(survey.in_detection_layer(node) or survey.is_denied(node) for node in (subject, *edit.removed)):
             return None
+        if edit.inputs or edit.outputs or edit.windows or _retypes_output(survey.graph, edit):
+            after = survey.after([edit])
+            effect, shares = Effect.between(survey.estimate, after), _layer_shares(survey.estimate, after)
+            return None if _adds_fallback(edit, after) else Site(change, edit, *effect, shares)
         graph, excerpt = excerpt_around(survey, edit)
         place, alteration = _outlines(survey, graph, excerpt, edit)
-        if (key := (place, alteration)) not in self._effects:
+        if (key := (place, alteration)) not in self._results:
             if place not in self._befores:
                 self._befores[place] = survey.estimate_of(graph, excerpt=excerpt)
-            after = survey.estimate_of(apply_edits(graph, [edit]), [edit], excerpt)
-            adds_fallback = any(node.name in after.plan.fallbacks for node in edit.added)
-            self._effects[key] = None if adds_fallback else Effect.between(self._befores[place], after)
-        effect = self._effects[key]
-        return Site(change, edit, *effect) if effect else None
+            before, after = self._befores[place], survey.estimate_of(apply_edits(graph, [edit]), [edit], excerpt)
+            self._results[key] = None if _adds_fallback(edit, after) else _by_position(before, after, graph)
+        if not (result := self._results[key]):
+            return None
+        return Site(change, edit, *result[0], {graph.nodes[index].name: each for index, each in result[1].items()})
+
+
+def _adds_fallback(edit: Edit, after: Estimate) -> bool:
+    return any(node.name in after.plan.fallbacks for node in edit.added)
+
+
+def _retypes_output(graph: Graph, edit: Edit) -> bool:
+    results = (tensor for node in edit.added for tensor in node.outputs if tensor.name in graph.output_names)
+    return any(tensor not in graph.outputs for tensor in results)
+
+
+def _by_position(before: Estimate, after: Estimate, graph: Graph) -> tuple[Effect, dict[int, Shares]]:
+    """`after` is of an edited `graph`. `before` may be of a like place, whose nodes have other names."""
+    names = {old.name: node.name for old, node in zip(before.graph.nodes, graph.nodes, strict=True)}
+    shares = _layer_shares(before, after, names)
+    positions = {index: shares[node.name] for index, node in enumerate(graph.nodes) if node.name in shares}
+    return Effect.between(before, after), positions
+
+
+def _layer_shares(before: Estimate, after: Estimate, new_names: Mapping[str, str] = {}) -> dict[str, Shares]:
+    """New layers count towards the layers that go."""
+    old = {new_names.get(key, key): figures for key, figures in _figures(before, bool(new_names)).items()}
+    new = _figures(after, bool(new_names))
+    shares = {key: _ratios([new[key]], [figures]) for key, figures in old.items() if new.get(key, figures) != figures}
+    if gone := [key for key in old if key not in new]:
+        replaced = _ratios([figures for key, figures in new.items() if key not in old], [old[key] for key in gone])
+        shares |= dict.fromkeys(gone, Shares(*(min(share, 1) for share in replaced)))
+    return shares
+
+
+def _figures(estimate: Estimate, is_excerpt: bool) -> dict[str, tuple[float, ...]]:
+    """In the order of `Shares`. An excerpt's conversions are not the network's."""
+    return {
+        layer_key(item): (item.latency_us, item.weight_bytes, output_bytes(item), item.ddr_bytes)
+        for item in estimate.layers
+        if item.layer.nodes or not is_excerpt
+    }
+
+
+def output_bytes(item: LayerEstimate) -> int:
+    return sum(buffer.size_bytes for buffer in item.task.outputs)
+
+
+def _ratios(new: Sequence[Sequence[float]], old: Sequence[Sequence[float]]) -> Shares:
+    totals = ((sum(row[index] for row in new), sum(row[index] for row in old)) for index in range(len(Shares._fields)))
+    return Shares(*(after / before if before else 1 for after, before in totals))
 
 
 def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tuple[Hashable, Hashable]:

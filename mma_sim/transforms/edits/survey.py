@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.fusion import is_view
@@ -19,7 +20,7 @@ from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind
 from mma_sim.transforms.edits.edit import Edit, apply_edits
-from mma_sim.transforms.edits.widths import free_widths
+from mma_sim.transforms.edits.widths import free_widths, keeps_widths_free
 
 PLACEHOLDER_PREFIX = "rest of subgraph "  # of the nodes that stand for an excerpt's neighbours
 _PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there were room for it
@@ -50,6 +51,30 @@ class Survey:
     @cached_property
     def free_widths(self) -> list[list[Tensor]]:
         return free_widths(self.graph)
+
+    @cached_property
+    def prunable_groups(self) -> Mapping[str, list[Tensor]]:
+        """The free widths that follow no concatenation, each by the name of the node that first writes it."""
+        writers = ((self.graph.producers[maps[0].name], maps) for maps in self.free_widths)
+        return {writer.name: maps for writer, maps in writers if writer.op != "Concat"}
+
+    def widths_behind(self, names: Iterable[str]) -> set[str]:
+        """The first tensor of each group whose pruning would change the channels of the named tensors."""
+        found: set[str] = set()
+        pending = list(names)
+        while pending:
+            if (first := self._first_of_group.get(pending.pop())) and first not in found:
+                found.add(first)
+                if (writer := self.graph.producers[first]).op == "Concat":
+                    pending += (tensor.name for tensor in writer.inputs)
+        return found
+
+    def widths_pinned_by(self, edit: Edit) -> set[str]:
+        """The first tensor of each group that cannot be pruned once `edit` is made."""
+        gone = {name for name in edit.vanishing if self._first_of_group.get(name) == name}
+        if keeps_widths_free(edit.removed, edit.added):
+            return gone
+        return gone | self.widths_behind(tensor.name for node in edit.added for tensor in node.inputs + node.outputs)
 
     @cached_property
     def conv_sites(self) -> Sequence[ConvSite]:
@@ -137,6 +162,10 @@ class Survey:
         return replace(self._plain_deployment, deny=denied) if denied else self._plain_deployment
 
     @cached_property
+    def _first_of_group(self) -> Mapping[str, str]:
+        return {tensor.name: maps[0].name for maps in self.free_widths for tensor in maps}
+
+    @cached_property
     def _plain_deployment(self) -> Deployment:
         return replace(self.estimate.deployment, detection_layer=False, deny=())
 
@@ -172,6 +201,19 @@ class Change:
     how: str
     find: Callable[[Survey], Iterable[Edit]]  # it may offer several edits for one place: the best one is taken
     exact: bool = False
+    # Where `find` gives one usual amount, for a suggestion, this gives the others that a plan may choose.
+    find_more: Callable[[Survey], Iterable[Edit]] | None = None
+    # Builds an edit from a stored step's words and settings, where later finders might not offer that very one.
+    remake: Callable[[Survey, str, Mapping[str, Any]], Edit | None] | None = None
+    trains: bool = True  # unless it is exact, the network needs training afterwards
+    interface: str = ""  # what changes for the model's caller, if anything does
+
+    @property
+    def kind(self) -> str:
+        return "exact" if self.exact else "interface" if self.interface else "retrain"
+
+    def all_edits(self, survey: Survey) -> list[Edit]:
+        return [*self.find(survey), *(self.find_more(survey) if self.find_more else ())]
 
 
 def _carried(nodes_16bit: set[str], graph: Graph, edits: Sequence[Edit]) -> tuple[str, ...]:

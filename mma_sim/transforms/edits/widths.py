@@ -1,8 +1,9 @@
 """Which maps must keep the same number of channels, and what follows when that number changes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from mma_sim.graphs.cutting import read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind, kind_of
 
@@ -51,6 +52,15 @@ def with_widths(nodes: Iterable[Node], widths: Mapping[str, int]) -> list[Node]:
     return result
 
 
+def keeps_widths_free(old: Sequence[Node], new: Sequence[Node]) -> bool:
+    """Whether `new` nodes follow a change of width in the tensors round them just as the `old` ones did."""
+    if not all(mixes_channels(node) or joins_channels(node) or keeps_channels(node) for node in new):
+        return False
+    old_sets, new_sets = (tied_maps(Graph("", read_from_outside(nodes), (), tuple(nodes))) for nodes in (old, new))
+    pairs = {(id(old_sets[name]), id(new_sets[name])) for name in old_sets.keys() & new_sets.keys()}
+    return len(pairs) == len({one for one, _ in pairs}) == len({other for _, other in pairs})
+
+
 def tied_maps(graph: Graph) -> dict[str, list[Tensor]]:
     """For each map, the list of those that share its channels. Tied maps have the very same list."""
     leaders: dict[str, str] = {}
@@ -88,7 +98,16 @@ def joins_channels(node: Node) -> bool:
     return node.op == "Concat" and node.attributes["axis"] == 1
 
 
+def multiplies_rows(node: Node) -> bool:
+    """A product along the last axis, as a large pool is rewritten into."""
+    return (
+        node.op == "MatMul" and len(node.inputs[0].shape) > 2 == len(node.inputs[1].shape) and node.inputs[1].constant
+    )
+
+
 def keeps_channels(node: Node) -> bool:
+    if multiplies_rows(node):
+        return not node.inputs[0].constant
     if len(node.outputs) > 1 or not (node.op in _KEEPING_OPS or kind_of(node) in _PLANE_BY_PLANE):
         return False
     result, maps = node.outputs[0], node.feature_inputs
@@ -105,7 +124,9 @@ def _refitted(node: Node, changed: Mapping[str, Tensor], widths: Mapping[str, in
         width = sum(map(channels_of, inputs))
     else:
         width = widths.get(node.outputs[0].name, max(maps) if keeps_channels(node) else old_width)
-    if node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
+    if multiplies_rows(node) or node.op == "Reshape":
+        attributes = {key: value for key, value in attributes.items() if key != "shape"}
+    elif node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
         groups = max(maps[0] * attributes.get("group", 1) // channels_of(node.inputs[0]), 1)
         groups = 1 if attributes.get("group", 1) == 1 else groups
         outputs_first = node.op == "Conv" or attributes.get("transB")

@@ -1,17 +1,21 @@
-"""The changes that alter a network's function, so that it needs training afterwards."""
+"""The changes that alter a network's function or its interface."""
 
-from mma_sim.transforms.redesigns.channels import TO_FIT_L3, TO_MULTIPLES
-from mma_sim.transforms.redesigns.convolutions import TO_DSC, TO_SQUARE, TO_STANDARD
-from mma_sim.transforms.redesigns.structure import ARGMAX_FIRST, DROP_ATTENTION, READ_IMAGE_ONCE, TO_RELU
+from mma_sim.transforms.redesigns import blocks, channels, convolutions, interface, resolution, structure
 
 REDESIGNS = (
-    TO_DSC,
-    TO_STANDARD,
-    TO_SQUARE,
-    TO_MULTIPLES,
-    TO_RELU,
-    DROP_ATTENTION,
-    READ_IMAGE_ONCE,
-    TO_FIT_L3,
-    ARGMAX_FIRST,
+    convolutions.TO_DSC,
+    convolutions.TO_STANDARD,
+    convolutions.TO_SQUARE,
+    channels.TRIM,
+    channels.PRUNE,
+    channels.NARROW_DECODER,
+    blocks.REMOVE_BLOCKS,
+    structure.TO_RELU,
+    structure.DROP_ATTENTION,
+    structure.READ_IMAGE_ONCE,
+    resolution.OUTPUT_STRIDE,
+    resolution.SMALLER_INPUT,
+    interface.BYTE_INPUT,
+    interface.ARGMAX,
+    interface.ARGMAX_FIRST,
 )

@@ -1,60 +1,152 @@
-"""Fewer channels: down to a multiple of the MMA's side, or until the maps fit in L3."""
+"""Fewer channels, at the counts that fill the MMA's steps.
 
-from collections.abc import Iterator, Sequence
+An edit here adds and removes no node. Its `widths` name every tensor of each group that it narrows, and its
+`settings["channels"]` give each group's new count, by the node that first writes the group.
+"""
 
-from mma_sim.graphs.graph import Tensor
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from typing import Any
+
+from mma_sim.cost_models.kernels import dense_block_steps
+from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.graphs.layers import Kind, kind_of
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.survey import Change, Survey
 from mma_sim.transforms.edits.widths import channels_of
 
 _MAX_TRIM = 0.25  # of the channels: a count further past a multiple than this is a design's choice, not an accident
-_MAX_NARROWING = 0.5
+_USUAL_SHARE, _OTHER_SHARES = 3 / 4, (7 / 8, 5 / 8, 1 / 2, 3 / 8, 1 / 4)  # of a group's channels that stay
+_USUAL_DECODER_SHARE, _OTHER_DECODER_SHARES = 1 / 2, (3 / 4, 1 / 4)
+_FEWEST_CHANNELS = 16
 _CHANNEL_STEP = 8
 
 
-def _to_multiples(survey: Survey) -> Iterator[Edit]:
-    side, counts = survey.mma_side, {channels_of(node.outputs[0]) for node in survey.graph.nodes}
-    just_past = {count for count in counts if 0 < count % side <= min(_MAX_TRIM * count, side / 2)}
-    for maps in _chosen_widths(survey) if just_past else ():
-        if (channels := channels_of(maps[0])) in just_past:
-            yield _narrowed(survey, maps, channels - channels % side)
-
-
-def _to_fit_l3(survey: Survey) -> Iterator[Edit]:
-    """Shrink each map that is written or read while L3 overflows, in the ratio of that overflow."""
-    l3_bytes = survey.estimate.deployment.target.l3_bytes
-    shares: dict[str, float] = {}
-    for item in survey.estimate.layers:
-        for tensor in item.layer.inputs + item.layer.outputs if item.live_bytes > l3_bytes else ():
-            shares[tensor.name] = min(shares.get(tensor.name, 1), l3_bytes / item.live_bytes)
-    for maps in _chosen_widths(survey) if shares else ():
-        channels, share = channels_of(maps[0]), min(shares.get(tensor.name, 1) for tensor in maps)
-        fitting = int(channels * share) // _CHANNEL_STEP * _CHANNEL_STEP
-        width = max(fitting, round(channels * _MAX_NARROWING), _CHANNEL_STEP)
-        if share < 1 and width < channels:
+def _trims(survey: Survey) -> Iterator[Edit]:
+    for maps in survey.prunable_groups.values():
+        if (width := _trimmed_width(survey, maps)) < channels_of(maps[0]):
             yield _narrowed(survey, maps, width)
 
 
-def _chosen_widths(survey: Survey) -> list[list[Tensor]]:
-    return [maps for maps in survey.free_widths if survey.graph.producers[maps[0].name].op != "Concat"]
+def _trimmed_width(survey: Survey, maps: Sequence[Tensor]) -> int:
+    channels, side = channels_of(maps[0]), survey.mma_side
+    excess = channels % side
+    if excess > min(_MAX_TRIM * channels, side / 2):
+        return channels
+    return _with_room_for_bias(survey, maps, channels - excess)
+
+
+def _with_room_for_bias(survey: Survey, maps: Sequence[Tensor], width: int) -> int:
+    """One channel fewer, where the bias would otherwise take a reader's weights into a further panel of the MMA."""
+    if not survey.estimate.deployment.target.bias_in_weights:
+        return width
+    side, removed = survey.mma_side, channels_of(maps[0]) - width
+    for reader in _dense_readers(survey, maps):
+        inputs, taps = channels_of(reader.inputs[0]) - removed, prod(reader.attributes["kernel_shape"])
+        if inputs * taps % side == 0 and dense_block_steps(inputs * taps + 1, side, side) > side:
+            return width - 1
+    return width
+
+
+def _dense_readers(survey: Survey, maps: Sequence[Tensor]) -> Iterator[Node]:
+    """The convolutions that read `maps`, or a concatenation of one of them."""
+    consumers = survey.graph.consumers
+    for node in (node for tensor in maps for node in consumers.get(tensor.name, ())):
+        for reader in consumers.get(node.outputs[0].name, ()) if node.op == "Concat" else [node]:
+            if reader.op == "Conv" and kind_of(reader) is Kind.CONV:
+                yield reader
+
+
+def _width_near(survey: Survey, maps: Sequence[Tensor], share: float) -> int:
+    """A multiple of the MMA's side if one is close to that share, since outputs are computed a side at a time."""
+    channels, side = channels_of(maps[0]), survey.mma_side
+    wanted = max(channels * share, _FEWEST_CHANNELS)
+    step = side if abs(round(wanted / side) * side - wanted) <= channels / 12 and wanted > side / 2 else _CHANNEL_STEP
+    width = round(wanted / step) * step
+    return _with_room_for_bias(survey, maps, width) if width < channels else channels
+
+
+def _usual_prunings(survey: Survey) -> Iterator[Edit]:
+    for maps in survey.prunable_groups.values():
+        if (width := _width_near(survey, maps, _USUAL_SHARE)) < _trimmed_width(survey, maps):
+            yield _narrowed(survey, maps, width)
+
+
+def _other_prunings(survey: Survey) -> Iterator[Edit]:
+    for maps in survey.prunable_groups.values():
+        widths = {_width_near(survey, maps, share) for share in _OTHER_SHARES}
+        widths -= {_width_near(survey, maps, _USUAL_SHARE), _trimmed_width(survey, maps), channels_of(maps[0])}
+        yield from (_narrowed(survey, maps, width) for width in sorted(widths, reverse=True))
 
 
 def _narrowed(survey: Survey, maps: Sequence[Tensor], width: int) -> Edit:
     first = maps[0]
     plane = f" at {first.shape[3]}x{first.shape[2]}" if len(first.shape) == 4 else ""
-    what = f"{channels_of(first)} to {width} channels{plane}"
-    return Edit(what, survey.graph.producers[first.name].name, widths={tensor.name: width for tensor in maps})
+    writer = survey.graph.producers[first.name].name
+    return _with_channels(survey, f"{channels_of(first)} to {width} channels{plane}", {writer: width})
 
 
-TO_MULTIPLES = Change(
+def _with_channels(survey: Survey, what: str, channels: Mapping[str, int]) -> Edit:
+    widths = {tensor.name: width for writer, width in channels.items() for tensor in survey.prunable_groups[writer]}
+    return Edit(what, next(iter(channels)), widths=widths, settings={"channels": dict(channels)})
+
+
+def _as_stored(survey: Survey, what: str, settings: Mapping[str, Any]) -> Edit | None:
+    channels, groups = settings.get("channels"), survey.prunable_groups
+    if not isinstance(channels, dict) or not channels:
+        return None
+    for writer, width in channels.items():
+        if writer not in groups or type(width) is not int or not 0 < width < channels_of(groups[writer][0]):
+            return None
+    return _with_channels(survey, what, channels)
+
+
+def _narrower_decoders(survey: Survey, *shares: float) -> Iterator[Edit]:
+    start = _decoder_start(survey)
+    groups = {writer: maps for writer, maps in survey.prunable_groups.items() if survey.positions[writer] >= start}
+    for share in shares:
+        widths = {writer: _width_near(survey, maps, share) for writer, maps in groups.items()}
+        if channels := {writer: width for writer, width in widths.items() if width < channels_of(groups[writer][0])}:
+            yield _with_channels(survey, f"{share:.0%} of the channels, in {len(channels)} of its widths", channels)
+
+
+def _decoder_start(survey: Survey) -> int:
+    """The position after the encoder, which ends with its last stride or residual sum before the first enlargement."""
+    end = 0
+    for position, node in enumerate(survey.graph.nodes):
+        if node.op in ("Resize", "ConvTranspose") and node.outputs[0].elements > node.inputs[0].elements:
+            is_spread = node.inputs[0].shape[2:] == (1, 1)  # an ASPP's or an attention's pooled branch
+            if end and not is_spread:
+                return end
+        elif node.op == "ConvTranspose" and end:
+            return end
+        elif (node.op == "Add" and len(node.feature_inputs) == 2) or (
+            node.op == "Conv" and max(node.attributes["strides"]) > 1
+        ):
+            end = position + 1
+    return len(survey.graph.nodes)
+
+
+TRIM = Change(
     "channels",
     "Trim channels to fit the MMA",
-    "A few channels past a multiple of the MMA's side cost a pass. Layers joined by a sum change together.",
-    _to_multiples,
+    "A few channels past a multiple of the MMA's side cost a pass, and on some cores so does the bias.",
+    _trims,
+    remake=_as_stored,
 )
-TO_FIT_L3 = Change(
-    "spills",
-    "Narrow what spills to DDR",
-    "Give them fewer channels, or downsample earlier. TIDL's high_resolution_optimization may help too.",
-    _to_fit_l3,
+PRUNE = Change(
+    "prune",
+    "Prune channels",
+    "Shown for about a quarter of each width; a plan chooses each one. Layers joined by a sum change together.",
+    _usual_prunings,
+    find_more=_other_prunings,
+    remake=_as_stored,
+)
+NARROW_DECODER = Change(
+    "decoder-width",
+    "Narrow the decoder",
+    "Shown for half the channels after the encoder, whose pretrained weights stay whole.",
+    lambda survey: _narrower_decoders(survey, _USUAL_DECODER_SHARE),
+    find_more=lambda survey: _narrower_decoders(survey, *_OTHER_DECODER_SHARES),
+    remake=_as_stored,
 )

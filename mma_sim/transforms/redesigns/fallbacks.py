@@ -1,6 +1,6 @@
 """Layers on the Arm cores that no exact rewrite brings back."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import partial
 from math import log2
 
@@ -40,18 +40,20 @@ def _nearest_listed(settled: Collection[str], survey: Survey) -> Iterator[Edit]:
             shape = (*result.shape[:2], *(-(-side // stride) for side in source.shape[2:]))
             source = add_conv(sketch, source, shape, node.attributes["group"], **window)
         if min(source.shape) > 0:
-            add_enlargement(sketch, source, result, _LINEAR)
+            _add_enlargement(sketch, source, result)
             yield sketch.edit(describe(node))
 
 
-def add_enlargement(sketch: Sketch, source: Tensor, result: Tensor, resizing: Mapping[str, str]) -> None:
+def _add_enlargement(sketch: Sketch, source: Tensor, result: Tensor) -> None:
     """Add a resize by a power of two, which TIDL takes, and crop that to `result`."""
     shortfall = max(-(-new // old) for old, new in zip(source.shape[2:], result.shape[2:], strict=True))
     scale = 1 << (shortfall - 1).bit_length()
-    source = sketch.add(
-        "Resize", [source], (*source.shape[:2], *(side * scale for side in source.shape[2:])), **resizing
-    )
-    sketch.add("Slice", [source], result, starts=(0, 0), ends=result.shape[2:], axes=(2, 3), steps=(1, 1))
+    shape = (*source.shape[:2], *(side * scale for side in source.shape[2:]))
+    if scale > 1:
+        source = sketch.add("Resize", [source], shape, **_LINEAR)
+    if shape != result.shape or not sketch.nodes:
+        sketch.add("Slice", [source], result, starts=(0, 0), ends=result.shape[2:], axes=(2, 3), steps=(1, 1))
+    sketch.end_in(result)
 
 
 def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change]:

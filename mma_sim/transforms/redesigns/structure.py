@@ -10,13 +10,11 @@ from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
 from mma_sim.transforms.edits.survey import Change, Survey
 from mma_sim.transforms.redesigns.convolutions import POINTWISE, add_conv, window_of
-from mma_sim.transforms.redesigns.fallbacks import add_enlargement
 
 _ACTIVATIONS = {"PRelu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Swish", "HardSwish", "Mish", "Softplus"}
-_GATES = frozenset({"Sigmoid", "HardSigmoid", "Softmax"})
+_GATES = frozenset({"Sigmoid", "HardSigmoid"})
 _MAX_BRANCH_NODES = 16  # between a global pool and the place where its result joins the main path
 _MAX_IMAGE_CHANNELS = 4
-_NEAREST = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 def _to_relu(survey: Survey) -> Iterator[Edit]:
@@ -52,10 +50,13 @@ def _is_function_of(graph: Graph, tensor: Tensor, source: Tensor, depth: int) ->
 
 
 def _without_attention(survey: Survey) -> Iterator[Edit]:
-    """Gates that multiply a map, context from a global pool that is added to it, and self-attention."""
+    """Gates that multiply a feature map, and context from a global pool that is added to it.
+
+    An Identity passes the main path on. A transformer's self-attention is what the network computes, so it stays.
+    """
     graph = survey.graph
-    for node in survey.nodes("Mul", "Add", "MatMul"):
-        if len(node.feature_inputs) != 2 or _self_gated(graph, node):
+    for node in survey.nodes("Mul", "Add"):
+        if len(node.feature_inputs) != 2 or len(node.outputs[0].shape) != 4 or _self_gated(graph, node):
             continue
         for side, main in (node.inputs, node.inputs[::-1]):
             if main.shape == node.outputs[0].shape and (role := _side_role(graph, node, side, main)):
@@ -66,14 +67,12 @@ def _without_attention(survey: Survey) -> Iterator[Edit]:
 
 
 def _side_role(graph: Graph, join: Node, side: Tensor, main: Tensor) -> str | None:
-    if join.op != "MatMul" and _is_global(graph, side) and not _is_global(graph, main):
+    if _is_global(graph, side) and not _is_global(graph, main):
         return "Channel attention" if join.op == "Mul" else "Global context"
     writer = graph.producers.get(side.name)
     while writer and is_view(writer):
         writer = graph.producers.get(writer.inputs[0].name)
-    if writer and writer.op in _GATES:
-        return {"Mul": "Attention gate", "MatMul": "Self-attention"}.get(join.op)
-    return None
+    return "Attention gate" if join.op == "Mul" and writer and writer.op in _GATES else None
 
 
 def _is_global(graph: Graph, tensor: Tensor) -> bool:
@@ -95,7 +94,10 @@ def _is_global(graph: Graph, tensor: Tensor) -> bool:
 
 
 def _without_pooled_branches(survey: Survey) -> Iterator[Edit]:
-    """The image-level branch of an ASPP, and the branches of a pyramid pooling module."""
+    """The image-level branch of an ASPP, and the branches of a pyramid pooling module.
+
+    A Concat of the other branches takes the old one's place, and its readers lose the input channels that go.
+    """
     graph = survey.graph
     free = {maps[0].name for maps in survey.free_widths}
     for node in survey.nodes("Concat"):
@@ -136,34 +138,13 @@ def _fed_from(survey: Survey, node: Node, source: Tensor) -> Edit:
     return sketch.edit(describe(node))
 
 
-def _labels_before_resize(survey: Survey) -> Iterator[Edit]:
-    """Take the argmax of the small scores and enlarge the labels. A network that ends in the resize is read so too."""
-    graph = survey.graph
-    for node in survey.nodes("Resize"):
-        scores, last = node.inputs[0], node
-        while (reader := graph.sole_consumer(last.outputs[0])) and reader.op in ("Softmax", "LogSoftmax", "Slice"):
-            last = reader
-        if reader and reader.op == "ArgMax" and reader.attributes["axis"] == 1:
-            last = reader
-        elif last.outputs[0].name not in graph.output_names or last.outputs[0].name in graph.consumers:
-            continue
-        large = node.outputs[0].shape
-        if len(large) != 4 or large[1] <= 3 or scores.elements >= node.outputs[0].elements:
-            continue
-        sketch, result = Sketch(survey, node), last.outputs[0]
-        labels = sketch.add("ArgMax", [scores], (large[0], 1, *scores.shape[2:]), axis=1, keepdims=1)
-        result = replace(result, shape=(large[0], 1, *result.shape[-2:]))
-        add_enlargement(sketch, labels, result, _NEAREST)
-        yield sketch.edit(f"{large[1]} class scores, {scores.shape[3]}x{scores.shape[2]} to {large[3]}x{large[2]}")
-
-
 TO_RELU = Change(
     "relu", "Activations to ReLU", "Only ReLU and ReLU6 fuse into the layer before; others take a layer.", _to_relu
 )
 DROP_ATTENTION = Change(
     "attention",
-    "Drop attention and global pools",
-    "Remove the side branch: it makes whole passes over a tensor for very few MACs.",
+    "Drop gates and global pools",
+    "Remove squeeze-and-excitation and like branches: they make whole passes over a tensor for very few MACs.",
     _attention_and_pooling,
 )
 READ_IMAGE_ONCE = Change(
@@ -171,10 +152,4 @@ READ_IMAGE_ONCE = Change(
     "Read the input image once",
     "Each reader passes over the full image. Feed the later ones from the first layer, through a 1x1 if need be.",
     _image_read_once,
-)
-ARGMAX_FIRST = Change(
-    "argmax-first",
-    "ArgMax before upsampling",
-    "Enlarge one plane of labels in place of every class's scores. Edges get coarser, so check the accuracy.",
-    _labels_before_resize,
 )

@@ -1,0 +1,76 @@
+"""The limits of a budget that changes can help with, and how each one's figure is spread over the layers."""
+
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import NamedTuple
+
+from mma_sim.analysis.budgets import Budget
+from mma_sim.analysis.verdicts import Check, Verdict, check
+from mma_sim.cost_models.results import Estimate
+from mma_sim.errors import InputError
+from mma_sim.targets import BYTES_PER_KB
+from mma_sim.transforms.edits.screening import BUSY_TIME, LATENCY, Saving, Site, layer_key, output_bytes
+
+ARM_LOAD = "Arm load"
+# A verdict's checks on time, each with the saving that counts towards it.
+TIME_LIMITS = {"time": BUSY_TIME, "frame time": BUSY_TIME, "latency": LATENCY}
+
+
+class Measure(NamedTuple):
+    total: Callable[[Estimate], float]
+    by_layer: Callable[[Estimate, Check], Mapping[str, float]]  # by `layer_key`
+    share: str  # the field of a site's `Shares` that says what is left of a layer's part
+    saving: Callable[[Site], float] | None = None  # of one site alone, where its layers do not tell all of it
+
+
+def _each(figure: str) -> Callable[[Estimate, Check], Mapping[str, float]]:
+    return lambda estimate, limit: {layer_key(item): getattr(item, figure) for item in estimate.layers}
+
+
+def _busy_times_us(estimate: Estimate, limit: Check) -> Mapping[str, float]:
+    return _each("board_time_us" if estimate.timing == "board" else "time_us")(estimate, limit)
+
+
+def _overflowing_bytes(estimate: Estimate, limit: Check) -> Mapping[str, float]:
+    """The tensors that are read or written while more than the limit is live, by the layer that writes them."""
+    over = [item.layer for item in estimate.layers if item.live_bytes > limit.limit * BYTES_PER_KB]
+    names = {tensor.name for layer in over for tensor in layer.inputs + layer.outputs}
+    return {layer_key(item): output_bytes(item) for item in estimate.layers if item.layer.outputs[0].name in names}
+
+
+_BUSY = Measure(attrgetter("busy_time_us"), _busy_times_us, "time", BUSY_TIME)
+# In the order that they are met in: what lowers an earlier one mostly helps with the later ones too.
+MEASURES = {
+    "weights": Measure(attrgetter("weight_bytes"), _each("weight_bytes"), "weights", lambda s: -s.weight_bytes_change),
+    "L3": Measure(attrgetter("l3_demand_bytes"), _overflowing_bytes, "output"),
+    ARM_LOAD: Measure(
+        lambda estimate: estimate.call_time_us - estimate.busy_time_us,
+        _each("arm_time_us"),
+        "time",
+        lambda site: site.call_saving_us - site.saving_us,
+    ),
+    "time": _BUSY,
+    "frame time": _BUSY,
+    "latency": Measure(attrgetter("call_time_us"), _each("latency_us"), "time", LATENCY),
+    "DDR": Measure(attrgetter("ddr_bytes"), _each("ddr_bytes"), "ddr"),
+}
+
+
+def limited_times(estimate: Estimate, budget: Budget) -> list[Saving]:
+    """The savings that count towards `budget`, that of the tightest limit first."""
+    if not (budget.max_time_ms or budget.max_latency_ms or budget.has_frame_rate):
+        raise InputError("advice needs a limit on time: give max_time_ms, max_latency_ms, or cameras and fps")
+    verdict = check(estimate, budget)
+    # Offloading is what lowers the Arm load most, and latency is what shows that.
+    savings = TIME_LIMITS | ({ARM_LOAD: LATENCY} if ARM_LOAD in failing(verdict) else {})
+    checks = sorted(verdict.checks, key=lambda item: item.margin)
+    return list(dict.fromkeys(savings[item.budget] for item in checks if item.budget in savings))
+
+
+def failing(verdict: Verdict) -> dict[str, Check]:
+    return {item.budget: item for item in verdict.checks if item.result == "fail"}
+
+
+def spare_us(verdict: Verdict) -> float:
+    """Under the tightest limit on time."""
+    return min(item.margin * item.limit * 1e3 for item in verdict.checks if item.budget in TIME_LIMITS)

@@ -1,0 +1,101 @@
+"""The sites that a plan may use, and what each costs."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from glob import escape
+from math import isfinite
+from typing import TypeAlias
+
+from mma_sim.analysis.advice.damage import assumed_damage
+from mma_sim.errors import InputError, unknown_name
+from mma_sim.graphs.graph import Node
+from mma_sim.transforms.change_plan import LeftOut, Step
+from mma_sim.transforms.changes import as_names
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.survey import Survey
+
+Obstacle: TypeAlias = Callable[[Site], str | None]
+Damage: TypeAlias = Callable[[Sequence[Site]], Sequence[float]]
+
+_TIE_BREAK = 1e-6  # of the largest damage: between equals, fewer changes are better, and exact ones better still
+
+
+class Protection:
+    """The submodules and nodes that must stay as they are, with all inside them. `*` matches any text."""
+
+    def __init__(self, survey: Survey, keep: Iterable[str]) -> None:
+        self._survey = survey
+        kept: list[Node] = []
+        for entry in as_names(keep):
+            pattern = "*".join(map(escape, entry.split("*")))
+            matches = [node for node in survey.graph.nodes if any(fnmatchcase(name, pattern) for name in _names(node))]
+            if not matches:
+                known = dict.fromkeys(name for node in survey.graph.nodes for name in _names(node))
+                raise unknown_name("submodule or node to keep", entry, known)
+            kept += matches
+        self._nodes = {node.name for node in kept}
+        # A layer that reads a pruned tensor loses weights too.
+        tensors = (tensor.name for node in kept for tensor in node.feature_inputs + node.outputs)
+        self._widths = survey.widths_behind(tensors) if kept else set()
+
+    def covers(self, edit: Edit) -> bool:
+        changed = [*(node.name for node in edit.removed), *edit.windows]
+        return not (self._nodes.isdisjoint(changed) and self._widths.isdisjoint(edit.widths))
+
+
+def _names(node: Node) -> list[str]:
+    """Its own, and the path of each submodule around it."""
+    parts = node.module_path.split(".") if node.module_path else []
+    return [*(".".join(parts[:depth]) for depth in range(1, len(parts) + 1)), node.name]
+
+
+class Options:
+    """Asks the caller's hooks once about each step, whatever the input size that it is found at."""
+
+    def __init__(self, survey: Survey, obstacle: Obstacle | None, damage: Damage | None, keep: Iterable[str]) -> None:
+        self.protection = Protection(survey, keep)
+        self._survey, self._obstacle, self._damage = survey, obstacle, damage
+        self._reasons: dict[Hashable, str | None] = {}
+        self._damages: dict[Hashable, float] = {}
+        self._left_out: dict[LeftOut, None] = {}
+
+    @property
+    def is_measured(self) -> bool:
+        return self._damage is not None
+
+    @property
+    def left_out(self) -> tuple[LeftOut, ...]:
+        return tuple(self._left_out)
+
+    def possible(self, sites: Iterable[Site]) -> list[Site]:
+        return [site for site in sites if not self.protection.covers(site.edit) and not self._reason(site)]
+
+    def costs(self, survey: Survey, sites: Sequence[Site]) -> dict[Site, float]:
+        """Damage is measured on the network as it is, so in a resized one a site that is new to it has no cost."""
+        steps = {site: Step.of(site).identity for site in sites}
+        if self._damage is None:
+            damages = {site: assumed_damage(survey, site) for site in sites}
+        else:
+            if survey is self._survey:
+                self._measure({site: step for site, step in steps.items() if step not in self._damages}, self._damage)
+            known = [site for site in sites if site.change.exact or steps[site] in self._damages]
+            damages = {site: self._damages.get(steps[site], 0.0) for site in known}
+        least = _TIE_BREAK * (max(damages.values(), default=0) or 1)
+        return {site: damage + least * (1 if site.change.exact else 10) for site, damage in damages.items()}
+
+    def _measure(self, steps: dict[Site, tuple[str, str, str]], damage: Damage) -> None:
+        sites = [site for site in steps if not site.change.exact]
+        values = [float(value) for value in damage(sites)] if sites else []
+        if len(values) != len(sites) or not all(isfinite(value) and value >= 0 for value in values):
+            raise InputError(f"damage must give a finite number from zero up for each of the {len(sites)} sites")
+        self._damages.update(zip((steps[site] for site in sites), values, strict=True))
+
+    def _reason(self, site: Site) -> str | None:
+        if self._obstacle is None:
+            return None
+        if (step := Step.of(site).identity) not in self._reasons:
+            self._reasons[step] = self._obstacle(site)
+            if reason := self._reasons[step]:
+                self._left_out[LeftOut(site.change.key, site.edit.subject, reason)] = None
+        return self._reasons[step]

@@ -1,0 +1,263 @@
+"""The one stored plan: which changes to make where. Every back end carries out the sites that it finds again."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import isfinite
+from typing import Any, NamedTuple
+
+from mma_sim.cost_models.results import Estimate
+from mma_sim.errors import InputError, located
+from mma_sim.files import PathLike, check_format_version, checked_keys, read_text, write_text
+from mma_sim.graphs.graph import Graph, Shape
+from mma_sim.parsing import MAX_SIDE
+from mma_sim.transforms.changes import CHANGES
+from mma_sim.transforms.edits.edit import Claims, Edit
+from mma_sim.transforms.edits.screening import Screen, Site
+from mma_sim.transforms.edits.sizes import FixedSizeError
+from mma_sim.transforms.edits.survey import Survey
+
+FORMAT_VERSION = 2  # version 1 is a bare list of {"change", "modules"}, for a PyTorch module
+_TYPE_NAMES = {str: "text", bool: "true or false", dict: "an object", list: "a list", int: "a whole number"}
+
+
+class Step(NamedTuple):
+    change: str  # its key
+    subject: str  # the node that it is named after
+    what: str
+    exact: bool
+    settings: Mapping[str, Any]  # what tells it from the other ways to make this change here
+
+    @classmethod
+    def of(cls, site: Site) -> "Step":
+        return cls(site.change.key, site.edit.subject, site.edit.what, site.change.exact, _settings(site.edit))
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """The same for the same step at another input size."""
+        return self.change, self.subject, json.dumps(self.settings, sort_keys=True)
+
+
+class LeftOut(NamedTuple):
+    """A change that would save time, and that the model cannot take."""
+
+    change: str
+    subject: str
+    reason: str
+
+
+class Times(NamedTuple):
+    board_time_us: float
+    call_time_us: float  # latency
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Times":
+        return cls(estimate.board_time_us, estimate.call_time_us)
+
+
+@dataclass(frozen=True)
+class ChangePlan:
+    """A plan of format 1 has only its `module_record`."""
+
+    model: str = ""
+    input_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the original network, by name
+    deployment: Mapping[str, Any] = field(default_factory=dict)  # the target's name, tidl and bits that it is for
+    steps: tuple[Step, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    before: Times | None = None
+    after: Times | None = None
+    module_record: Any = None  # plain JSON that only the PyTorch back end reads
+
+    @classmethod
+    def of(
+        cls, before: Estimate, sites: Iterable[Site], after: Estimate, left_out: Iterable[LeftOut] = ()
+    ) -> "ChangePlan":
+        steps, settings = tuple(map(Step.of, sites)), _deployment(before)
+        shapes = _input_shapes(before.graph)
+        return cls(before.model, shapes, settings, steps, tuple(left_out), Times.of(before), Times.of(after))
+
+    @property
+    def new_input_shapes(self) -> dict[str, Shape]:
+        """The shapes that the changed network takes."""
+        shapes = dict(self.input_shapes)
+        for step in self.steps:
+            if step.change == "input-size":
+                plane = next((shape[2:] for shape in shapes.values() if len(shape) == 4 and shape[1] <= 4), None)
+                size = (step.settings["height"], step.settings["width"])
+                shapes |= {name: shape[:2] + size for name, shape in shapes.items() if shape[2:] == plane}
+        return shapes
+
+    def sites(self, survey: Survey) -> list[Site]:
+        """The steps, found again in the original network at `input_shapes`.
+
+        Those that resize tensors (input size, output stride) come first. The edits of the others have the new shapes,
+        and name the same nodes.
+        """
+        if not self.input_shapes:
+            raise InputError("this plan lists a PyTorch module's submodules only; give it with that module")
+        if list(self.input_shapes.values()) != list(_input_shapes(survey.graph).values()):
+            shapes = ", ".join("x".join(map(str, shape)) for shape in self.input_shapes.values())
+            raise InputError(f"the plan is for an input of {shapes}; give that shape, or make a new plan")
+        resizing = self._found([step for step in self.steps if step.change in _RESIZING], survey)
+        try:
+            resized = Survey(survey.after([site.edit for site in resizing])) if resizing else survey
+        except FixedSizeError as error:
+            raise InputError(f"the plan does not fit this network: '{error}' cannot follow the new size") from None
+        sites = resizing + self._found([step for step in self.steps if step.change not in _RESIZING], resized)
+        claims = Claims()
+        for site in sites:
+            if not claims.take(site.edit):
+                raise InputError(f"the plan changes '{site.edit.subject}' in two ways at once; make a new plan")
+        return sites
+
+    def _found(self, steps: Sequence[Step], survey: Survey) -> list[Site]:
+        screen, sites = Screen(survey), []
+        offered: dict[tuple[str, str], list[Edit]] = {}
+        for key in dict.fromkeys(step.change for step in steps if not CHANGES[step.change].remake):
+            for edit in CHANGES[key].all_edits(survey):
+                offered.setdefault((key, edit.subject), []).append(edit)
+        for step in steps:
+            change = CHANGES[step.change]
+            if change.remake:
+                found = change.remake(survey, step.what, step.settings)
+            else:
+                edits = offered.get((step.change, step.subject), [])
+                found = next((edit for edit in edits if _settings(edit) == step.settings), None)
+            if not (site := found and screen.site(change, found)):
+                raise InputError(self._misfit(step, survey))
+            sites.append(site)
+        return sites
+
+    def _misfit(self, step: Step, survey: Survey) -> str:
+        if step.subject not in survey.positions:
+            return (
+                f"the plan is for another network ({self.model}): this one has no node '{step.subject}'. "
+                "A module and its ONNX export name their nodes differently, so make the plan from the one to adapt"
+            )
+        settings = " ".join(f"--{name} {value}" for name, value in self.deployment.items())
+        is_alike = self.deployment == _deployment(survey.estimate)
+        remedy = "make a new plan" if is_alike else f"it was made with {settings}"
+        return f"the plan does not fit this network: '{step.change}' cannot be made at '{step.subject}'; {remedy}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "model": self.model,
+            "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
+            "deployment": dict(self.deployment),
+            "before": self.before and self.before._asdict(),
+            "after": self.after and self.after._asdict(),
+            "steps": [step._asdict() for step in self.steps],
+            "left_out": [item._asdict() for item in self.left_out],
+            "module_record": self.module_record,
+        }
+
+    @classmethod
+    def from_dict(cls, stored: object, where: str = "the plan") -> "ChangePlan":
+        """From what `to_dict` gave, or from the list that a plan of format 1 is."""
+        if isinstance(stored, list):
+            with located(where):
+                return cls(module_record=[_version_1_entry(entry) for entry in stored])
+        if not isinstance(stored, dict) or "format_version" not in stored:
+            raise InputError(f"{where} is not a plan; `mmasim advise MODEL -o plan.json` writes one")
+        check_format_version(stored["format_version"], FORMAT_VERSION, where)
+        table = checked_keys(stored, list(cls().to_dict()), where)
+        with located(where):
+            return cls(
+                _typed(table, "model", str, ""),
+                {name: _shape(name, shape) for name, shape in _typed(table, "input_shapes", dict).items()},
+                _typed(table, "deployment", dict, {}),
+                tuple(_step(entry, f"step {number}") for number, entry in enumerate(_typed(table, "steps", list), 1)),
+                tuple(map(_left_out, _typed(table, "left_out", list, []))),
+                _times(table, "before"),
+                _times(table, "after"),
+                table.get("module_record"),
+            )
+
+    def save(self, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+        """Write it as JSON, never over one of `inputs`."""
+        write_text(path, json.dumps(self.to_dict(), indent=1) + "\n", inputs)
+
+
+_RESIZING = ("input-size", "output-stride")
+
+
+def load_change_plan(path: PathLike) -> ChangePlan:
+    text = read_text(path)
+    try:
+        stored = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path} nests its values too deeply") from None
+    return ChangePlan.from_dict(stored, str(path))
+
+
+def _settings(edit: Edit) -> dict[str, Any]:
+    """The edit's own, and an outline of its new nodes, which tells the rival forms of a rewrite apart."""
+    nodes = []
+    for node in edit.added:
+        kernel, groups = node.attributes.get("kernel_shape"), node.attributes.get("group", 1)
+        window = f" {'x'.join(map(str, kernel))}" if kernel else ""
+        nodes.append(node.op + window + (f" in {groups} groups" if groups > 1 else ""))
+    return dict(edit.settings) | ({"new_nodes": nodes} if nodes else {})
+
+
+def _input_shapes(graph: Graph) -> dict[str, Shape]:
+    return {tensor.name: tensor.shape for tensor in graph.inputs}
+
+
+def _deployment(estimate: Estimate) -> dict[str, Any]:
+    return {"target": estimate.target, "tidl": estimate.tidl, "bits": estimate.bits}
+
+
+def _typed(table: Mapping[str, Any], key: str, kind: type, default: Any = None) -> Any:
+    value = table.get(key, default)
+    if type(value) is not kind:
+        raise InputError(f"'{key}' must be {_TYPE_NAMES[kind]}" if key in table else f"'{key}' is missing")
+    return value
+
+
+def _entry(stored: object, keys: Sequence[str], where: str) -> dict[str, Any]:
+    if not isinstance(stored, dict):
+        raise InputError(f"{where} must be an object with {', '.join(keys)}")
+    return checked_keys(stored, keys, where)
+
+
+def _step(stored: object, where: str) -> Step:
+    table = _entry(stored, Step._fields, where)
+    with located(where):
+        key, settings = _typed(table, "change", str), _typed(table, "settings", dict, {})
+        if key not in CHANGES:
+            raise InputError(f"this mmasim has no change '{key}'; upgrade it, or make a new plan")
+        if key == "input-size":
+            _shape("the new size", [_typed(settings, "height", int), _typed(settings, "width", int)])
+        return Step(key, _typed(table, "subject", str), _typed(table, "what", str, ""), CHANGES[key].exact, settings)
+
+
+def _left_out(stored: object) -> LeftOut:
+    table = _entry(stored, LeftOut._fields, "each entry of 'left_out'")
+    return LeftOut(*(_typed(table, key, str) for key in LeftOut._fields))
+
+
+def _shape(name: str, stored: object) -> Shape:
+    if not isinstance(stored, list) or not all(type(side) is int and 0 < side <= MAX_SIDE for side in stored):
+        raise InputError(f"the shape of '{name}' must be a list of whole numbers from 1 to {MAX_SIDE:,}")
+    return tuple(stored)
+
+
+def _times(table: Mapping[str, Any], key: str) -> Times | None:
+    if table.get(key) is None:
+        return None
+    stored = _entry(table[key], Times._fields, f"'{key}'")
+    values: list[Any] = [stored.get(name) for name in Times._fields]
+    if not all(type(value) is int or (type(value) is float and isfinite(value)) for value in values):
+        raise InputError(f"'{key}' must hold the numbers {' and '.join(Times._fields)}")
+    return Times(*values)
+
+
+def _version_1_entry(entry: object) -> dict[str, Any]:
+    match entry:
+        case {"change": str(change), "modules": [*paths]} if paths and all(isinstance(path, str) for path in paths):
+            return {"change": change, "modules": paths}
+    raise InputError('a plan that is a list has entries like {"change": "dsc", "modules": ["conv1"]}')

@@ -1,0 +1,194 @@
+"""Fewer pixels: a smaller input, or a larger output stride.
+
+These edits resize tensors and leave every node in place, under its name. A plan makes them first, and finds its other
+steps in the resized graph.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
+from mma_sim.graphs.layers import Kind, kind_of, resize_factor
+from mma_sim.parsing import MAX_SIDE
+from mma_sim.transforms.edits.edit import Edit
+from mma_sim.transforms.edits.sizes import FixedSizeError, with_sizes
+from mma_sim.transforms.edits.survey import Change, Survey
+
+_USUAL_SHARE, _OTHER_SHARES = 3 / 4, (7 / 8, 5 / 8, 1 / 2)  # of the input's height and width
+_MAX_ASPECT_ERROR = 0.04
+_USUAL_STRIDE = 32
+_MAX_IMAGE_CHANNELS = 4
+_MAX_UNDILATED_LEAD = 2  # convolutions, between the one that lost its stride and the first dilated one
+
+Windows = dict[str, dict[str, tuple[int, ...]]]
+
+
+def images(graph: Graph) -> list[Tensor]:
+    return [tensor for tensor in graph.inputs if len(tensor.shape) == 4 and tensor.shape[1] <= _MAX_IMAGE_CHANNELS]
+
+
+def _sizes_by_share(graph: Graph) -> dict[float, Shape]:
+    """Heights and widths that differ from the image's by whole strides of the network, and keep its aspect ratio."""
+    if not images(graph):
+        return {}
+    plane = images(graph)[0].shape[2:]
+    short, long = sorted(plane)
+    strided = (node.outputs[0].shape for node in graph.nodes if max(node.attributes.get("strides", (1,))) == 2)
+    smallest = min((min(shape[2:]) for shape in strided if len(shape) == 4), default=short)
+    stride = max(1 << (round(short / smallest) - 1).bit_length(), 2)
+    if short % _USUAL_STRIDE == 0 == long % _USUAL_STRIDE and short >= 8 * _USUAL_STRIDE:
+        stride = max(stride, _USUAL_STRIDE)  # so that it also suits a larger output stride
+    sizes = {}
+    for side in range(short - stride, max(short // 2, stride) - 1, -stride):
+        other = long - round((long - side * long / short) / stride) * stride
+        if abs(other / side * short / long - 1) <= _MAX_ASPECT_ERROR:
+            sizes[side / short] = (side, other) if plane[0] <= plane[1] else (other, side)
+    shares = (_USUAL_SHARE, *_OTHER_SHARES) if sizes else ()
+    return {share: sizes[min(sizes, key=lambda found: abs(found - share))] for share in shares}
+
+
+def _usual_input(survey: Survey) -> Iterator[Edit]:
+    if (plane := _sizes_by_share(survey.graph).get(_USUAL_SHARE)) and (edit := _at_size(survey.graph, plane)):
+        yield edit
+
+
+def _other_inputs(survey: Survey) -> Iterator[Edit]:
+    sizes = _sizes_by_share(survey.graph)
+    planes = dict.fromkeys(plane for plane in sizes.values() if plane != sizes[_USUAL_SHARE])
+    return filter(None, (_at_size(survey.graph, plane) for plane in planes))
+
+
+def _at_size(graph: Graph, plane: Shape) -> Edit | None:
+    """`inputs` holds each image at its new shape, and `settings` the new `height` and `width`."""
+    first = images(graph)[0]
+    alike = (image for image in images(graph) if image.shape[2:] == first.shape[2:])
+    inputs = {image.name: replace(image, shape=image.shape[:2] + plane) for image in alike}
+    if first.name not in graph.consumers or _resized(graph, inputs, {}) is None:
+        return None
+    return Edit(
+        f"{first.shape[3]}x{first.shape[2]} to {plane[1]}x{plane[0]}",
+        graph.consumers[first.name][0].name,
+        inputs=inputs,
+        settings={"height": plane[0], "width": plane[1]},
+    )
+
+
+def _stored_input(survey: Survey, what: str, settings: Mapping[str, Any]) -> Edit | None:
+    plane = (settings.get("height", 0), settings.get("width", 0))
+    is_valid = all(type(side) is int and 0 < side <= MAX_SIDE for side in plane)
+    return _at_size(survey.graph, plane) if is_valid and images(survey.graph) else None
+
+
+def _resized(graph: Graph, inputs: Mapping[str, Tensor], windows: Windows) -> Graph | None:
+    try:
+        return with_sizes(graph, inputs, windows)
+    except FixedSizeError:
+        return None
+
+
+def _strided_stages(survey: Survey) -> Iterator[Edit]:
+    """Give the last dilated stage its stride back, then the one before it too.
+
+    `windows` holds the new `strides`, `dilations` and `pads` of each convolution that changes. The outputs keep their
+    shapes, so a Resize that leaves the smaller tensors enlarges them more: `settings["resizes"]` holds the old and the
+    new factor of each such node, as [old, new].
+    """
+    original = graph = survey.graph
+    windows: Windows = {}
+    while images(graph) and (step := _with_last_stage_strided(graph)):
+        graph, subject, more = step
+        windows = windows | more
+        conv = next(node for node in graph.nodes if node.name == subject)
+        if not windows.keys() - more.keys():
+            last, old_stride = subject, round(images(graph)[0].shape[3] / conv.inputs[0].shape[3])
+        final = next(node for node in graph.nodes if node.name == last)
+        resizes = {
+            new.name: [resize_factor(old), resize_factor(new)]
+            for old, new in zip(original.nodes, graph.nodes, strict=True)
+            if new.op == "Resize" and new.inputs[0] != old.inputs[0] and new.outputs[0] == old.outputs[0]
+        }
+        stride = round(images(graph)[0].shape[3] / final.outputs[0].shape[3])
+        settings = {"old_output_stride": old_stride, "output_stride": stride, "resizes": resizes}
+        yield Edit(f"output stride {old_stride} to {stride}", subject, windows=windows, settings=settings)
+
+
+def _with_last_stage_strided(graph: Graph) -> tuple[Graph, str, Windows] | None:
+    """A dilated stage is two or more spatial convolutions in a row with the same even dilation."""
+    convs = [node for node in graph.nodes if _is_planar_conv(node) and min(node.attributes["kernel_shape"]) > 1]
+    runs = [list(run) for _, run in groupby(enumerate(convs), lambda item: item[1].attributes["dilations"])]
+    starts = [run[0][0] for run in runs if len(run) > 1 and _is_evenly_dilated(run[0][1])]
+    if not starts:
+        return None
+    first, earlier = convs[starts[-1]], convs[max(starts[-1] - _MAX_UNDILATED_LEAD, 0) : starts[-1]][::-1]
+    # A stage begins where the channels widen, which in some networks is just before the dilation does.
+    widening = [node for node in earlier[:1] if node.inputs[0].shape[1] < node.outputs[0].shape[1]]
+    for conv in [*widening, first, *earlier]:
+        if conv.inputs[0].shape[2:] == first.outputs[0].shape[2:] and (windows := _windows_from(graph, conv)):
+            strided = _resized(graph, {}, windows)
+            if strided and strided.outputs == graph.outputs:
+                return strided, conv.name, windows
+    return None
+
+
+def _windows_from(graph: Graph, conv: Node) -> Windows | None:
+    """A stride for `conv` and for its block's projection shortcut, and half the dilation for all that follows."""
+    windows, plane = {conv.name: _halved(conv) | {"strides": (2, 2)}}, conv.outputs[0].shape[2:]
+    smaller = {conv.outputs[0].name}
+    for node in graph.nodes:
+        follows = [tensor.name in smaller for tensor in node.feature_inputs]
+        if not any(follows) or node.outputs[0].shape[2:] not in (plane, (1, 1), ()):
+            continue
+        smaller.update(tensor.name for tensor in node.outputs)
+        if _is_planar_conv(node) and _is_evenly_dilated(node):
+            windows[node.name] = _halved(node)
+        elif node.op == "Add" and not all(follows):
+            if not (projection := _projection(graph, node.feature_inputs[follows.index(False)])):
+                return None
+            windows[projection.name] = _halved(projection) | {"strides": (2, 2)}
+    return windows
+
+
+def _projection(graph: Graph, tensor: Tensor) -> Node | None:
+    while (writer := graph.producers.get(tensor.name)) and graph.sole_consumer(tensor):
+        if _is_planar_conv(writer):
+            return writer if (*writer.attributes["kernel_shape"], *writer.attributes["strides"]) == (1,) * 4 else None
+        if kind_of(writer) is not Kind.SCALE:
+            break
+        tensor = writer.feature_inputs[0]
+    return None
+
+
+def _halved(conv: Node) -> dict[str, tuple[int, ...]]:
+    def halves(values: Sequence[int]) -> tuple[int, ...]:
+        return tuple(value // 2 if _is_evenly_dilated(conv) else value for value in values)
+
+    window = {key: halves(conv.attributes[key]) for key in ("dilations", "pads")}
+    return window | {"strides": conv.attributes["strides"]}
+
+
+def _is_planar_conv(node: Node) -> bool:
+    return node.op == "Conv" and len(node.inputs[0].shape) == 4
+
+
+def _is_evenly_dilated(conv: Node) -> bool:
+    return not any(dilation % 2 for dilation in conv.attributes["dilations"])
+
+
+SMALLER_INPUT = Change(
+    "input-size",
+    "Shrink the input",
+    "Shown for about three quarters of the height and width, in whole strides of the network. Small objects suffer.",
+    _usual_input,
+    find_more=_other_inputs,
+    remake=_stored_input,
+    interface="the model takes a smaller image, and outputs that follow the image's size shrink with it",
+)
+OUTPUT_STRIDE = Change(
+    "output-stride",
+    "Raise the output stride",
+    "Give a dilated stage its stride back and halve the dilations after it. The weights still fit; edges get coarser.",
+    lambda survey: list(_strided_stages(survey))[:1],
+    find_more=lambda survey: list(_strided_stages(survey))[1:],
+)
