@@ -9,7 +9,6 @@ import onnx_ir as ir
 
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.optimizer import Optimization, optimize
-from mma_sim.analysis.optimizer.editing import standard_opset
 from mma_sim.analysis.verdicts import check
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.passes import compile_graph
@@ -35,6 +34,7 @@ from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.models import load_graph
 from mma_sim.parsing import InputShape
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+from mma_sim.transforms.onnx.editing import standard_opset
 
 
 def deploy(

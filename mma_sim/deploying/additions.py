@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from mma_sim.analysis.optimizer.editing import standard_opset
 from mma_sim.deploying.freezing import values_by_name
 from mma_sim.deploying.heads import Detector, Level
 from mma_sim.deploying.pixels import ImageInput, Normalisation
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.graphs.names import UniqueNames
+from mma_sim.transforms.onnx.editing import standard_opset
 
 MAX_CLASSES = 256
 _FIRST_OPSET_WITH_SPLIT_INPUT = 13

@@ -8,11 +8,11 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript.optimizer import fold_constants
 
-from mma_sim.analysis.optimizer.editing import FIRST_IR_WITH_FREE_INITIALIZERS, parsed
 from mma_sim.deploying.sources import Source, lacks_weights
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.names import UniqueNames
+from mma_sim.transforms.onnx.editing import FIRST_IR_WITH_FREE_INITIALIZERS, parsed
 
 _QUANTISATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # TIDL reads a QDQ model's scales from them
 _VALUE_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import onnx
 
-from mma_sim.analysis.optimizer.weights import load_with_weights
 from mma_sim.errors import InputError
 from mma_sim.exporting import export, is_untrained
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph
 from mma_sim.models import design_name, load_graph, names_checkpoint, names_module, shapes_or_size
 from mma_sim.parsing import InputShape
+from mma_sim.transforms.onnx.weights import load_with_weights
 
 if TYPE_CHECKING:
     from torch import nn

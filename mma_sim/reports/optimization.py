@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Iterable, Iterator
 
-from mma_sim.analysis.optimizer.results import Lowering, Optimization, Versions
+from mma_sim.analysis.optimizer.results import Optimization
 from mma_sim.reports.advice import names_text, print_places, print_suggestions, state_text
 from mma_sim.reports.phrases import counted, kb_text
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import print_line, print_paragraph
 from mma_sim.reports.verdicts import budget_text, conclusion
+from mma_sim.transforms.onnx.versions import Lowering, Versions
 
 _LABEL_WIDTH = 9
 _NAMED_OPTIONS = {"layers_16bit": "--layers-16bit", "weights_16bit": "--weights-16bit", "deny": "--deny"}

@@ -18,10 +18,10 @@ import pytest
 from onnx import numpy_helper
 
 import mma_sim
-from mma_sim.analysis.optimizer import agreement
-from mma_sim.analysis.optimizer.editable_model import EditableModel
 from mma_sim.transforms.edits.sketch import Sketch
 from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.onnx import agreement
+from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.rewrites import arrays
 from mma_sim.transforms.rewrites.merges import IN_SERIES, SIDE_BY_SIDE
 from mma_sim.transforms.rewrites.windows import CROPPED

@@ -9,10 +9,10 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 import mma_sim
-from mma_sim.analysis.optimizer.editable_model import EditableModel
 from mma_sim.compiler.releases import RELEASES
 from mma_sim.transforms.edits.edit import apply_edits
 from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.rewrites import REWRITES, one_dimension
 from mma_sim.transforms.rewrites.merges import IN_SERIES
 from tests.transforms.rewrite_cases import (

@@ -18,7 +18,7 @@ from mma_sim.models import Model, load_graph
 from mma_sim.parsing import InputShape
 
 if TYPE_CHECKING:
-    from mma_sim.analysis.optimizer.editable_model import EditableModel
+    from mma_sim.transforms.onnx.editable_model import EditableModel
 
 
 def optimize(
@@ -68,6 +68,6 @@ def _editable_model(model: object, estimate: Estimate) -> "EditableModel | None"
     sources = estimate.graph.source_files
     if proto is None and not (sources and estimate.graph.onnx_file):
         return None
-    from mma_sim.analysis.optimizer.editable_model import EditableModel
+    from mma_sim.transforms.onnx.editable_model import EditableModel
 
     return EditableModel(estimate.graph, proto)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mma_sim.analysis.advice.results import Suggestion, outcome
 from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
+from mma_sim.transforms.onnx.versions import Lowering
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -18,43 +19,6 @@ class Skipped(NamedTuple):
     change: str
     layer: str
     reason: str
-
-
-class Versions(NamedTuple):
-    opset: int
-    ir_version: int
-
-
-class Obstacle(NamedTuple):
-    """A node that keeps a model from the release's opset or IR version."""
-
-    node: str
-    op: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Lowering:
-    """What was done so that the TIDL release can read the model."""
-
-    before: Versions
-    after: Versions  # the same as `before` if the release reads those, or if there are obstacles
-    decomposed_ops: tuple[str, ...] = ()  # the operators that the older opset lacks, now written as simpler ones
-    allowzero_removed: int = 0  # the Reshape nodes on which it had no effect
-    obstacles: tuple[Obstacle, ...] = ()
-
-    @property
-    def changes_model(self) -> bool:
-        return self.after != self.before or bool(self.allowzero_removed)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "before": self.before._asdict(),
-            "after": self.after._asdict(),
-            "decomposed_ops": list(self.decomposed_ops),
-            "allowzero_removed": self.allowzero_removed,
-            "obstacles": [obstacle._asdict() for obstacle in self.obstacles],
-        }
 
 
 @dataclass(frozen=True)

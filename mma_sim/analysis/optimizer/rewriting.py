@@ -4,9 +4,6 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
-from mma_sim.analysis.optimizer.agreement import check_agreement
-from mma_sim.analysis.optimizer.editable_model import EditableModel
-from mma_sim.analysis.optimizer.lowering import lowered
 from mma_sim.analysis.optimizer.results import Optimization
 from mma_sim.analysis.optimizer.selection import Selection
 from mma_sim.compiler.deployment import Deployment
@@ -17,6 +14,9 @@ from mma_sim.files import atomic_output
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.onnx.agreement import check_agreement
+from mma_sim.transforms.onnx.editable_model import EditableModel
+from mma_sim.transforms.onnx.lowering import lowered
 
 
 def rewrite_model(before: Estimate, file: EditableModel, selection: Selection, output: Path | None) -> Optimization:

@@ -16,7 +16,7 @@ from mma_sim.transforms.edits.survey import Survey
 from mma_sim.transforms.rewrites import REWRITES
 
 if TYPE_CHECKING:
-    from mma_sim.analysis.optimizer.editable_model import EditableModel
+    from mma_sim.transforms.onnx.editable_model import EditableModel
 
 _MAX_ROUNDS = 8  # a round can halve a chain of convolutions, or open the way for another rewrite
 _MAX_BISECTIONS = 4  # for one kind of rewrite in one round, so that the work stays in step with the network

@@ -6,14 +6,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mma_sim.analysis.optimizer import agreement, dynamic, editing
-from mma_sim.analysis.optimizer.parts import part_behind, part_model
-from mma_sim.analysis.optimizer.translation import Translation, missing_operator, translate
-from mma_sim.analysis.optimizer.weights import external_tensors, has_stripped_weights, load_with_weights
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.transforms.edits.edit import Array, Edit, in_order
+from mma_sim.transforms.onnx import agreement, dynamic, editing
+from mma_sim.transforms.onnx.parts import part_behind, part_model
+from mma_sim.transforms.onnx.translation import Translation, missing_operator, translate
+from mma_sim.transforms.onnx.weights import external_tensors, has_stripped_weights, load_with_weights
 
 _OPEN_END = 2**31 - 1  # exporters write "to the end" as this or more
 _ONE_SIZE_ONLY = "it holds at one size only, and the model has dynamic dimensions"

@@ -11,12 +11,12 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from mma_sim.analysis.optimizer import editing
-from mma_sim.analysis.optimizer.decompositions import decompose
-from mma_sim.analysis.optimizer.older_forms import to_older_form
-from mma_sim.analysis.optimizer.replacement import CannotLowerError
-from mma_sim.analysis.optimizer.results import Lowering, Obstacle, Versions
 from mma_sim.compiler.releases import Release
+from mma_sim.transforms.onnx import editing
+from mma_sim.transforms.onnx.decompositions import decompose
+from mma_sim.transforms.onnx.older_forms import to_older_form
+from mma_sim.transforms.onnx.replacement import CannotLowerError
+from mma_sim.transforms.onnx.versions import Lowering, Obstacle, Versions
 
 _MAX_NESTED_DEFINITIONS = 4  # ONNX defines Gelu with CastLike, and that with Cast
 _FIRST_IR_WITH_FUNCTIONS = 8

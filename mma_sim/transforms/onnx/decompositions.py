@@ -5,8 +5,8 @@ from math import sqrt
 import onnx
 import onnx_ir as ir
 
-from mma_sim.analysis.optimizer import editing
-from mma_sim.analysis.optimizer.replacement import CannotLowerError, Replacement, rank_of, setting
+from mma_sim.transforms.onnx import editing
+from mma_sim.transforms.onnx.replacement import CannotLowerError, Replacement, rank_of, setting
 
 _FIRST_OPSET_WITH_AXES_AS_INPUT = 18
 

@@ -8,8 +8,8 @@ import pytest
 from onnx import helper
 
 import mma_sim
-from mma_sim.analysis.optimizer.lowering import lowered
 from mma_sim.compiler.releases import RELEASES
+from mma_sim.transforms.onnx.lowering import lowered
 from tests.onnx_builder import value_info
 from tests.transforms.rewrite_cases import Net, assert_same_function
 

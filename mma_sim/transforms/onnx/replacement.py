@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mma_sim.analysis.optimizer import editing
+from mma_sim.transforms.onnx import editing
 
 
 class CannotLowerError(Exception):

@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
-from mma_sim.analysis.optimizer import editing
 from mma_sim.graphs.graph import Tensor
+from mma_sim.transforms.onnx import editing
 
 
 def part_behind(

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mma_sim.analysis.optimizer import editing
-from mma_sim.analysis.optimizer.replacement import CannotLowerError, Replacement, rank_of, setting
-from mma_sim.analysis.optimizer.translation import schema_attribute
+from mma_sim.transforms.onnx import editing
+from mma_sim.transforms.onnx.replacement import CannotLowerError, Replacement, rank_of, setting
+from mma_sim.transforms.onnx.translation import schema_attribute
 
 # The opset that first allowed these values of an attribute.
 _NEWER_VALUES = {

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from mma_sim.analysis.optimizer.dynamic import OtherSizes
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.transforms.edits.edit import Array
+from mma_sim.transforms.onnx.dynamic import OtherSizes
 
 # Each is a share of an output's own largest value, so a tiny output is held as tightly as a large one. Rounding
 # errors grow through a whole network, so each rewrite is first run alone, on inputs of ordinary size.

@@ -1,0 +1,1 @@
+"""The ONNX back end. `applying` makes a plan's sites in a model; `optimize` and `deploy` use the parts under it."""
