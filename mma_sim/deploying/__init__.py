@@ -27,7 +27,7 @@ from mma_sim.deploying.pixels import Numbers, image_input, normalisation_for
 from mma_sim.deploying.results import DeployedModel
 from mma_sim.deploying.savings import additions_for, bytes_in_of, hinted_additions, with_additions
 from mma_sim.deploying.script_settings import script_settings
-from mma_sim.deploying.sources import Deployable, Source, load_source
+from mma_sim.deploying.sources import Deployable, load_source
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.graphs.onnx_reader import graph_from_proto
@@ -78,7 +78,7 @@ def deploy(
     if part is not source.graph:
         cut_to(editable, part)
     to_float32(editable)
-    detector, deployment, notes = _settle_detector(editable, part.name, _with_source_names(deployment, source))
+    detector, deployment, notes = _settle_detector(editable, part.name, source.with_exported_names(deployment))
     if detector and labelling:
         raise InputError("--uint8-labels is for a segmenter or a classifier, and this model is a detector")
     before = estimate_graph(part, deployment)
@@ -120,11 +120,6 @@ def deploy(
             *folder_notes(outdated),
         ),
     )
-
-
-def _with_source_names(deployment: Deployment, source: Source) -> Deployment:
-    layers, weights = source.layer_names(deployment.layers_16bit), source.layer_names(deployment.weights_16bit)
-    return replace(deployment, layers_16bit=layers, weights_16bit=weights)
 
 
 def _settle_detector(

@@ -1,14 +1,18 @@
 """From whatever names a network to an ONNX model with its weights."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeAlias
 
 import onnx
 
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.deploying.module_names import exported_names
 from mma_sim.errors import InputError
 from mma_sim.exporting import export, is_untrained
 from mma_sim.files import PathLike
@@ -31,12 +35,22 @@ class Source:
     graph: Graph  # the whole of it, at the shapes to deploy
     is_untrained: bool = False
     root_module: str = ""  # what the export put before the names of the user's own modules
+    capture: Callable[[], Graph] | None = None  # reads the module that was exported, as an estimate does
 
     @property
     def metadata(self) -> dict[str, str]:
         return {entry.key: entry.value for entry in self.model.metadata_props}
 
-    def layer_names(self, names: Sequence[str]) -> tuple[str, ...]:
+    def with_exported_names(self, deployment: Deployment) -> Deployment:
+        """`deployment` names a module's layers as an estimate of it does. The result names them as the export does."""
+        layers, weights, deny = deployment.layers_16bit, deployment.weights_16bit, deployment.deny
+        if self.capture and (layers or weights or deny):
+            with suppress(InputError):  # a module that only the exporter can read has only the export's names
+                captured = self.capture()
+                layers, weights, deny = (exported_names(each, captured, self.graph) for each in (layers, weights, deny))
+        return replace(deployment, layers_16bit=self._rooted(layers), weights_16bit=self._rooted(weights), deny=deny)
+
+    def _rooted(self, names: Sequence[str]) -> tuple[str, ...]:
         """`names`, with those of the user's modules as the export has them."""
         if not self.root_module:
             return tuple(names)
@@ -97,7 +111,8 @@ def _exported(
         export(model, path, shapes[0] if shapes else None, size=size, options=options, function=function)
         proto = onnx.load(path)
     graph = replace(load_graph(proto), name=_name_of(model))
-    return Source(proto, graph, is_untrained(proto), _CHECKPOINT_MODULE if _is_checkpoint(model) else "")
+    capture = partial(load_graph, model, input_shape, size=size, options=options, function=function)
+    return Source(proto, graph, is_untrained(proto), _CHECKPOINT_MODULE if _is_checkpoint(model) else "", capture)
 
 
 def _name_of(model: Deployable) -> str:

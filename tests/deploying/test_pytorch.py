@@ -42,3 +42,16 @@ def test_a_built_in_is_for_timing_only(tmp_path):
     assert result.before.model == "fastscnn"
     assert "untrained" in result.notes[0]
     assert result.after.graph.inputs[0].shape == (1, 3, 64, 128)
+
+
+def test_a_modules_layers_go_by_the_names_that_an_estimate_shows(tmp_path):
+    lists = {"layers_16bit": "context.blocks.1.add", "weights_16bit": "detail.0.norm", "deny": "detail.1.depthwise.*"}
+    estimate = mma_sim.estimate("fastscnn", size="128x64", **lists)
+    result = mma_sim.deploy("fastscnn", tmp_path, target=estimate.deployment, size="128x64")
+    writers = {node.output[0]: node.name for node in onnx.load(tmp_path / "model.onnx").graph.node}
+    assert writers[result.options["advanced_options:output_feature_16bit_names_list"]] == "/context/blocks/blocks.1/Add"
+    assert writers[result.options["advanced_options:params_16bit_names_list"]].startswith("/detail/detail.0/")
+    denied = result.options["deny_list:layer_name"].split(",")
+    assert denied and all(name.startswith("/detail/detail.1/depthwise/") for name in denied)
+    for each in (estimate, result.after):
+        assert sum(layer.on_arm and layer.op == "Conv" for layer in each.layers) == 1

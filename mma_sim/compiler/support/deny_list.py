@@ -44,7 +44,7 @@ class DenyList:
         return parts | {node.name for node in self._graph.nodes if self.denies(node)}
 
     def _test_for(self, entry: str, names: Iterable[str]) -> Callable[[str], object]:
-        matches = re.compile(fnmatch.translate("*".join(map(glob.escape, entry.split("*"))))).match
+        matches = name_test(entry)
         if any(map(matches, names)):
             return matches
         operators = [*rules_for(self._deployment).by_op.keys() - {"*", "Depthwise"}, "DetectionOutput"]
@@ -56,6 +56,11 @@ class DenyList:
         if self._graph.nodes_as_read:
             raise unknown_name("operator or node to deny", entry, [*sorted(operators), *names])
         return matches
+
+
+def name_test(entry: str) -> Callable[[str], object]:
+    """Whether a name is `entry`, in which only * is special."""
+    return re.compile(fnmatch.translate("*".join(map(glob.escape, entry.split("*"))))).match
 
 
 def _names_of(node: Node) -> tuple[str, ...]:
