@@ -22,7 +22,7 @@ from mma_sim.deploying.float16 import to_float32
 from mma_sim.deploying.freezing import cut_to, freeze, set_outputs, with_fixed_inputs
 from mma_sim.deploying.heads import Detector, UndescribedError, describe_detector, detection_task
 from mma_sim.deploying.meta_architecture import meta_architecture_text
-from mma_sim.deploying.notes import detector_notes, folder_notes, input_notes
+from mma_sim.deploying.notes import detector_notes, file_notes, folder_notes, input_notes
 from mma_sim.deploying.pixels import Numbers, image_input, normalisation_for
 from mma_sim.deploying.results import DeployedModel
 from mma_sim.deploying.savings import additions_for, bytes_in_of, hinted_additions, with_additions
@@ -115,6 +115,7 @@ def deploy(
         takes_images=image is not None and len(part.inputs) == 1,
         notes=(
             *notes,
+            *file_notes(source, before),
             *detector_notes(after, detector),
             *input_notes(source, image, normalisation),
             *folder_notes(outdated),

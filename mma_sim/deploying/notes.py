@@ -21,6 +21,14 @@ def detector_notes(after: Estimate, detector: Detector | None) -> list[str]:
     return []
 
 
+def file_notes(source: Source, before: Estimate) -> list[str]:
+    """A module is no file, so what its export needed is of no interest."""
+    if source.capture or not (problems := before.plan.file_problems):
+        return []
+    reasons = "; ".join(each.problem for each in problems)
+    return [f"TIDL cannot compile the original, since {reasons}. Its latency is given as if TIDL could."]
+
+
 def input_notes(source: Source, image: ImageInput | None, normalisation: Normalisation | None) -> list[str]:
     notes = []
     if source.is_untrained:

@@ -253,3 +253,9 @@ def test_a_float16_model_becomes_float32(keeps_float32_ends, settings, tmp_path)
         assert (found[:, 0] == scores.argmax(1)).mean() > 0.99
     else:
         np.testing.assert_allclose(found, scores, atol=2e-3)
+
+
+@pytest.mark.parametrize(("tidl", "is_said"), [("11.0", True), ("11.02", False)])
+def test_it_is_said_if_the_original_could_not_be_compiled(tidl, is_said, tmp_path):
+    notes = mma_sim.deploy(segmenter(opset=20).model(), tmp_path, target=Deployment(tidl=tidl)).notes
+    assert any("cannot compile the original, since its opset is 20" in note for note in notes) == is_said
