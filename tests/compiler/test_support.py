@@ -264,3 +264,20 @@ def test_json_gives_every_nodes_verdict(mmasim):
 def test_an_unsupported_cast_is_a_layer_on_the_arm_cores():
     estimate = estimate_of(chain(SAME, op("Cast", to=10), op("Tanh")), arm_times_us={"cast1": 40})
     assert [(layer.op, layer.arm_time_us) for layer in estimate.layers if layer.on_arm] == [("Cast", 40)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "falls_back"),
+    [
+        *[({"layers_16bit": name}, True) for name in ("up", "/up/act/Relu", "stem", "/stem/conv/Conv")],
+        ({"weights_16bit": "up"}, True),
+        ({"weights_16bit": "stem"}, False),
+        ({"layers_16bit": "head"}, False),
+    ],
+)
+def test_a_transposed_convolution_is_16_bit_by_any_name_of_its_layer(settings, falls_back):
+    net = OnnxBuilder()
+    x = net.op("Relu", net.conv(net.input((1, 8, 8, 8)), 8, 8, name="/stem/conv/Conv"), name="/stem/act/Relu")
+    x = net.op("ConvTranspose", x, net.weight(8, 8, 2, 2), strides=[2, 2], name="/up/conv/ConvTranspose")
+    net.conv(net.op("Relu", x, name="/up/act/Relu"), 8, 8, name="/head/Conv")
+    assert broken_rules(mma_sim.estimate(net.model(), target="am62a", **settings)) == ["deconv-16bit"] * falls_back

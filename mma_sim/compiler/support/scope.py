@@ -4,7 +4,7 @@ A check takes a rule's arguments and returns a test of one node. A test returns 
 what it found, in a few words.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from mma_sim.compiler.deployment import Deployment
@@ -12,6 +12,7 @@ from mma_sim.compiler.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 
 _MAX_MOVES_FOLLOWED = 8  # keeps a long chain of reshapes linear
+_FUSED_AFTER = ("BatchNormalization", "Relu", "Clip")
 
 
 class Scope:
@@ -21,10 +22,27 @@ class Scope:
         self.graph, self.deployment = graph, deployment
 
     def lane_bytes(self, node: Node) -> int:
-        """Precision is assigned after fusion, so only what is asked for `node` and its own tensors shows here."""
-        names = {node.name, *(tensor.name for tensor in node.inputs + node.outputs)}
-        named = not names.isdisjoint(self.deployment.layers_16bit + self.deployment.weights_16bit)
-        return 2 if named else self.deployment.bits // 8
+        """16 bits if they are asked for the node's own layer, or for the output of the layer before.
+
+        Precision is assigned after fusion, so this goes by the batch norms and activations that will be fused.
+        """
+        outputs_16bit, weights_16bit = self.deployment.layers_16bit, self.deployment.weights_16bit
+        if outputs_16bit or weights_16bit:
+            own, before = _names_in(self._with_fused_after(node)), _names_in(self._layer_before(node))
+            if not own.isdisjoint(outputs_16bit + weights_16bit) or not before.isdisjoint(outputs_16bit):
+                return 2
+        return self.deployment.bits // 8
+
+    def _with_fused_after(self, node: Node) -> Iterator[Node]:
+        yield node
+        while (reader := self.graph.sole_consumer(node.outputs[0])) and reader.op in _FUSED_AFTER:
+            yield (node := reader)
+
+    def _layer_before(self, node: Node) -> Iterator[Node]:
+        while writer := self.graph.producers.get(node.inputs[0].name):
+            yield (node := writer)
+            if writer.op not in _FUSED_AFTER:
+                return
 
     @cached_property
     def patch_slices(self) -> frozenset[str]:
@@ -68,6 +86,15 @@ class Scope:
 
 
 Test = Callable[[Node, Scope], str | None]
+
+
+def _names_in(nodes: Iterable[Node]) -> set[str]:
+    """Those of the nodes, of their outputs, and of the PyTorch modules that hold them."""
+    names = set()
+    for node in nodes:
+        path = node.module_path.split(".")
+        names |= {node.name, node.outputs[0].name, *(".".join(path[: depth + 1]) for depth in range(len(path)))}
+    return names
 
 
 def sides_text(shape: Sequence[int]) -> str:
