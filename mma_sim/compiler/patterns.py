@@ -122,7 +122,7 @@ def _layer_norm(graph: Graph, mean: Node) -> Node | None:
     if not centring or len(mean.attributes["axes"]) != 1:
         return None
     readers = graph.consumers.get(centring[-1].outputs[0].name, [])
-    if len(readers) != 2 or readers[0].op not in ("Pow", "Mul"):
+    if len(readers) != 2 or readers[0].op not in ("Pow", "Mul") or readers[0].inputs[1].scalar not in (2, None):
         return None
     rest = _chain(graph, readers[0], ("ReduceMean", "Add", "Sqrt", "Div"))
     if not rest or rest[-1] is not readers[1]:

@@ -77,10 +77,10 @@ def silu(net, x):
     return net.op("Mul", x, net.op("Sigmoid", x))
 
 
-def layer_norm(axis):
+def layer_norm(axis, exponent=2.0):
     def build(net, x):
         centred = net.op("Sub", x, net.op("ReduceMean", x, [axis]))
-        variance = net.op("ReduceMean", net.op("Pow", centred, 2.0), [axis])
+        variance = net.op("ReduceMean", net.op("Pow", centred, exponent), [axis])
         return net.op("Div", centred, net.op("Sqrt", net.op("Add", variance, 1e-5)))
 
     return build

@@ -43,6 +43,7 @@ def gelu_with_another_divisor(net, x):
         (erf_gelu, "9.2", ["Gelu"]),
         (layer_norm(-1), "9.2", ["LayerNormalization"]),
         (layer_norm(1), "11.02", ["ReduceMean", "Sub", "Pow", "ReduceMean", "Sqrt", "Div"]),
+        (layer_norm(-1, exponent=4.0), "11.02", ["ReduceMean", "Sub", "Pow", "ReduceMean", "Sqrt", "Div"]),
     ],
 )
 def test_a_release_fuses_only_its_own_patterns(build, tidl, layers):
