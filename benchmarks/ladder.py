@@ -1,6 +1,8 @@
 """A plain segmenter on a pretrained ResNet-18, for adapt_accuracy.py: `mmasim train benchmarks/ladder.py:build`."""
 
 import timm
+import torch
+import torch_pruning
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -38,3 +40,21 @@ class Ladder(nn.Module):
 
 def build(classes: int = 11, pretrained: bool = True) -> nn.Module:
     return Ladder(classes, pretrained)
+
+
+def prune_by_magnitude(network: nn.Module, ratio: float) -> nn.Module:
+    """The baseline, in place: torch-pruning takes `ratio` of the channels of every layer that is wider than 64."""
+    narrow = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.out_channels <= WIDTH]
+    torch_pruning.pruner.MagnitudePruner(
+        network.eval(),
+        torch.zeros(1, 3, 64, 64),
+        torch_pruning.importance.GroupMagnitudeImportance(p=2),
+        pruning_ratio=ratio,
+        ignored_layers=narrow,
+    ).step()
+    return network
+
+
+def pruned(ratio: float, classes: int = 11) -> nn.Module:
+    """The baseline's shape, to load its checkpoint into."""
+    return prune_by_magnitude(Ladder(classes, pretrained=False), ratio)

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from mma_sim.adapting.recovery import Samples, channel_scores, distil, fit_to_original, output_shift
+from mma_sim.adapting.recovery import DamageMeter, Samples, distil, fit_to_original, output_shift
 from mma_sim.adapting.recovery.least_squares import Positions, windows
 from mma_sim.adapting.recovery.outputs import output_loss, random_projection
 from mma_sim.errors import InputError
@@ -74,13 +74,17 @@ class Labels(nn.Module):
         return self.network(image).argmax(1)
 
 
+def channel_scores(module, samples):
+    return DamageMeter(module, capture_module(module, {"": SHAPE}, "twins"), samples).channel_scores
+
+
 def same_state(first, second):
     return all(torch.equal(value, second.state_dict()[key]) for key, value in first.state_dict().items())
 
 
 def test_scores_keep_one_of_each_pair_of_twins(samples):
     module = with_twins()
-    scores = channel_scores(module, capture_module(module, {"": SHAPE}, "twins"), samples)
+    scores = channel_scores(module, samples)
     assert sorted((scores["0"].topk(4).indices % 4).tolist()) == [0, 1, 2, 3]
     assert set(scores) == {"0", "3"}
 
@@ -89,7 +93,7 @@ def test_scores_see_past_large_weights_that_nothing_reads(samples):
     module = with_twins()
     module[3].weight.data[2] *= 50
     module[6].weight.data[:, 2] = 0
-    assert channel_scores(module, capture_module(module, {"": SHAPE}, "twins"), samples)["3"].argmin() == 2
+    assert channel_scores(module, samples)["3"].argmin() == 2
 
 
 def test_the_fit_makes_up_for_channels_that_follow_from_the_others(samples):

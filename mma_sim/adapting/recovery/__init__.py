@@ -1,9 +1,28 @@
-"""Keeping a changed module's accuracy, with sample inputs and no labels. The original module is never changed."""
+"""Keeping a changed module's accuracy, with sample inputs and no labels. The original module is never changed.
 
-from mma_sim.adapting.recovery.channels import channel_scores
-from mma_sim.adapting.recovery.distilling import distil
+meter = DamageMeter(module, graph, samples)
+sites = ...  # chosen by meter.damages
+applied = apply_sites(module, graph, sites, meter.channel_scores)
+recovery = recover(module, applied, samples, feed_for(graph, sites))
+"""
+
+from mma_sim.adapting.recovery.damage import DamageMeter
+from mma_sim.adapting.recovery.distilling import DEFAULT_STEPS, distil
+from mma_sim.adapting.recovery.feeding import feed_for
 from mma_sim.adapting.recovery.fitting import fit_to_original
 from mma_sim.adapting.recovery.outputs import OutputShift, output_shift
+from mma_sim.adapting.recovery.recovering import Recovery, recover
 from mma_sim.adapting.recovery.samples import Samples
 
-__all__ = ["OutputShift", "Samples", "channel_scores", "distil", "fit_to_original", "output_shift"]
+__all__ = [
+    "DEFAULT_STEPS",
+    "DamageMeter",
+    "OutputShift",
+    "Recovery",
+    "Samples",
+    "distil",
+    "feed_for",
+    "fit_to_original",
+    "output_shift",
+    "recover",
+]

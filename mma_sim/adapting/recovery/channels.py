@@ -13,8 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mma_sim.adapting.recovery.readers import DENSE_OPS, dense_layers, inputs_and_gradients, reach_of
-from mma_sim.adapting.recovery.running import frozen_copy
+from mma_sim.adapting.recovery.readers import DENSE_OPS, inputs_and_gradients, reach_of
 from mma_sim.adapting.recovery.samples import Samples
 from mma_sim.graphs.graph import Graph
 from mma_sim.transforms.edits.widths import channels_of, free_widths
@@ -75,17 +74,11 @@ class _Moments:
         return self._gradient_products * (self._positions / self._rows)
 
 
-def channel_scores(module: nn.Module, graph: Graph, samples: Samples) -> dict[str, Tensor]:
-    """A score for each output channel of the layers that can be narrowed, by their paths. Keep the highest."""
-    return ChannelRanking(frozen_copy(module), graph, samples).scores
-
-
 class ChannelRanking:
     """For a frozen module, from one forward and one backward pass over some samples, and as much again for damages."""
 
-    def __init__(self, module: nn.Module, graph: Graph, samples: Samples) -> None:
+    def __init__(self, module: nn.Module, layers: Mapping[str, nn.Module], graph: Graph, samples: Samples) -> None:
         self._module, self._samples = module, samples
-        layers = dense_layers(module, samples.batch(range(2)))
         self._groups = _groups(graph, layers)
         self._layers = {path: layers[path] for group in self._groups for path, _ in group.readers}
 
@@ -97,7 +90,7 @@ class ChannelRanking:
 
     def damage(self, widths: Mapping[str, int]) -> float | None:
         """The loss from keeping the best channels of these tensors. None if it knows none of them."""
-        narrowed = [group for group in self._shares if group.name in widths]
+        narrowed = [group for group in self._groups if group.name in widths and group in self._shares]
         changes = [self._shares[group][:, widths[group.name] :].sum(1) for group in narrowed]
         return float(torch.stack(changes).sum(0).square().mean()) if changes else None
 

@@ -42,7 +42,7 @@ def output_shift(original: nn.Module, adapted: nn.Module, samples: Samples, feed
     same_answers = answers = 0
     for batch in samples.held_out.batches():
         wanted, given = run(original, batch), run(adapted, feed(batch))
-        for name, target, result in _comparable(wanted, given):
+        for name, target, result in _compared(wanted, given):
             sums = torch.stack([(result - target).square().sum(), target.square().sum()]).double()
             squares[name] = squares.get(name, 0) + sums
         if (same := _same_answers(wanted, given)) is not None:
@@ -54,7 +54,7 @@ def output_shift(original: nn.Module, adapted: nn.Module, samples: Samples, feed
 def output_loss(wanted: Outputs, given: Outputs) -> Tensor:
     """What recovery minimises: squared error as a share of each output's variance, and for classes their divergence."""
     losses = []
-    for name, target, result in _comparable(wanted, given):
+    for name, target, result in _compared(wanted, given):
         loss = functional.mse_loss(result, target) / _variance(target)
         if name == _class_scores(wanted):
             logs = result.log_softmax(1), target.log_softmax(1)
@@ -80,7 +80,7 @@ def random_projection(outputs: Outputs, generator: torch.Generator) -> Tensor:
         return (torch.randint(2, like.shape, generator=generator) * 2 - 1).to(like)
 
     terms = []
-    for name, output, _ in _comparable(outputs, outputs):
+    for name, output, _ in _compared(outputs, outputs):
         values = output.detach()
         weights = noise(values) / (values[0].numel() * _variance(values)).sqrt()
         if name == _class_scores(outputs):
@@ -95,8 +95,8 @@ def random_projection(outputs: Outputs, generator: torch.Generator) -> Tensor:
 class Validator:
     """Scores states of an adapted module against the original's outputs on the validation samples."""
 
-    def __init__(self, original: nn.Module, samples: Samples) -> None:
-        batches = samples.validation.within(_VALIDATION_VALUES).batches()
+    def __init__(self, original: nn.Module, samples: Samples, values: int = _VALIDATION_VALUES) -> None:
+        batches = samples.validation.within(values).batches()
         self._cases = [(batch, run(original, batch)) for batch in batches]
 
     def loss(self, adapted: nn.Module, feed: Feed) -> float:
@@ -122,7 +122,7 @@ def _variance(output: Tensor) -> Tensor:
     return centred.square().mean().clamp(min=1e-6 * float(output.square().mean()) + _TINY)
 
 
-def _comparable(wanted: Outputs, given: Outputs) -> list[tuple[str, Tensor, Tensor]]:
+def comparable(wanted: Outputs, given: Outputs) -> list[tuple[str, Tensor, Tensor]]:
     """The floating-point outputs that both have, the adapted one resized to the original's height and width."""
     pairs = []
     for name, target in wanted.items():
@@ -133,7 +133,11 @@ def _comparable(wanted: Outputs, given: Outputs) -> list[tuple[str, Tensor, Tens
             result = functional.interpolate(result, target.shape[2:], mode="bilinear")
         if result.shape == target.shape:
             pairs.append((name, target.float(), result))
-    if not pairs:
+    return pairs
+
+
+def _compared(wanted: Outputs, given: Outputs) -> list[tuple[str, Tensor, Tensor]]:
+    if not (pairs := comparable(wanted, given)):
         raise InputError("samples are of no use here: the two modules share no floating-point output of one shape")
     return pairs
 
@@ -142,7 +146,7 @@ def _same_answers(wanted: Outputs, given: Outputs) -> Tensor | None:
     """For each image or pixel, whether the best class is the same. None if the outputs are not classes."""
     if (name := _class_scores(wanted)) is None:
         return None
-    scores = next(result for each, _, result in _comparable(wanted, given) if each == name)
+    scores = next(result for each, _, result in _compared(wanted, given) if each == name)
     labels, others = wanted.get(LABELS, wanted[name].argmax(1)), given.get(LABELS, scores.argmax(1))
     if scores.ndim == 4:
         labels, others = (each.reshape(len(each), 1, *each.shape[-2:]).float() for each in (labels, others))

@@ -1,0 +1,52 @@
+"""Giving the original's samples to a module that takes a smaller image."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mma_sim.adapting.recovery.outputs import comparable
+from mma_sim.adapting.recovery.running import Feed, run, unchanged
+from mma_sim.adapting.recovery.samples import Batch, Samples
+from mma_sim.graphs.graph import Graph
+from mma_sim.transforms.edits.screening import Site
+
+
+def feed_for(graph: Graph, sites: Iterable[Site]) -> Feed:
+    """It resizes in the sites' ratio, since the samples need not have the graph's size."""
+    new_inputs = {name: new for site in sites if site.edit.resizes for name, new in site.edit.inputs.items()}
+    ratios = {
+        old.name: (new.shape[2] / old.shape[2], new.shape[3] / old.shape[3])
+        for old in graph.inputs
+        if (new := new_inputs.get(old.name))
+    }
+    if graph.inputs[0].name in ratios:
+        ratios[""] = ratios[graph.inputs[0].name]
+    return partial(_scaled, ratios) if ratios else unchanged
+
+
+def resized_back(feed: Feed, batch: Batch) -> Batch:
+    """`batch` at its own size, with the detail that `feed` leaves."""
+    return {name: _resized(tensor, batch[name].shape[2:]) for name, tensor in feed(batch).items()}
+
+
+def outputs_correspond(original: nn.Module, adapted: nn.Module, samples: Samples, feed: Feed) -> bool:
+    """Whether each output of the adapted module can be compared with the original's. Both must be in eval mode."""
+    batch = samples.batch(range(1))
+    wanted = run(original, batch)
+    return len(comparable(wanted, run(adapted, feed(batch)))) == len(comparable(wanted, wanted))
+
+
+def _scaled(ratios: dict[str, tuple[float, float]], batch: Batch) -> Batch:
+    result = dict(batch)
+    for name in ratios.keys() & batch.keys():
+        sides = zip(batch[name].shape[2:], ratios[name], strict=True)
+        result[name] = _resized(batch[name], tuple(max(round(side * ratio), 1) for side, ratio in sides))
+    return result
+
+
+def _resized(images: Tensor, plane: tuple[int, ...]) -> Tensor:
+    if images.shape[2:] == plane:
+        return images
+    return functional.interpolate(images.float(), plane, mode="bilinear", antialias=True).to(images.dtype)
