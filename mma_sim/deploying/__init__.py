@@ -23,7 +23,6 @@ from mma_sim.deploying.freezing import cut_to, freeze, set_outputs, with_fixed_i
 from mma_sim.deploying.heads import Detector, UndescribedError, describe_detector, detection_task
 from mma_sim.deploying.meta_architecture import meta_architecture_text
 from mma_sim.deploying.notes import detector_notes, file_notes, folder_notes, input_notes
-from mma_sim.deploying.pixels import Numbers, image_input, normalisation_for
 from mma_sim.deploying.results import DeployedModel
 from mma_sim.deploying.savings import additions_for, bytes_in_of, hinted_additions, with_additions
 from mma_sim.deploying.script_settings import script_settings
@@ -35,6 +34,7 @@ from mma_sim.models import load_graph
 from mma_sim.parsing import InputShape
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 from mma_sim.transforms.onnx.editing import standard_opset
+from mma_sim.transforms.pixels import Numbers, image_input, normalisation_for
 
 
 def deploy(

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from mma_sim.deploying.additions import Labelling
-from mma_sim.deploying.pixels import ImageInput, Normalisation
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.transforms.edits.edit import Array
 from mma_sim.transforms.onnx import agreement
+from mma_sim.transforms.onnx.additions import Labelling
+from mma_sim.transforms.pixels import ImageInput, Normalisation
 
 
 class Reference:

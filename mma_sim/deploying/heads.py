@@ -11,13 +11,13 @@ import onnx_ir as ir
 
 from mma_sim.compiler.plan import ExecutionPlan, LayerTask
 from mma_sim.deploying.freezing import values_by_name
-from mma_sim.deploying.pixels import image_input
 from mma_sim.graphs.cutting import leading_to
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import Kind
 from mma_sim.parsing import Size
 from mma_sim.transforms.onnx.agreement import run
 from mma_sim.transforms.onnx.parts import part_behind
+from mma_sim.transforms.pixels import image_input
 
 _BOX_VALUES = 4
 _BOX_AND_OBJECTNESS = 5

@@ -6,8 +6,8 @@ from mma_sim.compiler.detection import unmakeable_output
 from mma_sim.cost_models.results import Estimate
 from mma_sim.deploying import folder as layout
 from mma_sim.deploying.heads import Detector
-from mma_sim.deploying.pixels import ImageInput, Normalisation
 from mma_sim.deploying.sources import Source
+from mma_sim.transforms.pixels import ImageInput, Normalisation
 
 
 def detector_notes(after: Estimate, detector: Detector | None) -> list[str]:

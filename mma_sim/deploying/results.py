@@ -9,7 +9,7 @@ from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.deploying.compile_options import Options
 from mma_sim.deploying.heads import Detector
-from mma_sim.deploying.pixels import Normalisation
+from mma_sim.transforms.pixels import Normalisation
 
 
 class OptionSaving(NamedTuple):

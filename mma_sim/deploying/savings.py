@@ -9,15 +9,16 @@ import onnx_ir as ir
 from mma_sim.compiler.passes import compile_graph
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
-from mma_sim.deploying.additions import Labelling, give_labels, labelling_of, take_bytes
+from mma_sim.deploying.additions import labelling_of
 from mma_sim.deploying.compile_options import with_tidl_names
 from mma_sim.deploying.freezing import with_shapes
 from mma_sim.deploying.heads import Detector
-from mma_sim.deploying.pixels import ImageInput, Normalisation
 from mma_sim.deploying.results import OptionSaving
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.onnx_reader import graph_from_proto
+from mma_sim.transforms.onnx.additions import Labelling, give_labels, take_bytes
+from mma_sim.transforms.pixels import ImageInput, Normalisation
 
 Addition = Callable[[ir.Model], None]
 

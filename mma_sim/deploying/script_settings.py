@@ -7,7 +7,7 @@ import onnx
 
 from mma_sim.cost_models.results import Estimate
 from mma_sim.deploying.compile_options import deny_lists
-from mma_sim.deploying.pixels import ZERO_TO_ONE, Normalisation, image_input
+from mma_sim.transforms.pixels import ZERO_TO_ONE, Normalisation, image_input
 
 
 def script_settings(estimate: Estimate, model: onnx.ModelProto, normalisation: Normalisation | None) -> dict[str, Any]:

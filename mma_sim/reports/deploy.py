@@ -13,8 +13,8 @@ from mma_sim.reports.text import shape_text
 from mma_sim.reports.verdicts import conclusion
 
 if TYPE_CHECKING:
-    from mma_sim.deploying.pixels import Normalisation
     from mma_sim.deploying.results import DeployedModel
+    from mma_sim.transforms.pixels import Normalisation
 
 _LABEL_WIDTH = 16
 _MOST_NODES_NAMED = 30  # past it, fallbacks are named and timed by their cause

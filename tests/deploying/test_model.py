@@ -13,7 +13,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import mma_sim
 from mma_sim import Deployment, InputError
 from mma_sim.compiler.releases import RELEASES
-from mma_sim.deploying import additions
+from mma_sim.transforms.onnx import additions
 from tests.deploying.folders import SHAPE, read_json, run, segmenter
 from tests.onnx_builder import OnnxBuilder
 

@@ -39,8 +39,8 @@ class EditableModel:
         self._sizes = dynamic.OtherSizes(source, graph)
         self._translations: dict[Edit, Translation] = {}
 
-    def objection(self, edit: Edit) -> str | None:
-        """Why `edit` cannot be made here, if it cannot. With weights, the last test is to run it."""
+    def placement_objection(self, edit: Edit) -> str | None:
+        """Why the file's nodes cannot be replaced as `edit` asks, if they cannot."""
         nodes = [source for node in edit.removed if (source := self._source_of(node)) is not None]
         if len(nodes) < len(edit.removed) or not edit.needed <= self._values.keys():
             return "it is within a function or subgraph, or is a quantised or fused operator"
@@ -50,15 +50,35 @@ class EditableModel:
         helpers = editing.upstream(inputs, self._maps)  # they work out the nodes' weights and settings
         writers = [value.producer() for value in inputs]
         if any(node is not None and node.op_type == "DequantizeLinear" for node in [*helpers, *writers]):
-            return "it is quantised; optimize the float model, then quantise that"
+            return "it is quantised; change the float model, then quantise that"
         if _read_elsewhere([self._values[name] for name in edit.vanishing], nodes, helpers):
             return "another node reads the shape of a tensor that it would remove"
+        return None
+
+    def prepare(self, edit: Edit) -> str | None:
+        """Get ready for an edit that need not keep the function. Returns why it cannot be made, if it cannot."""
+        if reason := self.placement_objection(edit):
+            return reason
+        try:
+            translation = self._translations[edit] = translate(edit, self._opset, self.weight_of)
+        except agreement.RunError as error:
+            return f"its weights cannot be read: {error}"
+        for value in translation.initializers:
+            while value.name in self._values:
+                value.name = f"{value.name}_new"
+        return None
+
+    def objection(self, edit: Edit) -> str | None:
+        """Why the exact `edit` cannot be made here, if it cannot. With weights, the last test is to run it."""
+        if reason := self.placement_objection(edit):
+            return reason
+        nodes = [source for node in edit.removed if (source := self._source_of(node)) is not None]
         if self._sizes.is_dynamic and self._depends_on_size(edit, nodes):
             return _ONE_SIZE_ONLY
         try:
-            if edit.objection and self.has_weights and (reason := edit.objection(self._weight_of)):
+            if edit.objection and self.has_weights and (reason := edit.objection(self.weight_of)):
                 return reason
-            translation = translate(edit, self._opset, self._weight_of if self.has_weights else None)
+            translation = translate(edit, self._opset, self.weight_of if self.has_weights else None)
             new_names = {value.name for value in translation.outputs + translation.initializers} - _written(
                 edit.removed
             )
@@ -97,7 +117,7 @@ class EditableModel:
         inputs = {info.name for info in self.source.graph.input}
         outputs = {info.name for info in self.source.graph.output if not info.type.HasField("sequence_type")}
         if any(tensor.name not in inputs for tensor in self._graph.inputs) or not outputs <= self._graph.output_names:
-            raise InputError("optimize rewrites a whole file, so it takes no start or end")
+            raise InputError("only a whole file can be rewritten, so give no start or end")
 
     def _takes_weights_as_inputs(self) -> bool:
         graph = self._model.graph
@@ -180,7 +200,7 @@ class EditableModel:
     def _maps_at_each_size(self, names: Sequence[str]) -> list[dict[str, Tensor]]:
         return [maps for maps in (self._maps, *self._sizes.maps_to_run) if all(name in maps for name in names)]
 
-    def _weight_of(self, node: Node, index: int) -> Array:
+    def weight_of(self, node: Node, index: int) -> Array:
         if (source := self._source_of(node)) is None:
             raise agreement.RunError(f"'{node.name}' is within a function or subgraph")
         array = self._array(source.inputs[index])

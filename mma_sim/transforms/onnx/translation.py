@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import isinf
+from operator import mod
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.graphs.onnx_reader.limits import MAX_STORED_BYTES
 from mma_sim.transforms.edits.edit import Array, Edit, Values
 
+_FIRST_OPSET_WITH_SIZES = 11
 _FLOAT_SETTINGS = ("roi", "scales")  # Resize's; any other setting is an int64, or of the data's own type
 
 
@@ -72,7 +74,7 @@ def _add_node(
     result: Translation, node: Node, inputs: list[ir.Value | None], outputs: list[ir.Value], schema: onnx.defs.OpSchema
 ) -> None:
     """Each of the node's settings becomes an attribute or an input, whichever the schema has by that name."""
-    settings = _settings(node)
+    settings = _settings(node, schema.since_version)
     for formal in schema.inputs[len(inputs) :]:
         if formal.name not in settings and formal.option != formal.option.Single:
             inputs.append(None)
@@ -90,9 +92,9 @@ def _add_node(
     result.nodes.append(ir.Node("", node.op, inputs, attributes, outputs=outputs, name=node.name))
 
 
-def _settings(node: Node) -> Mapping[str, Any]:
+def _settings(node: Node, opset: int) -> Mapping[str, Any]:
     """The node's attributes under ONNX's names, with those that a Graph leaves to the output's shape."""
-    settings = dict(node.attributes)
+    settings = {name: value for name, value in node.attributes.items() if name != "auto_pad"}  # pads say the same
     old, new = node.inputs[0].shape, node.outputs[0].shape
     if node.op == "Clip":
         return {name: bound for name, bound in settings.items() if not isinf(bound)}
@@ -104,6 +106,13 @@ def _settings(node: Node) -> Mapping[str, Any]:
         settings.setdefault("split", [tensor.shape[settings["axis"]] for tensor in node.outputs])
     elif node.op == "Tile":
         settings.setdefault("repeats", [after // before for before, after in zip(old, new, strict=True)])
+    elif (
+        node.op == "Resize"
+        and "scales" not in settings
+        and any(map(mod, new, old))
+        and opset >= _FIRST_OPSET_WITH_SIZES
+    ):
+        settings.setdefault("sizes", new)  # a scale that is not whole may round to another size
     elif node.op == "Resize" and "sizes" not in settings:
         settings.setdefault("scales", [after / before for before, after in zip(old, new, strict=True)])
     return settings

@@ -13,11 +13,11 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.capture import capture_calls
 from mma_sim.graphs.capture.calls import ModuleCapture
 from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.transforms.edits.cuts import Cut, Kept, constant_cuts, followed, spread
 from mma_sim.transforms.edits.edit import Edit, apply_edits
 from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.edits.widths import mixes_channels
 from mma_sim.transforms.pytorch import narrowing
-from mma_sim.transforms.pytorch.narrowing import Cut, Kept
 from mma_sim.transforms.pytorch.records import Record, narrowing_entry
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
@@ -54,7 +54,7 @@ class Pruner:
         widths = {name: width for site in narrowing_sites for name, width in site.edit.widths.items()}
         chosen = narrowing.choose_channels(self._graph, widths, lambda node: self._scores(node, channel_scores))
         edited = apply_edits(self._graph, [replace(site.edit, widths={}) for site in sites])
-        kept = narrowing.followed(edited, self._graph, chosen)
+        kept = followed(edited, self._graph, chosen)
         kept_outputs = dict(_kept_outputs(self._capture, kept))
         cuts = self._cuts_outside_the_graph(kept_outputs) | self._stored_cuts(
             self._capture, edited.nodes, kept, new_tensors
@@ -78,7 +78,7 @@ class Pruner:
     ) -> Cuts:
         cuts: Cuts = {}
         for node in nodes:
-            for position, cut in narrowing.constant_cuts(node, kept):
+            for position, cut in constant_cuts(node, kept):
                 constant = node.inputs[position]
                 if path := new_tensors.get((node.name, position)):
                     cuts[path] = constant.shape, cut
@@ -100,7 +100,7 @@ class Pruner:
             for call in capture.calls
             if call.path in kept_outputs and isinstance(call.result, Tensor)
         }
-        cuts = self._stored_cuts(capture, capture.log, narrowing.spread(capture.log, seeds, {}))
+        cuts = self._stored_cuts(capture, capture.log, spread(capture.log, seeds, {}))
         return {path: cut for path, cut in cuts.items() if path not in self._readers}
 
     @cached_property

@@ -19,11 +19,12 @@ import torch
 from torch import nn
 
 from mma_sim.errors import InputError, unknown_name
+from mma_sim.transforms.edits.cuts import Cut
 from mma_sim.transforms.pytorch.first_weights import carry_weights
 from mma_sim.transforms.pytorch.interface import WithInterface
 from mma_sim.transforms.pytorch.layers import AtPlannedSize, build_layers
 from mma_sim.transforms.pytorch.migration import migrated
-from mma_sim.transforms.pytorch.narrowing import Cut, narrow
+from mma_sim.transforms.pytorch.narrowing import narrow
 from mma_sim.transforms.pytorch.placement import has_tensors
 from mma_sim.transforms.pytorch.programs import Forward, rewire
 from mma_sim.transforms.pytorch.splicing import Splice, spliced

@@ -1,0 +1,71 @@
+"""Which channels each tensor keeps once groups are pruned, and so which parts of each weight."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import TypeAlias
+
+from mma_sim.graphs.graph import Graph, Node
+from mma_sim.transforms.edits.widths import (
+    channels_of,
+    joins_channels,
+    keeps_channels,
+    mixes_channels,
+    multiplies_rows,
+    tied_maps,
+)
+
+Kept: TypeAlias = dict[str, list[int]]  # the channels that remain, by the name of a tensor of the graph
+Cut: TypeAlias = dict[int, list[int]]  # the indices that remain, by axis
+
+
+def followed(edited: Graph, original: Graph, chosen: Kept) -> Kept:
+    """`chosen`, with what follows from it in the `edited` graph, whose tensors still have their old widths."""
+    kept: Kept = {}
+    for maps in {id(maps): maps for maps in tied_maps(edited).values()}.values():
+        if indices := next((chosen[tensor.name] for tensor in maps if tensor.name in chosen), None):
+            kept |= {tensor.name: indices for tensor in maps}
+    return spread(edited.nodes, kept, original.producers)
+
+
+def spread(nodes: Sequence[Node], kept: Kept, old_writers: Mapping[str, Node]) -> Kept:
+    """`kept`, with the tensors that take their channels from those. A concatenation may have lost some inputs."""
+    kept = dict(kept)
+    for node in nodes:
+        result = node.outputs[0]
+        if joins_channels(node):
+            old = old_writers.get(result.name, node)
+            lost_inputs = sum(map(channels_of, node.inputs)) < channels_of(result)
+            if lost_inputs or any(tensor.name in kept for tensor in node.inputs):
+                parts = (old if lost_inputs else node).inputs
+                present = {tensor.name for tensor in node.inputs}
+                kept[result.name] = [
+                    offset + index
+                    for offset, part in zip(accumulate(map(channels_of, parts), initial=0), parts, strict=False)
+                    if part.name in present
+                    for index in kept.get(part.name, range(channels_of(part)))
+                ]
+        elif (sources := [tensor for tensor in node.feature_inputs if tensor.name in kept]) and keeps_channels(node):
+            kept.setdefault(result.name, kept[sources[0].name])
+    return kept
+
+
+def constant_cuts(node: Node, kept: Kept) -> Iterator[tuple[int, Cut]]:
+    """For each constant input of `node` that loses channels, its position and what remains of it."""
+    outputs = kept.get(node.outputs[0].name)
+    is_mixing = mixes_channels(node)
+    for position, tensor in enumerate(node.inputs):
+        if not tensor.constant or multiplies_rows(node):
+            continue
+        if is_mixing and position == 1:
+            sides = zip(weight_axes(node), (outputs, kept.get(node.inputs[0].name)), strict=True)
+            cut = {axis: indices for axis, indices in sides if indices}
+        else:
+            width = channels_of(node.outputs[0])
+            cut = {tensor.shape.index(width): outputs} if outputs and width in tensor.shape else {}
+        if cut:
+            yield position, cut
+
+
+def weight_axes(node: Node) -> tuple[int, int]:
+    """Of the outputs, and of the inputs."""
+    return (0, 1) if node.op == "Conv" or node.attributes.get("transB") else (1, 0)

@@ -1,0 +1,67 @@
+"""From new channel counts to edits that cut the weights. The channels with the largest weights stay."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mma_sim.graphs.graph import Graph, Node
+from mma_sim.transforms.edits.cuts import Cut, Kept, constant_cuts, weight_axes
+from mma_sim.transforms.edits.edit import Array, Edit, Recipe, Values
+from mma_sim.transforms.edits.widths import mixes_channels, tied_maps
+
+_STATE_THEIR_SHAPE = ("Reshape", "Resize")
+
+
+def largest_channels(graph: Graph, widths: Mapping[str, int], values: Values) -> Kept:
+    """For each group in `widths`, by all the layers that write it, each with an equal say."""
+    kept: Kept = {}
+    groups = tied_maps(graph)
+    for name, width in widths.items():
+        if name in kept or name not in groups:
+            continue
+        writers = (graph.producers[tensor.name] for tensor in groups[name])
+        if sizes := [_magnitudes(graph, node, values) for node in writers if mixes_channels(node)]:
+            total = np.sum([each / max(each.mean(), 1e-20) for each in sizes], axis=0)
+            best = sorted(np.argsort(-total, kind="stable")[:width].tolist())
+            kept |= {tensor.name: best for tensor in groups[name]}
+    return kept
+
+
+def _magnitudes(graph: Graph, node: Node, values: Values) -> Array:
+    """The L1 norm of each output channel's weights, with the scale of a batch norm after it."""
+    weights = np.moveaxis(values(node, 1).reshape(node.inputs[1].shape), weight_axes(node)[0], 0)
+    sizes = np.abs(weights).reshape(len(weights), -1).sum(1)
+    if (norm := graph.sole_consumer(node.outputs[0])) and norm.op == "BatchNormalization":
+        sizes = sizes * np.abs(values(norm, 1)) / np.sqrt(values(norm, 4) + norm.attributes.get("epsilon", 1e-5))
+    return np.asarray(sizes)
+
+
+def is_cut(node: Node, kept: Kept) -> bool:
+    """Whether `node` itself must change in the file, and not only the tensors that it reads."""
+    states_shape = node.op in _STATE_THEIR_SHAPE and node.written_as != "Upsample"
+    return any(constant_cuts(node, kept)) or (states_shape and node.outputs[0].name in kept)
+
+
+def cutting_edits(wide: Graph, narrow: Graph, kept: Kept) -> Iterator[Edit]:
+    """One for each node that changes. The two graphs have the same nodes."""
+    for old, new in zip(wide.nodes, narrow.nodes, strict=True):
+        if not is_cut(old, kept):
+            continue
+        inputs = list(new.inputs)
+        recipes: dict[str, Recipe] = {}
+        for position, cut in constant_cuts(old, kept):
+            shape = tuple(
+                len(cut[axis]) if axis in cut else side for axis, side in enumerate(old.inputs[position].shape)
+            )
+            inputs[position] = replace(inputs[position], name=f"{old.name}/pruned_{position}", shape=shape)
+            recipes[inputs[position].name] = partial(_cut, old, position, cut)
+        yield Edit("pruned", old.name, (old,), (replace(new, inputs=tuple(inputs)),), recipes)
+
+
+def _cut(node: Node, position: int, cut: Cut, values: Values) -> Array:
+    array = values(node, position).reshape(node.inputs[position].shape)
+    for axis, indices in cut.items():
+        array = array.take(indices, axis)
+    return array
