@@ -10,6 +10,7 @@ from mma_sim.compiler.plan import ExecutionPlan
 from mma_sim.compiler.precision import named_layers
 from mma_sim.compiler.support import DENY_LIST
 from mma_sim.compiler.support.deny_list import DenyList
+from mma_sim.compiler.support.rules import rules_for
 from mma_sim.deploying.folder import ARTIFACTS, META_ARCHITECTURE
 from mma_sim.deploying.heads import Detector
 from mma_sim.deploying.meta_architecture import META_ARCH_TYPES
@@ -21,7 +22,6 @@ Options = dict[str, int | str]
 
 _SYMMETRIC, _ASYMMETRIC = 1, 4  # TIDL's quantization_scale_type
 _CONVERT_INPUTS_AND_OUTPUTS = 3  # on the C7x, as an estimate assumes
-_MAX_SUBGRAPHS = 16
 _CALIBRATION_FRAMES = 20
 _CALIBRATION_ITERATIONS = 10
 
@@ -64,7 +64,7 @@ def compile_options(plan: ExecutionPlan, model: onnx.ModelProto, detector: Detec
         "artifacts_folder": ARTIFACTS,
         "tensor_bits": deployment.bits,
         "accuracy_level": 1,
-        "max_num_subgraphs": _MAX_SUBGRAPHS,
+        "max_num_subgraphs": rules_for(deployment).max_subgraphs,
         "advanced_options:calibration_frames": _CALIBRATION_FRAMES,
         "advanced_options:calibration_iterations": _CALIBRATION_ITERATIONS,
         "advanced_options:quantization_scale_type": _ASYMMETRIC if deployment.target.asymmetric else _SYMMETRIC,

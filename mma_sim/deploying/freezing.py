@@ -1,6 +1,6 @@
 """An ONNX model as TIDL reads it: fixed shapes, and no node that an estimate takes as worked out beforehand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -13,14 +13,16 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.names import UniqueNames
 from mma_sim.transforms.onnx.editing import FIRST_IR_WITH_FREE_INITIALIZERS, parsed
+from mma_sim.transforms.onnx.weights import has_stripped_weights
 
 _QUANTISATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # TIDL reads a QDQ model's scales from them
-_VALUE_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 _MAX_FOLDED_ELEMENTS = 2**28
 
 
 def with_fixed_inputs(source: Source, part: Graph) -> ir.Model:
     """The source's own nodes at the shapes to deploy. Its outputs are the tensors that enter and leave `part`."""
+    if has_stripped_weights(source.model):
+        raise lacks_weights(source.graph.name)
     model = parsed(source.model)
     model.ir_version = max(model.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS)
     for step in (
@@ -35,8 +37,6 @@ def with_fixed_inputs(source: Source, part: Graph) -> ir.Model:
         if value.uses():
             raise lacks_weights(source.graph.name)
         graph.inputs.remove(value)
-    if not all(map(_has_values, _stored_tensors(model))):
-        raise lacks_weights(source.graph.name)
     for value in graph.inputs:
         value.shape = ir.Shape(shapes[str(value.name)])
     for node in graph.all_nodes():
@@ -93,20 +93,6 @@ def values_by_name(model: ir.Model, names: Sequence[str]) -> dict[str, ir.Value]
         if name not in values:
             raise InputError(f"'{name}' is within a function or subgraph, or is not a tensor of the file")
     return {name: values[name] for name in names}
-
-
-def _stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol | None]:
-    for graph in model.graphs():
-        yield from (value.const_value for value in graph.initializers.values())
-        attributes = (attribute for node in graph for attribute in node.attributes.values())
-        yield from (attribute.value for attribute in attributes if attribute.type is ir.AttributeType.TENSOR)
-
-
-def _has_values(tensor: ir.TensorProtocol | None) -> bool:
-    """Not if they were stripped, or are in a file that was not read in."""
-    if isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.size:
-        return tensor.raw.HasField("raw_data") or any(getattr(tensor.raw, field) for field in _VALUE_FIELDS)
-    return not isinstance(tensor, ir.ExternalTensor)
 
 
 def _name_nodes(graph: ir.Graph) -> None:

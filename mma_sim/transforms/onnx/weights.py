@@ -46,10 +46,10 @@ def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 
 def has_stripped_weights(model: onnx.ModelProto) -> bool:
-    """Whether an initializer has a shape and no values, as in a file that was made small to share its structure."""
+    """Whether a tensor has a shape and no values: they were dropped to make the file small, or lie in another."""
     return any(
         prod(tensor.dims) and not tensor.HasField("raw_data") and not any(getattr(tensor, key) for key in _VALUE_FIELDS)
-        for tensor in model.graph.initializer
+        for tensor in _tensors(model)
     )
 
 
