@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from mma_sim.adapting.modules import adapt as adapt
+    from mma_sim.adapting.modules import adapt_with_report as adapt_with_report
+    from mma_sim.adapting.modules import apply_changes as apply_changes
+    from mma_sim.adapting.results import Adaptation as Adaptation
     from mma_sim.analysis.advice import advise as advise
     from mma_sim.analysis.advice import choose_changes as choose_changes
+    from mma_sim.analysis.advice.modules import plan_changes as plan_changes
     from mma_sim.analysis.advice.results import Advice as Advice
     from mma_sim.analysis.budget_files import load_budget as load_budget
     from mma_sim.analysis.budget_files import load_workloads as load_workloads
@@ -35,9 +40,6 @@ if TYPE_CHECKING:
     from mma_sim.designs import build_design as build_design
     from mma_sim.designs import list_designs as list_designs
     from mma_sim.designs import list_options as list_options
-    from mma_sim.designs.adapt import adapt as adapt
-    from mma_sim.designs.adapt import apply_changes as apply_changes
-    from mma_sim.designs.adapt import plan_changes as plan_changes
     from mma_sim.errors import InputError as InputError
     from mma_sim.exporting import export as export
     from mma_sim.graphs.graph import Graph as Graph
@@ -66,6 +68,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that the command line starts without numpy, onnx or torch.
 _HOME_MODULES = {
     "Acceleration": "training.recipes",
+    "Adaptation": "adapting.results",
     "Advice": "analysis.advice.results",
     "Budget": "analysis.budgets",
     "Calibration": "calibration.user_fit",
@@ -82,9 +85,10 @@ _HOME_MODULES = {
     "Profile": "calibration.profiling",
     "Verdict": "analysis.verdicts",
     "Workload": "analysis.verdicts",
-    "adapt": "designs.adapt",
+    "adapt": "adapting.modules",
+    "adapt_with_report": "adapting.modules",
     "advise": "analysis.advice",
-    "apply_changes": "designs.adapt",
+    "apply_changes": "adapting.modules",
     "build_design": "designs",
     "calibrate": "calibration.user_fit",
     "check": "analysis.verdicts",
@@ -107,7 +111,7 @@ _HOME_MODULES = {
     "load_recipe": "training.recipes",
     "load_trained": "training.checkpoints",
     "load_workloads": "analysis.budget_files",
-    "plan_changes": "designs.adapt",
+    "plan_changes": "analysis.advice.modules",
     "plot_comparison": "reports.comparison",
     "plot_depth": "reports.plots",
     "plot_layers": "reports.plots",

@@ -20,6 +20,7 @@ _SUMMARIES = {
     "plot": "Draw channels against depth, or time along a network.",
     "report": "Write an HTML page about a network.",
     "advise": "Rank the changes that would make a network faster.",
+    "adapt": "Change a network to meet a budget, and keep what accuracy it can.",
     "optimize": "Rewrite an ONNX file into a faster one with the same function.",
     "sweep": "Vary a design's options, size, precision or target.",
     "designs": "List the built-in designs, or one design's options.",

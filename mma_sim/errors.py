@@ -36,7 +36,11 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {what} '{name}'; " + (f"choose from {listed}" if choices else "there are none"))
 
 
+def has_extra(extra: str) -> bool:
+    return all(find_spec(module) for module in _EXTRA_MODULES[extra])
+
+
 def require_extra(extra: str, purpose: str) -> None:
     """Refuse `purpose` unless the optional dependencies of `extra` are installed."""
-    if not all(find_spec(module) for module in _EXTRA_MODULES[extra]):
+    if not has_extra(extra):
         raise InputError(f"{purpose} needs the [{extra}] extra: in the mmasim checkout, run pip install '.[{extra}]'")

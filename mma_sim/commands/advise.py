@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,9 +13,14 @@ from mma_sim.commands.change_options import change_options
 from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.errors import has_extra
 from mma_sim.files import check_output
+from mma_sim.models import names_module
 from mma_sim.reports.advice import advice_rows, print_advice
 from mma_sim.reports.tables import print_message, print_result
+
+if TYPE_CHECKING:
+    from mma_sim.analysis.advice.modules import ModulePlanner
 
 
 @click.command()
@@ -42,11 +48,17 @@ def command(
     With a budget, also plan the changes that meet it for the least harm. The plan changes MODEL's input or output
     only if --changes asks for that, or nothing else meets the budget.
     """
-    estimate = estimate_graph(model_options.load(model), deployment)
+    planner = _module_planner(model, model_options, deployment) if budget or output else None
+    estimate = planner.estimate if planner else estimate_graph(model_options.load(model), deployment)
     inputs = (*estimate.graph.source_files, *deployment.target.source_files, *(budget.source_files if budget else ()))
     if output:
         check_output(output, inputs)
-    advice = advise(estimate, budget, keep=keep, changes=changes or None)
+    advice = advise(
+        estimate, budget, obstacle=planner.obstacle if planner else None, keep=keep, changes=changes or None
+    )
+    if planner:
+        plan = planner.for_budget(budget, keep=keep, changes=changes or None, first_try=advice.plan)
+        advice = replace(advice, plan=plan)
     if output:
         plan = advice.plan or choose_changes(estimate, keep=keep, changes=changes or None)
         plan.change_plan.save(output, inputs)
@@ -54,3 +66,14 @@ def command(
     print_result(output_format, advice.to_dict(), advice_rows(advice), lambda: print_advice(advice, every_layer))
     if output:
         print_message(f"Wrote {output}")
+
+
+def _module_planner(model: str, model_options: ModelOptions, deployment: Deployment) -> "ModulePlanner | None":
+    """For the whole of a PyTorch module, so that its plan holds only what `mmasim adapt` can make."""
+    if not (names_module(model) and has_extra("torch")) or model_options.start or model_options.end:
+        return None
+    from mma_sim.analysis.advice.modules import ModulePlanner
+    from mma_sim.transforms.pytorch.records import is_scripted
+
+    source, graph = model_options.load_module(model, weights=False)
+    return None if is_scripted(source.module) else ModulePlanner(source.module, estimate_graph(graph, deployment))

@@ -11,9 +11,9 @@ import click
 from mma_sim.compiler.deployment import TIMINGS, Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES
 from mma_sim.designs import DESIGN_NAMES
-from mma_sim.errors import InputError
+from mma_sim.errors import InputError, require_extra
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import load_graph
+from mma_sim.models import NamedModule, load_graph, load_module, shapes_or_size
 from mma_sim.parsing import listed_names
 from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES, load_target
 
@@ -111,6 +111,16 @@ class ModelOptions:
             end=self.end,
             function=self.function,
         )
+
+    def load_module(self, model: str, *, weights: bool = True) -> tuple[NamedModule, Graph]:
+        """A PyTorch module and its whole graph. Random weights are the same every time."""
+        require_extra("torch", f"Changing {model}")
+        from mma_sim.designs.export import seeded
+
+        shapes, size = shapes_or_size(self.input_shapes or None, self.size)
+        with seeded():
+            source = load_module(model, self.design_options, self.function, weights=weights)
+        return source, source.graph(shapes, size)
 
 
 def option_group(argument: str, build: Callable[..., object], options: Iterable[Decorator]) -> Decorator:

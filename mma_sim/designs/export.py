@@ -65,7 +65,7 @@ def _exported(module: nn.Module, input_shape: Sequence[int]) -> onnx.ModelProto:
     """TorchScript's exporter is several times faster. The newer one knows more operators, and will outlive it."""
     like = next((weight for weight in module.parameters() if weight.is_floating_point()), torch.empty(0))
     try:
-        image = like.new_zeros(tuple(input_shape))
+        image = like.new_zeros(tuple(input_shape), dtype=vars(module).get("input_dtype", like.dtype))
         with suppress(Exception), _quietly(module):
             return _by_torchscript(module, image)
         with _quietly(module):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from mma_sim.designs.adapt import plan_changes
+from mma_sim.analysis.advice.modules import plan_changes
 from mma_sim.files import PathLike
 from mma_sim.parsing import Size
 from mma_sim.targets import Target, load_target

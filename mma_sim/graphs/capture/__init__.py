@@ -77,7 +77,9 @@ def _captured(
     _refuse_lazy(submodules)
     try:
         with preserved(module), _operators_kept_whole(), redirect_stdout(sys.stderr):
-            arguments = {key: recorder.input(key, Layout(shape, dtype)) for key, shape in shapes.items()}
+            dtypes = {first: vars(module).get("input_dtype", dtype)}  # for a module that takes an image's bytes
+            layouts = {key: Layout(shape, dtypes.get(key, dtype)) for key, shape in shapes.items()}
+            arguments = {key: recorder.input(key, layout) for key, layout in layouts.items()}
             inputs = [argument.slot.content.tensor for argument in arguments.values()]
             for path, submodule in submodules:
                 _swap_tensors(path, submodule, recorder)

@@ -1,7 +1,6 @@
 """Which call of which submodule made each node: what it takes to carry a change in the Graph back to the module."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import Any
@@ -43,18 +42,26 @@ class ModuleCapture:
     calls: list[Call]  # in the order that they began; the first is the whole module's
     log: list[Node]  # each node that forward() asked for: the unused ones, and the repeats, too
     constants: Mapping[str, Content]
+    resizes_by_factor: Set[str]  # the others were given a size
 
     @cached_property
-    def makers(self) -> Mapping[str, Call]:
-        """The innermost call that first made each node, by the node's name."""
+    def nodes(self) -> Mapping[str, Node]:
+        return {node.name: node for node in self.graph.nodes}
+
+    @cached_property
+    def all_makers(self) -> Mapping[str, list[Call]]:
+        """The innermost call that made each node, by the node's name. A repeated expression has several."""
         innermost = [self.calls[0]] * len(self.log)
         for call in self.calls:
             innermost[call.start : call.end] = [call] * (call.end - call.start)
-        return {node.name: call for node, call in zip(self.log[::-1], innermost[::-1], strict=True)}
+        makers: dict[str, list[Call]] = {}
+        for node, call in zip(self.log, innermost, strict=True):
+            makers.setdefault(node.name, []).append(call)
+        return makers
 
     @cached_property
-    def times_computed(self) -> Mapping[str, int]:
-        return Counter(node.name for node in self.log)
+    def makers(self) -> Mapping[str, Call]:
+        return {name: calls[0] for name, calls in self.all_makers.items()}
 
     def values(self, constant: Tensor) -> torch.Tensor:
         if constant.name in self.constants:
@@ -97,7 +104,7 @@ class CallWatcher:
         for call in self._calls:
             call.arguments, call.keywords, call.result = named((call.arguments, call.keywords, call.result))
         log = [replace(node, inputs=named(node.inputs), outputs=named(node.outputs)) for node in self._builder.log]
-        return ModuleCapture(graph, self._calls, log, self._recorder.constants)
+        return ModuleCapture(graph, self._calls, log, self._recorder.constants, self._recorder.resizes_by_factor)
 
 
 def as_graph_tensors(recorder: Recorder, value: Any) -> Any:

@@ -38,6 +38,7 @@ class Recorder(TorchDispatchMode):
         self._real_tensors: dict[int, tuple[torch.Tensor, StandIn]] = {}  # each is kept, so that its id stays its own
         self._layouts: dict[object, Any] = {}
         self.constants: dict[str, Content] = {}  # those that nodes read, by name
+        self.resizes_by_factor: set[str] = set()  # the others were given a size
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -120,7 +121,10 @@ class Recorder(TorchDispatchMode):
         if translation.op == "Identity":
             return nested, [operand for operand in operands if operand.tensor is translation.inputs[0]][:1]
         self.constants.update((operand.tensor.name, operand) for operand in operands if operand.tensor.constant)
-        return nested, [Content(tensor) for tensor in self._builder.add(translation, layouts, _products(operands))]
+        results = self._builder.add(translation, layouts, _products(operands))
+        if translation.op == "Resize" and (arguments.get("scales_w") or arguments.get("scales")):
+            self.resizes_by_factor.add(self._builder.log[-1].name)
+        return nested, [Content(tensor) for tensor in results]
 
     def _fold(
         self, operator: Any, contents: Arguments, operands: list[Content], layouts: list[Layout]

@@ -11,10 +11,11 @@ from typing import Any
 from torch import nn
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.capture import capture_calls
+from mma_sim.graphs.capture import capture_calls, capture_module
 from mma_sim.graphs.capture.calls import Call, values_in
-from mma_sim.graphs.graph import Graph, Tensor
+from mma_sim.graphs.graph import Graph, Shape, Tensor
 from mma_sim.graphs.names import UniqueNames
+from mma_sim.transforms.edits.edit import apply_edits
 from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.pytorch.interface import split_interface
 from mma_sim.transforms.pytorch.layers import size_of
@@ -32,6 +33,7 @@ from mma_sim.transforms.pytorch.placement import (
 from mma_sim.transforms.pytorch.programs import bound_arguments, variables_in
 from mma_sim.transforms.pytorch.pruning import Pruner
 from mma_sim.transforms.pytorch.records import Entry, Record, changed_copy, check_changeable
+from mma_sim.transforms.pytorch.resizing import new_resizes, window_entries
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
 
@@ -80,11 +82,14 @@ class Editor:
 
     def apply(self, sites: Sequence[Site], channel_scores: Mapping[str, Any] | None = None) -> Applied:
         try:
+            resized = apply_edits(self.graph, [site.edit for site in sites if site.edit.resizes])
             placed = [each for site in sites for each in self._pieces(site)]
+            placed += self._new_resizes(sites, resized)
             swaps = Counter(self._swaps(placed))
             for each in placed:
                 self._settle(each, swaps)
-            record, paths = self._entries(placed)
+            record, paths = self._entries(placed, resized)
+            record = [entry for site in sites for entry in window_entries(self.capture, site)] + record
             weights = {name: values for each in placed for name, values in each.layers.weights(paths[each]).items()}
             new_tensors = {key: path for each in placed for key, path in each.layers.tensors(paths[each]).items()}
             narrowings, kept_outputs = self._pruner.narrowings(sites, new_tensors, channel_scores or {})
@@ -98,12 +103,40 @@ class Editor:
             placed = list(self._pieces(site))
             for each in placed:
                 self._settle(each, swaps)
-            self._entries(placed)
+            self._entries(placed, self.graph)
             self._pruner.check(site.edit)
             list(self._interface_entries(site))
+            if site.edit.resizes:
+                self._check_resizing(site)
         except CannotApplyError as error:
             return str(error)
         return None
+
+    def _check_resizing(self, site: Site) -> None:
+        """Only a run shows whether forward() follows the new sizes as the Graph does."""
+        list(window_entries(self.capture, site))
+        planned = apply_edits(self.graph, [site.edit])
+        try:
+            shapes = {tensor.name: tensor.shape for tensor in planned.inputs}
+            found = capture_module(self.apply([site]).module, shapes, self.graph.name)
+        except InputError as error:
+            raise CannotApplyError(f"the module does not run at the new size: {error}") from None
+        if [tensor.shape for tensor in found.outputs] != [tensor.shape for tensor in planned.outputs]:
+            raise CannotApplyError("the module's outputs do not follow the new size as those of its graph do")
+
+    def _new_resizes(self, sites: Sequence[Site], resized: Graph) -> Iterator[_Placed]:
+        """Where no swap or splice can be made, forward() may work the factor out from the sizes by itself."""
+        removed = {node.name for site in sites for node in site.edit.removed}
+        for site in sites:
+            for piece in new_resizes(self.capture, site.edit, resized) if site.edit.windows else ():
+                if removed.isdisjoint(piece.removed_names):
+                    with suppress(CannotApplyError):
+                        placed = _Placed(
+                            site, piece, NewLayers(self.capture, site, piece), self._placer.chain(piece) or []
+                        )
+                        self._settle(placed, Counter(self._swaps([placed])))
+                        self._entries([placed], resized)
+                        yield placed
 
     def _pieces(self, site: Site) -> Iterator[_Placed]:
         for piece in pieces_of(split_interface(self.graph, site.edit)[0]):
@@ -124,7 +157,7 @@ class Editor:
         if not placed.chain or any(self._placer.calls_by_slot[self._placer.slot(c)] != count for c in placed.chain):
             placed.chain, placed.scope = [], self._placer.scope(placed.piece)
 
-    def _entries(self, placed: Sequence[_Placed]) -> tuple[Record, dict[_Placed, str]]:
+    def _entries(self, placed: Sequence[_Placed], resized: Graph) -> tuple[Record, dict[_Placed, str]]:
         """The swaps and splices, and the path of each piece's layers."""
         spliced = [(each, each.scope) for each in placed if each.scope]
         scopes = dict(zip((each for each, _ in spliced), merged_scopes([scope for _, scope in spliced]), strict=True))
@@ -133,7 +166,7 @@ class Editor:
         for each in placed:
             key = each if each in scopes else next(self._swaps([each]))
             if key not in entries:
-                entries[key] = self._splice(each, scopes[each], names) if each in scopes else self._swap(each)
+                entries[key] = self._splice(each, scopes[each], names, resized) if each in scopes else self._swap(each)
             paths[each] = entries[key]["forward"]["at"] if each in scopes else entries[key]["modules"][-1]
         return list(entries.values()), paths
 
@@ -141,7 +174,7 @@ class Editor:
         sizes = {"sizes": [size_of(placed.piece.inputs[0].shape)]} if placed.layers.is_size_bound else {}
         return _entry(placed, placed.chain) | sizes
 
-    def _splice(self, placed: _Placed, scope: Scope, names: UniqueNames) -> Entry:
+    def _splice(self, placed: _Placed, scope: Scope, names: UniqueNames, resized: Graph) -> Entry:
         splice, calls = self._placer.splice(placed.piece, scope)
         calls = [call for call in calls if has_tensors(call.module)]
         held = {id(parameter) for call in calls for parameter in call.module.parameters()}
@@ -161,7 +194,7 @@ class Editor:
         entry = _entry(placed, calls) | {"forward": forward}
         if placed.layers.is_size_bound:
             given = variables_in(bound_arguments(scope.call.module, scope.call.arguments, scope.call.keywords))
-            entry["sizes"] = [size_of(each.shape) for each in given if isinstance(each, Tensor)]
+            entry["sizes"] = [size_of(_shape_in(resized, each)) for each in given if isinstance(each, Tensor)]
         return entry
 
     def _interface_entries(self, site: Site) -> Iterator[Entry]:
@@ -172,6 +205,13 @@ class Editor:
                 raise CannotApplyError(f"forward() has no plain {side} for the tensor {name}")
             layers = NewLayers(self.capture, site, piece, holds_values=True)
             yield {"change": site.change.key, "modules": [], side: names.index(name), "layers": layers.described}
+
+
+def _shape_in(graph: Graph, tensor: Tensor) -> Shape:
+    writer = graph.producers.get(tensor.name)
+    return next(
+        (each for each in (writer.outputs if writer else graph.inputs) if each.name == tensor.name), tensor
+    ).shape
 
 
 def _entry(placed: _Placed, calls: Sequence[Call]) -> Entry:

@@ -1,10 +1,11 @@
 """Changes to what a network takes or returns. They wrap it, so that it can still be trained."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -26,6 +27,8 @@ class WithInterface(nn.Module):
         self.before = nn.ModuleDict({str(position): layers for position, layers in before.items()})
         self.after = nn.ModuleDict({str(position): layers for position, layers in after.items()})
         self.training = network.training
+        if before:
+            self.input_dtype = torch.uint8  # for capture and export
 
     def forward(self, image: torch.Tensor, **others: torch.Tensor) -> Any:
         result = self.network(_through(self.before, image), **others)
@@ -44,6 +47,9 @@ def _through(layers: nn.ModuleDict, value: Any) -> Any:
 
 def split_interface(graph: Graph, edit: Edit) -> tuple[Edit, list[tuple[str, str, Piece]]]:
     """The part of `edit` that is inside the network, and the nodes around it by their side and their tensor's name."""
+    if edit.added and (edit.inputs or edit.outputs):
+        side, (name,) = ("input", edit.inputs) if edit.inputs else ("output", edit.outputs)
+        return replace(edit, added=()), [(side, name, Piece((), edit.added))]
     ops = [node.op for node in edit.added]
     if "ArgMax" not in ops or any(node.op in ("ArgMax", "ArgMin") for node in edit.removed):
         return edit, []
@@ -55,3 +61,13 @@ def split_interface(graph: Graph, edit: Edit) -> tuple[Edit, list[tuple[str, str
     else:
         inner = (Node(f"{tail[0].name}:scores", "Identity", (scores,), (result,)),)
     return replace(edit, added=inner), [("output", result.name, Piece((), tail))]
+
+
+def with_pixel_values(edit: Edit, mean: Sequence[float], std: Sequence[float]) -> Edit:
+    """`edit` with the values that turn bytes into (pixel / 255 - mean) / std, if it is the one that takes bytes."""
+    if not (edit.inputs and edit.added):
+        return edit
+    channels = edit.added[0].inputs[0].shape[1]
+    means, stds = (np.array(each if len(each) == channels else [np.mean(each)] * channels) for each in (mean, std))
+    shift, scale = (tensor.name for node in edit.added for tensor in node.inputs if tensor.constant)
+    return replace(edit, recipes={shift: lambda _: -255 * means, scale: lambda _: 1 / (255 * stds)})

@@ -1,6 +1,6 @@
 """The layers for one piece of an edit, and the values of their weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -26,7 +26,12 @@ class NewLayers:
         if site.edit.fixed_size and piece.has_trained_weights and any(map(_holds_a_size, piece.added)):
             raise CannotApplyError("it holds at one input size only, so the module could run at no other")
         # Layers with no weights can stay beside the new ones, for other sizes.
-        self.is_size_bound = site.edit.fixed_size and not piece.has_trained_weights and not holds_values
+        is_weightless = not (
+            piece.has_trained_weights or holds_values or any(node.op == "Conv" for node in piece.added)
+        )
+        may_miss_a_size = is_weightless and not site.change.exact and all(map(_resamples, (piece.removed, piece.added)))
+        is_fixed = site.edit.fixed_size and not piece.has_trained_weights
+        self.is_size_bound = is_fixed or (may_miss_a_size and not site.edit.resizes and not site.change.interface)
         self._capture, self._edit, self._piece = capture, site.edit, piece
         self._nodes = self._with_bias(list(with_even_pads(piece.added)))
         self._is_trained = not holds_values and (piece.has_trained_weights or not site.change.exact)
@@ -91,3 +96,8 @@ def _holds_a_size(node: Node) -> bool:
     if node.op in ("Conv", "ConvTranspose"):
         return False
     return node.op == "Expand" or any(tensor.constant and prod(tensor.shape[2:]) > 1 for tensor in node.inputs)
+
+
+def _resamples(nodes: Sequence[Node]) -> bool:
+    """A Graph does not say whether a pool or a resize was given its factor or the size to end at."""
+    return any(node.op in ("Resize", "AveragePool", "MaxPool") for node in nodes)

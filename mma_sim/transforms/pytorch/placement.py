@@ -47,13 +47,13 @@ class Placer:
     def check(self, piece: Piece) -> None:
         if not piece.removed or not piece.added:
             raise CannotApplyError("it has no layer of the module to take the place of")
-        for node in piece.removed:
-            if self._capture.times_computed.get(node.name) != 1:
-                raise CannotApplyError(f"the module computes {node.name} in several places")
+        if unknown := piece.removed_names - self._capture.makers.keys():
+            raise CannotApplyError(f"the module has no layer {min(unknown)}")
 
     def chain(self, piece: Piece) -> list[Call] | None:
         """Calls of one tensor each that feed each other and do just what `piece` removes: the innermost that do."""
-        if len(piece.inputs) != 1 or len(piece.outputs) != 1:
+        is_repeated = any(len(self._capture.all_makers[name]) > 1 for name in piece.removed_names)
+        if len(piece.inputs) != 1 or len(piece.outputs) != 1 or is_repeated:
             return None
         whole = [self._whole_calls(node, piece) for node in piece.removed]
         for depth in range(max(map(len, whole)) if all(whole) else 0):
@@ -78,7 +78,7 @@ class Placer:
 
     def scope(self, piece: Piece) -> Scope:
         """The innermost call that holds all of `piece` and more, and has its inputs."""
-        makers = [self._capture.makers[node.name] for node in piece.removed]
+        makers = [call for node in piece.removed for call in self._capture.all_makers[node.name]]
         candidates = [call for call in makers[0].outwards() if all(call in maker.outwards() for maker in makers)]
         call = next(
             call

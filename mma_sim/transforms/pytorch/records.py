@@ -5,6 +5,7 @@ It is a list of entries. Each has the key of its `change` and the paths of the `
 - a swap: `layers` take the place of the last of `modules`, and the others become `nn.Identity`;
 - a splice, which also has `forward`: the steps that `layers` replace in the forward() of one submodule;
 - a narrowing: `kept` holds, for each of the module's tensors, its old shape and a bit mask of what stays on each axis;
+- a new `window` for a convolution;
 - an interface: `layers` run before one `input` of the network, or after one `output`.
 
 A swap or splice with `sizes` holds at those alone, and at any other size the module does what it did before.
@@ -57,6 +58,9 @@ def changed_copy(module: nn.Module, record: Sequence[Entry], weights: Mapping[st
         torch.default_generator.manual_seed(0)
         _rewire_forwards(holder, [entry for entry in entries if "forward" in entry])
         for entry in entries:
+            if "window" in entry:
+                _set_window(_at(holder, entry["modules"][0]), entry["window"])
+        for entry in entries:
             if "layers" in entry and not _is_interface(entry):
                 _put_layers(holder, entry)
         _load(holder, weights)
@@ -69,8 +73,12 @@ def changed_copy(module: nn.Module, record: Sequence[Entry], weights: Mapping[st
 def check_changeable(module: nn.Module) -> None:
     if not isinstance(module, nn.Module):
         raise InputError(f"only a torch.nn.Module can be adapted, not {type(module).__name__}; see build_design")
-    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+    if is_scripted(module):
         raise InputError("a TorchScript module cannot be changed; adapt the Python module that it was made from")
+
+
+def is_scripted(module: nn.Module) -> bool:
+    return any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
 
 
 def without_interface(record: Sequence[Entry]) -> Record:
@@ -85,6 +93,12 @@ def narrowing_entry(change: str, path: str, cuts: Mapping[str, tuple[Sequence[in
         for name, (shape, cut) in cuts.items()
     }
     return {"change": change, "modules": [path], "kept": kept}
+
+
+def _set_window(conv: nn.Module, window: Mapping[str, Sequence[int]]) -> None:
+    if not isinstance(conv, nn.Conv2d):
+        raise CannotApplyError(f"a {type(conv).__name__} is where it has a convolution")
+    conv.stride, conv.dilation, conv.padding = (tuple(window[key]) for key in ("stride", "dilation", "padding"))
 
 
 def _mask(indices: Sequence[int]) -> str:

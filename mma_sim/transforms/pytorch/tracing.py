@@ -16,7 +16,7 @@ from torch import fx, nn
 from mma_sim.graphs.capture.calls import map_values, values_in
 from mma_sim.graphs.capture.module_state import preserved
 from mma_sim.graphs.capture.paths import SubmodulePaths
-from mma_sim.graphs.capture.user_code import describe_error
+from mma_sim.graphs.capture.user_code import source_line
 from mma_sim.graphs.names import UniqueNames
 from mma_sim.transforms.pytorch.programs import Ref, Step, filled, forward_signature
 
@@ -63,7 +63,7 @@ def _only_path(
             elif isinstance(caught, _UnansweredError):
                 pending += [(*answers, True), (*answers, False)]
             elif isinstance(caught, fx.proxy.TraceError | TypeError) or "fx" in str(caught) or "Proxy" in str(caught):
-                raise CannotApplyError(f"torch.fx cannot trace {kind}.forward(): {describe_error(caught)}") from None
+                raise CannotApplyError(_untraceable(kind, caught)) from None
             else:
                 error = error or caught
         if not pending or len(paths) > 1:
@@ -71,8 +71,12 @@ def _only_path(
     if pending or len(paths) > 1:
         raise CannotApplyError(f"{kind}.forward() branches on a tensor or its shape, which torch.fx cannot trace")
     if error and not paths:
-        raise CannotApplyError(f"torch.fx cannot trace {kind}.forward(): {describe_error(error)}")
+        raise CannotApplyError(_untraceable(kind, error))
     return names.steps(*paths[0])
+
+
+def _untraceable(kind: str, error: BaseException) -> str:
+    return f"torch.fx cannot trace {kind}.forward(): {str(error).partition('. ')[0].strip()[:100]}{source_line(error)}"
 
 
 class _Helper(NamedTuple):

@@ -20,6 +20,15 @@ def with_other_forms(estimate: Estimate, sites: Iterable[ConvSite]) -> Estimate:
     return survey.after([_other_form(survey, site) for site in sites])
 
 
+def forms_by_the_rule(survey: Survey, min_saving: float) -> Iterator[tuple[Change, Edit]]:
+    """The other form wherever the paper's rule picks it: a DSC only if that saves `min_saving` of the time."""
+    shapes = {site.shape for site in survey.conv_sites}
+    decisions = {shape: choose_form(shape, survey.estimate.deployment, min_saving).decision for shape in shapes}
+    for site in survey.conv_sites:
+        if decisions[site.shape] != site.form:
+            yield TO_DSC if site.form == "standard" else TO_STANDARD, _other_form(survey, site)
+
+
 def add_conv(sketch: Sketch, source: Tensor, result: Tensor | Shape, groups: int, **window: Any) -> Tensor:
     """Add a convolution with new weights."""
     channels = (result.shape if isinstance(result, Tensor) else result)[1]

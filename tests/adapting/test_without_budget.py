@@ -8,7 +8,7 @@ from torch import nn
 import mma_sim
 from mma_sim.cost_models.conv_forms import choose_conv_form
 from mma_sim.errors import InputError
-from tests.graphs.modules import Lambda
+from tests.graphs.modules import Lambda, capture, ops
 
 SHAPE = (1, 64, 60, 80)
 ALWAYS_STANDARD = {"min_saving": 0.99}
@@ -32,6 +32,10 @@ def dsc(*between, channels=64):
 
 def wide_net():
     return nn.Sequential(nn.Conv2d(64, 256, 1), nn.PReLU(256), nn.Conv2d(256, 256, 3, padding=1), trained_norm(256))
+
+
+def outline(plan):
+    return [(entry["change"], *entry["modules"]) for entry in plan]
 
 
 def kinds(module):
@@ -78,7 +82,7 @@ def test_a_merged_dsc_computes_the_same(channels):
 
 def test_what_lies_inside_a_dsc_goes_with_it():
     net = dsc(nn.BatchNorm2d(64), nn.SiLU())
-    assert mma_sim.plan_changes(net, SHAPE, **ALWAYS_STANDARD) == [{"change": "standard", "modules": list("0123")}]
+    assert outline(mma_sim.plan_changes(net, SHAPE, **ALWAYS_STANDARD)) == [("standard", *"0123")]
 
 
 def test_a_separable_convolution_is_separated_exactly():
@@ -90,10 +94,19 @@ def test_a_separable_convolution_is_separated_exactly():
     torch.testing.assert_close(separated(x), conv(x), atol=1e-4, rtol=1e-4)
 
 
-def test_a_stored_plan_rebuilds_the_module_for_its_checkpoint():
-    plan = json.loads(json.dumps(mma_sim.plan_changes(wide_net(), SHAPE)))
-    assert plan == [{"change": "relu", "modules": ["1"]}, {"change": "dsc", "modules": ["2"]}]
+VERSION_1 = [{"change": "relu", "modules": ["1"]}, {"change": "dsc", "modules": ["2"]}]
+
+
+@pytest.mark.parametrize("is_version_1", [False, True])
+def test_a_stored_plan_rebuilds_the_module_for_its_checkpoint(is_version_1):
+    plan = VERSION_1 if is_version_1 else json.loads(json.dumps(mma_sim.plan_changes(wide_net(), SHAPE)))
+    assert outline(plan) == [("relu", "1"), ("dsc", "2")]
     trained, rebuilt = mma_sim.adapt(wide_net(), SHAPE), mma_sim.apply_changes(wide_net(), plan)
+    assert [key for key in rebuilt.state_dict() if key.startswith("2.")] == [
+        "2.depthwise.weight",
+        "2.pointwise.weight",
+        "2.pointwise.bias",
+    ]
     rebuilt.load_state_dict(trained.state_dict())
     x = torch.randn(1, 64, 4, 4)
     assert torch.equal(rebuilt(x), trained(x))
@@ -113,14 +126,21 @@ def test_a_shared_layer_stays_shared():
     assert adapted[0] is adapted[2] and kinds(adapted[0]) == "Conv2d Conv2d"
 
 
-def test_what_cannot_be_rebuilt_safely_is_left():
+def test_a_dsc_is_merged_around_a_shared_or_a_functional_activation():
     relu, (depthwise, pointwise) = nn.ReLU(), dsc()
     shared_between = nn.Sequential(dsc(relu), relu)
-    function_between = Lambda(lambda x, first, second: second(first(x).relu()), depthwise, pointwise)
+    function_between = Lambda(lambda x, first, second: second(first(x).relu()).relu(), depthwise, pointwise)
     for net in (shared_between, function_between):
-        assert mma_sim.plan_changes(net, SHAPE, **ALWAYS_STANDARD) == []
-    normalised = nn.utils.parametrizations.weight_norm(nn.Conv2d(256, 256, 3))
-    assert mma_sim.plan_changes(normalised, (1, 256, 60, 80)) == []
+        adapted = mma_sim.adapt(net, SHAPE, **ALWAYS_STANDARD)
+        assert ops(capture(adapted, SHAPE)) == "Conv Relu"
+        assert [tuple(weight.shape) for weight in adapted.parameters()] == [(32, 64, 3, 3), (32,)]
+
+
+def test_a_version_1_plan_changes_a_shared_activation_everywhere():
+    act = nn.SiLU()
+    net = nn.Sequential(nn.Sequential(act), nn.Sequential(act))
+    rebuilt = mma_sim.apply_changes(net, [{"change": "relu", "modules": ["0.0"]}])
+    assert [kinds(block) for block in rebuilt] == ["ReLU", "ReLU"]
 
 
 def test_no_change_sends_a_layer_to_the_arm_cores():
@@ -128,10 +148,14 @@ def test_no_change_sends_a_layer_to_the_arm_cores():
     assert mma_sim.plan_changes(patches, (1, 256, 64, 64), min_saving=0) == []
 
 
-def test_a_change_that_breaks_forward_is_reported():
-    net = Lambda(lambda x, conv: conv(x) * conv.out_channels, nn.Conv2d(256, 256, 3))
-    with pytest.raises(InputError, match=r"`keep`.*out_channels"):
-        mma_sim.adapt(net, (1, 256, 60, 80))
+def test_a_change_that_breaks_forward_is_left_out_with_the_reason():
+    def forward(x, conv, act):
+        return act(conv(x) * conv.out_channels)
+
+    result = mma_sim.adapt_with_report(Lambda(forward, nn.Conv2d(256, 256, 3), nn.SiLU()), (1, 256, 60, 80))
+    assert kinds(result.module.parts) == "Conv2d ReLU"
+    ((change, subject, reason),) = result.plan.left_out
+    assert (change, subject) == ("dsc", "parts.0") and "out_channels" in reason
 
 
 def test_lmffnet_in_half_the_time_and_wholly_offloaded():

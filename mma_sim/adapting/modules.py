@@ -1,0 +1,182 @@
+"""From a PyTorch module and a budget or a plan to a changed copy, recovered on samples if there are any."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import wraps
+from typing import Any, ParamSpec
+
+from torch import nn
+
+from mma_sim.adapting.recovery import DamageMeter, Samples, feed_for, recover
+from mma_sim.adapting.request import Request, StoredPlan, as_change_plan
+from mma_sim.adapting.results import Adaptation
+from mma_sim.analysis.advice.modules import TOLERANCE, USUAL_CHANGES, ModulePlanner, new_input_shapes
+from mma_sim.analysis.advice.results import Plan
+from mma_sim.analysis.budgets import Budget, asked_for
+from mma_sim.analysis.verdicts import check
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
+from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.cost_models.results import Estimate
+from mma_sim.errors import InputError
+from mma_sim.files import PathLike
+from mma_sim.graphs.capture import capture_module
+from mma_sim.parsing import InputShape, shapes_by_name
+from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+from mma_sim.transforms.change_plan import ChangePlan, Times
+from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.pytorch import Applied, rebuild
+from mma_sim.transforms.pytorch.interface import with_pixel_values
+from mma_sim.transforms.pytorch.records import check_changeable
+
+Normalization = tuple[Sequence[float], Sequence[float]]  # the input is (RGB / 255 - mean) / std
+Progress = Callable[[str], None]
+Arguments = ParamSpec("Arguments")
+
+IMAGENET: Normalization = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+def adapt_with_report(
+    module: nn.Module,
+    input_shape: InputShape | None = None,
+    target: PathLike | Target | Deployment = DEFAULT_TARGET,
+    *,
+    budget: Budget | None = None,
+    plan: "StoredPlan | None" = None,
+    samples: Any = None,
+    distil_steps: int = 0,
+    changes: Iterable[str] | None = None,
+    keep: Iterable[str] = (),
+    bits: int = 8,
+    min_saving: float = DEFAULT_MIN_SAVING,
+    normalization: Normalization = IMAGENET,
+) -> Adaptation:
+    """Change a copy of `module` so that it meets `budget`, or as `plan` says. `adapt` returns that copy alone.
+
+    `samples` are batches of inputs, with no need for labels. With them, the changes are chosen by the damage that they
+    do, the new layers are fitted to the original, and `distil_steps` of training on its outputs follow. `changes` names
+    the changes to choose from, and `keep` the submodules to leave alone. With no budget and no plan, activations become
+    ReLU and each convolution becomes a DSC only if that saves `min_saving` of its time. `normalization` is the mean and
+    standard deviation for a module that is to take bytes.
+    """
+    check_changeable(module)
+    request = Request(budget, None if plan is None else as_change_plan(plan), changes, keep, min_saving, distil_steps)
+    shapes = shapes_by_name(input_shape) or (request.plan.input_shapes if request.plan else {})
+    if not shapes:
+        raise InputError("a PyTorch module has no input shape of its own; give one, such as (1, 3, 480, 640)")
+    deployment = target if isinstance(target, Deployment) else Deployment(load_target(target), bits)
+    estimate = estimate_graph(capture_module(module, shapes, type(module).__name__), deployment)
+    return adapt_module(module, estimate, request, None if samples is None else Samples.of(samples), normalization)
+
+
+def _module_alone(function: Callable[Arguments, Adaptation]) -> Callable[Arguments, nn.Module]:
+    @wraps(function)
+    def adapt(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> nn.Module:
+        result = function(*arguments, **keywords)
+        if result.verdict is not None and not result.meets_budget:
+            warnings.warn(f"the adapted module misses the budget ({result.verdict.summary})", stacklevel=2)
+        if result.choice.needs_new_interface:
+            warnings.warn(f"to meet the budget, {'; '.join(result.choice.interface_changes)}", stacklevel=2)
+        return result.module
+
+    adapt.__name__ = adapt.__qualname__ = "adapt"
+    return adapt
+
+
+adapt = _module_alone(adapt_with_report)
+
+
+def apply_changes(module: nn.Module, plan: StoredPlan) -> nn.Module:
+    """A copy of `module` with the structure that `plan` gave it, ready for the adapted module's weights.
+
+    It asks the simulator nothing, so a stored plan rebuilds the same module whatever later releases would choose.
+    """
+    record = as_change_plan(plan).module_record
+    if record is None:
+        raise InputError("this plan has not been made in a PyTorch module yet; give it to adapt(module, plan=...)")
+    return rebuild(module, record)
+
+
+def adapt_module(
+    module: nn.Module,
+    estimate: Estimate,
+    request: Request,
+    samples: Samples | None = None,
+    normalization: Normalization = IMAGENET,
+    progress: Progress = lambda _: None,
+) -> Adaptation:
+    """`estimate` is of the module's capture. `progress` is told of each slow step as it begins."""
+    graph, budget = estimate.graph, asked_for(request.budget)
+    if request.distil_steps and samples is None:
+        raise InputError("distillation needs samples, such as a folder of images given with --data")
+    planner, meter = ModulePlanner(module, estimate), DamageMeter(module, graph, samples) if samples else None
+    progress("Measuring the damage of each change" if meter and budget and not request.plan else "Choosing the changes")
+    choice = _choice(planner, replace(request, budget=budget), meter)
+    if request.plan and not request.plan.steps and (record := request.plan.module_record):
+        applied, is_changed = Applied(rebuild(module, record), record, {}), True
+    else:
+        scores = meter.channel_scores if meter and any(site.edit.widths for site in choice.sites) else None
+        sites = [replace(site, edit=with_pixel_values(site.edit, *normalization)) for site in choice.sites]
+        applied, is_changed = planner.editor.apply(sites, scores), choice.needs_training
+    recovery = None
+    if samples and (applied.record or choice.sites):
+        progress("Fitting the new layers to the original")
+        steps, feed = request.distil_steps, feed_for(graph, choice.sites)
+        recovery = recover(
+            module,
+            applied,
+            samples,
+            feed,
+            steps=steps,
+            on_step=lambda step: progress(f"Distilling: step {step} of {steps}"),
+        )
+    after = _estimate_of(applied.module, choice)
+    stored = replace(choice.change_plan, after=Times.of(after), module_record=applied.record)
+    return Adaptation(
+        applied.module,
+        stored,
+        choice,
+        after,
+        check(after, budget) if budget else None,
+        needs_training=is_changed and not samples,
+        recovery=recovery,
+        followed_a_plan=request.plan is not None,
+        notes=tuple(_notes(request.plan, stored, choice.sites, after, normalization)),
+    )
+
+
+def _choice(planner: ModulePlanner, request: Request, meter: DamageMeter | None) -> Plan:
+    budget, plan = request.budget, request.plan
+    if plan:
+        return planner.of_sites(plan.sites(Survey(planner.estimate)) if plan.steps else (), budget)
+    if budget and check(planner.estimate, budget).passed:
+        return planner.of_sites((), budget)
+    if budget is None and request.min_saving is not None:
+        changes = USUAL_CHANGES if request.changes is None else request.changes
+        return planner.by_the_rule(changes, request.keep, request.min_saving)
+    return planner.for_budget(
+        budget, keep=request.keep, changes=request.changes, damage=meter.damages if meter else None
+    )
+
+
+def _estimate_of(module: nn.Module, choice: Plan) -> Estimate:
+    before = choice.before
+    graph = capture_module(module, new_input_shapes(before.graph, choice.sites), before.graph.name)
+    try:
+        return estimate_graph(graph, before.deployment)
+    except InputError:  # the deployment names a layer that has been replaced, and the plan knows its heirs
+        return choice.estimate
+
+
+def _notes(
+    given: ChangePlan | None, made: ChangePlan, sites: Sequence[Site], after: Estimate, normalization: Normalization
+) -> Iterator[str]:
+    if given and given.deployment and given.deployment != made.deployment:
+        settings = " ".join(f"--{name} {value}" for name, value in given.deployment.items())
+        yield f"The plan was made with {settings}, and these times are not."
+    elif given and given.after and abs(after.call_time_us / (given.after.call_time_us or 1) - 1) > TOLERANCE:
+        yield f"The plan predicted a latency of {given.after.call_time_us / 1e3:,.2f} ms."
+    if any(site.edit.inputs and site.edit.added for site in sites):
+        yield "The model computes (pixel / 255 - {}) / {} itself.".format(*map(list, normalization))

@@ -1,0 +1,105 @@
+"""`mmasim adapt`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from mma_sim.adapting.folder import adapt_named_module, check_new_folder
+from mma_sim.adapting.request import Request
+from mma_sim.analysis.budgets import Budget
+from mma_sim.commands.budget_options import budget_options
+from mma_sim.commands.change_options import change_options
+from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.errors import InputError
+from mma_sim.models import names_module
+from mma_sim.reports.adaptation import adaptation_rows, print_adaptation
+from mma_sim.reports.tables import print_result
+from mma_sim.transforms.change_plan import load_change_plan
+
+
+@click.command()
+@click.argument("model", type=MODEL)
+@click.option("-o", "--output", type=FILE, required=True, metavar="DIR", help="A new folder for the result.")
+@click.option("--plan", "plan_file", type=FILE, metavar="PLAN.json", help="Make the changes of `mmasim advise -o`.")
+@click.option("--data", type=FILE, metavar="DIR", help="Images, with no need for labels, to keep the accuracy with.")
+@click.option(
+    "--distil",
+    "distil_steps",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="STEPS",
+    help="Also train on the original's outputs for --data, for 200 steps or so.",
+)
+@click.option(
+    "--mean", metavar="R,G,B", help="The input is (RGB / 255 - mean) / std.  [default: the model's, or ImageNet's]"
+)
+@click.option("--std", metavar="R,G,B", help="See --mean.")
+@click.option("--layers", "every_layer", is_flag=True, help="List every place that was changed or left out.")
+@change_options
+@budget_options
+@model_options
+@deployment_options
+@format_option
+def command(
+    model: str,
+    output: Path,
+    plan_file: Path | None,
+    data: Path | None,
+    distil_steps: int,
+    mean: str | None,
+    std: str | None,
+    every_layer: bool,
+    changes: tuple[str, ...],
+    keep: tuple[str, ...],
+    budget: Budget | None,
+    model_options: ModelOptions,
+    deployment: Deployment,
+    output_format: str,
+) -> None:
+    """Change MODEL so that it meets a budget, or as a plan says, and write the result with its plan and weights.
+
+    MODEL is a built-in design, file.py:function, timm:NAME, a checkpoint or an ONNX file. With --data, the changes are
+    chosen by the damage that they do and the new layers are fitted to the original. Without it, the result needs
+    training. The exit status is 1 if it misses the budget.
+    """
+    from rich.console import Console
+
+    if model_options.start or model_options.end:
+        raise InputError("only a whole model can be adapted; leave out --start and --end, and see --keep")
+    if distil_steps and not data:
+        raise InputError("--distil needs a folder of images, given with --data")
+    mean_and_std = _per_channel(mean, "--mean"), _per_channel(std, "--std")
+    plan = load_change_plan(plan_file) if plan_file else None
+    request = Request(budget, plan, changes or None, keep, distil_steps=distil_steps)
+    check_new_folder(output)
+    if plan and not (model_options.size or model_options.input_shapes):
+        shapes = {name: "x".join(map(str, shape)) for name, shape in plan.input_shapes.items()}
+        model_options = replace(model_options, input_shapes=shapes)
+    with Console(stderr=True).status("Reading the model") as status:
+        if names_module(model):
+            source, graph = model_options.load_module(model)
+            estimate = estimate_graph(graph, deployment)
+            result = adapt_named_module(source, estimate, request, output, data, mean_and_std, status.update)
+        else:
+            raise InputError("adapt takes a PyTorch network: a built-in, file.py:function, timm:NAME or a checkpoint")
+    print_result(
+        output_format, result.to_dict(), adaptation_rows(result), lambda: print_adaptation(result, every_layer)
+    )
+    if not result.meets_budget:
+        raise click.exceptions.Exit(1)
+
+
+def _per_channel(text: str | None, option: str) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    try:
+        values = tuple(float(part) for part in text.split(","))
+    except ValueError:
+        values = ()
+    is_in_range = all(0 <= value <= 1 for value in values) and (option == "--mean" or all(values))
+    if len(values) not in (1, 3) or not is_in_range:
+        raise InputError(f"{option} takes one number or three from 0 to 1, such as 0.5,0.5,0.5, not '{text}'")
+    return values
