@@ -44,6 +44,7 @@ def _show_recipe(context: click.Context, _: click.Parameter, name: str | None) -
 @click.option("--init", type=FILE, metavar="CHECKPOINT", help="Start from these weights, with their options and size.")
 @click.option("--teacher", type=FILE, metavar="CHECKPOINT", help="Also learn to match this network's class scores.")
 @click.option("--teacher-model", metavar="FILE.py:FUNCTION", help="The teacher's function, if it is not MODEL.")
+@click.option("--plan", type=FILE, metavar="FILE", help="First make the changes of this plan, from `mmasim advise -o`.")
 @train_recipe_option
 @epochs_option
 @batch_size_option
@@ -70,6 +71,7 @@ def command(
     init: Path | None,
     teacher: Path | None,
     teacher_model: str | None,
+    plan: Path | None,
     recipe_name: str | None,
     epochs: int | None,
     batch_size: int | None,
@@ -106,6 +108,7 @@ def command(
         init=init,
         teacher=teacher,
         teacher_model=teacher_model,
+        plan=plan,
         recipe=recipe,
         size=size,
         options=design_options,

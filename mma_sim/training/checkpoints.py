@@ -23,13 +23,11 @@ from mma_sim.parsing import Size, parse_size
 from mma_sim.training.images import IMAGENET, Normalization
 from mma_sim.training.networks import WithHead, build_network
 from mma_sim.transforms.pytorch import Record
-from mma_sim.transforms.pytorch.records import without_interface
 
 FORMAT = "mmasim checkpoint"
 FORMAT_VERSION = 2
 BEST, LAST = "best.pt", "last.pt"
 
-_INTERFACE_PARTS = ("network.", "before.", "after.")  # of the PyTorch back end's WithInterface
 _STORED_KINDS = {
     "model": str,
     "options": dict,
@@ -117,17 +115,14 @@ def write_adapted_checkpoint(
     """Write the checkpoint `original` with one more adaptation, never over `original` itself.
 
     `record` and `weights` are those of `load_trained(original).module.network` once adapted. Give `size` or
-    `normalization` if the adaptation changed what the network takes. A checkpoint's network is one that can be trained,
-    so uint8 input and ArgMax are left out: `deploy` adds them.
+    `normalization` if the adaptation changed what the network takes. The network must still be one that can be
+    trained, without uint8 input or ArgMax.
     """
-    network_record = without_interface(record)
-    if len(network_record) < len(record) and all(key.startswith(_INTERFACE_PARTS) for key in weights):
-        weights = {key.removeprefix("network."): value for key, value in weights.items() if key.startswith("network.")}
     original = checkpoint_path(original)
     before = read_checkpoint(original)
     adapted = replace(
         before,
-        records=[*before.records, json.loads(json.dumps(network_record))],
+        records=[*before.records, json.loads(json.dumps(record))],
         weights={key: value.detach().cpu() if isinstance(value, Tensor) else value for key, value in weights.items()},
         size=size or before.size,
         normalization=normalization or before.normalization,

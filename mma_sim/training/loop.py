@@ -23,7 +23,7 @@ from mma_sim.files import PathLike
 from mma_sim.models import design_name, names_checkpoint
 from mma_sim.parsing import parse_size
 from mma_sim.targets import Target
-from mma_sim.training.adaptations import adaptation_to
+from mma_sim.training.adaptations import adaptation_by, adaptation_to, size_after
 from mma_sim.training.augmentation import crop_size
 from mma_sim.training.batches import Pair, Pairs, resident_limit_bytes, training_batches
 from mma_sim.training.checkpoints import (
@@ -62,6 +62,7 @@ from mma_sim.training.runs import (
 from mma_sim.training.starts import read_start
 from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
 from mma_sim.training.teachers import load_teacher
+from mma_sim.transforms.change_plan import ChangePlan, load_change_plan
 from mma_sim.transforms.pytorch import Record
 
 SAVE_INTERVAL_S = 30
@@ -77,6 +78,7 @@ def train(
     init: PathLike | None = None,
     teacher: PathLike | None = None,
     teacher_model: str | None = None,
+    plan: PathLike | ChangePlan | None = None,
     recipe: PathLike | Recipe | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -93,9 +95,10 @@ def train(
     """Train a built-in design or `file.py:function` on the data set in `data`, into the new folder `out`.
 
     `init` is a checkpoint to start from, and may be given as `model` if it holds a built-in. `teacher` is one to
-    distil; `teacher_model` is its `file.py:function`, if that is not `model`. `recipe` is `finetune` with `init` and
-    otherwise `quick`; `epochs` and `batch_size` replace its own. `adapt_to` names a target to `adapt` the network to
-    first, for images of `adapt_size` (by default, `size`). `on_save` gets the history after each checkpoint.
+    distil; `teacher_model` is its `file.py:function`, if that is not `model`. The network is first changed by `plan`,
+    or else adapted to the target `adapt_to` for images of `adapt_size` (by default, `size`). `recipe` is `finetune`
+    with `init` and otherwise `quick`; `epochs` and `batch_size` replace its own. `on_save` gets the history after each
+    checkpoint.
     """
     model, options = os.fspath(model), options or {}
     start = read_start(model, init)
@@ -103,6 +106,8 @@ def train(
     model = start.model(model) if start else design_name(model) or model
     if adapt_size and not adapt_to:
         raise InputError("a size to adapt for needs a target to adapt to, such as --adapt-to tda4vm")
+    if plan and adapt_to:
+        raise InputError("--plan and --adapt-to both change the network; give one")
     if teacher_model and not teacher:
         raise InputError("--teacher-model names the function of a teacher; give its checkpoint with --teacher")
     if design_name(model) and "head" in options:
@@ -110,15 +115,19 @@ def train(
     if processes().is_main_process:
         check_inputs_kept(Path(out), {"--init": start.path if start else None, "--teacher": teacher})
         check_folder(Path(out), resume)
+    change_plan = plan if isinstance(plan, ChangePlan | None) else load_change_plan(plan)
     checked = checked_data(data, size or (start.checkpoint.size if start else None), options)
     classes = len(checked.data_set.class_names)
     options = start.options(model, options, classes) if start else stored_options(model, options, classes)
     adaptation = adaptation_to(adapt_to, parse_size(adapt_size or checked.size)) if adapt_to else None
-    plan = Plan(model, options, checked, recipe, seed, adaptation, start)
+    if change_plan:
+        adaptation, smaller = adaptation_by(change_plan), size_after(change_plan, checked.size)
+        checked = checked if size else replace(checked, size=smaller)
+    run = Plan(model, options, checked, recipe, seed, adaptation, start)
     if teacher:
         crop = crop_size(recipe, checked.size)
-        plan = replace(plan, teacher=load_teacher(teacher, teacher_model, model, checked.data_set, checked.size, crop))
-    return run_plan(plan, Path(out), resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
+        run = replace(run, teacher=load_teacher(teacher, teacher_model, model, checked.data_set, checked.size, crop))
+    return run_plan(run, Path(out), resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
 
 
 def default_recipe(model: PathLike, init: PathLike | None) -> str:

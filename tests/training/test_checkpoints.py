@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch import nn
 
 import mma_sim
 from mma_sim import InputError
 from mma_sim.parsing import Size
 from mma_sim.training.checkpoints import read_checkpoint, write_adapted_checkpoint
-from mma_sim.transforms.pytorch import WithInterface, rebuild
+from mma_sim.transforms.pytorch import rebuild
 from tests.training.tiny import scene
 
 STORED = Path(__file__).parent / "stored"
@@ -60,12 +59,7 @@ def test_a_checkpoint_holds_several_adaptations_in_a_row(tiny, tmp_path):
     assert read_checkpoint(run.checkpoint).records == checkpoint.records
 
 
-def test_an_adapted_checkpoint_leaves_out_the_interface_and_spares_its_original(tiny, trained, tmp_path):
-    network = mma_sim.load_trained(trained.folder, model=tiny.model).module.network
-    weights = WithInterface(network, {0: nn.BatchNorm2d(3)}, {}).state_dict()
-    record = [{"change": "uint8-input", "modules": [], "input": 0, "layers": {}}]
-    write_adapted_checkpoint(tmp_path / "new.pt", trained.folder, record, weights)
-    loaded = mma_sim.load_trained(tmp_path / "new.pt", model=tiny.model).module.network
-    torch.testing.assert_close(loaded.state_dict(), network.state_dict())
+def test_an_adapted_checkpoint_never_replaces_its_original(trained, tmp_path):
+    folder = shutil.copytree(trained.folder, tmp_path / "run")
     with pytest.raises(InputError, match="it is an input"):
-        write_adapted_checkpoint(tmp_path / "new.pt", tmp_path / "new.pt", record, weights)
+        write_adapted_checkpoint(folder / "best.pt", folder, [], {})
