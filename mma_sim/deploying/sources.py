@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import onnx
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.deploying.module_names import exported_names
+from mma_sim.designs.module_names import exported_names
 from mma_sim.errors import InputError
 from mma_sim.exporting import export, is_untrained
 from mma_sim.files import PathLike

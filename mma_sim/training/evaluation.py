@@ -12,6 +12,7 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs.export import onnx_model
+from mma_sim.designs.module_names import exported_names
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph
@@ -135,12 +136,12 @@ def evaluate(
     pairs = Pairs(data_set.split(split), size, resize_masks=False)
     survey(pairs.samples, classes)
 
-    # Layers are named as in the export, which is what `deploy` compiles.
-    exported = None
-    if quantized or deployment.layers_16bit or deployment.weights_16bit:
-        exported = _exported(trained, size)
-    graph = load_graph(exported) if exported else load_graph(trained.module, size=size)
-    estimate = estimate_graph(_with_own_module_paths(graph), deployment)
+    # Layers are judged and named as in the export, which is what `deploy` compiles.
+    names_layers = deployment.layers_16bit or deployment.weights_16bit or deployment.deny
+    exported = _exported(trained, size) if quantized or names_layers else None
+    graph = _with_own_module_paths(load_graph(exported) if exported else load_graph(trained.module, size=size))
+    as_exported = _with_exported_names(deployment, trained, size, graph) if names_layers else deployment
+    estimate = estimate_graph(graph, as_exported)
 
     device = inference_device()
     with out_of_memory_worded("--size"):
@@ -169,6 +170,17 @@ def _with_own_module_paths(graph: Graph) -> Graph:
     """`graph` with its submodules named as in the user's network, which sits inside a head."""
     nodes = (replace(node, module_path=node.module_path.partition(".")[2]) for node in graph.nodes)
     return replace(graph, nodes=tuple(nodes))
+
+
+def _with_exported_names(deployment: Deployment, trained: TrainedModel, size: Size, exported: Graph) -> Deployment:
+    """`deployment` may also name layers as an estimate of the checkpoint does."""
+    try:
+        captured = load_graph(trained.module.network, size=size)
+    except InputError:  # a module that only the exporter can read has only the export's names
+        return deployment
+    given = (deployment.layers_16bit, deployment.weights_16bit, deployment.deny)
+    layers, weights, deny = (exported_names(names, captured, exported) for names in given)
+    return replace(deployment, layers_16bit=layers, weights_16bit=weights, deny=deny)
 
 
 def _accuracy(network: Network, trained: TrainedModel, pairs: Pairs, device: torch.device) -> Accuracy:

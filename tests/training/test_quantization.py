@@ -165,3 +165,13 @@ def test_the_printed_layers_restore_the_accuracy_and_deploy_takes_them(mmasim, t
 def test_an_unknown_16_bit_layer_is_refused(mmasim, tiny, trained):
     arguments = ("evaluate", trained.folder, "--data", tiny.data, "--model", tiny.model, "--layers-16bit", "missing")
     assert "unknown layer 'missing'" in mmasim(*arguments, status=2).stderr
+
+
+def test_a_layer_may_be_named_as_an_estimate_names_it(tiny, trained):
+    def board_time_us(**names):
+        return mma_sim.evaluate(
+            trained.folder, tiny.data, model=tiny.model, quantized=False, **names
+        ).estimate.board_time_us
+
+    # "1" is the batch norm, which the export folds into the convolution "0".
+    assert board_time_us(layers_16bit="1") == board_time_us(layers_16bit="0") > board_time_us()
