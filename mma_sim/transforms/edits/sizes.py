@@ -6,12 +6,14 @@ from itertools import zip_longest
 from math import prod
 from typing import Any
 
+from mma_sim.graphs.cutting import leading_to
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, kind_of
 
 _SHAPE_KEEPING_KINDS = frozenset({Kind.SCALE, Kind.LOOKUP, Kind.SOFTMAX, Kind.NORM})
 _SHAPE_KEEPING_OPS = frozenset({"Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear"})
 _BROADCASTING_OPS = frozenset({"Add", "Sub", "Mul", "Div", "Pow"})
+_PLANE_MAKING_OPS = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"})
 _IMPLIED_SETTINGS = ("shape", "sizes", "scales")  # the output's shape says the same
 _FEW_WEIGHTS = 64  # more than a box decoder's own convolution has
 _MAX_POOLED_SIDE = 8
@@ -39,17 +41,16 @@ def pools_to_fixed_size(node: Node) -> bool:
 
 class _Resizing:
     def __init__(self, graph: Graph, inputs: Mapping[str, Tensor]) -> None:
-        self._graph, self._changed = graph, dict(inputs)
+        self._changed = dict(inputs)
         # What each old height and width has become, as last seen. A Resize goes to the size of an earlier tensor.
         self._planes = {old.shape[2:]: self.now(old).shape[2:] for old in graph.inputs if len(old.shape) == 4}
-        self._last_weighted = max((index for index, node in enumerate(graph.nodes) if _has_weights(node)), default=-1)
-        self._position = -1
+        weighted = (node.outputs[0] for node in graph.nodes if _has_weights(node))
+        self._before_weights = {node.name for node in leading_to(graph.nodes, weighted)}
 
     def now(self, tensor: Tensor) -> Tensor:
         return self._changed.get(tensor.name, tensor)
 
     def follow(self, old: Node, window: Mapping[str, Any]) -> Node:
-        self._position += 1
         node = old
         if window or old.op in ("Resize", "Expand") or any(tensor.name in self._changed for tensor in old.inputs):
             attributes = {key: value for key, value in old.attributes.items() if key not in _IMPLIED_SETTINGS}
@@ -60,7 +61,7 @@ class _Resizing:
                 raise FixedSizeError(old.name)
             if after.shape != before.shape:
                 self._changed[before.name] = after
-            if len(before.shape) == 4 and before.shape[:2] == after.shape[:2]:
+            if len(before.shape) == 4 and old.op in _PLANE_MAKING_OPS:
                 self._planes[before.shape[2:]] = after.shape[2:]
         return node
 
@@ -69,6 +70,8 @@ class _Resizing:
             return _with_windows_fitted(node)
         if old.op in ("Resize", "Expand"):
             shapes = [self._enlarged(old, node)]
+        elif old.op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
+            shapes = [_reshaped(old, node, self._planes)]
         elif old.op == "Split":
             shapes = [_other_axes_follow(old, node, {old.attributes["axis"]}, result) for result in old.outputs]
         elif old.op in _BROADCASTING_OPS or kind_of(old) is Kind.ELEMENTWISE:
@@ -99,7 +102,7 @@ class _Resizing:
 
     def _with_grids_fitted(self, old: Node, node: Node) -> Node:
         """After the last weights, a constant for each position is a detector's grid, which is made for the size."""
-        if self._position < self._last_weighted or len(old.feature_inputs) != 1:
+        if old.name in self._before_weights or len(old.feature_inputs) != 1:
             return node
         before, source = old.feature_inputs[0].shape, node.feature_inputs[0].shape
 
@@ -192,10 +195,12 @@ def _reduced(old: Node, node: Node) -> Shape:
     return tuple(side for axis, side in enumerate(source) if axis not in axes)
 
 
-def _reshaped(old: Node, node: Node) -> Shape:
-    """Axes are matched in runs of equal product. Where a run changes, it must become one axis or stay as it is."""
+def _reshaped(old: Node, node: Node, planes: Mapping[Shape, Shape]) -> Shape:
+    """Axes are matched in runs of equal product. A run that changes must become one axis, or a known plane."""
     sources = [(was, new) for was, new in zip(old.inputs[0].shape, node.inputs[0].shape, strict=True) if was > 1]
     shape = list(old.outputs[0].shape)
+    if 0 in shape:
+        raise FixedSizeError(old.name)
     results = [axis for axis, side in enumerate(shape) if side > 1]
     while sources:
         run, axes = [sources.pop()], [results.pop()]
@@ -205,9 +210,12 @@ def _reshaped(old: Node, node: Node) -> Shape:
             else:
                 axes.append(results.pop())
         if any(was != new for was, new in run):
-            if len(axes) > 1:
+            size, axes = prod(new for _, new in run), axes[::-1]
+            sides = (size,) if len(axes) == 1 else planes.get(tuple(shape[axis] for axis in axes), ())
+            if prod(sides) != size or not sides:
                 raise FixedSizeError(old.name)
-            shape[axes[0]] = prod(new for _, new in run)
+            for axis, side in zip(axes, sides, strict=True):
+                shape[axis] = side
     return tuple(shape)
 
 
@@ -233,7 +241,6 @@ def _padded(old: Node, node: Node) -> Shape:
 # Each takes the node as it was and the node with its new inputs, and gives the new output's shape.
 _RULES: Mapping[str, Callable[[Node, Node], Shape]] = {
     **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), _window),
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshaped),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _scaled),
     "ConvTranspose": _transposed_window,
     "Concat": _concatenated,

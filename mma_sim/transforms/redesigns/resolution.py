@@ -7,6 +7,7 @@ steps in the resized graph.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from math import prod
 from typing import Any
 
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
@@ -19,7 +20,9 @@ from mma_sim.transforms.edits.survey import Change, Survey
 _USUAL_SHARE, _OTHER_SHARES = 3 / 4, (7 / 8, 5 / 8, 1 / 2)  # of the input's height and width
 _MAX_ASPECT_ERROR = 0.04
 _USUAL_STRIDE = 32
+_SMALLEST_STAGE_SIDE = 6  # an SSD's last levels are smaller, and take any size
 _MAX_IMAGE_CHANNELS = 4
+_MAX_STAGES_TRIED = 3
 _MAX_UNDILATED_LEAD = 2  # convolutions, between the one that lost its stride and the first dilated one
 
 Windows = dict[str, dict[str, tuple[int, ...]]]
@@ -36,7 +39,8 @@ def _sizes_by_share(graph: Graph) -> dict[float, Shape]:
     plane = images(graph)[0].shape[2:]
     short, long = sorted(plane)
     strided = (node.outputs[0].shape for node in graph.nodes if max(node.attributes.get("strides", (1,))) == 2)
-    smallest = min((min(shape[2:]) for shape in strided if len(shape) == 4), default=short)
+    sides = (min(shape[2:]) for shape in strided if len(shape) == 4)
+    smallest = min((side for side in sides if side >= _SMALLEST_STAGE_SIDE), default=short)
     stride = max(1 << (round(short / smallest) - 1).bit_length(), 2)
     if short % _USUAL_STRIDE == 0 == long % _USUAL_STRIDE and short >= 8 * _USUAL_STRIDE:
         stride = max(stride, _USUAL_STRIDE)  # so that it also suits a larger output stride
@@ -97,48 +101,46 @@ def _strided_stages(survey: Survey) -> Iterator[Edit]:
     """
     original = graph = survey.graph
     windows: Windows = {}
-    while images(graph) and (step := _with_last_stage_strided(graph)):
-        graph, subject, more = step
+    strides: list[int] = []  # at the end of the encoder, at first and after each step
+    while images(graph) and len(strides) <= _MAX_STAGES_TRIED and (step := _with_last_stage_strided(graph)):
+        graph, conv, more = step
         windows = windows | more
-        conv = next(node for node in graph.nodes if node.name == subject)
-        if not windows.keys() - more.keys():
-            last, old_stride = subject, round(images(graph)[0].shape[3] / conv.inputs[0].shape[3])
-        final = next(node for node in graph.nodes if node.name == last)
+        strides = strides or [round(images(graph)[0].shape[3] / conv.inputs[0].shape[3])]
+        strides.append(2 * strides[-1])
         resizes = {
             new.name: [resize_factor(old), resize_factor(new)]
             for old, new in zip(original.nodes, graph.nodes, strict=True)
             if new.op == "Resize" and new.inputs[0] != old.inputs[0] and new.outputs[0] == old.outputs[0]
         }
-        stride = round(images(graph)[0].shape[3] / final.outputs[0].shape[3])
-        settings = {"old_output_stride": old_stride, "output_stride": stride, "resizes": resizes}
-        yield Edit(f"output stride {old_stride} to {stride}", subject, windows=windows, settings=settings)
+        settings = {"old_output_stride": strides[0], "output_stride": strides[-1], "resizes": resizes}
+        yield Edit(f"output stride {strides[0]} to {strides[-1]}", conv.name, windows=windows, settings=settings)
 
 
-def _with_last_stage_strided(graph: Graph) -> tuple[Graph, str, Windows] | None:
+def _with_last_stage_strided(graph: Graph) -> tuple[Graph, Node, Windows] | None:
     """A dilated stage is two or more spatial convolutions in a row with the same even dilation."""
     convs = [node for node in graph.nodes if _is_planar_conv(node) and min(node.attributes["kernel_shape"]) > 1]
     runs = [list(run) for _, run in groupby(enumerate(convs), lambda item: item[1].attributes["dilations"])]
     starts = [run[0][0] for run in runs if len(run) > 1 and _is_evenly_dilated(run[0][1])]
-    if not starts:
-        return None
-    first, earlier = convs[starts[-1]], convs[max(starts[-1] - _MAX_UNDILATED_LEAD, 0) : starts[-1]][::-1]
-    # A stage begins where the channels widen, which in some networks is just before the dilation does.
-    widening = [node for node in earlier[:1] if node.inputs[0].shape[1] < node.outputs[0].shape[1]]
-    for conv in [*widening, first, *earlier]:
-        if conv.inputs[0].shape[2:] == first.outputs[0].shape[2:] and (windows := _windows_from(graph, conv)):
-            strided = _resized(graph, {}, windows)
-            if strided and strided.outputs == graph.outputs:
-                return strided, conv.name, windows
+    for start in reversed(starts[-_MAX_STAGES_TRIED:]):
+        first, earlier = convs[start], convs[max(start - _MAX_UNDILATED_LEAD, 0) : start][::-1]
+        # A stage begins where the channels widen, which in some networks is just before the dilation does.
+        widening = [node for node in earlier[:1] if node.inputs[0].shape[1] < node.outputs[0].shape[1]]
+        for conv in [*widening, first, *earlier]:
+            is_unstrided = conv.inputs[0].shape[2:] == first.outputs[0].shape[2:]
+            if is_unstrided and (windows := _windows_from(graph, conv)):
+                strided = _resized(graph, {}, windows)
+                if strided and strided.outputs == graph.outputs:
+                    return strided, conv, windows
     return None
 
 
 def _windows_from(graph: Graph, conv: Node) -> Windows | None:
     """A stride for `conv` and for its block's projection shortcut, and half the dilation for all that follows."""
-    windows, plane = {conv.name: _halved(conv) | {"strides": (2, 2)}}, conv.outputs[0].shape[2:]
+    windows, pixels = {conv.name: _halved(conv) | {"strides": (2, 2)}}, prod(conv.outputs[0].shape[2:])
     smaller = {conv.outputs[0].name}
     for node in graph.nodes:
         follows = [tensor.name in smaller for tensor in node.feature_inputs]
-        if not any(follows) or node.outputs[0].shape[2:] not in (plane, (1, 1), ()):
+        if not any(follows) or prod(node.outputs[0].shape[2:]) > pixels:
             continue
         smaller.update(tensor.name for tensor in node.outputs)
         if _is_planar_conv(node) and _is_evenly_dilated(node):
