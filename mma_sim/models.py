@@ -121,7 +121,7 @@ def design_name(model: object) -> str | None:
 def names_module(model: object) -> bool:
     """Whether `model` is a PyTorch module or names one, and so is no ONNX model or Graph."""
     if not isinstance(model, str | os.PathLike):
-        return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+        return (torch := sys.modules.get("torch")) is not None and isinstance(model, torch.nn.Module)
     is_function = _FUNCTION_IN_FILE.fullmatch(os.fspath(model))
     return bool(design_name(model) or timm_name(model) is not None or is_function or _holds_checkpoint(Path(model)))
 
