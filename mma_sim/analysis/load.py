@@ -33,9 +33,8 @@ def load_of(estimate: Estimate, budget: Budget) -> Load:
     c7x_low_us, c7x_high_us = estimate.busy_time_interval_us
     arm_low_us, arm_high_us = estimate.arm_time_interval_us
     low_us, high_us = estimate.call_time_interval_us
-    copies_share = estimate.copy_time_us / (
-        estimate.call_time_us or 1
-    )  # of the latency, and of each end of its interval
+    # The copies have no interval of their own, so they take the same share of each end of the latency's.
+    copies_share = estimate.copy_time_us / (estimate.call_time_us or 1)
 
     def arm_share(layers_us: float, latency_us: float) -> float:
         core_us = estimate.deployment.arm_cores_used * layers_us + copies_share * latency_us

@@ -10,7 +10,7 @@ from math import exp, pi, sqrt
 from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.timeline import LayerEstimate, Timeline
+from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate, Timeline
 from mma_sim.cost_models.work import Total, price_powers, prices_in_cycles
 from mma_sim.targets.constants import ADJUSTMENTS
 
@@ -74,15 +74,16 @@ def _exposure(timeline: Timeline, deployment: Deployment, total: Total) -> _Expo
     cycles_by_item: dict[str, float] = defaultdict(float)
     arm_cycles = other_cycles = unmeasured_cycles = 0.0
     for task in timeline.tasks:
+        if total == "arm_us" and isinstance(task, CallEstimate):
+            continue  # an Arm core makes the copies, but they are no part of the Arm layers' time
         setup, fill, compute, transfer, dispatch, arm = task.work.timed_as(total)
-        is_layer = isinstance(task, LayerEstimate)
         hides_transfer = isinstance(task, LayerEstimate) and task.compute_cycles >= task.transfer_cycles
         cycles = 0.0
         for counts in (setup, fill, compute if hides_transfer else transfer, dispatch, arm):
             for item, count in counts.items():
                 cycles_by_item[item] += count * prices[item]
                 cycles += count * prices[item]
-        if is_layer and arm:
+        if isinstance(task, LayerEstimate) and task.on_arm:
             arm_cycles += cycles
         else:
             other_cycles += cycles

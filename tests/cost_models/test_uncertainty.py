@@ -69,3 +69,14 @@ def test_a_saving_names_the_weak_constant_that_it_rests_on():
 
     assert weak(strided(32, 3), strided(1, 3)) == ("strided_group_cycles",)
     assert weak(strided(1, 3), strided(1, 1)) == ()
+
+
+def test_the_arm_times_interval_leaves_out_the_copies():
+    def arm_interval_us(side):
+        net, x = started(1, 16, side, side)
+        net.op("Softsign", net.op("Slice", net.conv(x, 16, 16), [0, 0], [2, 2], [2, 3]))
+        return estimate_of(net).arm_time_interval_us
+
+    low_us, high_us = arm_interval_us(512)
+    assert (low_us, high_us) == pytest.approx(arm_interval_us(8))
+    assert 1 < high_us / low_us < 50  # what it takes to start a layer there is barely known
