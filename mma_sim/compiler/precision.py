@@ -40,17 +40,19 @@ class Precision:
 def assign_precision(segments: Sequence[Segment], deployment: Deployment) -> Precision:
     """16 bits for the named layers, and for what a QDQ file quantises so.
 
-    A layer that cannot change precision spreads it to its other inputs and outputs.
+    A layer that cannot change precision spreads it to its other inputs and outputs. The Arm cores work in floats, so
+    their layers neither take a width nor pass one on.
     """
     layers = [layer for segment in segments for layer in segment.layers]
-    named = named_layers(layers, deployment.layers_16bit)
+    on_c7x = {layer.name: layer for segment in segments if segment.subgraph is not None for layer in segment.layers}
+    named = [layer for layer in named_layers(layers, deployment.layers_16bit) if layer.name in on_c7x]
     weights_16bit = named + named_layers(layers, deployment.weights_16bit)
     pending = [tensor for layer in named for tensor in layer.outputs]
     for segment in segments:
         pending += _quantised_to_16_bits(segment)
         weights_16bit += (layer for layer in segment.layers if _has_16bit_weights(layer))
     tied: dict[str, list[Layer]] = defaultdict(list)
-    for layer in layers if pending else ():
+    for layer in on_c7x.values() if pending else ():
         if layer.kind not in _CONVERTING_KINDS and layer.node.op not in _CONVERTING_OPS:
             for tensor in layer.inputs + layer.outputs:
                 tied[tensor.name].append(layer)

@@ -79,3 +79,9 @@ def test_a_module_names_all_its_layers():
 
     inside = [layer for layer in mma_sim.estimate("mmanet").layers if layer.module_path.startswith("l4_aspp.")]
     assert [layer.name for layer in with_16bit_weights(["l4_aspp"])] == [layer.name for layer in inside if layer.macs]
+
+
+@pytest.mark.parametrize(("name", "first_bits"), [("first", 16), ("pool", 8)])
+def test_16_bits_do_not_spread_through_the_arm_cores(name, first_bits):
+    layers = own_layers(estimate_of(chain(), layers_16bit=(name,), deny=("pool",)))
+    assert [layer.bits for layer in layers] == [first_bits, 32, 8, 8]
