@@ -69,6 +69,8 @@ def command(
         print_message("These times are a lower bound; the table and JSON formats say why.")
     if output_format == "csv" and estimate.plan.file_problems:
         print_message("TIDL cannot compile this file as it is; the table and JSON formats say why.")
+    if output_format == "csv" and estimate.detection_layer_assumed:
+        print_message("TIDL's detection layer is assumed; --no-detection-layer judges its nodes one by one.")
 
 
 def _print_modules(estimate: Estimate, depth: int, output_format: str) -> None:

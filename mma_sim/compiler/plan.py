@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.support import FileProblem, Finding, file_problems
 from mma_sim.graphs.graph import Graph, Tensor
-from mma_sim.graphs.layers import Layer
+from mma_sim.graphs.layers import Kind, Layer
 
 ARM_BITS = 32  # ONNX Runtime runs the Arm cores' layers in floats
 
@@ -76,6 +76,14 @@ class ExecutionPlan:
     @property
     def too_many_subgraphs(self) -> bool:
         return self.subgraphs_needed > self.subgraph_count
+
+    @property
+    def assumed_detection_layer(self) -> Layer | None:
+        """TIDL's detection layer, if it stands in for a recognised tail without the user having asked for it."""
+        if self.deployment.detection_layer is not None:
+            return None
+        layers = (task.layer for task in reversed(self.layer_tasks))
+        return next((layer for layer in layers if layer.kind is Kind.DETECTION and layer.node.parts), None)
 
     @cached_property
     def file_problems(self) -> tuple[FileProblem, ...]:

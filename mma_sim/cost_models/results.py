@@ -20,7 +20,7 @@ _TOTAL_KEYS = (
     *("model", "target", "bits", "tidl", "timing", "time_us", "board_time_us", "call_time_us"),
     *("conversion_time_us", "dispatch_time_us", "arm_time_us", "copy_time_us", "error_band", "frames_per_s"),
     *("complete", "macs", "parameters", "weight_bytes", "ddr_bytes", "l3_peak_bytes", "l3_demand_bytes"),
-    *("utilisation", "layer_count", "subgraph_count"),
+    *("utilisation", "layer_count", "subgraph_count", "detection_layer_assumed"),
 )
 _INTERVAL_KEYS = ("time_interval_us", "board_time_interval_us", "call_time_interval_us")
 
@@ -222,6 +222,10 @@ class Estimate:
     @property
     def subgraph_count(self) -> int:
         return self.plan.subgraph_count
+
+    @property
+    def detection_layer_assumed(self) -> bool:
+        return self.plan.assumed_detection_layer is not None
 
     def terms(self, layer: LayerEstimate) -> list[Term]:
         """How a layer's cycles add up."""

@@ -1,13 +1,12 @@
 """What TIDL's rules say of a network, in words: file problems, fallbacks, the detection layer and warnings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from mma_sim.compiler.detection import unmakeable_output
 from mma_sim.compiler.support import DENY_LIST, SUBGRAPH_LIMIT, FileProblem, Finding, default_exporter_fallbacks
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
-from mma_sim.graphs.layers import Kind
 from mma_sim.reports.phrases import counted, listed, shortened, time_text
 from mma_sim.reports.tables import paragraph_lines
 
@@ -42,10 +41,28 @@ def finding_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
     return [
         *_fallback_lines(estimate, in_full),
         *_lower_bound_lines(estimate, in_full),
-        *_detection_lines(estimate),
-        *_exporter_lines(estimate),
+        *(line for note in assumption_notes(estimate) for line in paragraph_lines(note)),
         *_warning_lines(estimate, in_full),
     ]
+
+
+def assumption_notes(estimate: Estimate) -> Iterator[str]:
+    """What the estimate takes for granted about the detection layer and the exporter."""
+    if layer := estimate.plan.assumed_detection_layer:
+        yield (
+            f"TIDL's detection layer is assumed in place of the {counted(len(layer.node.parts), 'node')} that decode "
+            "the boxes. It needs a meta-architecture file; --no-detection-layer judges those nodes one by one."
+        )
+    elif estimate.deployment.detection_layer is None and (output := unmakeable_output(estimate.graph)):
+        yield (
+            f"No detection layer is assumed: it gives only boxes, scores and labels, and the output "
+            f"'{shortened(output.name, _NAME_WIDTH)}' holds more, such as key points or mask coefficients."
+        )
+    if operators := default_exporter_fallbacks(estimate.graph, estimate.deployment):
+        yield (
+            "Export it with `mmasim export`, or with dynamo=False at opset 17. PyTorch's default exporter writes "
+            f"{' and '.join(operators)}, which {estimate.deployment.release.title} leaves to the Arm cores."
+        )
 
 
 def _remedy(why: Finding | FileProblem) -> str:
@@ -80,31 +97,6 @@ def _lower_bound_lines(estimate: Estimate, in_full: bool) -> list[str]:
     return paragraph_lines(
         f"The times of {shortened(estimate.model, _NAME_WIDTH)} are a lower bound, since there is no cost model for "
         f"{listed(names, len(names) if in_full else 2)}; {_GIVE_A_TIME}."
-    )
-
-
-def _detection_lines(estimate: Estimate) -> list[str]:
-    if estimate.deployment.detection_layer is not None:
-        return []
-    if layer := next((each.layer for each in estimate.layers if each.kind is Kind.DETECTION), None):
-        return paragraph_lines(
-            f"TIDL's detection layer is assumed in place of the {counted(len(layer.node.parts), 'node')} that decode "
-            "the boxes. It needs a meta-architecture file; --no-detection-layer judges those nodes one by one."
-        )
-    if output := unmakeable_output(estimate.graph):
-        return paragraph_lines(
-            f"No detection layer is assumed: it gives only boxes, scores and labels, and the output "
-            f"'{shortened(output.name, _NAME_WIDTH)}' holds more, such as key points or mask coefficients."
-        )
-    return []
-
-
-def _exporter_lines(estimate: Estimate) -> list[str]:
-    if not (operators := default_exporter_fallbacks(estimate.graph, estimate.deployment)):
-        return []
-    return paragraph_lines(
-        "Export it with `mmasim export`, or with dynamo=False at opset 17. PyTorch's default exporter writes "
-        f"{' and '.join(operators)}, which {estimate.deployment.release.title} leaves to the Arm cores."
     )
 
 

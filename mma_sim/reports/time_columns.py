@@ -36,5 +36,7 @@ def time_notes(rows: Sequence[Row]) -> Iterator[str]:
     if blocked := sum(bool(row.get("file_problems")) for row in rows):
         where = "" if blocked == len(rows) else f" in {blocked} of these {len(rows)} rows"
         yield f"TIDL cannot compile the file as it is{where}; `mmasim estimate` gives the cause and the remedy."
+    if any(row.get("detection_layer_assumed") for row in rows):
+        yield "TIDL's detection layer is assumed where boxes are decoded; --no-detection-layer judges those nodes."
     if any("(close)" in (row.get("verdict") or "") for row in rows):
         yield "(close) marks a limit inside the likely range of a time, so a board could give the other verdict."

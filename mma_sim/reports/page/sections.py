@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
 from mma_sim.analysis.verdicts import Check, Verdict
-from mma_sim.compiler.detection import unmakeable_output
-from mma_sim.compiler.support import default_exporter_fallbacks
 from mma_sim.cost_models.results import Estimate
-from mma_sim.graphs.layers import Kind
-from mma_sim.reports.findings import causes
+from mma_sim.reports.findings import assumption_notes, causes
 from mma_sim.reports.phrases import counted, interval_text, kb_text, scaled, time_text
 from mma_sim.reports.summary import breakdown_parts, frame_rate_basis
 from mma_sim.reports.verdicts import check_row, conclusion, verdict_notes
@@ -118,22 +115,7 @@ def offload_sentences(estimate: Estimate) -> list[str]:
             f"The work of {counted(len(estimate.incomplete_layers), 'layer')} is not known, so the times are a lower "
             "bound. Give a measured time with --arm-time-us NAME=US."
         )
-    if estimate.deployment.detection_layer is None:
-        if any(layer.kind is Kind.DETECTION for layer in estimate.layers):
-            sentences.append(
-                "TIDL's detection layer is assumed in place of the nodes that decode the boxes. It needs a "
-                "meta-architecture file; --no-detection-layer judges those nodes one by one."
-            )
-        elif output := unmakeable_output(estimate.graph):
-            sentences.append(
-                f"No detection layer is assumed: '{output.name}' holds more than boxes, scores and labels."
-            )
-    if operators := default_exporter_fallbacks(estimate.graph, estimate.deployment):
-        sentences.append(
-            f"PyTorch's default exporter writes {' and '.join(operators)}, which {release} leaves to the Arm cores. "
-            "Export it with mmasim export, or with dynamo=False at opset 17."
-        )
-    return sentences
+    return [*sentences, *(note.replace("`", "") for note in assumption_notes(estimate))]
 
 
 def fallbacks(estimate: Estimate) -> list[Finding]:
