@@ -1,14 +1,18 @@
 """Budgets as TOML: limits at the top, and a [[models]] entry for each model with limits and settings of its own."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mma_sim.analysis.budgets import BUDGET_KEYS, SOC_KEYS, Budget
 from mma_sim.analysis.verdicts import Workload
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.support.deny_list import deployments_for
+from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError, located
 from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml, stored_model_path
-from mma_sim.models import design_name, estimate
+from mma_sim.models import design_name, load_graph
 from mma_sim.parsing import listed_names, parse_size, positive_count
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
@@ -56,13 +60,15 @@ def _switch(value: object, name: str) -> bool:
     return value
 
 
-# The arguments of `estimate` that an entry may set, and how each is read.
-_SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
+# The arguments of `load_graph` and of `Deployment` that an entry may set, and how each is read.
+_GRAPH_SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
     "size": lambda value, _: parse_size(value),
     "input_shape": lambda value, _: value,
     "options": _table,
     "start": _names,
     "end": _names,
+}
+_DEPLOYMENT_SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
     "bits": positive_count,
     "layers_16bit": _names,
     "weights_16bit": _names,
@@ -73,13 +79,14 @@ _SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
     "arm_threads": positive_count,
     "detection_layer": _switch,
 }
-_ENTRY_KEYS = ("model", "confident", *(key for key in BUDGET_KEYS if key not in SOC_KEYS), *_SETTINGS)
+_ENTRY_KEYS = ("model", "confident", *BUDGET_KEYS, *_GRAPH_SETTINGS, *_DEPLOYMENT_SETTINGS)
 
 
 class _Entry(NamedTuple):
     model: str | Path
     budget: Budget  # the file's limits, and its own over them
-    settings: Mapping[str, Any]
+    graph_settings: Mapping[str, Any]
+    deployment_settings: Mapping[str, Any]
 
 
 def load_budget(path: PathLike) -> Budget:
@@ -107,7 +114,7 @@ def load_workloads(
     settings = {
         "tidl": tidl,
         "timing": timing,
-        "deny": deny if deny is None or isinstance(deny, str) else tuple(deny),
+        "deny": deny,
         "arm_threads": arm_threads,
         "detection_layer": detection_layer,
     }
@@ -115,10 +122,15 @@ def load_workloads(
     entries = _read(path)[1]
     if not entries:
         raise InputError(f"{path} lists no models; name one, or add a [[models]] entry")
-    soc, workloads = load_target(target), []
+    shared, graphs, workloads = Deployment(load_target(target), **for_all), [], []
     for number, entry in enumerate(entries, 1):
         with located(f"{path}: [[models]] entry {number}"):
-            workloads.append(Workload(estimate(entry.model, target=soc, **{**entry.settings, **for_all}), entry.budget))
+            graphs.append(load_graph(entry.model, **entry.graph_settings))
+    deployments = deployments_for(graphs, shared)
+    for number, (entry, graph, deployment) in enumerate(zip(entries, graphs, deployments, strict=True), 1):
+        own = {key: value for key, value in entry.deployment_settings.items() if key not in for_all}
+        with located(f"{path}: [[models]] entry {number}"):
+            workloads.append(Workload(estimate_graph(graph, replace(deployment, **own)), entry.budget))
     return workloads
 
 
@@ -140,13 +152,16 @@ def _read(path: PathLike) -> tuple[Budget, list[_Entry]]:
 
 def _entry(written: Mapping[str, Any], number: int, shared: Budget, folder: Path) -> _Entry:
     where = f"[[models]] entry {number}"
-    table = checked_keys(written, (*_ENTRY_KEYS, *SOC_KEYS), where)
+    table = checked_keys(written, _ENTRY_KEYS, where)
     with located(where):
         if misplaced := [key for key in SOC_KEYS if key in table]:
             raise InputError(f"{misplaced[0]} limits all the models together, so move it above the first entry")
         model = table.pop("model", None)
         if not (isinstance(model, str) and model):
             raise InputError('name its model, as in model = "network.onnx"')
-        settings = {key: read(table.pop(key), key) for key, read in _SETTINGS.items() if key in table}
+        graph_settings, deployment_settings = (
+            {key: read(table.pop(key), key) for key, read in readers.items() if key in table}
+            for readers in (_GRAPH_SETTINGS, _DEPLOYMENT_SETTINGS)
+        )
         source = model if design_name(model) else stored_model_path(model, folder)
-        return _Entry(source, shared.overridden_by(Budget(**table)), settings)
+        return _Entry(source, shared.overridden_by(Budget(**table)), graph_settings, deployment_settings)

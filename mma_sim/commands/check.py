@@ -7,7 +7,7 @@ from mma_sim.analysis.verdicts import Workload, check
 from mma_sim.commands.budget_options import BudgetOptions, budget_options_by_model
 from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.cost_models.estimating import estimate_graphs
 from mma_sim.errors import InputError
 from mma_sim.reports.tables import print_message, print_result
 from mma_sim.reports.verdicts import budget_text, print_verdict
@@ -37,7 +37,7 @@ def command(
     """
     if models:
         budgets = typed_budgets.budgets(len(models))
-        estimates = [estimate_graph(model_options.load(model), deployment) for model in models]
+        estimates = estimate_graphs([model_options.load(model) for model in models], deployment)
         workloads = list(map(Workload, estimates, budgets))
     else:
         workloads = _listed_workloads(typed_budgets, model_options, deployment)

@@ -22,7 +22,7 @@ from mma_sim.commands.options import (
 from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE
-from mma_sim.cost_models.estimating import estimate_graph
+from mma_sim.cost_models.estimating import estimate_graphs
 from mma_sim.parsing import listed_names
 from mma_sim.reports.comparison import plot_comparison, print_comparison
 from mma_sim.reports.tables import print_result
@@ -81,7 +81,7 @@ def command(
     shared = Deployment(
         timing=timing, deny=listed_names(deny), arm_threads=arm_threads, detection_layer=detection_layer
     )
-    estimates = [estimate_graph(model_options.load(model), shared) for model in models]
+    estimates = estimate_graphs([model_options.load(model) for model in models], shared)
     comparison = compare(estimates, names, bits=bits, tidl=releases, budget=budget)
     rows = comparison.rows()
     write_outputs(outputs, lambda: plot_comparison(comparison), rows, comparison.source_files)

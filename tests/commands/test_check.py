@@ -198,3 +198,17 @@ def test_an_entry_takes_names_as_tidl_lists_them_and_with_bare_dots(mmasim):
 def test_a_bad_entry_is_named(mmasim, entry, message):
     Path("b.toml").write_text(f"[[models]]\n{entry}")
     assert message in mmasim("check", "--budget", "b.toml", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "command", ["check a.onnx b.onnx --fps 1", "check --budget both.toml", "compare a.onnx b.onnx"]
+)
+def test_a_denied_node_need_be_in_only_one_of_the_models(mmasim, command):
+    for name in "ab":
+        net = OnnxBuilder()
+        net.conv(net.input((1, 8, 8, 8)), 8, 8, name=f"stem_{name}")
+        net.save(f"{name}.onnx")
+    Path("both.toml").write_text('fps = 1\n[[models]]\nmodel = "a.onnx"\n[[models]]\nmodel = "b.onnx"\n')
+    models = json.loads(mmasim(*command.split(), "--deny", "stem_b", "--format", "json").stdout)["models"]
+    assert [model["subgraph_count"] for model in models] == [1, 0]
+    assert "did you mean 'stem_b'" in mmasim(*command.split(), "--deny", "stm_b", status=2).stderr

@@ -3,13 +3,14 @@
 import fnmatch
 import glob
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.patterns import find_patterns
 from mma_sim.compiler.support.rules import rules_for
-from mma_sim.errors import unknown_name
+from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph, Node
 
 
@@ -47,20 +48,46 @@ class DenyList:
         matches = name_test(entry)
         if any(map(matches, names)):
             return matches
-        operators = [*rules_for(self._deployment).by_op.keys() - {"*", "Depthwise"}, "DetectionOutput"]
-        for known in (lambda: operators, _onnx_operators):
+        for known in (lambda: _tidl_operators(self._deployment), _onnx_operators):  # onnx loads only if it must
             if any(map(matches, known())):
                 return matches
             if operator := next((op for op in known() if op.lower() == entry.lower()), None):
                 return operator.__eq__
         if self._graph.nodes_as_read:
-            raise unknown_name("operator or node to deny", entry, [*sorted(operators), *names])
+            raise _unknown_entry(entry, [self._graph], self._deployment)
         return matches
 
 
 def name_test(entry: str) -> Callable[[str], object]:
     """Whether a name is `entry`, in which only * is special."""
     return re.compile(fnmatch.translate("*".join(map(glob.escape, entry.split("*"))))).match
+
+
+def deployments_for(graphs: Sequence[Graph], deployment: Deployment) -> list[Deployment]:
+    """`deployment` for each of several networks, with the entries that apply to it. An entry must apply to one."""
+    applying = [[entry for entry in deployment.deny if names_something(entry, graph, deployment)] for graph in graphs]
+    for entry in deployment.deny:
+        if not any(entry in entries for entries in applying):
+            raise _unknown_entry(entry, graphs, deployment)
+    return [replace(deployment, deny=tuple(entries)) for entries in applying]
+
+
+def names_something(entry: str, graph: Graph, deployment: Deployment) -> bool:
+    """Whether `entry` is an operator, or matches a node of `graph` as it was read."""
+    try:
+        DenyList(graph, replace(deployment, deny=(entry,)))
+    except InputError:
+        return False
+    return True
+
+
+def _unknown_entry(entry: str, graphs: Iterable[Graph], deployment: Deployment) -> InputError:
+    names = [name for graph in graphs for node in graph.nodes_as_read for name in _names_of(node)]
+    return unknown_name("operator or node to deny", entry, [*sorted(_tidl_operators(deployment)), *names])
+
+
+def _tidl_operators(deployment: Deployment) -> list[str]:
+    return [*rules_for(deployment).by_op.keys() - {"*", "Depthwise"}, "DetectionOutput"]
 
 
 def _names_of(node: Node) -> tuple[str, ...]:
