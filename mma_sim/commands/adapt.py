@@ -14,10 +14,12 @@ from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_optio
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError
+from mma_sim.graphs.graph import Graph
 from mma_sim.models import names_module
 from mma_sim.reports.adaptation import adaptation_rows, print_adaptation
 from mma_sim.reports.tables import print_result
 from mma_sim.transforms.change_plan import load_change_plan
+from mma_sim.transforms.pixels import image_input, normalisation_for
 
 
 @click.command()
@@ -33,10 +35,8 @@ from mma_sim.transforms.change_plan import load_change_plan
     metavar="STEPS",
     help="Also train on the original's outputs for --data, for 200 steps or so.",
 )
-@click.option(
-    "--mean", metavar="R,G,B", help="The input is (RGB / 255 - mean) / std.  [default: the model's, or ImageNet's]"
-)
-@click.option("--std", metavar="R,G,B", help="See --mean.")
+@click.option("--mean", metavar="R,G,B", help="In pixel values, 0 to 255.  [default: the model's own, or ImageNet's]")
+@click.option("--scale", metavar="R,G,B", help="The input is (pixel - mean) * scale, with a scale such as 1/58.4.")
 @click.option("--layers", "every_layer", is_flag=True, help="List every place that was changed or left out.")
 @change_options
 @budget_options
@@ -50,7 +50,7 @@ def command(
     data: Path | None,
     distil_steps: int,
     mean: str | None,
-    std: str | None,
+    scale: str | None,
     every_layer: bool,
     changes: tuple[str, ...],
     keep: tuple[str, ...],
@@ -71,7 +71,6 @@ def command(
         raise InputError("only a whole model can be adapted; leave out --start and --end, and see --keep")
     if distil_steps and not data:
         raise InputError("--distil needs a folder of images, given with --data")
-    mean_and_std = _per_channel(mean, "--mean"), _per_channel(std, "--std")
     plan = load_change_plan(plan_file) if plan_file else None
     request = Request(budget, plan, changes or None, keep, distil_steps=distil_steps)
     check_new_folder(output)
@@ -81,10 +80,15 @@ def command(
     with Console(stderr=True).status("Reading the model") as status:
         if names_module(model):
             source, graph = model_options.load_module(model)
-            estimate = estimate_graph(graph, deployment)
+            estimate, mean_and_std = estimate_graph(graph, deployment), _mean_and_std(graph, mean, scale)
             result = adapt_named_module(source, estimate, request, output, data, mean_and_std, status.update)
         else:
-            raise InputError("adapt takes a PyTorch network: a built-in, file.py:function, timm:NAME or a checkpoint")
+            from mma_sim.adapting.onnx_files import adapt_onnx_file
+
+            estimate = estimate_graph(model_options.load(model), deployment)
+            if data:
+                raise InputError("--data needs the PyTorch module, such as file.py:function, and not its ONNX file")
+            result = adapt_onnx_file(estimate, request, output, mean, scale)
     print_result(
         output_format, result.to_dict(), adaptation_rows(result), lambda: print_adaptation(result, every_layer)
     )
@@ -92,14 +96,10 @@ def command(
         raise click.exceptions.Exit(1)
 
 
-def _per_channel(text: str | None, option: str) -> tuple[float, ...] | None:
-    if text is None:
-        return None
-    try:
-        values = tuple(float(part) for part in text.split(","))
-    except ValueError:
-        values = ()
-    is_in_range = all(0 <= value <= 1 for value in values) and (option == "--mean" or all(values))
-    if len(values) not in (1, 3) or not is_in_range:
-        raise InputError(f"{option} takes one number or three from 0 to 1, such as 0.5,0.5,0.5, not '{text}'")
-    return values
+def _mean_and_std(graph: Graph, mean: str | None, scale: str | None) -> tuple[list[float] | None, list[float] | None]:
+    """What was given of them, for pixels from 0 to 1 as PyTorch has them."""
+    given = normalisation_for(image_input(graph), {}, mean, scale)
+    return (
+        [value / 255 for value in given.mean] if given and mean else None,
+        [1 / (255 * value) for value in given.scale] if given and scale else None,
+    )

@@ -79,6 +79,18 @@ def test_a_checkpoint_gives_a_checkpoint_for_every_command(mmasim, budget):
     mmasim("deploy", "tuned", *own, "--max-time-ms", limit_ms, "-o", "deployed")
 
 
+@pytest.mark.parametrize("with_plan", [False, True])
+def test_an_onnx_file_gives_an_onnx_file(mmasim, budget, with_plan):
+    mmasim("export", *MODEL, "-o", "net.onnx")
+    mmasim("advise", "net.onnx", *budget, "-o", "plan.json")
+    plan = ("--plan", "plan.json") if with_plan else ()
+    adapted = as_json(mmasim("adapt", "net.onnx", *budget, *plan, "-o", "out", "--format", "json"))
+    assert adapted["needs_training"]
+    assert adapted["after"]["call_time_us"] == pytest.approx(adapted["planned"]["call_time_us"], rel=0.02)
+    mmasim("check", "out/model.onnx", *budget)
+    assert "--data needs the PyTorch" in mmasim("adapt", "net.onnx", "--data", ".", "-o", "other", status=2).stderr
+
+
 def test_a_version_1_plan_is_taken(mmasim, budget):
     Path("old.json").write_text('[{"change": "dsc", "modules": ["3"]}]')
     assert "dsc, 1 place" in mmasim("adapt", *MODEL, "--plan", "old.json", "-o", "out").stdout
@@ -94,7 +106,7 @@ def test_a_version_1_plan_is_taken(mmasim, budget):
         (("-o", "out", "--data", "nowhere"), "nowhere"),
         (("-o", "out", "--plan", "net.py"), "not valid JSON"),
         (("-o", "out", "--end", "3"), "only a whole model"),
-        (("-o", "out", "--mean", "123,117,104"), "from 0 to 1"),
+        (("-o", "out", "--mean", "0.5,0.5,0.5"), "in pixel values"),
         (("-o", "out", "--keep", "stem"), "unknown submodule"),
     ],
 )

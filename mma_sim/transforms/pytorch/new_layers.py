@@ -13,9 +13,12 @@ from mma_sim.graphs.capture.calls import ModuleCapture
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.edits.edit import Array
 from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.onnx.first_weights import with_first_weights
 from mma_sim.transforms.pytorch.layers import describe_layers, is_tensor, tensor_paths, unsupported, with_even_pads
 from mma_sim.transforms.pytorch.pieces import Piece
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
+
+_CARRIED_ON_REBUILDING = ("dsc", "standard")  # by `carry_weights`, so that a stored record gives their weights too
 
 
 class NewLayers:
@@ -32,7 +35,12 @@ class NewLayers:
         may_miss_a_size = is_weightless and not site.change.exact and all(map(_resamples, (piece.removed, piece.added)))
         is_fixed = site.edit.fixed_size and not piece.has_trained_weights
         self.is_size_bound = is_fixed or (may_miss_a_size and not site.edit.resizes and not site.change.interface)
-        self._capture, self._edit, self._piece = capture, site.edit, piece
+        edit = site.edit
+        if not site.change.exact and site.change.key not in _CARRIED_ON_REBUILDING and edit.removed:
+            edit = with_first_weights(edit)
+            biased = {node.name: node for node in edit.added}
+            piece = replace(piece, added=tuple(biased.get(node.name, node) for node in piece.added))
+        self._capture, self._edit, self._piece = capture, edit, piece
         self._nodes = self._with_bias(list(with_even_pads(piece.added)))
         self._is_trained = not holds_values and (piece.has_trained_weights or not site.change.exact)
         self._holds_values = holds_values

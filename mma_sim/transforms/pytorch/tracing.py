@@ -198,5 +198,5 @@ def _user_frames(frame: FrameType | None) -> Iterator[object]:
     """Where each of the calls since the trace began stands."""
     while frame and frame.f_code not in (_Entry.forward.__code__, _Tracer.steps.__code__):
         if not frame.f_globals.get("__name__", "").startswith(torch.fx.__name__):
-            yield frame.f_code, frame.f_lasti
+            yield frame.f_code, frame.f_lineno
         frame = frame.f_back

@@ -51,8 +51,9 @@ def _add_enlargement(sketch: Sketch, source: Tensor, result: Tensor) -> None:
     shape = (*source.shape[:2], *(side * scale for side in source.shape[2:]))
     if scale > 1:
         source = sketch.add("Resize", [source], shape, **_LINEAR)
-    if shape != result.shape or not sketch.nodes:
-        sketch.add("Slice", [source], result, starts=(0, 0), ends=result.shape[2:], axes=(2, 3), steps=(1, 1))
+    for axis in (2, 3):  # one at a time, as PyTorch crops
+        if source.shape[axis] != result.shape[axis] or (axis == 3 and not sketch.nodes):
+            source = sketch.crop(source, {axis: range(result.shape[axis])})
     sketch.end_in(result)
 
 

@@ -127,15 +127,16 @@ def _image_read_once(survey: Survey) -> Iterator[Edit]:
         stem = max(shrinking, key=lambda layer: (Planes.of(layer.outputs[0].shape).width, layer.kind is Kind.CONV))
         for layer in shrinking:
             if layer is not stem and len(stem.outputs[0].shape) == 4:
-                yield _fed_from(survey, layer.node, stem.outputs[0])
+                yield from _fed_from(survey, layer.node, stem.outputs[0])
 
 
-def _fed_from(survey: Survey, node: Node, source: Tensor) -> Edit:
+def _fed_from(survey: Survey, node: Node, source: Tensor) -> Iterator[Edit]:
     result, sketch = node.outputs[0], Sketch(survey, node)
     while source.shape[3] >= 2 * result.shape[3] and source.shape[2] > 1:
         source = sketch.pool("AveragePool", source, None, kernel_shape=(2, 2), strides=(2, 2), pads=(0, 0, 0, 0))
     add_conv(sketch, source, result, 1, **(window_of(node) | {"strides": (1, 1)} if node.op == "Conv" else POINTWISE))
-    return sketch.edit(describe(node))
+    if source.shape[2:] == result.shape[2:]:
+        yield sketch.edit(describe(node))
 
 
 TO_RELU = Change(
