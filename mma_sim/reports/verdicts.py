@@ -98,6 +98,11 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
         yield "A confident budget passes only if the whole interval of each time fits."
     if verdict.loads or any(budget.max_time_ms for budget in budgets):
         yield _timing_note(verdict)
+    if not verdict.loads and any(
+        budget.max_time_ms and not budget.max_latency_ms and estimate.arm_time_us
+        for budget, estimate in zip(budgets, verdict.estimates, strict=True)
+    ):
+        yield "The time limit leaves out the layers on the Arm cores; --max-latency-ms counts them."
     if verdict.loads:
         yield from _frame_rate_notes(verdict)
 

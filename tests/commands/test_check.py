@@ -212,3 +212,11 @@ def test_a_denied_node_need_be_in_only_one_of_the_models(mmasim, command):
     models = json.loads(mmasim(*command.split(), "--deny", "stem_b", "--format", "json").stdout)["models"]
     assert [model["subgraph_count"] for model in models] == [1, 0]
     assert "did you mean 'stem_b'" in mmasim(*command.split(), "--deny", "stm_b", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "is_said"), [("--deny *", True), ("--deny * --max-latency-ms 500", False), ("", False)]
+)
+def test_a_time_limit_says_that_it_leaves_out_the_arm_cores(mmasim, options, is_said):
+    text = words(mmasim("check", chain("a.onnx"), "--max-time-ms", 500, *options.split()))
+    assert ("leaves out the layers on the Arm cores" in text) == is_said
