@@ -142,8 +142,8 @@ def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
     weights = f"{kb_text(estimate.weight_bytes)} for {scaled(estimate.parameters)} parameters"
     yield "Weights", f"{weights}; all DDR traffic is {kb_text(estimate.ddr_bytes)} an inference"
     spills = estimate.l3_demand_bytes > estimate.l3_peak_bytes
-    spill = f"; tensors spill to DDR, and {kb_text(estimate.l3_demand_bytes)} would hold them all" if spills else ""
-    yield "L3 peak", f"{kb_text(estimate.l3_peak_bytes)} of {kb_text(target.l3_bytes)}{spill}"
+    spill = f", all that tensors may take; they need {kb_text(estimate.l3_demand_bytes)}, and spill to DDR"
+    yield "L3 peak", f"{kb_text(estimate.l3_peak_bytes)} of {kb_text(target.l3_bytes)}{spill if spills else ''}"
     yield "Subgraphs", subgraph_text(estimate)
     if unmeasured := [layer for layer in estimate.layers if _is_marked(layer)]:
         share = _share(estimate, sum(layer.latency_us for layer in unmeasured))

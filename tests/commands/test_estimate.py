@@ -181,3 +181,12 @@ def test_names_stay_text(mmasim):
 )
 def test_bad_options_get_a_message(mmasim, options, message):
     assert message in mmasim("estimate", chain("a.onnx"), *options.split(), status=2).stderr
+
+
+def test_a_spill_is_explained_where_the_tensors_are_smaller_than_l3(mmasim):
+    net = OnnxBuilder()
+    net.conv(net.input((1, 14, 512, 512)), 14, 14)  # two tensors of 3,584 kB
+    text = mmasim("estimate", net.save("wide.onnx")).stdout
+    assert "5,952 kB of 7,936 kB, all that tensors may take; they need 7,168 kB, and spill to DDR" in " ".join(
+        text.split()
+    )
