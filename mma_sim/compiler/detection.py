@@ -16,6 +16,7 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.cutting import leading_to, read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import MATRIX_KINDS, Kind, kind_of
+from mma_sim.graphs.names import UniqueNames
 
 # TIDL returns a short list whatever the graph's own outputs are. Its length is set at compile time; this is typical.
 _DETECTIONS_SHAPE = (200, 6)
@@ -63,8 +64,12 @@ def _with_layer_after_heads(graph: Graph) -> Graph:
                 f"TIDL's detection layer reads the heads' feature maps, and the output '{head.name}' is not one; "
                 "name the head convolutions with --end"
             )
-    detections = Tensor("detection_layer/detections", (graph.outputs[0].shape[0], *_DETECTIONS_SHAPE))
-    layer = Node("detection_layer", "DetectionOutput", graph.outputs, (detections,))
+    names = UniqueNames("_", 1)
+    for node in graph.nodes:
+        names.take(node.name)
+    name = names.take("detection_layer")
+    detections = Tensor(f"{name}/detections", (graph.outputs[0].shape[0], *_DETECTIONS_SHAPE))
+    layer = Node(name, "DetectionOutput", graph.outputs, (detections,))
     return replace(graph, nodes=(*graph.nodes, layer), outputs=(detections,))
 
 

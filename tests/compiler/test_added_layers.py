@@ -79,3 +79,10 @@ def test_the_detection_layer_needs_feature_maps_to_read():
     net.op("Relu", x)
     with pytest.raises(mma_sim.InputError, match="name the head convolutions"):
         estimate_of(net, detection_layer=True)
+
+
+def test_the_detection_layer_does_not_take_a_heads_name():
+    net, x = started(1, 8, 16, 16)
+    net.conv(x, 8, 8, name="detection_layer")
+    names = [layer.name for layer in estimate_of(net, detection_layer=True).layers]
+    assert names[1:3] == ["detection_layer", "detection_layer_1"]
