@@ -14,8 +14,7 @@ from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate, Timeline
 from mma_sim.cost_models.work import Total, price_powers, prices_in_cycles
 from mma_sim.targets.constants import ADJUSTMENTS
 
-COVERAGE = 0.8
-_SPREADS_EACH_SIDE = 1.2816  # of a normal distribution, for that coverage
+_SPREADS_EACH_SIDE = 1.2816  # of a normal distribution, to hold four values in five
 _SPREAD_PER_MEAN_ERROR = sqrt(pi / 2)  # of a normal distribution too
 _UNMEASURED_SPREAD = 0.6  # such a formula may well be off by a factor of two
 

@@ -8,9 +8,8 @@ import heapq
 from collections import defaultdict
 from typing import NamedTuple
 
+from mma_sim.compiler.added_layers import OUTSIDE
 from mma_sim.cost_models.results import Estimate
-
-_OUTSIDE = "/outside"  # a conversion adds this to the name of a tensor as the Arm cores hold it
 
 
 class Vertex(NamedTuple):
@@ -40,7 +39,7 @@ def _sources(estimate: Estimate) -> list[tuple[int, ...]]:
     c7x_writers: dict[str, int] = {}
 
     def writer_of(name: str, on_arm: bool) -> int | None:
-        name = name.removesuffix(_OUTSIDE)
+        name = name.removesuffix(OUTSIDE)
         nearer, further = (arm_writers, c7x_writers) if on_arm else (c7x_writers, arm_writers)
         while name not in nearer and name not in further:  # it comes from a node that is no layer, such as a Reshape
             node = estimate.graph.producers.get(name)
@@ -51,11 +50,11 @@ def _sources(estimate: Estimate) -> list[tuple[int, ...]]:
 
     sources = []
     for vertex, item in enumerate(estimate.layers):
-        found = [writer_of(each.name, item.on_arm or each.name.endswith(_OUTSIDE)) for each in item.layer.inputs]
+        found = [writer_of(each.name, item.on_arm or each.name.endswith(OUTSIDE)) for each in item.layer.inputs]
         sources.append(tuple(source for source in dict.fromkeys(found) if source is not None))
         for tensor in item.layer.outputs:
-            writers = arm_writers if item.on_arm or tensor.name.endswith(_OUTSIDE) else c7x_writers
-            writers[tensor.name.removesuffix(_OUTSIDE)] = vertex
+            writers = arm_writers if item.on_arm or tensor.name.endswith(OUTSIDE) else c7x_writers
+            writers[tensor.name.removesuffix(OUTSIDE)] = vertex
     return sources + [() for _ in inputs]
 
 
