@@ -39,7 +39,8 @@ _HEADINGS = {
 _KEY = (
     "Held out: predicted by a fit that saw no time of that family of networks, on any SoC. The bias, the worst error "
     "and the coverage are of those predictions. A bias below zero is too fast. Covered: the share of published "
-    "latencies inside their interval, which should be 80%."
+    "latencies inside their interval, which should be 80%. In no fit: MMANet, which is rebuilt from its paper's "
+    "totals, and Arm times that were taken with TensorFlow Lite or with graph optimisation off."
 )
 
 
