@@ -27,6 +27,7 @@ from mma_sim.transforms.pytorch import Record
 FORMAT = "mmasim checkpoint"
 FORMAT_VERSION = 2
 BEST, LAST = "best.pt", "last.pt"
+ADAPTED = "model.pt"
 
 _STORED_KINDS = {
     "model": str,
@@ -76,8 +77,10 @@ class TrainedModel:
 
 
 def checkpoint_path(path: PathLike) -> Path:
-    """The file itself, or the best.pt of a run's folder."""
-    return Path(path) / BEST if Path(path).is_dir() else Path(path)
+    """The file itself, the best.pt of a run's folder, or the model.pt of a folder that `adapt` wrote."""
+    if not (path := Path(path)).is_dir():
+        return path
+    return path / ADAPTED if (path / ADAPTED).exists() and not (path / BEST).exists() else path / BEST
 
 
 def checksum(path: Path) -> str:

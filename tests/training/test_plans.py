@@ -98,3 +98,12 @@ def test_a_plan_that_does_not_fit_is_refused(mmasim, tiny, pruning, tmp_path):
     ):
         assert message in mmasim("train", *tiny.arguments, "--out", "run", *arguments, status=2).stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_training_goes_on_from_the_folder_that_adapt_writes(mmasim, tiny, wide, pruning, tmp_path):
+    pruning.save(tmp_path / "plan.json")
+    mmasim("adapt", wide.folder, "--model", tiny.model, "--size", "256x256", "--plan", "plan.json", "-o", "adapted")
+    starts = ("--init", "adapted", "--teacher", wide.folder)
+    mmasim("train", *tiny.arguments, *starts, "--size", "32x24", "--epochs", 1, "--out", "run")
+    adapted, tuned = (read_checkpoint(tmp_path / name) for name in ("adapted/model.pt", "run/best.pt"))
+    assert tuned.records == adapted.records != []
