@@ -11,6 +11,8 @@ from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, pri
 from mma_sim.reports.verdicts import budget_text, conclusion
 from mma_sim.targets.constants import CONSTANTS
 from mma_sim.transforms.edits.screening import BUSY_TIME, LATENCY, Site, by_change, fallback_count
+from mma_sim.transforms.redesigns.channels import NARROW_DECODER
+from mma_sim.transforms.redesigns.resolution import OUTPUT_STRIDE
 
 # These keep the answer to a screen of 30 lines, unless every layer is asked for.
 _LISTED = 10  # suggestions in the table
@@ -20,6 +22,7 @@ _NAMES_SHOWN = 2
 _DSCS_SHOWN = 6
 _NAME_WIDTH = 48
 _LOWER_BOUND_KEY = " One marked >= leaves out an operator whose work is not known."
+_WHOLE_NETWORK_CHANGES = (NARROW_DECODER, OUTPUT_STRIDE)  # their amount says more than a layer's name
 _PLAN_LINE_WIDTH = 87  # for a change's words and one name
 
 
@@ -185,7 +188,7 @@ def _print_plan(plan: Plan, every_layer: bool, by_latency: bool) -> None:
         text = f"{sites[0].change.title} ({sites[0].change.kind}), {counted(len(sites), 'place')}."
         if every_layer:
             print_places("  - ", text, sites, every_layer, by_latency=by_latency)
-        elif not sites[0].edit.removed and not sites[0].edit.widths:
+        elif sites[0].change in _WHOLE_NETWORK_CHANGES or sites[0].change.interface:
             print_line(f"  - {sites[0].change.title} ({sites[0].change.kind}): {sites[0].edit.what}.")
         elif plan.has_time_to_spare:
             print_paragraph(
@@ -213,7 +216,9 @@ def _plan_heading(plan: Plan) -> str:
     if plan.meets_budget and plan.needs_new_interface:
         return "No set that keeps the model's input and output meets it. These changes do:"
     if plan.meets_budget:
-        return f"These changes meet it for the least harm{'' if plan.by_measured_damage else ', by rules of thumb'}:"
+        basis = "" if plan.by_measured_damage else ", by rules of thumb"
+        hint = "" if plan.interface_changes else " (--changes all may change the interface too)"
+        return f"These meet it for the least harm{basis}{hint}:"
     if plan.spare_us < 0:
         closest = "The closest set is" if plan.sites else "It stays"
         return f"No set of known changes meets it. {closest} {time_text(-plan.spare_us)} over."

@@ -194,13 +194,13 @@ def load_change_plan(path: PathLike) -> ChangePlan:
 
 
 def _settings(edit: Edit) -> dict[str, Any]:
-    """The edit's own, and an outline of its new nodes, which tells the rival forms of a rewrite apart."""
+    """The edit's own, and an outline of its nodes, which tells the rival forms of a rewrite apart."""
     nodes = []
     for node in edit.added:
         kernel, groups = node.attributes.get("kernel_shape"), node.attributes.get("group", 1)
         window = f" {'x'.join(map(str, kernel))}" if kernel else ""
         nodes.append(node.op + window + (f" in {groups} groups" if groups > 1 else ""))
-    return dict(edit.settings) | ({"new_nodes": nodes} if nodes else {})
+    return dict(edit.settings) | ({"new_nodes": nodes, "replaced_nodes": len(edit.removed)} if nodes else {})
 
 
 def _input_shapes(graph: Graph) -> dict[str, Shape]:

@@ -157,5 +157,19 @@ PAIRS = {
 }
 
 
+def segmenter(net):
+    """With most of what a plan can change, and a pool that is too large for TIDL."""
+    x = skip = net.op("HardSwish", net.conv(net.input((1, 3, 256, 256)), 3, 32, stride=2))
+    x = net.op("Relu", net.batch_norm(net.conv(x, 32, 72, stride=2), 72))
+    for _ in range(2):
+        branch = net.op("PRelu", net.window(x, 72, 96, (3, 3), dilations=[2, 2]), net.weight(96, 1, 1))
+        branch = net.op("Mul", branch, net.op("Sigmoid", net.conv(net.op("GlobalAveragePool", branch), 96, 96, 1)))
+        x = net.op("Add", x, net.conv(layer(net, branch, 96, 96, 3, group=96), 96, 72, 1))
+    pooled = net.op("Resize", layer(net, net.op("GlobalAveragePool", x), 72, 48), "", "", [1, 48, 64, 64])
+    x = layer(net, net.op("Concat", layer(net, x, 72, 48, 3), pooled, layer(net, x, 72, 40), axis=1), 136, 64)
+    x = net.op("Concat", net.op("Resize", x, "", "", [1, 64, 128, 128], mode="linear"), skip, axis=1)
+    upsampled(net, net.conv(layer(net, x, 96, 48, 3), 48, 6, 1), 2)
+
+
 def layer_outline(estimate):
     return [(item.op, item.output_shape, item.macs, item.weight_bytes, item.cycles) for item in estimate.layers]

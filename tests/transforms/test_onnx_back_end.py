@@ -12,8 +12,8 @@ from mma_sim.transforms.changes import CHANGES
 from mma_sim.transforms.edits.screening import Screen, without_clashes
 from mma_sim.transforms.edits.survey import Survey
 from mma_sim.transforms.onnx.applying import OnnxEditor
-from tests.transforms.redesign_cases import PAIRS, layer, start, upsampled
-from tests.transforms.rewrite_cases import Net
+from tests.transforms.redesign_cases import PAIRS, layer, segmenter, start
+from tests.transforms.rewrite_cases import CASES, Net
 
 
 def built(build, *arguments, opset=17):
@@ -62,18 +62,30 @@ def test_each_redesign_is_written_as_it_was_estimated(key, opset):
     assert model.SerializeToString() == original
 
 
-def segmenter(net):
-    """With most of what a plan can change, and a pool that is too large for TIDL."""
-    x = skip = net.op("HardSwish", net.conv(net.input((1, 3, 256, 256)), 3, 32, stride=2))
-    x = net.op("Relu", net.batch_norm(net.conv(x, 32, 72, stride=2), 72))
-    for _ in range(2):
-        branch = net.op("PRelu", net.window(x, 72, 96, (3, 3), dilations=[2, 2]), net.weight(96, 1, 1))
-        branch = net.op("Mul", branch, net.op("Sigmoid", net.conv(net.op("GlobalAveragePool", branch), 96, 96, 1)))
-        x = net.op("Add", x, net.conv(layer(net, branch, 96, 96, 3, group=96), 96, 72, 1))
-    pooled = net.op("Resize", layer(net, net.op("GlobalAveragePool", x), 72, 48), "", "", [1, 48, 64, 64])
-    x = layer(net, net.op("Concat", layer(net, x, 72, 48, 3), pooled, layer(net, x, 72, 40), axis=1), 136, 64)
-    x = net.op("Concat", net.op("Resize", x, "", "", [1, 64, 128, 128], mode="linear"), skip, axis=1)
-    upsampled(net, net.conv(layer(net, x, 96, 48, 3), 48, 6, 1), 2)
+@pytest.mark.parametrize("key", [key for key, change in CHANGES.items() if change.exact])
+def test_each_stored_rewrite_is_found_again_and_written_as_it_was_estimated(key, monkeypatch):
+    monkeypatch.setattr(Survey, "falls_back", lambda survey, node: True)
+    written = 0
+    for seed in range(24):
+        net = Net(21, seed)
+        model = onnx.shape_inference.infer_shapes(net.model(*net.pick(*CASES[key])(net)))
+        survey = Survey(mma_sim.estimate(model))
+        editor = OnnxEditor(survey.graph, model)
+        for site in filter(None, (Screen(survey).site(CHANGES[key], edit) for edit in CHANGES[key].find(survey))):
+            planned = survey.after([site.edit])
+            stored = mma_sim.ChangePlan.of(survey.estimate, [site], planned)
+            found = mma_sim.estimate(editor.apply(stored.sites(survey)))
+            assert found.call_time_us == pytest.approx(planned.call_time_us, rel=1e-6), seed
+            written += 1
+    assert written
+
+
+def test_a_model_with_upsample_nodes_is_pruned():
+    def build(net):
+        x = net.op("Upsample", start(net, 72), [1.0, 1.0, 2.0, 2.0])
+        net.conv(x, 72, 4)
+
+    assert_as_planned(*changed(built(build, opset=9), "channels"))
 
 
 @pytest.mark.parametrize("changes", ["exact,prune,channels", "default", "all"])

@@ -96,7 +96,7 @@ class Plan:
     @property
     def interface_changes(self) -> tuple[str, ...]:
         """What changes for the model's caller, in words."""
-        return tuple(f"{site.change.interface} ({site.edit.what})" for site in self.sites if site.change.interface)
+        return tuple(f"{site.edit.what}: {site.change.interface}" for site in self.sites if site.change.interface)
 
     @property
     def needs_training(self) -> bool:

@@ -7,8 +7,8 @@ the choice is a greedy one, by cost for each unit saved, which is then fitted cl
 
 import heapq
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from math import prod
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from math import inf, prod
 from typing import NamedTuple
 
 from mma_sim.analysis.advice.limits import Measure
@@ -17,6 +17,7 @@ from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.edits.survey import Survey
 
 _ENDINGS = 4  # how many of the last greedy steps are each tried in another way
+_EXCHANGE_EFFORT = 3000  # exchanges tried, times the sites: few sites are searched well, and many hardly need it
 _LEAST_SAVING = 1e-9
 
 
@@ -156,7 +157,7 @@ class Selector:
         if count > len(self._steps):
             return self.fastest()
         endings = (self._ended(self._after(steps), saving) for steps in range(max(count - _ENDINGS, 0), count + 1))
-        return min(filter(None, endings), key=lambda choice: round(choice.cost, 9))
+        return self._exchanged(min(filter(None, endings), key=lambda choice: round(choice.cost, 9)), saving)
 
     def _after(self, steps: int) -> Choice:
         return Choice(self, [*self._start, *self._steps[:steps]])
@@ -179,26 +180,43 @@ class Selector:
             savings.append(choice.saving)
         return steps, savings
 
-    def _ended(self, choice: Choice, saving: float) -> Choice | None:
+    def _ended(self, choice: Choice, saving: float, barred: Collection[Site] = ()) -> Choice | None:
         """`choice` with the cheapest one site that makes up what it lacks, and without what it then does not need."""
-        if choice.saving < saving:
-            lacking = saving - choice.saving
-            moves = [move for move in map(choice.adding, self._useful) if move and move.saving >= lacking]
-            if not moves:
+        if (lacking := saving - choice.saving) > 0:
+            moves = (choice.adding(site) for site in self._useful if site not in barred)
+            if not (enough := [move for move in moves if move and move.saving >= lacking]):
                 return None
-            choice.make(min(moves, key=lambda move: move.cost))
-
-        def relief(site: Site) -> _Move | None:
-            move = choice.dropping(site) if site in choice.sites else choice.adding(site)
-            if not move or move.cost >= 0 or choice.saving + move.saving < saving:
-                return None
-            return move if move.displaced.isdisjoint(self._start) else None
-
-        reliefs = [(move.cost, self.order[site], site) for site in self._useful if (move := relief(site))]
-        for _, _, site in sorted(reliefs):
-            if move := relief(site):
+            choice.make(min(enough, key=lambda move: move.cost))
+        for site in self._relieving(choice, saving):
+            if move := self._relief(choice, site, saving):
                 choice.make(move)
         return choice
+
+    def _exchanged(self, best: Choice, saving: float) -> Choice:
+        """Give up some of one site's saving, and make that up elsewhere, while this lowers the cost."""
+        pending = self._relieving(best, -inf)
+        for _ in range(_EXCHANGE_EFFORT // max(len(self._useful), 1)):
+            if not pending:
+                break
+            choice = Choice(self, best.sites)
+            if move := self._relief(choice, pending.pop(), -inf):
+                choice.make(move)
+                if self._ended(choice, saving, move.displaced) and round(choice.cost, 9) < round(best.cost, 9):
+                    best, pending = choice, self._relieving(choice, -inf)
+        return best
+
+    def _relieving(self, choice: Choice, saving: float) -> list[Site]:
+        """The sites that have a relief, the largest first."""
+        moves = ((site, self._relief(choice, site, saving)) for site in self._useful)
+        costs = {site: move.cost for site, move in moves if move}
+        return sorted(costs, key=costs.__getitem__)
+
+    def _relief(self, choice: Choice, site: Site, saving: float) -> _Move | None:
+        """Dropping `site`, or taking it in place of a costlier rival, if that leaves at least `saving`."""
+        move = choice.dropping(site) if site in choice.sites else choice.adding(site)
+        if not move or move.cost >= 0 or choice.saving + move.saving < saving:
+            return None
+        return move if move.displaced.isdisjoint(self._start) else None
 
 
 def offloading(costs: Mapping[Site, float], clashes: Clashes) -> list[Site]:

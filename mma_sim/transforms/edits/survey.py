@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,8 @@ _PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there
 @dataclass(frozen=True, eq=False)
 class Survey:
     estimate: Estimate
+    # An edit to the whole network is estimated to screen it, and is asked for again as a suggestion.
+    _after_one: dict[Edit, Estimate] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def graph(self) -> Graph:
@@ -133,7 +135,11 @@ class Survey:
 
     def after(self, edits: Sequence[Edit]) -> Estimate:
         """The estimate of the whole network with `edits` made."""
-        return self.estimate_of(apply_edits(self.graph, edits), edits) if edits else self.estimate
+        if len(edits) != 1:
+            return self.estimate_of(apply_edits(self.graph, edits), edits) if edits else self.estimate
+        if edits[0] not in self._after_one:
+            self._after_one[edits[0]] = self.estimate_of(apply_edits(self.graph, edits), edits)
+        return self._after_one[edits[0]]
 
     def estimate_of(self, graph: Graph, edits: Sequence[Edit] = (), excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
         """Time a part or an edited form of the graph. New nodes take the precision of those that they replace."""
