@@ -187,7 +187,7 @@ def module_shapes(shapes: Mapping[str, Shape], size: Size | None) -> Mapping[str
 
 def as_module(model: object) -> "nn.Module":
     """`model`, if it is one. It can be only where torch is loaded already."""
-    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+    if (torch := sys.modules.get("torch")) is None or not isinstance(model, torch.nn.Module):
         raise InputError(f"expected a torch.nn.Module, not {type(model).__name__}")
     return model
 

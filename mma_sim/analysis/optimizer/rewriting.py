@@ -6,10 +6,8 @@ from pathlib import Path
 
 from mma_sim.analysis.optimizer.results import Optimization
 from mma_sim.analysis.optimizer.selection import Selection
-from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.support.deny_list import DenyList
+from mma_sim.compiler.support.deny_list import names_something
 from mma_sim.cost_models.results import Estimate
-from mma_sim.errors import InputError
 from mma_sim.files import atomic_output
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.transforms.edits.edit import Edit
@@ -55,18 +53,10 @@ def _estimate_as(old: Estimate, graph: Graph) -> Estimate:
     What the deployment said of such a node by name, it now says of those that took its place.
     """
     replacements, was_denied = _replacements(old.graph, graph), Survey(old).is_denied
-    deny = [entry for entry in old.deployment.deny if _still_names_something(entry, graph, old.deployment)]
+    deny = [entry for entry in old.deployment.deny if names_something(entry, graph, old.deployment)]
     deny += (node.name for edit in replacements if was_denied(edit.removed[0]) for node in edit.added)
     plan = replace(old.plan, deployment=replace(old.deployment, deny=tuple(deny)))
     return Survey(replace(old, plan=plan)).estimate_of(graph, replacements)
-
-
-def _still_names_something(entry: str, graph: Graph, deployment: Deployment) -> bool:
-    try:
-        DenyList(graph, replace(deployment, deny=(entry,)))
-    except InputError:
-        return False
-    return True
 
 
 def _replacements(old: Graph, new: Graph) -> list[Edit]:
