@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mma_sim.adapting.results import Adaptation as Adaptation
     from mma_sim.analysis.advice import advise as advise
     from mma_sim.analysis.advice import choose_changes as choose_changes
-    from mma_sim.analysis.advice.modules import plan_changes as plan_changes
+    from mma_sim.analysis.advice.planners import plan_changes as plan_changes
     from mma_sim.analysis.advice.results import Advice as Advice
     from mma_sim.analysis.budget_files import load_budget as load_budget
     from mma_sim.analysis.budget_files import load_workloads as load_workloads
@@ -111,7 +111,7 @@ _HOME_MODULES = {
     "load_recipe": "training.recipes",
     "load_trained": "training.checkpoints",
     "load_workloads": "analysis.budget_files",
-    "plan_changes": "analysis.advice.modules",
+    "plan_changes": "analysis.advice.planners",
     "plot_comparison": "reports.comparison",
     "plot_depth": "reports.plots",
     "plot_layers": "reports.plots",

@@ -94,8 +94,11 @@ def _normalization(
 ) -> "Normalization":
     """What the user gave, with the rest as the model was trained, or else as for ImageNet."""
     from mma_sim.adapting.modules import IMAGENET
+    from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
 
     known = (source.trained.normalization if source.trained else timm_normalization(source.module)) or IMAGENET
+    if is_ultralytics_model(source.module):
+        known = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
     channels = 1 if estimate.graph.inputs[0].shape[1:2] == (1,) else 3
 
     def for_each_channel(values: Sequence[float]) -> tuple[float, ...]:

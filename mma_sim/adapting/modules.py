@@ -11,7 +11,9 @@ from torch import nn
 from mma_sim.adapting.recovery import DamageMeter, Samples, feed_for, recover
 from mma_sim.adapting.request import Request, StoredPlan, as_change_plan
 from mma_sim.adapting.results import Adaptation
-from mma_sim.analysis.advice.modules import TOLERANCE, USUAL_CHANGES, ModulePlanner, new_input_shapes
+from mma_sim.adapting.ultralytics import for_ultralytics, from_stored_record, judged_as_deployed
+from mma_sim.analysis.advice.modules import TOLERANCE, ModulePlanner, new_input_shapes
+from mma_sim.analysis.advice.planners import planner_for
 from mma_sim.analysis.advice.results import Plan
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.verdicts import check
@@ -22,6 +24,7 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.graphs.capture import capture_module
+from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
 from mma_sim.parsing import InputShape, shapes_by_name
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 from mma_sim.transforms.change_plan import ChangePlan, Times
@@ -77,6 +80,8 @@ def _module_alone(function: Callable[Arguments, Adaptation]) -> Callable[Argumen
         result = function(*arguments, **keywords)
         if result.verdict is not None and not result.meets_budget:
             warnings.warn(f"the adapted module misses the budget ({result.verdict.summary})", stacklevel=2)
+        elif result.counts_on_deploy:
+            warnings.warn(f"the adapted module meets the budget only once deployed. {result.notes[-1]}", stacklevel=2)
         if result.choice.needs_new_interface:
             warnings.warn(f"to meet the budget, {'; '.join(result.choice.interface_changes)}", stacklevel=2)
         return result.module
@@ -96,7 +101,8 @@ def apply_changes(module: nn.Module, plan: StoredPlan) -> nn.Module:
     record = as_change_plan(plan).module_record
     if record is None:
         raise InputError("this plan has not been made in a PyTorch module yet; give it to adapt(module, plan=...)")
-    return rebuild(module, record)
+    rebuilt = rebuild(module, record)
+    return from_stored_record(module, rebuilt) if is_ultralytics_model(module) else rebuilt
 
 
 def adapt_module(
@@ -111,9 +117,9 @@ def adapt_module(
     graph, budget = estimate.graph, asked_for(request.budget)
     if request.distil_steps and samples is None:
         raise InputError("distillation needs samples, such as a folder of images given with --data")
-    planner, meter = ModulePlanner(module, estimate), DamageMeter(module, graph, samples) if samples else None
+    planner, meter = planner_for(module, estimate), DamageMeter(module, graph, samples) if samples else None
     progress("Measuring the damage of each change" if meter and budget and not request.plan else "Choosing the changes")
-    choice = _choice(planner, replace(request, budget=budget), meter)
+    choice = planner.part_in_module(_choice(planner, replace(request, budget=budget), meter), budget)
     if request.plan and not request.plan.steps and (record := request.plan.module_record):
         applied, is_changed = Applied(rebuild(module, record), record, {}), True
     else:
@@ -132,10 +138,13 @@ def adapt_module(
             steps=steps,
             on_step=lambda step: progress(f"Distilling: step {step} of {steps}"),
         )
-    after = _estimate_of(applied.module, choice)
+    adapted = applied.module
+    if is_ultralytics_model(module):
+        adapted = (for_ultralytics if choice.sites else from_stored_record)(module, adapted)
+    after = _estimate_of(adapted, choice)
     stored = replace(choice.change_plan, after=Times.of(after), module_record=applied.record)
-    return Adaptation(
-        applied.module,
+    result = Adaptation(
+        adapted,
         stored,
         choice,
         after,
@@ -145,6 +154,7 @@ def adapt_module(
         followed_a_plan=request.plan is not None,
         notes=tuple(_notes(request.plan, stored, choice.sites, after, normalization)),
     )
+    return judged_as_deployed(result, budget) if is_ultralytics_model(module) else result
 
 
 def _choice(planner: ModulePlanner, request: Request, meter: DamageMeter | None) -> Plan:
@@ -154,8 +164,7 @@ def _choice(planner: ModulePlanner, request: Request, meter: DamageMeter | None)
     if budget and check(planner.estimate, budget).passed:
         return planner.of_sites((), budget)
     if budget is None and request.min_saving is not None:
-        changes = USUAL_CHANGES if request.changes is None else request.changes
-        return planner.by_the_rule(changes, request.keep, request.min_saving)
+        return planner.by_the_rule(request.changes, request.keep, request.min_saving)
     return planner.for_budget(
         budget, keep=request.keep, changes=request.changes, damage=meter.damages if meter else None
     )

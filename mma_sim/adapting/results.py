@@ -23,6 +23,7 @@ class Adaptation:
     needs_training: bool  # a change altered what the network computes, and no samples were there to recover it
     recovery: "Recovery | None" = None  # how far the outputs moved, if there were samples
     followed_a_plan: bool = False
+    counts_on_deploy: bool = False  # the verdict is on the result once `deploy` has made its exact rewrites
     notes: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
 

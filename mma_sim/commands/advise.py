@@ -72,8 +72,8 @@ def _module_planner(model: str, model_options: ModelOptions, deployment: Deploym
     """For the whole of a PyTorch module, so that its plan holds only what `mmasim adapt` can make."""
     if not (names_module(model) and has_extra("torch")) or model_options.start or model_options.end:
         return None
-    from mma_sim.analysis.advice.modules import ModulePlanner
+    from mma_sim.analysis.advice.planners import planner_for
     from mma_sim.transforms.pytorch.records import is_scripted
 
     source, graph = model_options.load_module(model, weights=False)
-    return None if is_scripted(source.module) else ModulePlanner(source.module, estimate_graph(graph, deployment))
+    return None if is_scripted(source.module) else planner_for(source.module, estimate_graph(graph, deployment))

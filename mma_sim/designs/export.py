@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.capture.module_state import preserved
+from mma_sim.graphs.capture.ultralytics import refuse_ultralytics_wrapper, switch_to_export
 from mma_sim.graphs.capture.user_code import describe_error
 
 OPSET = 17  # TIDL takes up to 18 in release 10.00, and more since
@@ -34,6 +35,7 @@ def onnx_model(module: nn.Module, input_shape: Sequence[int], *, weights: bool =
 
     Without `weights`, they are marked as external data in a file that is not written.
     """
+    refuse_ultralytics_wrapper(module)
     if prod(input_shape) > MAX_INPUT_ELEMENTS:
         raise InputError(f"the input has {prod(input_shape):,} elements; export takes up to {MAX_INPUT_ELEMENTS:,}")
     if (weight_bytes := sum(weight.nbytes for weight in module.parameters())) > MAX_WEIGHT_BYTES:
@@ -88,6 +90,7 @@ def _quietly(module: nn.Module) -> Iterator[None]:
     try:
         with preserved(module), warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr), torch.no_grad():
             module.eval()
+            switch_to_export(module)
             yield
     finally:
         logging.disable(disabled_level)

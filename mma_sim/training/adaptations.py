@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
-from mma_sim.analysis.advice.modules import ModulePlanner, plan_changes
+from mma_sim.analysis.advice.modules import ModulePlanner
+from mma_sim.analysis.advice.planners import plan_changes
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError

@@ -15,36 +15,31 @@ from mma_sim.analysis.advice.results import Plan
 from mma_sim.analysis.advice.selection import Clashes
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.verdicts import check
-from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike
 from mma_sim.graphs.capture import capture_calls, capture_module
 from mma_sim.graphs.graph import Graph, Shape
-from mma_sim.parsing import InputShape, shapes_by_name
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 from mma_sim.transforms.change_plan import LeftOut
 from mma_sim.transforms.changes import named_changes
 from mma_sim.transforms.edits.edit import apply_edits
 from mma_sim.transforms.edits.screening import Screen, Site, fallback_count
 from mma_sim.transforms.edits.survey import Survey
-from mma_sim.transforms.pytorch import Record, editor_for
-from mma_sim.transforms.pytorch.records import check_changeable
+from mma_sim.transforms.pytorch import editor_for
 from mma_sim.transforms.redesigns.convolutions import TO_DSC, TO_STANDARD, forms_by_the_rule
 from mma_sim.transforms.redesigns.structure import TO_RELU
 
 if TYPE_CHECKING:
     from torch import nn
 
-USUAL_CHANGES = ("relu", "dsc", "standard")
 TOLERANCE = 0.02  # between the times of a plan and those of the module that it makes
 _MAX_ROUNDS = 6
 
 
 class ModulePlanner:
     """For `module`, whose capture `estimate` is of. `obstacle` leaves out more than the module itself refuses."""
+
+    usual_changes: tuple[str, ...] = ("relu", "dsc", "standard")  # with no budget
 
     def __init__(self, module: "nn.Module", estimate: Estimate, obstacle: Obstacle | None = None) -> None:
         self.estimate, self._other_obstacle = estimate, obstacle
@@ -79,8 +74,9 @@ class ModulePlanner:
             aim = _tightened(aim, 1 - TOLERANCE / 2)
         return self.judged(replace(plan, sites=sites), budget)
 
-    def by_the_rule(self, changes: Iterable[str], keep: Iterable[str], min_saving: float) -> Plan:
+    def by_the_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> Plan:
         """ReLU everywhere, each convolution in the form that the paper's rule picks, and any other changes' gains."""
+        changes = self.usual_changes if changes is None else changes
         survey, wanted = Survey(self.estimate), named_changes(changes)
         screen, protection = Screen(survey), Protection(survey, keep)
         offers = [(change, edit) for change, edit in forms_by_the_rule(survey, min_saving) if change in wanted]
@@ -102,6 +98,10 @@ class ModulePlanner:
         if any(site.edit.resizes and site not in possible for site in sites):
             raise InputError(f"the module cannot take the plan's '{left_out[0].change}': {left_out[0].reason}")
         return self.judged(Plan(self.estimate, self._that_work(possible), self.estimate, left_out=left_out), budget)
+
+    def part_in_module(self, plan: Plan, budget: Budget | None) -> Plan:
+        """`plan` without the steps that it leaves for `deploy` to make in the exported file. Here there are none."""
+        return plan
 
     def judged(self, plan: Plan, budget: Budget | None) -> Plan:
         """`plan` with the estimate and the verdict of its sites, and with all that the trials left out."""
@@ -166,23 +166,6 @@ class ModulePlanner:
         except InputError:
             return False
         return True
-
-
-def plan_changes(
-    module: "nn.Module",
-    input_shape: InputShape,
-    target: PathLike | Target = DEFAULT_TARGET,
-    *,
-    changes: Iterable[str] = USUAL_CHANGES,
-    keep: Iterable[str] = (),
-    bits: int = 8,
-    min_saving: float = DEFAULT_MIN_SAVING,
-) -> Record:
-    """What `adapt` changes in `module` without a budget, as data that JSON can hold and `apply_changes` takes."""
-    check_changeable(module)
-    graph = capture_module(module, shapes_by_name(input_shape), type(module).__name__)
-    planner = ModulePlanner(module, estimate_graph(graph, Deployment(load_target(target), bits)))
-    return planner.editor.apply(planner.by_the_rule(changes, keep, min_saving).sites).record
 
 
 def new_input_shapes(graph: Graph, sites: Iterable[Site]) -> dict[str, Shape]:

@@ -22,6 +22,7 @@ from mma_sim.graphs.capture.calls import CallWatcher, ModuleCapture, as_graph_te
 from mma_sim.graphs.capture.module_state import preserved
 from mma_sim.graphs.capture.recorder import Recorder
 from mma_sim.graphs.capture.stand_ins import Content, Layout, NeedsDataError, Slot, StandIn
+from mma_sim.graphs.capture.ultralytics import refuse_ultralytics_wrapper, switch_to_export
 from mma_sim.graphs.capture.user_code import describe_error, source_line
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 
@@ -71,12 +72,14 @@ def _captured(
     watcher: CallWatcher | None = None,
     training: bool = False,
 ) -> Graph:
+    refuse_ultralytics_wrapper(module)
     submodules = list(module.named_modules())
     first, shapes = _named_shapes(module, input_shapes)
     dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
     _refuse_lazy(submodules)
     try:
         with preserved(module), _operators_kept_whole(), redirect_stdout(sys.stderr):
+            switch_to_export(module)
             dtypes = {first: vars(module).get("input_dtype", dtype)}  # for a module that takes an image's bytes
             layouts = {key: Layout(shape, dtypes.get(key, dtype)) for key, shape in shapes.items()}
             arguments = {key: recorder.input(key, layout) for key, layout in layouts.items()}

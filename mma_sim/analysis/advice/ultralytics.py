@@ -1,0 +1,132 @@
+"""Plans that an Ultralytics model's yaml can state. It has one activation for all layers, and one pool in an SPPF.
+
+This module loads torch.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mma_sim.analysis.advice.damage import assumed_damage
+from mma_sim.analysis.advice.modules import ModulePlanner
+from mma_sim.analysis.advice.options import Damage, Protection
+from mma_sim.analysis.advice.results import Plan
+from mma_sim.analysis.advice.selection import Clashes
+from mma_sim.analysis.budgets import Budget
+from mma_sim.cost_models.results import Estimate
+from mma_sim.transforms.change_plan import LeftOut
+from mma_sim.transforms.changes import CHANGES, as_names
+from mma_sim.transforms.edits.screening import Screen, Site
+from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.pytorch.ultralytics import YamlObstacles, check_matches_yaml
+from mma_sim.transforms.redesigns.structure import TO_RELU
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_ALL_OR_NONE = {
+    "relu": "Ultralytics' yaml has one activation for all layers, and some of them are to be kept",
+    "pool-chain": "Ultralytics' SPPF has one pool for all its steps, and some of them are to be kept",
+}
+
+
+class UltralyticsPlanner(ModulePlanner):
+    """Its plans count on `deploy` for the exact rewrites that offload a layer and that the yaml cannot state."""
+
+    usual_changes = (*ModulePlanner.usual_changes, "exact")
+
+    def __init__(self, module: "nn.Module", estimate: Estimate) -> None:
+        check_matches_yaml(module)
+        self._survey, self._yaml_obstacle = Survey(estimate), YamlObstacles(module, estimate.graph)
+        super().__init__(module, estimate, self._lasting_obstacle)
+
+    def for_budget(
+        self,
+        budget: Budget | None,
+        *,
+        keep: Iterable[str] = (),
+        changes: Iterable[str] | None = None,
+        damage: Damage | None = None,
+        first_try: Plan | None = None,
+    ) -> Plan:
+        """The less harmful of two plans: one with the activation as it is, and one with ReLU everywhere."""
+        keep, changes = as_names(keep), None if changes is None else as_names(changes)
+        if budget is None:
+            return self._whole(super().for_budget(None, keep=keep, changes=changes), keep, None)
+        harm = damage or (lambda sites: [assumed_damage(self._survey, site) for site in sites])
+
+        def with_free_relu(sites: Sequence[Site]) -> list[float]:
+            others = [site for site in sites if site.change is not TO_RELU]
+            harms = dict(zip(others, harm(others), strict=True))
+            return [harms.get(site, 0.0) for site in sites]
+
+        def total_harm(plan: Plan) -> float:
+            return sum(harm([site for site in plan.sites if not site.change.exact]))
+
+        relus, protection = self._linked[TO_RELU.key], Protection(self._survey, keep)
+        kept = any(protection.covers(site.edit) for site in relus)
+        plan = self._whole(self._without_relu(budget, keep, changes, damage, kept), keep, budget)
+        if relus and not kept and (not plan.meets_budget or plan.needs_training):
+            other = super().for_budget(budget, keep=keep, changes=changes, damage=with_free_relu)
+            other = self._whole(other, keep, budget)
+            if not plan.meets_budget or (other.meets_budget and total_harm(other) < total_harm(plan)):
+                plan = other
+        return replace(plan, by_measured_damage=damage is not None)
+
+    def by_the_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> Plan:
+        keep = as_names(keep)
+        return self._whole(super().by_the_rule(changes, keep, min_saving), keep, None)
+
+    def of_sites(self, sites: Sequence[Site], budget: Budget | None) -> Plan:
+        return self._whole(super().of_sites(sites, budget), (), budget)
+
+    def part_in_module(self, plan: Plan, budget: Budget | None) -> Plan:
+        reasons = {site: reason for site in plan.sites if (reason := self._yaml_obstacle(site))}
+        return self._without(plan, reasons, budget) if reasons else plan
+
+    def _lasting_obstacle(self, site: Site) -> str | None:
+        return None if site.change.exact and site.fallbacks_removed > 0 else self._yaml_obstacle(site)
+
+    def _without_relu(
+        self, budget: Budget, keep: Sequence[str], changes: Iterable[str] | None, damage: Damage | None, kept: bool
+    ) -> Plan:
+        """ReLU is listed as left out only if that is because some activations are `kept`."""
+
+        def obstacle(site: Site) -> str | None:
+            return _ALL_OR_NONE[TO_RELU.key] if site.change is TO_RELU else self._refusal(site)
+
+        planner = ModulePlanner(self.editor.module, self.estimate, obstacle)
+        plan = planner.for_budget(budget, keep=keep, changes=changes, damage=damage)
+        return replace(plan, left_out=tuple(item for item in plan.left_out if kept or item.change != TO_RELU.key))
+
+    @cached_property
+    def _linked(self) -> dict[str, list[Site]]:
+        """The sets of sites that can only be made together, by `_link`."""
+        screen, linked = Screen(self._survey), {TO_RELU.key: list[Site]()}
+        for change in map(CHANGES.__getitem__, _ALL_OR_NONE):
+            for site in filter(None, (screen.site(change, edit) for edit in change.find(self._survey))):
+                if link := self._link(site):
+                    linked.setdefault(link, []).append(site)
+        return linked
+
+    def _link(self, site: Site) -> str | None:
+        if site.change.key not in _ALL_OR_NONE or self._yaml_obstacle(site):
+            return None
+        return TO_RELU.key if site.change is TO_RELU else site.edit.removed[0].module_path
+
+    def _whole(self, plan: Plan, keep: Iterable[str], budget: Budget | None) -> Plan:
+        """`plan` with all of each linked set that it has a part of, or with none of it if a part is to be kept."""
+        protection = Protection(self._survey, keep)
+        sets = {link: self._linked[link] for link in filter(None, map(self._link, plan.sites))}
+        kept = {link for link, sites in sets.items() if any(protection.covers(site.edit) for site in sites)}
+        wanted = [*plan.sites, *(site for link, sites in sets.items() if link not in kept for site in sites)]
+        fitting = Clashes(self._survey, wanted).first_that_fit(wanted)
+        sites = tuple(sorted(fitting, key=lambda site: self._survey.positions[site.edit.subject]))
+        reasons = {site: _ALL_OR_NONE[site.change.key] for site in sites if self._link(site) in kept}
+        return self._without(replace(plan, sites=sites), reasons, budget)
+
+    def _without(self, plan: Plan, reasons: dict[Site, str], budget: Budget | None) -> Plan:
+        left_out = (LeftOut(site.change.key, site.edit.subject, reason) for site, reason in reasons.items())
+        sites = tuple(site for site in plan.sites if site not in reasons)
+        return self.judged(replace(plan, sites=sites, left_out=(*left_out, *plan.left_out)), budget)
