@@ -292,6 +292,11 @@ def test_an_obstacle_says_why(module, reason):
         case.apply(case.offered("relu")[:1])
 
 
+def test_only_an_adaptive_pool_with_even_windows_is_rewritten_exactly():
+    assert Case(nn.AdaptiveAvgPool2d(2), (1, 8, 15, 20)).obstacles("pool-product") == [None]
+    assert "not be exact" in Case(nn.AdaptiveAvgPool2d(3), (1, 8, 15, 20)).obstacles("pool-product")[0]
+
+
 def test_an_input_size_that_forward_does_not_follow_is_an_obstacle():
     def forward(x, layer):
         assert x.shape[2] == 256, "made for 256 rows"

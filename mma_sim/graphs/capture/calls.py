@@ -43,6 +43,7 @@ class ModuleCapture:
     log: list[Node]  # each node that forward() asked for: the unused ones, and the repeats, too
     constants: Mapping[str, Content]
     resizes_by_factor: Set[str]  # the others were given a size
+    uneven_pools: Set[str]  # adaptive ones, whose nodes have only the largest of their windows
 
     @cached_property
     def nodes(self) -> Mapping[str, Node]:
@@ -104,7 +105,10 @@ class CallWatcher:
         for call in self._calls:
             call.arguments, call.keywords, call.result = named((call.arguments, call.keywords, call.result))
         log = [replace(node, inputs=named(node.inputs), outputs=named(node.outputs)) for node in self._builder.log]
-        return ModuleCapture(graph, self._calls, log, self._recorder.constants, self._recorder.resizes_by_factor)
+        recorder = self._recorder
+        return ModuleCapture(
+            graph, self._calls, log, recorder.constants, recorder.resizes_by_factor, recorder.uneven_pools
+        )
 
 
 def as_graph_tensors(recorder: Recorder, value: Any) -> Any:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mma_sim.graphs.capture.shapes import Arguments, is_plain_recurrence, per_axis, pool_window, reduced_axes
-from mma_sim.graphs.graph import Shape, Tensor
+from mma_sim.graphs.graph import Node, Shape, Tensor
 
 
 class Translation(NamedTuple):
@@ -95,6 +95,17 @@ def _adaptive_pool(op: str, rank: int, arguments: Arguments, shape: Shape) -> Tr
     kernel = tuple(max(-(-(i + 1) * side // count) - i * side // count for i in range(count)) for side, count in sides)
     strides = tuple(max(side // count, 1) for side, count in sides)
     return Translation(op, (source,), _window(kernel, strides, (0,) * rank, (1,) * rank))
+
+
+def has_uneven_windows(pool: Node) -> bool:
+    """Whether the node of an adaptive pool reads other values than torch does."""
+    window = (pool.attributes.get(key, ()) for key in ("kernel_shape", "strides"))
+    axes = zip(*map(reversed, (*window, pool.inputs[0].shape, pool.outputs[0].shape)), strict=False)
+    return any(
+        (i * side // count, -(-(i + 1) * side // count)) != (i * stride, i * stride + kernel)
+        for kernel, stride, side, count in axes
+        for i in range(count)
+    )
 
 
 def _normalisation(arguments: Arguments, _: Shape) -> Translation:

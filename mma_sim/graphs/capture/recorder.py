@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from mma_sim.graphs.capture.aliasing import mark_views_stale, same_memory, undo_view
 from mma_sim.graphs.capture.builder import GraphBuilder
 from mma_sim.graphs.capture.expansions import ALWAYS_EXPANDED, EXPANSIONS
-from mma_sim.graphs.capture.operators import Translation, translate
+from mma_sim.graphs.capture.operators import Translation, has_uneven_windows, translate
 from mma_sim.graphs.capture.schemas import COMPOSITE, facts_of, plain_operator
 from mma_sim.graphs.capture.shapes import Arguments, result_layouts
 from mma_sim.graphs.capture.stand_ins import (
@@ -39,6 +39,7 @@ class Recorder(TorchDispatchMode):
         self._layouts: dict[object, Any] = {}
         self.constants: dict[str, Content] = {}  # those that nodes read, by name
         self.resizes_by_factor: set[str] = set()  # the others were given a size
+        self.uneven_pools: set[str] = set()  # adaptive ones, whose nodes have only the largest of their windows
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -124,6 +125,8 @@ class Recorder(TorchDispatchMode):
         results = self._builder.add(translation, layouts, _products(operands))
         if translation.op == "Resize" and (arguments.get("scales_w") or arguments.get("scales")):
             self.resizes_by_factor.add(self._builder.log[-1].name)
+        if facts.name.startswith("adaptive_") and has_uneven_windows(self._builder.log[-1]):
+            self.uneven_pools.add(self._builder.log[-1].name)
         return nested, [Content(tensor) for tensor in results]
 
     def _fold(

@@ -26,6 +26,8 @@ class NewLayers:
         """With `holds_values`, the description has every constant in it, since no state_dict will."""
         if node := next(filter(unsupported, piece.added), None):
             raise CannotApplyError(f"it adds a {node.op}, which has no PyTorch form here")
+        if site.change.exact and not piece.removed_names.isdisjoint(capture.uneven_pools):
+            raise CannotApplyError("the adaptive pool's windows differ in size, so the rewrite would not be exact")
         if site.edit.fixed_size and piece.has_trained_weights and any(map(_holds_a_size, piece.added)):
             raise CannotApplyError("it holds at one input size only, so the module could run at no other")
         # Layers with no weights can stay beside the new ones, for other sizes.
