@@ -120,6 +120,16 @@ def test_changes_can_be_chosen(choice, expected):
     assert [change["modules"][0] for change in mma_sim.plan_changes(wide_net(), SHAPE, **choice)] == expected
 
 
+def test_what_replaces_a_frozen_layer_is_frozen():
+    assert not any(each.requires_grad for each in mma_sim.adapt(wide_net().requires_grad_(False), SHAPE).parameters())
+
+
+def test_a_module_with_no_weights_can_be_adapted():
+    with torch.device("meta"):
+        net = nn.Sequential(nn.Conv2d(64, 8, 1), nn.BatchNorm2d(8), nn.Conv2d(8, 8, 1))
+    assert kinds(mma_sim.adapt(net, SHAPE, changes="exact")) == "Identity Identity Conv2d"
+
+
 def test_a_shared_layer_stays_shared():
     conv = nn.Conv2d(256, 256, 3, padding=1)
     adapted = mma_sim.adapt(nn.Sequential(conv, nn.ReLU(), conv), (1, 256, 60, 80))

@@ -24,13 +24,14 @@ from mma_sim.transforms.pytorch.pieces import Piece, pieces_of
 from mma_sim.transforms.pytorch.placement import (
     Placer,
     Scope,
+    arguments_of,
     describe_call,
     has_tensors,
     merged_scopes,
     opened_paths,
     relative_path,
 )
-from mma_sim.transforms.pytorch.programs import bound_arguments, variables_in
+from mma_sim.transforms.pytorch.programs import variables_in
 from mma_sim.transforms.pytorch.pruning import Pruner
 from mma_sim.transforms.pytorch.records import Entry, Record, changed_copy, check_changeable
 from mma_sim.transforms.pytorch.resizing import new_resizes, window_entries
@@ -193,7 +194,7 @@ class Editor:
         }
         entry = _entry(placed, calls) | {"forward": forward}
         if placed.layers.is_size_bound:
-            given = variables_in(bound_arguments(scope.call.module, scope.call.arguments, scope.call.keywords))
+            given = variables_in(arguments_of(scope.call))
             entry["sizes"] = [size_of(_shape_in(resized, each)) for each in given if isinstance(each, Tensor)]
         return entry
 

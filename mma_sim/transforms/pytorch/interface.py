@@ -30,8 +30,8 @@ class WithInterface(nn.Module):
         if before:
             self.input_dtype = torch.uint8  # for capture and export
 
-    def forward(self, image: torch.Tensor, **others: torch.Tensor) -> Any:
-        result = self.network(_through(self.before, image), **others)
+    def forward(self, image: torch.Tensor, *others: Any, **keywords: Any) -> Any:
+        result = self.network(_through(self.before, image), *others, **keywords)
         return result if self.training else _through(self.after, result)
 
 

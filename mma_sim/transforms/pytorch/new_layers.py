@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from mma_sim.graphs.capture.calls import ModuleCapture
+from mma_sim.graphs.capture.stand_ins import NeedsDataError
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.edits.edit import Array
 from mma_sim.transforms.edits.screening import Site
@@ -85,9 +86,12 @@ class NewLayers:
         def old_values(node: Node, position: int) -> Array:
             return self._capture.values(node.inputs[position]).detach().double().numpy()
 
-        if recipe := self._edit.recipes.get(tensor.name):
-            return torch.from_numpy(np.array(recipe(old_values), float).reshape(tensor.shape))
-        return self._capture.values(tensor).detach() if tensor.name in self._capture.constants else None
+        try:
+            if recipe := self._edit.recipes.get(tensor.name):
+                return torch.from_numpy(np.array(recipe(old_values), float).reshape(tensor.shape))
+            return self._capture.values(tensor).detach() if tensor.name in self._capture.constants else None
+        except NeedsDataError:  # the module is on the meta device
+            return None
 
     def _with_bias(self, nodes: list[Node]) -> list[Node]:
         """Convolutions with no recipe keep the place for the shifts of the layers that they replace."""

@@ -14,7 +14,7 @@ from mma_sim.graphs.capture.calls import Call, ModuleCapture, map_values, values
 from mma_sim.graphs.capture.stand_ins import Layout
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.pytorch.pieces import Piece
-from mma_sim.transforms.pytorch.programs import Step, bound_arguments, form_of, variables_in
+from mma_sim.transforms.pytorch.programs import Step, bound_arguments, form_of, forward_signature, variables_in
 from mma_sim.transforms.pytorch.splicing import Splice, spliced
 from mma_sim.transforms.pytorch.tracing import CannotApplyError, trace
 
@@ -160,7 +160,7 @@ class Placer:
     def _replayed(self, scope: Scope) -> Traced:
         """Trace the scope, and follow its steps through the capture's log."""
         module, log = scope.call.module, self._capture.log
-        arguments = bound_arguments(module, scope.call.arguments, scope.call.keywords)
+        arguments = arguments_of(scope.call)
         form, inputs = form_of(arguments), list(variables_in(arguments))
         traced = Traced(form, trace(module, form, opened_paths(scope)))
         children, position = _unopened(scope.call, scope.opened), scope.call.start
@@ -206,6 +206,10 @@ def merged_scopes(scopes: Sequence[Scope]) -> list[Scope]:
     for root, scope in zip(roots, scopes, strict=True):
         below.setdefault(root, set()).update(scope.opened, _below(root, scope.call))
     return [Scope(root, frozenset(below[root])) for root in roots]
+
+
+def arguments_of(call: Call) -> dict[str, Any]:
+    return bound_arguments(forward_signature(type(call.module)), call.arguments, call.keywords)
 
 
 def opened_paths(scope: Scope) -> list[str]:

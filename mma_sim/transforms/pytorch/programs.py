@@ -1,7 +1,7 @@
 """A forward() as a list of steps, and the module that runs such a list in place of its own forward()."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, reduce, wraps
 from typing import Any, NamedTuple
 
@@ -67,16 +67,17 @@ class Forward(NamedTuple):
         return None
 
 
-def bound_arguments(module: nn.Module, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of a call of `module` by the names of forward()'s parameters, with the defaults."""
-    bound = forward_signature(type(module).forward).bind(*arguments, **keywords)
+def bound_arguments(
+    signature: inspect.Signature, arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The arguments of a call by the names of its parameters, with the defaults."""
+    bound = signature.bind(*arguments, **keywords)
     bound.apply_defaults()
     return dict(bound.arguments)
 
 
-@cache
-def forward_signature(forward: Callable[..., Any]) -> inspect.Signature:
-    signature = inspect.signature(forward)
+def forward_signature(kind: type[nn.Module]) -> inspect.Signature:
+    signature = inspect.signature(kind.forward)
     return signature.replace(parameters=list(signature.parameters.values())[1:])
 
 
@@ -119,9 +120,11 @@ def rewire(module: nn.Module, forward: Forward) -> None:
 
 @cache
 def _rewired_class(original: type[nn.Module]) -> type[nn.Module]:
+    signature = forward_signature(original)
+
     @wraps(original.forward)
     def forward(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
-        return vars(self)["_adapted_forward"].run(self, bound_arguments(self, arguments, keywords))
+        return vars(self)["_adapted_forward"].run(self, bound_arguments(signature, arguments, keywords))
 
     def reduce_ex(self: nn.Module, protocol: int) -> Any:
         """For copy and pickle, which cannot find this class by name."""

@@ -170,6 +170,8 @@ def _put_layers(holder: nn.Module, entry: Entry) -> None:
     neighbour = old[-1] if old else _at(holder, entry["forward"]["of"])
     new = _like(build_layers(entry["layers"]), [*old, neighbour, holder])
     carry_weights(old, new)
+    if {weight.requires_grad for each in old for weight in each.parameters()} == {False}:
+        new.requires_grad_(False)
     if isinstance(new, nn.ReLU) and len(old) == 1:
         new.inplace = bool(getattr(old[0], "inplace", False))
     if "sizes" in entry and "forward" not in entry:

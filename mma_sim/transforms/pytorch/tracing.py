@@ -147,7 +147,7 @@ class _Tracer(fx.Tracer):
 
         def run() -> Any:
             inputs = (self.create_proxy("placeholder", f"input{index}", (), {}) for index in count())
-            bound = inspect.BoundArguments(forward_signature(type(module).forward), filled(form, inputs))
+            bound = inspect.BoundArguments(forward_signature(type(module)), filled(form, inputs))
             return type(module).forward(module, *bound.args, **bound.kwargs)
 
         with preserved(module), redirect_stdout(sys.stderr), self._helpers_kept_whole():
