@@ -181,6 +181,14 @@ def test_smaller_inputs_keep_the_aspect_ratio_and_the_stride(resnet, networks_fo
         assert survey.after([edit]).call_time_us == read_again.call_time_us
 
 
+def test_a_smaller_input_is_used_though_it_needs_a_rewrite_to_offload(small):
+    (suggestion,) = mma_sim.advise(small, changes="input-size").suggestions
+    assert suggestion.fallbacks_removed < 0
+    budget = share_of(choose_changes(small, changes="exact").estimate, 0.7)
+    plan = choose_changes(small, budget, changes="exact,input-size")
+    assert plan.meets_budget and plan.estimate.offloads_whole and plan.estimate.graph.inputs[0].shape[2] > 128
+
+
 def test_a_size_that_weights_fix_is_left_alone():
     def classifier(net):
         x = layer(net, net.input((1, 3, 64, 64)), 3, 4, 3, stride=2)

@@ -100,6 +100,15 @@ def test_a_whole_plan_is_written_as_it_was_estimated(share, changes):
     assert_as_planned(editor.apply(plan.change_plan.sites(Survey(before))), plan.estimate)
 
 
+def test_a_rewrite_for_one_size_is_made_at_the_plans_new_size():
+    model = built(segmenter)
+    before = mma_sim.estimate(model)
+    editor, plan = OnnxEditor(before.graph, model), mma_sim.choose_changes(before, changes="input-size,exact")
+    assert {site.change.key for site in plan.sites} >= {"input-size", "pool-product"} and plan.estimate.offloads_whole
+    assert not any(map(editor.obstacle, plan.sites))
+    assert_as_planned(editor.apply(plan.sites), plan.estimate)
+
+
 def with_weights(model, node_index, change):
     name = model.graph.node[node_index].input[1]
     stored = next(tensor for tensor in model.graph.initializer if tensor.name == name)

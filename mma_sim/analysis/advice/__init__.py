@@ -81,5 +81,6 @@ def _suggestions(survey: Survey, sites: Sequence[Site], saving: Saving) -> Itera
     others = (best_together(group, saving) or best_together(group) for group in redesigns)
     for group in filter(None, [*exact, *others]):
         suggestion = Suggestion.of(group, survey.estimate, survey.after([site.edit for site in group]))
-        if suggestion.is_gain or (suggestion.fallbacks_removed >= 0 and saving(suggestion) > 0):
+        is_allowed = suggestion.fallbacks_removed >= 0 or group[0].edit.resizes
+        if is_allowed and max(saving(suggestion), suggestion.call_saving_us) > 0:
             yield suggestion

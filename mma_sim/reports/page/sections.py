@@ -192,7 +192,7 @@ def _saving(suggestion: Suggestion, advice: Advice) -> str:
 
 def _effects(suggestion: Suggestion) -> list[str]:
     removed = suggestion.fallbacks_removed
-    fallback_text = f"It removes {counted(removed, 'fallback')}." if removed else ""
+    fallback_text = f"It {'removes' if removed > 0 else 'adds'} {counted(abs(removed), 'fallback')}." if removed else ""
     weak = ", ".join(suggestion.weak_constants)
     doubt = weak and f"This saving is uncertain: it rests on constants that few measurements back ({weak})."
     interface = suggestion.interface and f"{_capitalised(suggestion.interface)}."

@@ -62,6 +62,11 @@ class Site:
     fallbacks_removed: int
     layer_shares: Mapping[str, Shares] = field(default_factory=dict, repr=False)  # by `layer_key`, where they change
 
+    @classmethod
+    def between(cls, change: Change, edit: Edit, before: Estimate, after: Estimate) -> "Site":
+        """From two estimates of the whole network."""
+        return cls(change, edit, *Effect.between(before, after), _layer_shares(before, after))
+
     @property
     def is_gain(self) -> bool:
         """The latency falls, and no fallback is added."""
@@ -73,7 +78,8 @@ class Site:
 
 
 def saves(site: Site, saving: Saving) -> bool:
-    return site.fallbacks_removed >= 0 and saving(site) > 0
+    """A new size may add a fallback, such as a Resize that is no longer by a power of two, which a rewrite cures."""
+    return (site.fallbacks_removed >= 0 or site.edit.resizes) and saving(site) > 0
 
 
 def find_sites(
@@ -142,8 +148,7 @@ class Screen:
             return None
         if edit.inputs or edit.outputs or edit.windows or _retypes_output(survey.graph, edit):
             after = survey.after([edit])
-            effect, shares = Effect.between(survey.estimate, after), _layer_shares(survey.estimate, after)
-            return None if _adds_fallback(edit, after) else Site(change, edit, *effect, shares)
+            return None if _adds_fallback(edit, after) else Site.between(change, edit, survey.estimate, after)
         graph, excerpt = excerpt_around(survey, edit)
         place, alteration = _outlines(survey, graph, excerpt, edit)
         if (key := (place, alteration)) not in self._results:

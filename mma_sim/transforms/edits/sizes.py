@@ -43,7 +43,8 @@ class _Resizing:
     def __init__(self, graph: Graph, inputs: Mapping[str, Tensor]) -> None:
         self._changed = dict(inputs)
         # What each old height and width has become, as last seen. A Resize goes to the size of an earlier tensor.
-        self._planes = {old.shape[2:]: self.now(old).shape[2:] for old in graph.inputs if len(old.shape) == 4}
+        images = (tensor for tensor in graph.inputs if len(tensor.shape) == 4)
+        self._planes: dict[Shape, Shape] = {old.shape[2:]: self.now(old).shape[2:] for old in images}
         weighted = (node.outputs[0] for node in graph.nodes if _has_weights(node))
         self._before_weights = {node.name for node in leading_to(graph.nodes, weighted)}
 

@@ -67,7 +67,8 @@ class OnnxEditor:
             return None
         if edit.inputs and self._normalisation is None:
             return "the mean and scale of the input are not known"
-        if site.change.exact:
+        # A site that was found in the resized network can be run only by `apply`, which resizes the model first.
+        if site.change.exact and all(self._graph.producers.get(node.outputs[0].name) == node for node in edit.removed):
             return self._file.objection(edit)
         return (self._file.placement_objection(edit) if edit.removed else None) or self._pruning_objection(edit)
 
