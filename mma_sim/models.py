@@ -198,9 +198,9 @@ def refuse_options(options: Mapping[str, object]) -> None:
 
 
 def _holds_checkpoint(path: Path) -> bool:
-    """Whether `mmasim train` wrote it. For any other PyTorch file, the ONNX reader says what to do."""
+    """Whether `train` or `adapt` wrote it. For any other PyTorch file, the ONNX reader says what to do."""
     if os.path.isdir(path):  # noqa: PTH112, as Path's raises an error for a name that is too long
-        return (path / "best.pt").exists()
+        return any(os.path.lexists(path / name) for name in ("best.pt", "model.pt"))
     if path.suffix.lower() not in _CHECKPOINT_SUFFIXES:
         return False
     try:

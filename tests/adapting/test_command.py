@@ -73,7 +73,7 @@ def test_a_checkpoint_gives_a_checkpoint_for_every_command(mmasim, budget):
     adapted = as_json(mmasim("adapt", "run/best.pt", *own, *arguments, "-o", "out"))
     assert adapted["changes"] and adapted["output_shift"]["distilled"] and not adapted["needs_training"]
     assert torch.load("out/model.pt", weights_only=True)["records"]
-    mmasim("check", "out/model.pt", *own, "--max-time-ms", limit_ms)
+    mmasim("check", "out", *own, "--max-time-ms", limit_ms)
     mmasim("evaluate", "out/model.pt", *own, "--data", "data")
     mmasim("train", *training, "--init", "out/model.pt", "--out", "tuned")
     mmasim("deploy", "tuned", *own, "--max-time-ms", limit_ms, "-o", "deployed")
