@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING
 import click
 
 from mma_sim.analysis.advice import advise, choose_changes
+from mma_sim.analysis.advice.options import Obstacle
 from mma_sim.analysis.budgets import Budget
 from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.change_options import change_options
 from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
-from mma_sim.errors import has_extra
+from mma_sim.errors import InputError, has_extra
 from mma_sim.files import check_output
+from mma_sim.graphs.graph import Graph
 from mma_sim.models import names_module
 from mma_sim.reports.advice import advice_rows, print_advice
 from mma_sim.reports.tables import print_message, print_result
@@ -53,14 +55,13 @@ def command(
     inputs = (*estimate.graph.source_files, *deployment.target.source_files, *(budget.source_files if budget else ()))
     if output:
         check_output(output, inputs)
-    advice = advise(
-        estimate, budget, obstacle=planner.obstacle if planner else None, keep=keep, changes=changes or None
-    )
+    obstacle = planner.obstacle if planner else _file_obstacle(estimate.graph) if budget or output else None
+    advice = advise(estimate, budget, obstacle=obstacle, keep=keep, changes=changes or None)
     if planner:
         plan = planner.for_budget(budget, keep=keep, changes=changes or None, first_try=advice.plan)
         advice = replace(advice, plan=plan)
     if output:
-        plan = advice.plan or choose_changes(estimate, keep=keep, changes=changes or None)
+        plan = advice.plan or choose_changes(estimate, obstacle=obstacle, keep=keep, changes=changes or None)
         plan.change_plan.save(output, inputs)
         advice = replace(advice, plan=plan)
     print_result(output_format, advice.to_dict(), advice_rows(advice), lambda: print_advice(advice, every_layer))
@@ -73,7 +74,23 @@ def _module_planner(model: str, model_options: ModelOptions, deployment: Deploym
     if not (names_module(model) and has_extra("torch")) or model_options.start or model_options.end:
         return None
     from mma_sim.analysis.advice.planners import planner_for
-    from mma_sim.transforms.pytorch.records import is_scripted
 
     source, graph = model_options.load_module(model, weights=False)
-    return None if is_scripted(source.module) else planner_for(source.module, estimate_graph(graph, deployment))
+    estimate = estimate_graph(graph, deployment)
+    try:
+        return planner_for(source.module, estimate)
+    except InputError:  # a module that cannot be adapted at all, such as TorchScript's, can still be advised
+        return None
+
+
+def _file_obstacle(graph: Graph) -> Obstacle | None:
+    """The same for the whole of an ONNX file with its weights. `adapt` asks for the mean and scale of a uint8 input."""
+    if not graph.onnx_file or graph.nodes != graph.nodes_as_read:
+        return None
+    from mma_sim.transforms.onnx.applying import OnnxEditor
+
+    try:
+        editor = OnnxEditor(graph)
+    except InputError:
+        return None
+    return lambda site: None if site.edit.inputs and site.edit.added else editor.obstacle(site)

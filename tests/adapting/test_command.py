@@ -91,6 +91,14 @@ def test_an_onnx_file_gives_an_onnx_file(mmasim, budget, with_plan):
     assert "--data needs the PyTorch" in mmasim("adapt", "net.onnx", "--data", ".", "-o", "other", status=2).stderr
 
 
+def test_a_module_that_cannot_be_copied_is_still_advised(mmasim, budget):
+    locked = "import threading\ndef locked():\n    net = build()\n    net.lock = threading.Lock()\n    return net\n"
+    Path("net.py").write_text(NETWORK + locked)
+    model = ("net.py:locked", *MODEL[1:], *budget)
+    assert "PASS" in mmasim("advise", *model).stdout
+    assert "cannot copy" in mmasim("adapt", *model, "-o", "out", status=2).stderr
+
+
 def test_a_version_1_plan_is_taken(mmasim, budget):
     Path("old.json").write_text('[{"change": "dsc", "modules": ["3"]}]')
     assert "dsc, 1 place" in mmasim("adapt", *MODEL, "--plan", "old.json", "-o", "out").stdout

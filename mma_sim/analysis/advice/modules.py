@@ -44,6 +44,7 @@ class ModulePlanner:
     def __init__(self, module: "nn.Module", estimate: Estimate, obstacle: Obstacle | None = None) -> None:
         self.estimate, self._other_obstacle = estimate, obstacle
         self.editor = editor_for(module, estimate.graph)
+        self.editor.apply(())  # refuses a module that cannot be copied
         self._refused: dict[Hashable, LeftOut] = {}
         # The names of some layers change with the module, and the comparison does not need them.
         self._plain = replace(estimate.deployment, layers_16bit=(), weights_16bit=(), arm_times_us={})

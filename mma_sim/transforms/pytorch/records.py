@@ -73,12 +73,8 @@ def changed_copy(module: nn.Module, record: Sequence[Entry], weights: Mapping[st
 def check_changeable(module: nn.Module) -> None:
     if not isinstance(module, nn.Module):
         raise InputError(f"only a torch.nn.Module can be adapted, not {type(module).__name__}; see build_design")
-    if is_scripted(module):
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise InputError("a TorchScript module cannot be changed; adapt the Python module that it was made from")
-
-
-def is_scripted(module: nn.Module) -> bool:
-    return any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
 
 
 def without_interface(record: Sequence[Entry]) -> Record:
