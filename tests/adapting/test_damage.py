@@ -120,7 +120,7 @@ def test_new_types_do_no_damage_but_coarser_labels_do(samples):
 
 def test_recovery_reaches_through_a_new_interface(samples):
     module = Network().eval()
-    graph, sites = sites_of(module, "relu")
+    graph, sites = sites_of(module, "uint8-input", "argmax", "relu")
     recovery = recover(module, apply_sites(module, graph, sites), samples, steps=30)
     errors = [shift.relative_error for shift in (recovery.changed, recovery.fitted, recovery.distilled)]
     assert errors[0] > errors[1] >= errors[2] and recovery.shift.top1_kept > recovery.changed.top1_kept

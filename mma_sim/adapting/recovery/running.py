@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from mma_sim.adapting.recovery.samples import Batch
 from mma_sim.errors import InputError
-from mma_sim.graphs.capture import _tensors as returned_tensors
+from mma_sim.graphs.capture import returned_tensors
 from mma_sim.graphs.capture.user_code import describe_error
 
 Outputs: TypeAlias = dict[str, Tensor]  # named by their keys, fields or positions

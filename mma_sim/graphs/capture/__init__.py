@@ -92,7 +92,9 @@ def _captured(
                 with suppress(NotImplementedError):  # torch.export's modules refuse, since their mode is fixed
                     module.train() if training else module.eval()
                 returned = module(*([arguments.pop(first)] if first in arguments else []), **arguments)
-            results = {key: recorder.read(recorder.stand_in(tensor).slot).tensor for key, tensor in _tensors(returned)}
+            results = {
+                key: recorder.read(recorder.stand_in(tensor).slot).tensor for key, tensor in returned_tensors(returned)
+            }
     except Exception as error:
         raise _capture_error(error, name, shapes, builder) from error
     results = {key: tensor for key, tensor in results.items() if not tensor.constant}
@@ -160,17 +162,17 @@ def _swap_tensors(path: str, module: nn.Module, recorder: Recorder) -> None:
                 table[key] = stand_in
 
 
-def _tensors(value: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+def returned_tensors(value: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     """The tensors in what forward() returned, named by their keys, fields or positions."""
     if isinstance(value, torch.Tensor):
         yield name or "output", value
     elif isinstance(value, Mapping) or hasattr(value, "_asdict") or is_dataclass(value):
         fields = value if isinstance(value, Mapping) else {key: getattr(value, key) for key in value.__match_args__}
         for key, item in fields.items():
-            yield from _tensors(item, f"{name}.{key}".lstrip("."))
+            yield from returned_tensors(item, f"{name}.{key}".lstrip("."))
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
-            yield from _tensors(item, f"{name or 'output'}.{index}")
+            yield from returned_tensors(item, f"{name or 'output'}.{index}")
 
 
 def _capture_error(error: Exception, name: str, shapes: Mapping[str, Shape], builder: GraphBuilder) -> InputError:
