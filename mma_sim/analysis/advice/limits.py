@@ -1,12 +1,13 @@
 """The limits of a budget that changes can help with, and how each one's figure is spread over the layers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.verdicts import Check, Verdict, check
 from mma_sim.cost_models.results import Estimate
+from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
 from mma_sim.targets import BYTES_PER_KB
 from mma_sim.transforms.edits.screening import BUSY_TIME, LATENCY, Saving, Site, layer_key, output_bytes
@@ -24,7 +25,15 @@ class Measure(NamedTuple):
 
 
 def _each(figure: str) -> Callable[[Estimate, Check], Mapping[str, float]]:
-    return lambda estimate, limit: {layer_key(item): getattr(item, figure) for item in estimate.layers}
+    return lambda estimate, limit: _by_key(estimate.layers, attrgetter(figure))
+
+
+def _by_key(layers: Iterable[LayerEstimate], figure: Callable[[LayerEstimate], float]) -> dict[str, float]:
+    """The pieces of a Split or of a large Resize share a key."""
+    totals: dict[str, float] = {}
+    for item in layers:
+        totals[layer_key(item)] = totals.get(layer_key(item), 0) + figure(item)
+    return totals
 
 
 def _busy_times_us(estimate: Estimate, limit: Check) -> Mapping[str, float]:
@@ -35,7 +44,7 @@ def _overflowing_bytes(estimate: Estimate, limit: Check) -> Mapping[str, float]:
     """The tensors that are read or written while more than the limit is live, by the layer that writes them."""
     over = [item.layer for item in estimate.layers if item.live_bytes > limit.limit * BYTES_PER_KB]
     names = {tensor.name for layer in over for tensor in layer.inputs + layer.outputs}
-    return {layer_key(item): output_bytes(item) for item in estimate.layers if item.layer.outputs[0].name in names}
+    return _by_key((item for item in estimate.layers if item.layer.outputs[0].name in names), output_bytes)
 
 
 _BUSY = Measure(attrgetter("busy_time_us"), _busy_times_us, "time", BUSY_TIME)

@@ -111,7 +111,7 @@ def _best_trial(screen: Screen, budget: Budget, options: Options, changes: Seque
     costs = options.costs(survey, options.possible(_useful_sites(screen, changes)))
     search = Search(survey, budget, costs)
     trials = [search.among([site for site in costs if not site.edit.resizes]).best()]
-    for resizing in search.promising_resizings(is_needed=bool(failing(trials[0].verdict))):
+    for resizing in search.promising_resizings(trials[0]):
         if resized := _resized(survey, resizing):
             sites = options.possible(_useful_sites(Screen(resized), changes, may_resize=False))
             rest = Search(resized, budget, options.costs(resized, sites)).best()

@@ -44,23 +44,22 @@ class Search:
         self._clashes = clashes or Clashes(survey, costs)
         self._trials: dict[frozenset[Site], Trial] = {}
 
-    def promising_resizings(self, is_needed: bool) -> Iterator[list[Site]]:
+    def promising_resizings(self, plain: Trial) -> Iterator[list[Site]]:
         """The resizing sites of the set that local figures alone would choose, and then those of the fastest set.
 
-        The second are given only if resizing `is_needed`, because no set without it meets the budget.
+        `plain` is the best set that resizes nothing. It shows what saving, in local figures, the budget takes.
         """
         if not any(site.edit.resizes for site in self._costs):
             return
-        start = offloading(self._costs, self._clashes)
+        start, limits = offloading(self._costs, self._clashes), {item.budget: item for item in plain.verdict.checks}
         cheapest: list[Site] = []
         fastest: list[Site] = []
-        for name, limit in failing(self._trial(start).verdict).items():
-            if name in MEASURES:
-                selector = self._selector(limit, start)
-                asked = selector.saving_range[0] + _excess(limit, self._trial(start).estimate)
-                cheapest += (site for site in selector.cheapest(asked).sites if site.edit.resizes)
-                fastest += (site for site in selector.fastest().sites if site.edit.resizes)
-        wanted = [cheapest, fastest] if is_needed else [cheapest]
+        for name in (name for name in failing(self._trial(start).verdict) if name in MEASURES and name in limits):
+            selector = self._selector(limits[name], start)
+            asked = selector.saving_of(plain.sites) + _excess(limits[name], plain.estimate)
+            cheapest += (site for site in selector.cheapest(asked).sites if site.edit.resizes)
+            fastest += (site for site in selector.fastest().sites if site.edit.resizes)
+        wanted = [cheapest, fastest] if failing(plain.verdict) else [cheapest]
         sets = [without_clashes(sorted(sites, key=BUSY_TIME, reverse=True)) for sites in wanted]
         yield from (sites for index, sites in enumerate(sets) if sites and sites not in sets[:index])
 

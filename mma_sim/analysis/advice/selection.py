@@ -139,7 +139,9 @@ class Selector:
             shares = ((key, getattr(each, measure.share)) for key, each in site.layer_shares.items() if key in amounts)
             self.shares[site] = {key: share for key, share in shares if share != 1}
             in_layers = sum(amounts[key] * (1 - share) for key, share in self.shares[site].items())
-            self.other_savings[site] = measure.saving(site) - in_layers if measure.saving else 0
+            # Pruning also shrinks the copies round a fallback, but a plan removes those with the fallback.
+            only_prunes = site.edit.widths and not site.edit.removed
+            self.other_savings[site] = 0 if only_prunes or not measure.saving else measure.saving(site) - in_layers
             if in_layers + self.other_savings[site] > _LEAST_SAVING:
                 self._useful.append(site)
         self._steps, self._savings = self._greedy_steps()
@@ -147,6 +149,9 @@ class Selector:
     @property
     def saving_range(self) -> tuple[float, float]:
         return self._savings[0], self._savings[-1]
+
+    def saving_of(self, sites: Iterable[Site]) -> float:
+        return Choice(self, sites).saving
 
     def fastest(self) -> Choice:
         return self._after(len(self._steps))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any, NamedTuple
 
 from mma_sim.compiler.plan import Excerpt
@@ -191,11 +191,12 @@ def _layer_shares(before: Estimate, after: Estimate, new_names: Mapping[str, str
 
 def _figures(estimate: Estimate, is_excerpt: bool) -> dict[str, tuple[float, ...]]:
     """In the order of `Shares`. An excerpt's conversions are not the network's."""
-    return {
-        layer_key(item): (item.latency_us, item.weight_bytes, output_bytes(item), item.ddr_bytes)
-        for item in estimate.layers
-        if item.layer.nodes or not is_excerpt
-    }
+    figures: dict[str, tuple[float, ...]] = {}
+    for item in estimate.layers:
+        if item.layer.nodes or not is_excerpt:
+            key, own = layer_key(item), (item.latency_us, item.weight_bytes, output_bytes(item), item.ddr_bytes)
+            figures[key] = tuple(map(add, figures[key], own)) if key in figures else own
+    return figures
 
 
 def output_bytes(item: LayerEstimate) -> int:
