@@ -83,7 +83,9 @@ def _module_alone(function: Callable[Arguments, Adaptation]) -> Callable[Argumen
         elif result.counts_on_deploy:
             warnings.warn(f"the adapted module meets the budget only once deployed. {result.notes[-1]}", stacklevel=2)
         if result.choice.needs_new_interface:
-            warnings.warn(f"to meet the budget, {'; '.join(result.choice.interface_changes)}", stacklevel=2)
+            warnings.warn(
+                f"the budget needs another interface. {'; '.join(result.choice.interface_changes)}", stacklevel=2
+            )
         return result.module
 
     adapt.__name__ = adapt.__qualname__ = "adapt"

@@ -58,7 +58,7 @@ def test_a_budget_out_of_reach_is_never_missed_in_silence():
 def test_a_change_of_interface_that_nobody_asked_for_is_announced():
     net = nn.Sequential(conv(3, 16, 1))
     budget = Budget(max_latency_ms=0.8 * mma_sim.estimate(net, (1, 3, 480, 640)).call_time_us / 1e3)
-    with pytest.warns(UserWarning, match="to meet the budget, the model"):
+    with pytest.warns(UserWarning, match="needs another interface.*uint8"):
         mma_sim.adapt(net, (1, 3, 480, 640), budget=budget)
 
 
