@@ -54,6 +54,17 @@ def test_a_trim_leaves_room_for_the_bias_where_it_takes_a_row(target, width):
     assert widths(choose_changes(before, changes="channels")) == [(70, width)]
 
 
+def test_a_width_saves_time_in_the_layer_past_a_concatenation():
+    def build(net):
+        x = start(net, 16)
+        layer(net, net.op("Relu", net.op("Concat", x, layer(net, x, 16, 128), axis=1)), 144, 16, 3)
+
+    survey = Survey(estimate(build))
+    (edit,) = CHANGES["prune"].find(survey)
+    saving_us = survey.estimate.board_time_us - survey.after([edit]).board_time_us
+    assert Screen(survey).site(CHANGES["prune"], edit).saving_us == pytest.approx(saving_us)
+
+
 @pytest.mark.parametrize("share", [0.8, 0.6, 0.45])
 def test_widths_that_depend_on_each_other_are_chosen_nearly_as_well_as_by_trying_all(share):
     def chain(net):

@@ -1,12 +1,13 @@
 """The few layers around an edit, as a graph that compiles as it does inside the network."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.graphs.cutting import read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.survey import PLACEHOLDER_PREFIX, Survey
+from mma_sim.transforms.edits.widths import mixes_channels
 
 _MAX_READERS = 8  # of a tensor whose width changes; in a densely connected block every later layer is one
 PLACEHOLDER_OP = "LeakyRelu"  # every release takes it, and no convolution fuses with it
@@ -31,7 +32,7 @@ def _surroundings(survey: Survey, edit: Edit) -> list[Node]:
     graph = survey.graph
     touched = list(edit.removed)
     for name in edit.widths:
-        touched += [graph.producers[name], *graph.consumers.get(name, ())[:_MAX_READERS]]
+        touched += [graph.producers[name], *_followers(graph, name, edit.widths)]
     read_before = {tensor.name for node in edit.removed for tensor in node.inputs}
     for node in edit.added:
         source = node.inputs[0].name
@@ -44,6 +45,16 @@ def _surroundings(survey: Survey, edit: Edit) -> list[Node]:
             members = (node,) if item is None or survey.in_detection_layer(node) else item.layer.source_nodes
             nodes.update((member.name, member) for member in (*members, node))
     return sorted(nodes.values(), key=lambda node: survey.positions[node.name])
+
+
+def _followers(graph: Graph, name: str, widths: Collection[str]) -> list[Node]:
+    """The first few nodes that a tensor's new width reaches: its readers, and those past a concatenation of it."""
+    nodes = list(graph.consumers.get(name, ())[:_MAX_READERS])
+    for node in nodes:
+        result = node.outputs[0].name
+        if len(nodes) < 2 * _MAX_READERS and result not in widths and not mixes_channels(node):
+            nodes += graph.consumers.get(result, ())[:_MAX_READERS]
+    return nodes
 
 
 def _between_placeholders(survey: Survey, nodes: Sequence[Node]) -> tuple[Graph, Excerpt]:
