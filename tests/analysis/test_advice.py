@@ -194,10 +194,11 @@ def test_the_nodes_that_are_estimated_grow_in_step_with_the_fallbacks(monkeypatc
             "mma_sim.transforms.edits.survey.estimate_graph",
             lambda graph, *rest: sizes.append(len(graph.nodes)) or estimate_graph(graph, *rest),
         )
-        mma_sim.advise(estimate(chain, count))
+        before = estimate(chain, count)
+        mma_sim.advise(before, mma_sim.Budget(max_latency_ms=0.05 * before.call_time_us / 1e3), changes="default")
         return sum(sizes)
 
-    assert estimated_nodes(200) < 2.5 * estimated_nodes(100)
+    assert estimated_nodes(120) < 2.5 * estimated_nodes(60)
 
 
 def test_a_denied_node_is_left_on_the_arm_cores():
