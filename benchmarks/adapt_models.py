@@ -2,12 +2,14 @@
 
 python benchmarks/adapt_models.py [NAME ...] prints the table of docs/adapt.md. It needs the [train] and [bench] extras.
 A NAME may also be a built-in design or timm:NAME. The weights are random, so this says nothing of accuracy.
+YOLOv8n needs Ultralytics, which no extra installs; without it, that row is left out.
 """
 
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -35,12 +37,19 @@ def from_torchvision(name: str) -> nn.Module:
     return torchvision.models.get_model(name, weights_backbone=None, num_classes=CLASSES)
 
 
+def from_ultralytics(name: str) -> nn.Module:
+    import ultralytics
+
+    return ultralytics.YOLO(f"{name}.yaml").model
+
+
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, int]]] = {
     "U-Net, ResNet-18": (lambda: from_smp("unet"), (640, 480)),
     "DeepLabV3+, ResNet-18": (lambda: from_smp("deeplabv3plus"), (640, 480)),
     "LR-ASPP": (lambda: from_torchvision("lraspp_mobilenet_v3_large"), (1024, 512)),
     "DeepLabV3-MobileNetV3": (lambda: from_torchvision("deeplabv3_mobilenet_v3_large"), (1024, 512)),
     "EfficientNet-B0": (torchvision.models.efficientnet_b0, (224, 224)),
+    "YOLOv8n": (lambda: from_ultralytics("yolov8n"), (640, 640)),
 }
 
 
@@ -100,5 +109,5 @@ def row(name: str) -> str:
 if __name__ == "__main__":
     print("| Network | Before | Plan | Module | ONNX | Meets it | Fallbacks | Trains | CPU s | Changes |")
     print("|---|--:|--:|--:|--:|---|---|---|--:|---|")
-    for network in sys.argv[1:] or NETWORKS:
+    for network in sys.argv[1:] or [name for name in NETWORKS if name != "YOLOv8n" or find_spec("ultralytics")]:
         print(row(network), flush=True)

@@ -185,7 +185,8 @@ def test_pruning_survives_training_from_a_yaml_and_loads_without_this_package(YO
     assert result.meets_budget
     assert changes(result)["prune"]
     assert changes(result)["blocks"]
-    assert result.after.call_time_us == pytest.approx(result.choice.estimate.call_time_us, rel=0.02)
+    assert result.after.call_time_us == pytest.approx(result.choice.estimate.call_time_us)
+    assert not any("multiple of 8" in item.reason for item in result.choice.left_out)
 
     yolo.model = deepcopy(result.module)
     assert_starts_from(train(yolo, data, tmp_path), result.module)
@@ -220,6 +221,15 @@ def test_a_tail_with_no_detection_layer_is_left_for_deploy(YOLO, name, tmp_path,
     deployed = mma_sim.estimate("deployed/model.onnx")
     assert deployed.offloads_whole
     assert mma_sim.check(deployed, budget).passed
+
+
+@pytest.mark.parametrize("name", ["yolov9t", "yolo26n"])
+def test_other_families_take_what_their_yamls_can_state(YOLO, name):
+    """One has blocks with an activation of their own, and the other has a second head."""
+    model = YOLO(f"{name}.yaml").model
+    result = mma_sim.adapt_with_report(model, SHAPE, budget=share_of(model, 0.1))
+    assert changes(result)["relu"]
+    assert result.after.call_time_us == pytest.approx(result.choice.estimate.call_time_us, rel=0.02)
 
 
 def test_keeping_one_activation_keeps_them_all_and_says_why(YOLO):

@@ -55,6 +55,7 @@ def choose_changes(
     damage: Damage | None = None,
     keep: Iterable[str] = (),
     changes: Iterable[str] | None = None,
+    allows_odd_widths: bool = True,
 ) -> Plan:
     """The set of changes that meets `budget` for the least damage.
 
@@ -63,9 +64,10 @@ def choose_changes(
     `obstacle` says why a site cannot be made, which leaves it out. `damage` gives each site's harm, from zero up and
     roughly additive, in place of the rules of thumb; it is asked once about each site that is not exact. `keep` names
     submodules or nodes that must stay as they are. `changes` names the changes to choose from. Without it, those that
-    alter the model's interface are used only if nothing else meets the budget.
+    alter the model's interface are used only if nothing else meets the budget. Without `allows_odd_widths`, a layer is
+    pruned to 64 channels where 63 would be faster.
     """
-    survey = Survey(as_estimate(model))
+    survey = Survey(as_estimate(model), allows_odd_widths)
     asked = None if changes is None else named_changes(changes)
     return make_plan(Screen(survey), budget, Options(survey, obstacle, damage, keep), asked)
 

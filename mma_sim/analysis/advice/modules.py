@@ -40,6 +40,7 @@ class ModulePlanner:
     """For `module`, whose capture `estimate` is of. `obstacle` leaves out more than the module itself refuses."""
 
     usual_changes: tuple[str, ...] = ("relu", "dsc", "standard")  # with no budget
+    allows_odd_widths = True
 
     def __init__(self, module: "nn.Module", estimate: Estimate, obstacle: Obstacle | None = None) -> None:
         self.estimate, self._other_obstacle = estimate, obstacle
@@ -65,7 +66,13 @@ class ModulePlanner:
         aim = budget
         for _ in range(_MAX_ROUNDS):
             plan = first_try or choose_changes(
-                self.estimate, aim, obstacle=self.obstacle, damage=damage, keep=keep, changes=changes
+                self.estimate,
+                aim,
+                obstacle=self.obstacle,
+                damage=damage,
+                keep=keep,
+                changes=changes,
+                allows_odd_widths=self.allows_odd_widths,
             )
             first_try = None
             if (sites := self._that_work(plan.sites)) != plan.sites:
@@ -106,11 +113,14 @@ class ModulePlanner:
 
     def judged(self, plan: Plan, budget: Budget | None) -> Plan:
         """`plan` with the estimate and the verdict of its sites, and with all that the trials left out."""
-        after = Survey(self.estimate).after([site.edit for site in plan.sites])
+        after = self._planned(plan.sites)
         verdict = check(after, budget) if budget else None
         left_out = {item[:2]: item for item in (*self._refused.values(), *plan.left_out)}
         spare = spare_us(verdict) if verdict is not None and plan.verdict is not None else 0.0
         return replace(plan, estimate=after, verdict=verdict, spare_us=spare, left_out=tuple(left_out.values()))
+
+    def _planned(self, sites: Sequence[Site]) -> Estimate:
+        return Survey(self.estimate).after([site.edit for site in sites])
 
     def _refusal(self, site: Site) -> str | None:
         if refused := self._refused.get(_place(site)):

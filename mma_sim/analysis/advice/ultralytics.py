@@ -17,9 +17,12 @@ from mma_sim.analysis.budgets import Budget
 from mma_sim.cost_models.results import Estimate
 from mma_sim.transforms.change_plan import LeftOut
 from mma_sim.transforms.changes import CHANGES, as_names
+from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.screening import Screen, Site
 from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.widths import channels_of
 from mma_sim.transforms.pytorch.ultralytics import YamlObstacles, check_matches_yaml
+from mma_sim.transforms.redesigns.blocks import REMOVE_BLOCKS
 from mma_sim.transforms.redesigns.structure import TO_RELU
 
 if TYPE_CHECKING:
@@ -35,6 +38,7 @@ class UltralyticsPlanner(ModulePlanner):
     """Its plans count on `deploy` for the exact rewrites that offload a layer and that the yaml cannot state."""
 
     usual_changes = (*ModulePlanner.usual_changes, "exact")
+    allows_odd_widths = False
 
     def __init__(self, module: "nn.Module", estimate: Estimate) -> None:
         check_matches_yaml(module)
@@ -85,6 +89,18 @@ class UltralyticsPlanner(ModulePlanner):
         reasons = {site: reason for site in plan.sites if (reason := self._yaml_obstacle(site))}
         return self._without(plan, reasons, budget) if reasons else plan
 
+    def _planned(self, sites: Sequence[Site]) -> Estimate:
+        """A stage with fewer repeats also concatenates fewer tensors, where a bypassed block would give one twice."""
+        survey = Survey(super()._planned(sites))
+        bypassed = {site.edit.added[0].outputs[0].name for site in sites if site.change is REMOVE_BLOCKS}
+        edits = []
+        for node in survey.nodes("Concat"):
+            inputs = tuple(tensor for tensor in node.inputs if tensor.name not in bypassed)
+            if inputs != node.inputs:
+                widths = {node.outputs[0].name: sum(map(channels_of, inputs))}
+                edits.append(Edit("", node.name, (node,), (replace(node, inputs=inputs),), widths=widths))
+        return survey.after(edits)
+
     def _lasting_obstacle(self, site: Site) -> str | None:
         return None if site.change.exact and site.fallbacks_removed > 0 else self._yaml_obstacle(site)
 
@@ -97,6 +113,7 @@ class UltralyticsPlanner(ModulePlanner):
             return _ALL_OR_NONE[TO_RELU.key] if site.change is TO_RELU else self._refusal(site)
 
         planner = ModulePlanner(self.editor.module, self.estimate, obstacle)
+        planner.allows_odd_widths = self.allows_odd_widths
         plan = planner.for_budget(budget, keep=keep, changes=changes, damage=damage)
         return replace(plan, left_out=tuple(item for item in plan.left_out if kept or item.change != TO_RELU.key))
 

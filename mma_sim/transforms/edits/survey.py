@@ -29,6 +29,7 @@ _PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there
 @dataclass(frozen=True, eq=False)
 class Survey:
     estimate: Estimate
+    allows_odd_widths: bool = True  # such as 63 channels, which leave room for a bias
     # An edit to the whole network is estimated to screen it, and is asked for again as a suggestion.
     _after_one: dict[Edit, Estimate] = field(default_factory=dict, init=False, repr=False)
 

@@ -38,7 +38,7 @@ def _trimmed_width(survey: Survey, maps: Sequence[Tensor]) -> int:
 
 def _with_room_for_bias(survey: Survey, maps: Sequence[Tensor], width: int) -> int:
     """One channel fewer, where the bias would otherwise take a reader's weights into a further panel of the MMA."""
-    if not survey.estimate.deployment.target.bias_in_weights:
+    if not (survey.estimate.deployment.target.bias_in_weights and survey.allows_odd_widths):
         return width
     side, removed = survey.mma_side, channels_of(maps[0]) - width
     for reader in _dense_readers(survey, maps):

@@ -33,5 +33,6 @@ def activations(model: nn.Module) -> dict[str, nn.Module]:
 
 
 def is_conv_block(module: nn.Module) -> bool:
-    """Whether it is Ultralytics' convolution with its norm and activation."""
-    return hasattr(type(module), "default_act")
+    """Whether it is a Conv, or derived from one. Other classes have a default activation that no yaml reaches."""
+    owner = next((each for each in type(module).__mro__ if "default_act" in vars(each)), None)
+    return owner is not None and owner.__name__ == "Conv"

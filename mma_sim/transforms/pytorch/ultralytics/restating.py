@@ -31,11 +31,13 @@ def restated(original: Any, changed: Any) -> nn.Module:
     """
     if new_weights := sorted(changed.state_dict().keys() - original.state_dict().keys()):
         raise _lost(f"it has no place for {new_weights[0]}")
+    if has_new_relu := _has_new_relu(original, changed):
+        changed = _with_relu_in_second_head(changed)
     carrier, multipliers = deepcopy(changed), Multipliers.of(original.yaml)
     triples = zip(rows_of(original.yaml), original.model, carrier.model, strict=True)
     groups = [_layers_for(row, old, new, multipliers) for row, old, new in triples]
     yaml = with_rows(original.yaml, [[row for row, _ in group] for group in groups])
-    if _has_new_relu(original, changed):
+    if has_new_relu:
         yaml["activation"] = _RELU
     carrier.model = nn.Sequential(*(layer for group in groups for _, layer in group))
     built = _built(original, yaml, carrier)
@@ -68,6 +70,15 @@ def _lost(why: str) -> InputError:
 def _has_new_relu(original: nn.Module, changed: nn.Module) -> bool:
     old, new = activations(original), activations(changed)
     return any(type(act) is nn.ReLU and type(old[path]) is not nn.ReLU for path, act in new.items())
+
+
+def _with_relu_in_second_head(model: nn.Module) -> nn.Module:
+    """YOLOv10 and YOLO26 also train a head that needs no NMS. It is not exported by default, so no plan names it."""
+    model = deepcopy(model)
+    for path in activations(model):
+        if ".one2one_" in path:
+            model.set_submodule(path, nn.ReLU())
+    return model
 
 
 def _layers_for(row: Row, old: Any, new: Any, multipliers: Multipliers) -> Layers:
@@ -167,7 +178,7 @@ def _difference(wanted: Any, built: Any) -> str | None:
     models = [deepcopy(model).float().eval() for model in (wanted, built)]
     for _ in range(2):
         with torch.no_grad():
-            one, other = (list(values_in(torch.Tensor, model(images.to(first.device)))) for model in models)
+            one, other = (_raw_outputs(model, images.to(first.device)) for model in models)
         if [tensor.shape for tensor in one] != [tensor.shape for tensor in other]:
             return "the outputs have other shapes"
         if not all((a - b).norm() <= _TOLERANCE * a.norm() for a, b in zip(one, other, strict=True)):
@@ -175,3 +186,9 @@ def _difference(wanted: Any, built: Any) -> str | None:
         for norm in (each for model in models for each in model.modules() if isinstance(each, nn.BatchNorm2d)):
             norm.train()
     return None
+
+
+def _raw_outputs(model: nn.Module, images: torch.Tensor) -> list[torch.Tensor]:
+    """Those after the decoded one, which may be sorted by scores that rounding reorders."""
+    decoded, *raw = values_in(torch.Tensor, model(images))
+    return raw or [decoded]
