@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -55,6 +56,7 @@ def data(tmp_path, monkeypatch):
         Image.fromarray(pixels).save(tmp_path / "images" / f"{index}.png")
         (tmp_path / "labels" / f"{index}.txt").write_text(f"{index % 2} 0.5 0.5 0.5 0.5\n")
     description = {"path": str(tmp_path), "train": "images", "val": "images", "names": ["red", "green"]}
+    description["kpt_shape"] = [17, 3]
     (tmp_path / "data.yaml").write_text(json.dumps(description))
     return str(tmp_path / "data.yaml")
 
@@ -105,7 +107,7 @@ def train(yolo, data, tmp_path, **settings):
 
 def assert_starts_from(started, adapted):
     """The class branch is Ultralytics' to fit to the data's classes."""
-    expected = {key: value for key, value in adapted.state_dict().items() if ".cv3." not in key}
+    expected = {key: value for key, value in adapted.state_dict().items() if not re.search(r"cv3\.\d", key)}
     given = started.state_dict()
     assert given.keys() == adapted.state_dict().keys()
     assert [key for key, value in expected.items() if not torch.equal(value, given[key])] == []
@@ -210,12 +212,22 @@ def test_predict_uses_the_adapted_model_after_it_has_used_the_original(YOLO):
     assert activations(yolo.predictor.model.model) == {nn.ReLU}
 
 
-@pytest.mark.parametrize("name", ["yolov8n-seg", "yolov8n-pose"])
-def test_a_tail_with_no_detection_layer_is_left_for_deploy(YOLO, name, tmp_path, mmasim):
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("yolov8n-seg", "0.25 0.25 0.75 0.25 0.75 0.75 0.25 0.75"),
+        ("yolov8n-pose", "0.5 0.5 0.5 0.5" + " 0.5 0.5 2" * 17),
+    ],
+    ids=["seg", "pose"],
+)
+def test_a_tail_with_no_detection_layer_is_left_for_deploy(YOLO, name, label, data, tmp_path, mmasim):
+    for index, path in enumerate(sorted((tmp_path / "labels").iterdir())):
+        path.write_text(f"{index % 2} {label}\n")
     yolo = lively(YOLO, name)
     budget = share_of(yolo.model, 0.6)
     with pytest.warns(UserWarning, match="meets the budget only once deployed"):
-        yolo.model = mma_sim.adapt(yolo.model, SHAPE, budget=budget)
+        yolo.model = adapted = mma_sim.adapt(yolo.model, SHAPE, budget=budget)
+    assert_starts_from(train(yolo, data, tmp_path), adapted)
     assert fallback_count(mma_sim.estimate(yolo.model, SHAPE)) == 1
     mmasim("deploy", yolo.export(format="onnx", imgsz=640), "-o", "deployed")
     deployed = mma_sim.estimate("deployed/model.onnx")
@@ -264,6 +276,20 @@ def test_what_the_command_advises_is_what_it_adapts(YOLO, mmasim):
     mmasim("adapt", "net.py:build", "--plan", "plan.json", "-o", "adapted")
     planned_us = json.loads(Path("plan.json").read_text())["after"]["call_time_us"]
     assert mma_sim.estimate("adapted/model.onnx").call_time_us == pytest.approx(planned_us, rel=0.02)
+
+
+def test_the_command_feeds_it_pixels_from_0_to_1(YOLO, data, mmasim):
+    Path("net.py").write_text("from ultralytics import YOLO\ndef build():\n    return YOLO('yolov8n.yaml').model\n")
+    lowest = []
+
+    def watch(module, arguments):
+        if getattr(module, "in_channels", 0) == 3 and type(arguments[0]) is torch.Tensor:
+            lowest.append(float(arguments[0].min()))
+
+    with nn.modules.module.register_module_forward_pre_hook(watch):
+        output = mmasim("adapt", "net.py:build", "--size", "64x64", "--data", "images", "-o", "adapted").output
+    assert "Fitted to the original" in output
+    assert min(lowest) == 0
 
 
 def test_samples_and_distillation_bring_the_outputs_closer(YOLO):
