@@ -17,7 +17,7 @@ from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError, has_extra
 from mma_sim.files import check_output
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import names_module
+from mma_sim.models import design_name, names_module
 from mma_sim.reports.advice import advice_rows, print_advice
 from mma_sim.reports.tables import print_message, print_result
 
@@ -50,7 +50,9 @@ def command(
     With a budget, also plan the changes that meet it for the least harm. The plan changes MODEL's input or output
     only if --changes asks for that, or nothing else meets the budget.
     """
-    planner = _module_planner(model, model_options, deployment) if budget or output else None
+    # A built-in is plain enough to take its plan, so torch, which is slow to load, is needed only to store one.
+    tries_module = output or (budget and not design_name(model))
+    planner = _module_planner(model, model_options, deployment) if tries_module else None
     estimate = planner.estimate if planner else estimate_graph(model_options.load(model), deployment)
     inputs = (*estimate.graph.source_files, *deployment.target.source_files, *(budget.source_files if budget else ()))
     if output:
