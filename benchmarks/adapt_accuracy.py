@@ -80,13 +80,13 @@ def main(camvid: Path, out: Path, test: bool) -> None:
         click.echo(f"| {name} | {time_ms:.2f} | {time_ms / original_ms:.1%} | {before:.1f} | {after:.1f} |")
 
     click.echo("| Network | Board time, ms | Share | mIoU | mIoU after fine-tuning |\n|---|--:|--:|--:|--:|")
+    click.echo(f"| original | {original_ms:.2f} | 100% | {miou(original, ORIGINAL):.1f} | |")
     for share in SHARES:
         for name, model, write in (("adapted", ORIGINAL, write_adapted), ("pruned", PRUNED, write_pruned)):
             run = out / f"{name}-{share * 100:.0f}"
             if not (start := run.with_suffix(".pt")).exists():
                 write(start, original, camvid, share * original_ms)
             print_row(name, start, model, run)
-    print_row("original", original, ORIGINAL, out / "original-tuned")
 
 
 if __name__ == "__main__":

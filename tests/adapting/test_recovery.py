@@ -172,9 +172,21 @@ def test_distilling_recovers_nested_outputs_of_any_scale(samples):
     adapted, before = deepcopy(module), deepcopy(module)
     adapted.body[2] = nn.ReLU()
     first = output_shift(module, adapted, samples)
-    assert distil(module, adapted, samples, steps=100)
+    with torch.no_grad():  # as a caller's own code may be
+        assert distil(module, adapted, samples, steps=100)
     assert output_shift(module, adapted, samples).relative_error < 0.8 * first.relative_error
     assert first.top1_kept is None and same_state(module, before)
+
+
+def test_distilling_leaves_a_dead_filter_dead(samples):
+    """Pretrained networks have them. The batch norm behind one multiplies whatever it gives by 1 / sqrt(eps)."""
+    module = Heads(nn.SiLU()).eval()
+    module.body[0].bias = None
+    module.body[0].weight.data[0], module.body[1].running_var[0] = 1e-12, 0
+    adapted = deepcopy(module)
+    adapted.body[2] = nn.ReLU()
+    assert distil(module, adapted, samples, steps=30)
+    assert adapted.body[0].weight[0].abs().max() < 1e-10
 
 
 def test_distilling_keeps_the_first_state_if_none_is_better(samples):

@@ -24,6 +24,7 @@ _WARMUP_SHARE = 0.1
 _MIN_CROP = 0.75  # of the height and width
 
 
+@torch.enable_grad()
 def distil(
     original: nn.Module,
     adapted: nn.Module,
