@@ -182,6 +182,19 @@ def test_one_activation_shared_by_every_block_changes_block_by_block():
     assert type(Block.shared) is nn.SiLU
 
 
+def test_a_shared_activation_that_is_no_submodule_changes_block_by_block():
+    class Unregistered(Block):
+        act = Block.shared
+
+        def __init__(self, channels):
+            nn.Module.__init__(self)
+            self.conv = conv(channels, 16)
+
+    net, image = nn.Sequential(Unregistered(3), Unregistered(16), Unregistered(16)), torch.randn(SHAPE)
+    adapted = mma_sim.adapt(net, SHAPE, changes=["relu"], keep=["1"])
+    assert torch.equal(adapted(image), net[2].conv(net[1](net[0].conv(image).relu())).relu())
+
+
 def test_one_of_two_calls_of_an_activation_can_change():
     first, second, act = conv(3, 16), conv(16, 16), nn.GELU()
     case = Case(Lambda(lambda x, first, second, act: act(second(act(first(x)))), first, second, act))

@@ -14,6 +14,9 @@ class SubmodulePaths:
             if self._first.setdefault(id(submodule), path) != path:
                 self._shared.setdefault(id(submodule), {self._first[id(submodule)]}).add(path)
 
+    def __contains__(self, submodule: nn.Module) -> bool:
+        return id(submodule) in self._first
+
     def under(self, caller_path: str, submodule: nn.Module) -> str:
         """The path of `submodule` that is nearest below its caller's, or else its first."""
         if id(submodule) not in self._shared:

@@ -172,6 +172,8 @@ class _Tracer(fx.Tracer):
             yield
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+        if m not in self._paths:  # a global or a class attribute, which the capture sees as plain functions too
+            return forward(*args, **kwargs)
         path = self._paths.under(self._callers[-1], m)
         if path not in self._opened:
             return self.create_proxy("call_module", path, args, kwargs)
