@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec
@@ -70,7 +71,9 @@ def adapt_with_report(
     if not shapes:
         raise InputError("a PyTorch module has no input shape of its own; give one, such as (1, 3, 480, 640)")
     deployment = target if isinstance(target, Deployment) else Deployment(load_target(target), bits)
-    estimate = estimate_graph(capture_module(module, shapes, type(module).__name__), deployment)
+    with request.plan.naming_the_inputs() if request.plan else nullcontext():
+        graph = capture_module(module, shapes, type(module).__name__)
+    estimate = estimate_graph(graph, deployment)
     return adapt_module(module, estimate, request, None if samples is None else Samples.of(samples), normalization)
 
 

@@ -1,5 +1,6 @@
 """`mmasim adapt`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,7 +78,10 @@ def command(
     if plan and not (model_options.size or model_options.input_shapes):
         shapes = {name: "x".join(map(str, shape)) for name, shape in plan.input_shapes.items()}
         model_options = replace(model_options, input_shapes=shapes)
-    with Console(stderr=True).status("Reading the model") as status:
+    with (
+        Console(stderr=True).status("Reading the model") as status,
+        plan.naming_the_inputs() if plan else nullcontext(),
+    ):
         if names_module(model):
             source, graph = model_options.load_module(model)
             estimate, mean_and_std = estimate_graph(graph, deployment), _mean_and_std(graph, mean, scale)

@@ -1,7 +1,8 @@
 """The one stored plan: which changes to make where. Every back end carries out the sites that it finds again."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, NamedTuple
@@ -86,6 +87,16 @@ class ChangePlan:
                 size = (step.settings["height"], step.settings["width"])
                 shapes |= {name: shape[:2] + size for name, shape in shapes.items() if shape[2:] == plane}
         return shapes
+
+    @contextmanager
+    def naming_the_inputs(self) -> Iterator[None]:
+        """Around the reading of a model at `input_shapes`, whose names the user has never typed."""
+        try:
+            yield
+        except InputError as error:
+            if any(f" '{name}'; " in str(error) for name in self.input_shapes) and "unknown" in str(error):
+                raise InputError(f"the plan is for another network ({self.model}): {error}") from None
+            raise
 
     def sites(self, survey: Survey) -> list[Site]:
         """The steps, found again in the original network at `input_shapes`.

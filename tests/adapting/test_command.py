@@ -121,3 +121,15 @@ def test_a_version_1_plan_is_taken(mmasim, budget):
 def test_bad_input_writes_nothing(mmasim, budget, arguments, message):
     assert message in mmasim("adapt", *MODEL, *arguments, status=2).stderr
     assert [path.name for path in Path().iterdir()] == ["net.py"]
+
+
+def test_a_plan_for_another_network_is_named_as_the_cause(mmasim, budget):
+    mmasim("advise", *MODEL, *budget, "-o", "plan.json")
+    mmasim("export", *MODEL, "-o", "net.onnx")
+    message = "the plan is for another network (build)"
+    for model in ("net.py:Stubborn", "net.onnx"):
+        assert message in mmasim("adapt", model, "--plan", "plan.json", "-o", "out", status=2).stderr
+    with pytest.raises(mma_sim.InputError, match="the plan is for another network"):
+        mma_sim.adapt(runpy.run_path("net.py")["Stubborn"](), plan="plan.json")
+    Path("old.json").write_text('[{"change": "dsc", "modules": ["stem"]}]')
+    assert "choose from 0, 1" in mmasim("adapt", *MODEL, "--plan", "old.json", "-o", "out", status=2).stderr
