@@ -73,8 +73,8 @@ def adapt_with_report(
     deployment = target if isinstance(target, Deployment) else Deployment(load_target(target), bits)
     with request.plan.naming_the_inputs() if request.plan else nullcontext():
         graph = capture_module(module, shapes, type(module).__name__)
-    estimate = estimate_graph(graph, deployment)
-    return adapt_module(module, estimate, request, None if samples is None else Samples.of(samples), normalization)
+    stored = None if samples is None else Samples.of(samples, of_images=len(graph.inputs[0].shape) == 4)
+    return adapt_module(module, estimate_graph(graph, deployment), request, stored, normalization)
 
 
 def _module_alone(function: Callable[Arguments, Adaptation]) -> Callable[Arguments, nn.Module]:

@@ -100,3 +100,12 @@ def test_samples_bring_the_outputs_closer():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(mma_sim.InputError, match=message):
         mma_sim.adapt(Functional(), SHAPE, **arguments)
+
+
+def test_a_list_of_single_images_is_as_good_as_their_batch():
+    net, images = nn.Sequential(Block(3), Block(16)), torch.randn(6, 3, 16, 16)
+    batched, single, labelled = (
+        mma_sim.adapt_with_report(net, SHAPE, changes=["relu"], samples=samples).recovery.shift
+        for samples in ([images], list(images), [(image, 0) for image in images])
+    )
+    assert batched == single == labelled

@@ -35,10 +35,11 @@ class Samples:
     loaders: tuple[Callable[[], Batch], ...]
 
     @classmethod
-    def of(cls, batches: "Samples | Tensor | Iterable[Any]") -> "Samples":
+    def of(cls, batches: "Samples | Tensor | Iterable[Any]", *, of_images: bool = False) -> "Samples":
         """From a tensor or an iterable, such as a DataLoader, of which up to 1 GB or 4,096 samples are read.
 
         A batch is a tensor, an (input, label) pair, or a dict of tensors named as forward()'s parameters.
+        If they are `of_images`, a tensor of three dimensions is one image.
         """
         if isinstance(batches, Samples):
             return batches
@@ -47,7 +48,7 @@ class Samples:
         if isinstance(batches, str) or not isinstance(batches, Iterable):
             raise InputError(f"samples must be batches of input tensors, not a {type(batches).__name__}")
         stored: list[Batch] = []
-        for sample in (sample for batch in batches for sample in _single_samples(batch)):
+        for sample in (sample for batch in batches for sample in _single_samples(batch, of_images)):
             if stored and _shapes(sample) != _shapes(stored[0]):
                 raise InputError(f"the samples must have one shape, not {_shapes(stored[0])} and {_shapes(sample)}")
             stored.append(sample)
@@ -128,9 +129,11 @@ class Samples:
             yield self.batch(range(first, min(first + size, len(self))))
 
 
-def _single_samples(batch: Any) -> Iterator[Batch]:
+def _single_samples(batch: Any, of_images: bool) -> Iterator[Batch]:
     if isinstance(batch, list | tuple) and batch:
         batch = batch[0]
+    if of_images and isinstance(batch, Tensor) and batch.ndim == 3:
+        batch = batch[None]
     named = batch if isinstance(batch, Mapping) else {"": batch}
     if not named or not all(isinstance(tensor, Tensor) and tensor.ndim > 1 for tensor in named.values()):
         raise InputError("each batch of samples must be a tensor whose first dimension counts them, or a dict of such")
