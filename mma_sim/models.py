@@ -50,7 +50,7 @@ class NamedModule:
 def estimate(
     model: Model,
     input_shape: InputShape | None = None,
-    target: PathLike | Target = DEFAULT_TARGET,
+    target: PathLike | Target | Deployment = DEFAULT_TARGET,
     *,
     size: str | Sequence[int] | None = None,
     options: Mapping[str, object] | None = None,
@@ -66,9 +66,12 @@ def estimate(
     arm_threads: int | None = None,
     detection_layer: bool | None = None,
 ) -> Estimate:
-    """Predict how `model` runs on `target`. See `load_graph` and `Deployment` for the other arguments."""
+    """Predict how `model` runs on `target`. See `load_graph` and `Deployment` for the other arguments.
+
+    A `Deployment` in the target's place holds all the settings from `bits` on.
+    """
     deployment = Deployment(
-        load_target(target),
+        target.target if isinstance(target, Deployment) else load_target(target),
         bits,
         _names(layers_16bit),
         _names(weights_16bit),
@@ -79,6 +82,10 @@ def estimate(
         arm_threads,
         detection_layer,
     )
+    if isinstance(target, Deployment):
+        if deployment != Deployment(target.target):
+            raise InputError("give settings such as bits and tidl in the Deployment, and not beside it")
+        deployment = target
     return estimate_graph(load_graph(model, input_shape, size=size, options=options, start=start, end=end), deployment)
 
 

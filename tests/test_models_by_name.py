@@ -38,3 +38,11 @@ def test_weights_that_cannot_be_fetched_are_never_silently_random():
 def test_an_unknown_name_is_refused(name, message):
     with pytest.raises(mma_sim.InputError, match=message):
         mma_sim.estimate(f"timm:{name}")
+
+
+def test_a_deployment_may_take_the_targets_place():
+    deployment = mma_sim.Deployment("am62a", bits=16, tidl="10.0")
+    expected = mma_sim.estimate("fastscnn", target="am62a", bits=16, tidl="10.0")
+    assert mma_sim.estimate("fastscnn", target=deployment).call_time_us == expected.call_time_us
+    with pytest.raises(mma_sim.InputError, match="in the Deployment"):
+        mma_sim.estimate("fastscnn", target=deployment, timing="simulator")
