@@ -42,7 +42,7 @@ def export(
 
     with seeded():
         source = load_module(model, options or {}, function, weights=weights)
-    output = Path(f"{source.name}.onnx" if path is None else path)
+    output = Path(f"{source.trained.path.stem if source.trained else source.name}.onnx" if path is None else path)
     check_output(output, source.files)
     if output.suffix.lower() in _CHECKPOINT_SUFFIXES or is_zipfile(output):  # PyTorch saves zip archives
         raise InputError(f"cannot write {output}: that is a checkpoint's name; choose one that ends in .onnx")

@@ -157,6 +157,14 @@ def names_checkpoint(model: PathLike) -> bool:
     return not design_name(model) and (Path(model).suffix.lower() in _CHECKPOINT_SUFFIXES or Path(model).is_dir())
 
 
+def checkpoint_name(path: Path) -> str:
+    """Its folder's name where the file's is one that `train` or `adapt` gives to every result."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100, as resolve() would follow a link to another name
+    if path.name in ("best.pt", "last.pt", "model.pt"):
+        return path.parent.name or path.stem
+    return path.name if path.is_dir() else path.stem
+
+
 def refuse_function(function: str | None) -> None:
     if function:
         raise InputError("--model applies only to a checkpoint")
@@ -227,7 +235,7 @@ def _load_checkpoint(path: Path, options: Mapping[str, object], function: str | 
     trained = load_trained(path, DesignOptions.from_mapping(options).head, function)
     files = (trained.path, Path(function.rpartition(":")[0])) if function else (trained.path,)
     module = trained.module.network if trained.module.head == "scores" else trained.module
-    return NamedModule(trained.path.stem, module, trained.size, files, trained=trained)
+    return NamedModule(checkpoint_name(trained.path), module, trained.size, files, trained=trained)
 
 
 def _read(

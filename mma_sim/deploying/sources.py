@@ -17,7 +17,7 @@ from mma_sim.errors import InputError
 from mma_sim.exporting import export, is_untrained
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import design_name, load_graph, names_checkpoint, names_module, shapes_or_size
+from mma_sim.models import checkpoint_name, design_name, load_graph, names_checkpoint, names_module, shapes_or_size
 from mma_sim.parsing import InputShape
 from mma_sim.transforms.onnx.weights import load_with_weights
 
@@ -118,4 +118,6 @@ def _exported(
 def _name_of(model: Deployable) -> str:
     if not isinstance(model, str | os.PathLike):
         return type(model).__name__
-    return design_name(model) or (Path(model).stem if _is_checkpoint(model) else os.fspath(model).rpartition(":")[2])
+    if _is_checkpoint(model):
+        return checkpoint_name(Path(model))
+    return design_name(model) or os.fspath(model).rpartition(":")[2]

@@ -73,10 +73,11 @@ def test_a_checkpoint_gives_a_checkpoint_for_every_command(mmasim, budget):
     adapted = as_json(mmasim("adapt", "run/best.pt", *own, *arguments, "-o", "out"))
     assert adapted["changes"] and adapted["output_shift"]["distilled"] and not adapted["needs_training"]
     assert torch.load("out/model.pt", weights_only=True)["records"]
-    mmasim("check", "out", *own, "--max-time-ms", limit_ms)
+    assert mmasim("check", "out", *own, "--max-time-ms", limit_ms).stdout.startswith("out on tda4vm")
+    assert json.loads(Path("out/plan.json").read_text())["model"] == "run"
     mmasim("evaluate", "out/model.pt", *own, "--data", "data")
     mmasim("train", *training, "--init", "out/model.pt", "--out", "tuned")
-    mmasim("deploy", "tuned", *own, "--max-time-ms", limit_ms, "-o", "deployed")
+    assert "tuned for" in mmasim("deploy", "tuned/best.pt", *own, "--max-time-ms", limit_ms, "-o", "deployed").stdout
 
 
 @pytest.mark.parametrize("with_plan", [False, True])
