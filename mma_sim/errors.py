@@ -27,7 +27,7 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that is not in `known`, which suggests the nearest one or lists a few."""
     from difflib import get_close_matches
 
-    by_lower_case = {choice.lower(): choice for choice in known}
+    by_lower_case = {choice.lower(): choice for choice in known if choice}  # a module itself has the empty path
     nearest = get_close_matches(name.lower(), by_lower_case, n=1)
     if nearest:
         return InputError(f"unknown {what} '{name}'; did you mean '{by_lower_case[nearest[0]]}'?")

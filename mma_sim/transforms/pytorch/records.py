@@ -126,8 +126,7 @@ def _at(holder: nn.Module, path: str) -> nn.Module:
     try:
         return holder.get_submodule(f"root.{path}".rstrip("."))
     except AttributeError:
-        paths = [name for name, _ in holder.get_submodule("root").named_modules() if name]
-        raise unknown_name("submodule", path, paths) from None
+        raise unknown_name("submodule", path, dict(holder.get_submodule("root").named_modules())) from None
 
 
 def _rewire_forwards(holder: nn.Module, entries: Sequence[Entry]) -> None:
