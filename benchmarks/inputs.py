@@ -10,13 +10,17 @@ import mma_sim
 from tests.onnx_builder import OnnxBuilder
 
 MEASURED_FOLDER = Path(mma_sim.__file__).parent / "calibration" / "networks"
+MEASURED_NETWORKS = (
+    *("inception_v3", "mobilenet_v1", "mobilenet_v2", "regnetx_200mf", "regnetx_400mf", "resnet18", "squeezenet_v1_1"),
+    *("yolox_nano_lite", "yolox_s_lite"),
+)
 OTHER_NETWORKS = ("resnet50", "efficientnet_b0", "densenet121", "convnext_tiny", "shufflenet_v2_x1_0")
 
 
 def measured_networks(folder):
-    """The measured networks with random weights filled in, which onnx-tool needs."""
+    """Some of the measured networks, with random weights filled in, which onnx-tool needs."""
     random = np.random.default_rng(0)
-    for source in sorted(MEASURED_FOLDER.glob("*.onnx")):
+    for source in (MEASURED_FOLDER / f"{name}.onnx" for name in MEASURED_NETWORKS):
         model = onnx.load(source, load_external_data=False)
         for tensor in model.graph.initializer:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:

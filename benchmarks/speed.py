@@ -81,7 +81,7 @@ def commands(folder):
     for path, text in ((log, board_table()), (info, LAYER_INFO), (perfsim, perfsim_table())):
         path.write_text(text)
     png, page, onnx = folder / "out.png", folder / "out.html", folder / "out.onnx"
-    sim = mma_sim
+    deployed, sim = folder / "deployed", mma_sim
     cases = [
         (["--help"], None),
         (["choose-conv", "--size", "80x60"], lambda: sim.choose_conv("80x60")),
@@ -89,6 +89,7 @@ def commands(folder):
         (["advise", "mmanet"], lambda: sim.advise("mmanet")),
         (["estimate", yolox], lambda: sim.estimate(yolox)),
         (["advise", yolox], lambda: sim.advise(yolox)),
+        (["advise", "mmanet", "--fps", "120"], lambda: sim.advise("mmanet", sim.Budget(fps=120))),
         (["choose-conv", "mmanet"], lambda: sim.choose_convs("mmanet")),
         (["check", "mmanet"], lambda: sim.check("mmanet")),
         (["compare", "mmanet", "lmffnet", "erfnet"], lambda: sim.compare(["mmanet", "lmffnet", "erfnet"])),
@@ -98,6 +99,7 @@ def commands(folder):
         (["plot", "layers", "mmanet", "-o", png], lambda: sim.plot_layers("mmanet", png)),
         (["optimize", resnet, "-o", onnx], lambda: sim.optimize(resnet, onnx)),
         (["optimize", yolox, "-o", onnx], lambda: sim.optimize(yolox, onnx)),
+        (["deploy", resnet, "-o", deployed], lambda: sim.deploy(resnet, deployed)),
         (["profile", small, log, "--layer-info", info], lambda: sim.profile(small, log, info)),
         (
             ["calibrate", perfsim, "--target", "am62a", "-o", folder / "out.toml"],
