@@ -101,7 +101,7 @@ ARGMAX = Change(
     "One byte a pixel leaves the C7x in place of a float for each class: `mmasim deploy --uint8-labels`.",
     _labels_out,
     trains=False,
-    interface="the model gives uint8 labels (Nx1xHxW) in place of scores; train it before this change",
+    interface="the model gives uint8 labels (Nx1xHxW) in place of scores; training needs the scores back",
 )
 ARGMAX_FIRST = Change(
     "argmax-first",
@@ -109,5 +109,5 @@ ARGMAX_FIRST = Change(
     "Return uint8 labels of the small scores, and enlarge them in the application if need be. Edges get coarser.",
     _labels_before_resize,
     trains=False,
-    interface="the model gives small uint8 labels, which the application enlarges; train it before this change",
+    interface="the model gives small uint8 labels, which the application enlarges; training needs the scores back",
 )
