@@ -80,7 +80,7 @@ class _Block:
         self.deployment, self.rows = deployment, np.array(list(observations))
         self.items = list(prices_in_cycles(deployment))
         columns = {item: column for column, item in enumerate(self.items)}
-        works = [(row, work) for row, observation in enumerate(observations.values()) for work in observation.works]
+        works = [(row, work) for row, item in enumerate(observations.values()) for work in item.works or (Work(),)]
         self._always = np.zeros((len(observations), len(columns)))
         self._compute, self._transfer = np.zeros((2, len(works), len(columns)))
         for task, (row, work) in enumerate(works):
@@ -90,14 +90,15 @@ class _Block:
             for overlapped, counts in ((self._compute, work.compute), (self._transfer, work.transfer)):
                 for item, count in counts.items():
                     overlapped[task, columns[item]] = count
-        self._owners = np.equal.outer(np.arange(len(observations)), [row for row, _ in works]).astype(float)
+        self._first_tasks = np.searchsorted([row for row, _ in works], np.arange(len(observations)))
 
     def times_us(self, fitted: Deployment) -> Floats:
         """By observation and item. Of a task's compute and transfer, only the longer counts."""
         by_item = prices_in_cycles(fitted)
         prices = np.array([by_item[item] for item in self.items])
         computes = self._compute @ prices >= self._transfer @ prices
-        counts = self._always + self._owners @ np.where(computes[:, None], self._compute, self._transfer)
+        longer = np.where(computes[:, None], self._compute, self._transfer)
+        counts = self._always + np.add.reduceat(longer, self._first_tasks)
         return counts * prices / fitted.target.clock_mhz
 
 
