@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, cast
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE
@@ -128,7 +128,7 @@ def design_name(model: object) -> str | None:
 def names_module(model: object) -> bool:
     """Whether `model` is a PyTorch module or names one, and so is no ONNX model or Graph."""
     if not isinstance(model, str | os.PathLike):
-        return (torch := sys.modules.get("torch")) is not None and isinstance(model, torch.nn.Module)
+        return _is_module(model)
     is_function = _FUNCTION_IN_FILE.fullmatch(os.fspath(model))
     return bool(design_name(model) or timm_name(model) is not None or is_function or _holds_checkpoint(Path(model)))
 
@@ -201,15 +201,25 @@ def module_shapes(shapes: Mapping[str, Shape], size: Size | None) -> Mapping[str
 
 
 def as_module(model: object) -> "nn.Module":
-    """`model`, if it is one. It can be only where torch is loaded already."""
-    if (torch := sys.modules.get("torch")) is None or not isinstance(model, torch.nn.Module):
+    """`model`, if it is one."""
+    if not _is_module(model):
         raise InputError(f"expected a torch.nn.Module, not {type(model).__name__}")
     return model
+
+
+def is_onnx_model(model: object) -> TypeGuard["ModelProto"]:
+    """It can be one only where onnx is loaded already, so this never pays for the import."""
+    return "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto)
 
 
 def refuse_options(options: Mapping[str, object]) -> None:
     if options:
         raise InputError("design options apply only to a built-in design or to file.py:function")
+
+
+def _is_module(model: object) -> TypeGuard["nn.Module"]:
+    """It can be one only where torch is loaded already, so this never pays for the import."""
+    return (torch := sys.modules.get("torch")) is not None and isinstance(model, torch.nn.Module)
 
 
 def _holds_checkpoint(path: Path) -> bool:
@@ -256,7 +266,7 @@ def _read(
     refuse_options(options)
     if isinstance(model, str | os.PathLike):
         return _read_file(Path(model), shapes, size)
-    if "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto):
+    if is_onnx_model(model):
         from mma_sim.graphs.onnx_reader import graph_from_proto
 
         return graph_from_proto(model, model.graph.name or "model", shapes, size)

@@ -18,7 +18,7 @@ from mma_sim.analysis.advice.planners import planner_for
 from mma_sim.analysis.advice.results import Plan
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.verdicts import check
-from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment, as_deployment
 from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
@@ -27,7 +27,7 @@ from mma_sim.files import PathLike
 from mma_sim.graphs.capture import capture_module
 from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
 from mma_sim.parsing import InputShape, shapes_by_name
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+from mma_sim.targets import DEFAULT_TARGET, Target
 from mma_sim.transforms.change_plan import ChangePlan, Times
 from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.edits.survey import Survey
@@ -70,7 +70,7 @@ def adapt_with_report(
     shapes = shapes_by_name(input_shape) or (request.plan.input_shapes if request.plan else {})
     if not shapes:
         raise InputError("a PyTorch module has no input shape of its own; give one, such as (1, 3, 480, 640)")
-    deployment = target if isinstance(target, Deployment) else Deployment(load_target(target), bits)
+    deployment = as_deployment(target, bits)
     with request.plan.naming_the_inputs() if request.plan else nullcontext():
         graph = capture_module(module, shapes, type(module).__name__)
     stored = None if samples is None else Samples.of(samples, of_images=len(graph.inputs[0].shape) == 4)

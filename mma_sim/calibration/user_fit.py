@@ -14,11 +14,11 @@ from mma_sim.calibration.logs.layer_info import read_layer_info
 from mma_sim.calibration.logs.layer_times import parse_log
 from mma_sim.calibration.logs.model_times import parse_model_times
 from mma_sim.calibration.profiling import NO_TABLE, as_paths, read_log_text
-from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment, as_deployment
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, write_text
 from mma_sim.models import Model, load_graph
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target, target_text
+from mma_sim.targets import DEFAULT_TARGET, Target, target_text
 from mma_sim.targets.constants import CONSTANTS
 
 _PRIOR_SPREAD = 0.5  # a constant may move by a factor of about 1.6 before the data has to insist
@@ -96,7 +96,7 @@ def calibrate(
     A board's log also needs `layer_info`. Give a Deployment for `target` to say how the models were compiled; a row
     of a table may override it.
     """
-    deployment = target if isinstance(target, Deployment) else Deployment(load_target(target))
+    deployment = as_deployment(target)
     paths, info_paths = as_paths(files), as_paths(layer_info)
     graph = None if model is None else load_graph(model)
     infos = [read_layer_info(path) for path in info_paths]

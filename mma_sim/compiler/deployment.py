@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES, Release, release_name
 from mma_sim.errors import InputError, unknown_name
+from mma_sim.files import PathLike
 from mma_sim.parsing import number_within, positive_count
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
@@ -63,3 +64,8 @@ class Deployment:
     def arm_cores_used(self) -> int:
         """More threads than cores gain nothing."""
         return min(self.arm_threads or self.target.arm_cores, self.target.arm_cores)
+
+
+def as_deployment(target: PathLike | Target | Deployment, bits: int = 8) -> Deployment:
+    """A Deployment as it is, or a target at `bits` with the default compile options."""
+    return target if isinstance(target, Deployment) else Deployment(load_target(target), bits)

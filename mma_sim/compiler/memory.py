@@ -20,8 +20,9 @@ def place(segment: Segment, precision: Precision, target: Target, excerpt: Excer
             weight_bytes = layer.weights * ARM_BITS // 8
             yield LayerTask(layer, None, ARM_BITS, weight_bytes, _in_ddr(layer.inputs), _in_ddr(layer.outputs))
         return
-    yield CallTask(segment.subgraph, _in_ddr(segment.outside))
-    buffers = {buffer.tensor.name: buffer for buffer in _in_ddr(segment.outside)}
+    outside = _in_ddr(segment.outside)
+    yield CallTask(segment.subgraph, outside)
+    buffers = {buffer.tensor.name: buffer for buffer in outside}
     tensors, spans = _lifetimes(segment)
     for tensor in segment.graph.inputs + segment.graph.outputs if excerpt.in_ddr else ():
         if tensor.name in excerpt.in_ddr:
@@ -59,12 +60,12 @@ def _lifetimes(segment: Segment) -> tuple[dict[str, Tensor], dict[str, Span]]:
     spans: dict[str, Span] = {}
     for step, layer in enumerate(segment.layers):
         for tensor in layer.inputs:
-            tensors[tensor.name], spans[tensor.name] = (
-                tensor,
-                (spans[tensor.name][0] if tensor.name in spans else 0, step),
-            )
+            first_step = spans[tensor.name][0] if tensor.name in spans else 0
+            tensors[tensor.name] = tensor
+            spans[tensor.name] = (first_step, step)
         for tensor in layer.outputs:
-            tensors[tensor.name], spans[tensor.name] = tensor, (step, step)
+            tensors[tensor.name] = tensor
+            spans[tensor.name] = (step, step)
     return tensors, dict(sorted(spans.items(), key=lambda item: item[1][0]))
 
 

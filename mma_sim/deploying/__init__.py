@@ -10,7 +10,7 @@ import onnx_ir as ir
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.optimizer import Optimization, optimize
 from mma_sim.analysis.verdicts import check
-from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment, as_deployment
 from mma_sim.compiler.passes import compile_graph
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
@@ -32,7 +32,7 @@ from mma_sim.files import PathLike
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.models import load_graph
 from mma_sim.parsing import InputShape
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+from mma_sim.targets import DEFAULT_TARGET, Target
 from mma_sim.transforms.onnx.editing import standard_opset
 from mma_sim.transforms.pixels import Numbers, image_input, normalisation_for
 
@@ -62,7 +62,7 @@ def deploy(
     `uint8_labels` it returns each position's best class. No rewrite breaks a limit of `budget` that the model met.
     See `load_graph` and `export` for the other arguments.
     """
-    folder, deployment = Path(folder), target if isinstance(target, Deployment) else Deployment(load_target(target))
+    folder, deployment = Path(folder), as_deployment(target)
     source = load_source(model, input_shape, size, options or {}, function)
     inputs = source.graph.source_files + deployment.target.source_files
     layout.check_folder(folder, inputs)

@@ -8,7 +8,7 @@ import torch
 from onnx import ModelProto
 from torch import Tensor
 
-from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment, as_deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs.export import onnx_model
@@ -18,7 +18,7 @@ from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph
 from mma_sim.models import load_graph
 from mma_sim.parsing import Size, parse_size
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+from mma_sim.targets import DEFAULT_TARGET, Target
 from mma_sim.training.batches import Pairs, survey
 from mma_sim.training.checkpoints import TrainedModel, load_trained
 from mma_sim.training.devices import inference_device
@@ -125,8 +125,7 @@ def evaluate(
     `file.py:function` of the user's own module.
     """
     given: dict[str, Any] = {"tidl": tidl, "bits": bits, "layers_16bit": layers_16bit, "weights_16bit": weights_16bit}
-    deployment = target if isinstance(target, Deployment) else Deployment(load_target(target))
-    deployment = replace(deployment, **{key: value for key, value in given.items() if value is not None})
+    deployment = replace(as_deployment(target), **{key: value for key, value in given.items() if value is not None})
     trained = load_trained(checkpoint, "scores", model)
     classes, size = len(trained.class_names), trained.size if size is None else parse_size(size)
     data_set = open_data_set(data, classes)

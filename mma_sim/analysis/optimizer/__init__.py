@@ -1,6 +1,5 @@
 """Making the exact rewrites that gain, in a Graph and in the ONNX model that it came from."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, check_output
-from mma_sim.models import Model, load_graph
+from mma_sim.models import Model, is_onnx_model, load_graph
 from mma_sim.parsing import InputShape
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ def optimize(
 
 def _editable_model(model: object, estimate: Estimate) -> "EditableModel | None":
     """The ONNX model that `estimate` is of, if there is one."""
-    proto = model if "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto) else None
+    proto = model if is_onnx_model(model) else None
     sources = estimate.graph.source_files
     if proto is None and not (sources and estimate.graph.onnx_file):
         return None
