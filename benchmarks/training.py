@@ -34,8 +34,8 @@ from mma_sim.training.batches import Pairs
 from mma_sim.training.devices import inference_device
 from mma_sim.training.images import IGNORED, normalized
 from mma_sim.training.losses import class_weights
-from mma_sim.training.plans import checked_data
 from mma_sim.training.recipes import Recipe
+from mma_sim.training.training_data import checked_data
 
 DESIGNS = {
     "LMFFNet-3-8": ("lmffnet", {"model": "lmffnet"}),

@@ -1,61 +1,21 @@
 """From checked files to batches. Data that fits stays on the device; the rest is read again by worker processes."""
 
-import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from random import Random
-from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from mma_sim.errors import InputError
 from mma_sim.parsing import Size
 from mma_sim.training.augmentation import augmented
-from mma_sim.training.images import IGNORED, read_image, resize_image, resize_mask, size_of
+from mma_sim.training.images import resize_image, resize_mask
 from mma_sim.training.layouts import Sample
 from mma_sim.training.recipes import Recipe
+from mma_sim.training.training_data import Pair, in_threads, read_pair, worker_count
 
 HOST_RESIDENT_BYTES = 2 * 2**30
 _GPU_RESIDENT_SHARE = 0.4  # of its free memory
-_MAX_WORKERS = 8
-
-Pair = tuple[Tensor, Tensor]
-_Result = TypeVar("_Result")
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What reading every file of a split found."""
-
-    class_pixels: tuple[int, ...]
-    commonest_size: Size
-    mask_bytes: int
-
-
-def read_pair(sample: Sample) -> Pair:
-    image, mask = read_image(sample.image), torch.from_numpy(sample.read_labels())
-    if size_of(image) != size_of(mask):
-        raise InputError(f"{sample.image} is {size_of(image)}, but its mask {sample.mask} is {size_of(mask)}")
-    return image, mask
-
-
-def survey(samples: Sequence[Sample], classes: int) -> Survey:
-    """Read every image and mask once, so that a bad file is named before any work is spent."""
-
-    def examine(sample: Sample) -> tuple[Size, np.ndarray]:
-        mask = read_pair(sample)[1]
-        return size_of(mask), torch.bincount(mask.flatten(), minlength=IGNORED + 1)[:classes].numpy()
-
-    sizes, counts = zip(*_in_threads(examine, samples), strict=True)
-    if not np.any(counts):
-        raise InputError(f"every pixel of the masks in {samples[0].mask.parent} is marked as one to ignore")
-    mask_bytes = sum(size.width * size.height for size in sizes)
-    return Survey(tuple(np.sum(counts, axis=0).tolist()), Counter(sizes).most_common(1)[0][0], mask_bytes)
 
 
 def resident_limit_bytes(device: torch.device) -> int:
@@ -76,7 +36,7 @@ class Pairs(Dataset[Pair]):
             image, mask = self[index]
             return image.to(device), mask.to(device)
 
-        self.resident = _in_threads(load, range(len(self)))
+        self.resident = in_threads(load, range(len(self)))
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -114,7 +74,7 @@ def training_batches(
         DataLoader(
             _AugmentedPairs(pairs, recipe),
             batch_sampler=keys(),
-            num_workers=0 if pairs.resident else _worker_count(),
+            num_workers=0 if pairs.resident else worker_count(),
             pin_memory=not pairs.resident and torch.cuda.is_available(),
             generator=torch.Generator(),  # or the loader would draw from the generator that dropout uses
         )
@@ -125,17 +85,5 @@ def scoring_batches(pairs: Pairs, batch_size: int) -> Iterator[tuple[Tensor, lis
     """Images as one tensor, and their masks as a list since the sizes may differ."""
     for start in range(0, len(pairs), batch_size):
         indexes = range(start, min(start + batch_size, len(pairs)))
-        images, masks = zip(*_in_threads(pairs.__getitem__, indexes), strict=True)
+        images, masks = zip(*in_threads(pairs.__getitem__, indexes), strict=True)
         yield torch.stack(images), list(masks)
-
-
-def _worker_count() -> int:
-    return min(_MAX_WORKERS, max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
-
-
-def _in_threads(function: Callable[..., _Result], items: Sequence[object]) -> list[_Result]:
-    pool = ThreadPoolExecutor(_worker_count())
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -19,7 +19,7 @@ from mma_sim.graphs.graph import Graph
 from mma_sim.models import load_graph
 from mma_sim.parsing import Size, parse_size
 from mma_sim.targets import DEFAULT_TARGET, Target
-from mma_sim.training.batches import Pairs, survey
+from mma_sim.training.batches import Pairs
 from mma_sim.training.checkpoints import TrainedModel, load_trained
 from mma_sim.training.devices import inference_device
 from mma_sim.training.failures import out_of_memory_worded, running_network
@@ -29,6 +29,7 @@ from mma_sim.training.metrics import CLASS_FIGURES, Accuracy, Network, accuracy_
 from mma_sim.training.mixed_precision import LayerGain, layer_gains
 from mma_sim.training.networks import check_network
 from mma_sim.training.quantization import Simulation, bits_of
+from mma_sim.training.training_data import split_statistics
 
 CALIBRATION_IMAGES = 16
 _RANKING_IMAGES = 4  # of those, to rank the layers on
@@ -133,7 +134,7 @@ def evaluate(
         raise InputError(difference)
     check_network(trained.module, size, classes)
     pairs = Pairs(data_set.split(split), size, resize_masks=False)
-    survey(pairs.samples, classes)
+    split_statistics(pairs.samples, classes)
 
     # Layers are judged and named as in the export, which is what `deploy` compiles.
     names_layers = deployment.layers_16bit or deployment.weights_16bit or deployment.deny

@@ -39,7 +39,7 @@ from mma_sim.training.failures import out_of_memory_worded
 from mma_sim.training.losses import SegmentationLoss
 from mma_sim.training.metrics import accuracy_from, confusion_matrix
 from mma_sim.training.networks import WithHead, build_network, check_network, stored_options
-from mma_sim.training.plans import Plan, checked_data
+from mma_sim.training.plans import Plan
 from mma_sim.training.recipes import (
     DEFAULT_ACCELERATION,
     DEFAULT_RECIPE,
@@ -62,6 +62,7 @@ from mma_sim.training.runs import (
 from mma_sim.training.starts import read_start
 from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
 from mma_sim.training.teachers import load_teacher
+from mma_sim.training.training_data import checked_data
 from mma_sim.transforms.change_plan import ChangePlan, load_change_plan
 from mma_sim.transforms.pytorch import Record
 

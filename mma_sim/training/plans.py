@@ -1,42 +1,16 @@
 """Everything that decides a run's result, checked before it starts."""
 
-import zlib
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike
-from mma_sim.parsing import Size, parse_size, positive_count
 from mma_sim.training.adaptations import Adaptation
-from mma_sim.training.batches import Survey, survey
-from mma_sim.training.images import IMAGENET, Normalization, rounded_size
-from mma_sim.training.layouts import DataSet, open_data_set
+from mma_sim.training.images import IMAGENET, Normalization
 from mma_sim.training.recipes import Recipe
 from mma_sim.training.starts import Start
 from mma_sim.training.teachers import Teacher
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """A data set whose training and validation files have all been read and found sound."""
-
-    data_set: DataSet
-    train: Survey
-    val: Survey
-    size: Size
-
-    @property
-    def resident_bytes(self) -> int:
-        train_images, val_images = (len(self.data_set.split(name)) for name in ("train", "val"))
-        return (4 * train_images + 3 * val_images) * self.size.width * self.size.height + self.val.mask_bytes
-
-    @property
-    def fingerprint(self) -> str:
-        """Tells one set of labels from another, wherever its folder is."""
-        checksum = zlib.crc32(repr((self.train.class_pixels, self.val.class_pixels)).encode())
-        return f"{self.data_set.layout} ({len(self.data_set.split('train'))} images, label checksum {checksum:08x})"
+from mma_sim.training.training_data import TrainingData
 
 
 @dataclass(frozen=True)
@@ -79,17 +53,3 @@ class Plan:
             "recipe": self.recipe.to_dict(),
             "seed": self.seed,
         }
-
-
-def checked_data(root: PathLike, size: str | Sequence[int] | None, options: Mapping[str, object]) -> TrainingData:
-    """`size` defaults to the commonest size of the training images, with its sides rounded to multiples of 8."""
-    wanted = None if size is None else parse_size(size)
-    data_set = open_data_set(root, positive_count(options["classes"], "classes") if "classes" in options else None)
-    train, val = (survey(data_set.split(name), len(data_set.class_names)) for name in ("train", "val"))
-    present = [name for name, pixels in zip(data_set.class_names, train.class_pixels, strict=True) if pixels]
-    if len(present) < 2:
-        raise InputError(
-            f"the training masks of {root} hold only '{present[0]}'; "
-            "number the classes 0, 1, 2, ... (255 marks pixels to ignore)"
-        )
-    return TrainingData(data_set, train, val, wanted or rounded_size(*train.commonest_size))

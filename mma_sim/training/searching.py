@@ -29,7 +29,7 @@ from mma_sim.training.largest import find_largest
 from mma_sim.training.loop import run_plan
 from mma_sim.training.networks import stored_options
 from mma_sim.training.objectives import i_auto
-from mma_sim.training.plans import Plan, checked_data
+from mma_sim.training.plans import Plan
 from mma_sim.training.recipes import DEFAULT_ACCELERATION, DEFAULT_RECIPE, Acceleration, Recipe, load_recipe
 from mma_sim.training.runs import make_folder
 from mma_sim.training.studies import (
@@ -44,6 +44,7 @@ from mma_sim.training.studies import (
     ranked,
     retime,
 )
+from mma_sim.training.training_data import checked_data
 
 MAX_DROPS_IN_A_ROW = 200
 _STUDY_LOCK = ".study.lock"

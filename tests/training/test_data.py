@@ -13,7 +13,7 @@ from mma_sim.training.augmentation import augmented
 from mma_sim.training.batches import Pairs, training_batches
 from mma_sim.training.images import normalized
 from mma_sim.training.layouts import open_data_set
-from mma_sim.training.plans import checked_data
+from mma_sim.training.training_data import checked_data
 from tests.training.tiny import COLOURS, save, scene
 
 # cityscapesScripts' labels.py: the ids of the 19 classes, in order.
