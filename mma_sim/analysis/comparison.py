@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mma_sim.analysis.budgets import Budget, asked_for
+from mma_sim.analysis.grid import Axes, EstimateGrid, GridPoint
 from mma_sim.analysis.naming import distinct_names
 from mma_sim.analysis.rows import estimate_row
 from mma_sim.analysis.verdicts import Verdict, check
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.releases import RELEASES
-from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
+from mma_sim.graphs.graph import Graph
 from mma_sim.models import Model, as_estimate
 from mma_sim.targets import SOC_NAMES, Target, load_target
 
@@ -77,16 +78,18 @@ def compare(
     given = [as_estimate(model) for model in _as_list(models)]
     if not given:
         raise InputError("there is no model to compare")
-    entries = []
-    for name, first in zip(distinct_names([estimate.graph for estimate in given]), given, strict=True):
-        own = first.deployment
-        for target, width, release in product(
-            socs or [own.target], _as_list(bits) or [own.bits], releases or [own.tidl]
-        ):
-            deployment = replace(own, target=target, bits=width, tidl=release, timing=timing or own.timing)
-            estimate = first if deployment == own else estimate_graph(first.graph, deployment)
-            entries.append(Compared(name, estimate, check(estimate, budget) if budget else None))
-    return Comparison(tuple(entries), budget)
+    names = distinct_names([estimate.graph for estimate in given])
+    axes: Axes = {"model": range(len(given)), "target": socs, "bits": _as_list(bits), "tidl": releases}
+
+    def read(point: GridPoint) -> tuple[Graph, Deployment]:
+        first = given[point["model"]]
+        return first.graph, replace(first.deployment, timing=timing or first.timing)
+
+    def keep(point: GridPoint, estimate: Estimate) -> Compared:
+        return Compared(names[point["model"]], estimate, check(estimate, budget) if budget else None)
+
+    grid = EstimateGrid({name: values for name, values in axes.items() if values}, read)
+    return Comparison(tuple(grid.estimate_all(keep)), budget)
 
 
 def _as_list(value: Any) -> list[Any]:

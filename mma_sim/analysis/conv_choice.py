@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+from mma_sim.analysis.grid import EstimateGrid, GridPoint
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE
 from mma_sim.cost_models.conv_forms import (
@@ -16,10 +17,12 @@ from mma_sim.cost_models.conv_forms import (
     choose_form,
     conv_shape,
     conv_sites,
-    time_form,
+    form_graph,
+    time_form_graph,
 )
 from mma_sim.cost_models.results import Estimate
 from mma_sim.files import PathLike
+from mma_sim.graphs.graph import Graph
 from mma_sim.models import Model, as_estimate
 from mma_sim.parsing import number_within, share
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
@@ -145,7 +148,7 @@ def choose_conv(
     shape = conv_shape(size, channels, out_channels, stride)
     deployment = Deployment(load_target(target), bits, tidl=tidl, timing="simulator")
     choice = choose_form(shape, deployment, share(min_saving, "the least saving"))
-    candidates = {form: getattr(choice, form, None) or time_form(form, shape, deployment) for form in FORMS}
+    candidates = dict(form_grid(shape, deployment).estimate_all(lambda point, estimate: (point["form"], estimate)))
     return FormComparison(choice, candidates, number_within(budget_ms, "the time budget"))
 
 
@@ -169,6 +172,16 @@ def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MI
             sites.append(SiteChoice(site, choose(site.shape, bits)))
     changed = [item.site for item in sites if item.changes]
     return ConvPlan(tuple(sites), before, with_other_forms(before, changed) if changed else before, least)
+
+
+def form_grid(shape: ConvShape, deployment: Deployment, channels: Sequence[int] = ()) -> EstimateGrid:
+    """Every form of `shape`. Any `channels` are a second axis, and take the place of its input's and its output's."""
+
+    def read(point: GridPoint) -> tuple[Graph, Deployment]:
+        own = shape._replace(channels=point["channels"], out_channels=point["channels"]) if channels else shape
+        return form_graph(point["form"], own), deployment
+
+    return EstimateGrid({"form": FORMS, **({"channels": channels} if channels else {})}, read, time_form_graph)
 
 
 def form_figures(estimate: Estimate, budget_ms: float) -> dict[str, Any]:

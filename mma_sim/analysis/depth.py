@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_figures
+from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_figures, form_grid
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE
-from mma_sim.cost_models.conv_forms import FORMS, conv_shape, time_form
+from mma_sim.cost_models.conv_forms import conv_shape
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.parsing import Size, number_within, parse_size, positive_count
@@ -57,10 +57,6 @@ def depth_curves(
     if not fewest < most <= CHANNEL_RANGE[1]:
         raise InputError(f"the most channels must be from {fewest + 1} to {CHANNEL_RANGE[1]:,}, not {max_channels}")
     deployment = Deployment(load_target(target), bits, tidl=tidl, timing=timing)
-    rows = [
-        {"form": form, "channels": channels}
-        | form_figures(time_form(form, conv_shape(size, channels), deployment), budget_ms)
-        for form in FORMS
-        for channels in range(fewest, most + 1)
-    ]
+    grid = form_grid(conv_shape(size, fewest), deployment, range(fewest, most + 1))
+    rows = grid.estimate_all(lambda point, estimate: {**point, **form_figures(estimate, budget_ms)})
     return DepthCurves(size, budget_ms, deployment, rows)

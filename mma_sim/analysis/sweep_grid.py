@@ -15,8 +15,6 @@ from mma_sim.targets import SOC_NAMES, load_target
 MAX_POINTS = 1000
 OPTION_PREFIX = "set."  # marks a function's own argument that is called `size`, `bits` or the like
 
-Grid = dict[str, tuple[Any, ...]]
-
 _RANGE = re.compile(r"(-?\d{1,18})\s*\.\.\s*(-?\d{1,18})(?:\s*:\s*(\d{1,18}))?")
 _ITEM = re.compile(r"(?:[(\[][^()\[\]]*[)\]]|[^,;])+")  # a separator inside brackets belongs to the value
 _ALL_VALUES: Mapping[str, Iterable[str]] = {"target": SOC_NAMES, "tidl": RELEASES}  # what `all` stands for
@@ -31,11 +29,11 @@ SETTINGS: Mapping[str, Callable[[Any], object]] = {
 }
 
 
-def read_grid(vary: Mapping[str, object]) -> Grid:
+def read_grid(vary: Mapping[str, object]) -> dict[str, tuple[Any, ...]]:
     """Each setting's values. They come as a list, or as text: `16,32,64`, `8..32:8`, `(1,2),(1,2,4)`."""
     if not vary:
         raise InputError("name something to vary, as in --vary bits=8,16: size, bits, target, tidl or an option")
-    grid: Grid = {}
+    grid: dict[str, tuple[Any, ...]] = {}
     for written, values in vary.items():
         name = re.sub(r"[- ]", "_", written.strip())
         name = name.lower() if name.lower() in SETTINGS else name

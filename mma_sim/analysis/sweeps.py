@@ -1,19 +1,18 @@
 """One network estimated at every point of a grid of options, sizes, precisions, targets and TIDL releases."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from itertools import product
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mma_sim.analysis.budgets import Budget, asked_for
+from mma_sim.analysis.grid import DEPLOYMENT_AXES, Axes, EstimateGrid, GridPoint
 from mma_sim.analysis.rows import estimate_row
-from mma_sim.analysis.sweep_grid import OPTION_PREFIX, SETTINGS, Grid, read_grid
+from mma_sim.analysis.sweep_grid import OPTION_PREFIX, SETTINGS, read_grid
 from mma_sim.analysis.verdicts import check, require_consistent
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs import options_class
 from mma_sim.errors import InputError, unknown_name
@@ -23,8 +22,6 @@ from mma_sim.targets import BYTES_PER_KB, Target
 
 if TYPE_CHECKING:
     import pandas
-
-_DEPLOYMENT_SETTINGS = ("target", "bits", "tidl")
 
 
 class Point(NamedTuple):
@@ -56,7 +53,7 @@ class Sweep:
     @property
     def fixed_settings(self) -> dict[str, Any]:
         """The target, precision and release, where they are not varied."""
-        return {name: self.points[0].figures[name] for name in _DEPLOYMENT_SETTINGS if name not in self.varied}
+        return {name: self.points[0].figures[name] for name in DEPLOYMENT_AXES if name not in self.varied}
 
     @property
     def largest_passing(self) -> Point | None:
@@ -106,27 +103,22 @@ def sweep(
     deployment = deployment or Deployment()
     if budget := asked_for(budget):
         require_consistent([budget])
-    grid = _with_design_values(model, read_grid(vary))
+    axes = _with_design_values(model, read_grid(vary))
     source_files = {*(budget.source_files if budget else ()), *deployment.target.source_files}
 
-    def load(values: Mapping[str, Any]) -> Graph:
-        varied = {name.removeprefix(OPTION_PREFIX): value for name, value in values.items() if name not in SETTINGS}
-        shape, image_size = values.get("input_shape", input_shape), values.get("size", size)
+    def read(point: GridPoint) -> tuple[Graph, Deployment]:
+        varied = {name.removeprefix(OPTION_PREFIX): value for name, value in point.items() if name not in SETTINGS}
+        shape, image_size = point.get("input_shape", input_shape), point.get("size", size)
         chosen = {**(options or {}), **varied}
-        return load_graph(model, shape, size=image_size, options=chosen, start=start, end=end, function=function)
+        graph = load_graph(model, shape, size=image_size, options=chosen, start=start, end=end, function=function)
+        return graph, deployment
 
-    # Reading a graph is the slow part, so each one serves all its targets and precisions.
-    points = {}
-    for graph_place in _places(grid, [name for name in grid if name not in _DEPLOYMENT_SETTINGS]):
-        with _blaming(grid, graph_place):
-            graph = load(_values_at(grid, graph_place))
-        for deployment_place in _places(grid, [name for name in grid if name in _DEPLOYMENT_SETTINGS]):
-            place = {name: (graph_place | deployment_place)[name] for name in grid}
-            with _blaming(grid, place):
-                estimate = estimate_graph(graph, replace(deployment, **_values_at(grid, deployment_place)))
-            points[tuple(place.values())] = Point(_settings(grid, place), _figures(estimate, budget))
-            source_files.update(graph.source_files, estimate.deployment.target.source_files)
-    return Sweep(graph.name, budget, tuple(points[key] for key in sorted(points)), tuple(sorted(source_files)))
+    def keep(point: GridPoint, estimate: Estimate) -> Point:
+        source_files.update(estimate.graph.source_files, estimate.deployment.target.source_files)
+        return Point(_settings(point), _figures(estimate, budget))
+
+    points = EstimateGrid(axes, read).estimate_all(keep, _raise_with_point)
+    return Sweep(points[0].figures["model"], budget, tuple(points), tuple(sorted(source_files)))
 
 
 def setting_text(value: object) -> str:
@@ -138,14 +130,14 @@ def settings_text(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
 
 
-def _with_design_values(model: Model, grid: Grid) -> Grid:
+def _with_design_values(model: Model, grid: Axes) -> Axes:
     """A built-in's options as it reads them, so that a slip in the last value is found before the first estimate."""
     has_no_options = isinstance(model, Graph) or str(model).lower().endswith(".onnx")
     if has_no_options and (unknown := [name for name in grid if name not in SETTINGS]):
         raise InputError(f"{unknown_name('setting', unknown[0], SETTINGS)} (only a design or a function has options)")
     if not (design := design_name(model)):
         return grid
-    read: Grid = {}
+    read: dict[str, Sequence[Any]] = {}
     for name, values in grid.items():
         if name not in SETTINGS:
             name = name.lower()
@@ -157,26 +149,12 @@ def _with_design_values(model: Model, grid: Grid) -> Grid:
     return read
 
 
-def _places(grid: Grid, names: list[str]) -> Iterator[dict[str, int]]:
-    """Every combination of the settings in `names`, as the index of each one's value."""
-    for indices in product(*(range(len(grid[name])) for name in names)):
-        yield dict(zip(names, indices, strict=True))
+def _raise_with_point(point: GridPoint, error: InputError) -> None:
+    raise InputError(f"at {settings_text(_settings(point))}: {error}" if point else str(error)) from None
 
 
-def _values_at(grid: Grid, place: Mapping[str, int]) -> dict[str, Any]:
-    return {name: grid[name][index] for name, index in place.items()}
-
-
-@contextmanager
-def _blaming(grid: Grid, place: Mapping[str, int]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"at {settings_text(_settings(grid, place))}: {error}" if place else str(error)) from None
-
-
-def _settings(grid: Grid, place: Mapping[str, int]) -> dict[str, Any]:
-    return {name: _plain(name, value) for name, value in _values_at(grid, place).items()}
+def _settings(point: GridPoint) -> dict[str, Any]:
+    return {name: _plain(name, value) for name, value in point.items()}
 
 
 def _plain(name: str, value: object) -> object:

@@ -92,13 +92,16 @@ def choose_form(shape: ConvShape, deployment: Deployment, min_saving: float = DE
 
 
 def time_form(form: str, shape: ConvShape, deployment: Deployment) -> Estimate:
+    return time_form_graph(form_graph(form, shape), deployment)
+
+
+def time_form_graph(graph: Graph, deployment: Deployment) -> Estimate:
     """Time one form as it would run inside a network. Only an image (three channels or fewer) comes from DDR.
 
     As in the paper, the form is timed on the C7x even where TIDL would refuse it: `offloads_whole` tells.
     """
-    graph = form_graph(form, shape)
     source, result = graph.inputs[0].name, graph.outputs[0].name
-    in_ddr = frozenset([source] if shape.channels <= _IMAGE_CHANNELS else [])
+    in_ddr = frozenset([source] if graph.inputs[0].shape[1] <= _IMAGE_CHANNELS else [])
     unnamed = Deployment(deployment.target, deployment.bits, tidl=deployment.tidl, timing=deployment.timing)
     excerpt = Excerpt(frozenset([source, result]) - in_ddr, in_ddr)
     return estimate_plan(compile_graph(graph, unnamed, excerpt, all_on_c7x=True))
