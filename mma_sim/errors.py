@@ -8,6 +8,7 @@ _EXTRA_MODULES = {
     "torch": ("torch", "onnxscript"),
     "train": ("torch", "torchvision", "torchmetrics", "accelerate", "optuna"),
 }
+_FLAGS = {"options": "--classes, --head, --set", "function": "--model", "arm_times_us": "--arm-time-us"}
 
 
 class InputError(ValueError):
@@ -34,6 +35,13 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(by_lower_case.values())
     listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
     return InputError(f"unknown {what} '{name}'; " + (f"choose from {listed}" if choices else "there are none"))
+
+
+def refuse_settings(given: Iterable[str], reason: str) -> None:
+    """Refuse the settings in `given`, if there are any. They are fields of ModelOptions or of Deployment."""
+    if names := list(given):
+        flags = " and ".join(_FLAGS.get(name, f"--{name.replace('_', '-')}") for name in names)
+        raise InputError(f"{reason}; leave out {flags} ({', '.join(f'{name}=' for name in names)} in Python)")
 
 
 def has_extra(extra: str) -> bool:

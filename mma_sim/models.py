@@ -4,21 +4,19 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeGuard, Unpack, cast
 
-from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.releases import NEWEST_RELEASE
+from mma_sim.compiler.deployment import Deployment, DeploymentKeywords, TargetLike, as_deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, build_design, matching_shipped_graph
 from mma_sim.designs.timm_models import build_timm_model, timm_name, timm_size
-from mma_sim.errors import InputError, require_extra, unknown_name
+from mma_sim.errors import InputError, refuse_settings, require_extra, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph, Shape
-from mma_sim.parsing import InputShape, Size, parse_size, shapes_by_name
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+from mma_sim.parsing import InputShape, Size, as_names, given_keywords, parse_size, shapes_by_name
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -47,76 +45,131 @@ class NamedModule:
         return replace(_capture(self.module, self.name, shapes, size or self.size), source_files=self.files)
 
 
+@dataclass(frozen=True)
+class ModelOptions:
+    """How to read a model. Every command and API function takes these, under these names."""
+
+    input_shape: Mapping[str, Shape] = field(default_factory=dict)  # by input name; "" stands for the first input
+    size: Size | None = None  # of the input image, in place of its whole shape
+    options: Mapping[str, object] = field(default_factory=dict)  # for a design, or for file.py:function
+    start: tuple[str, ...] = ()  # with `end`, the nodes or tensors that bound the part to keep
+    end: tuple[str, ...] = ()
+    function: str | None = None  # the file.py:function that builds a checkpoint's network, if it is the user's own
+
+    def __post_init__(self) -> None:
+        if shapes_by_name(self.input_shape) and self.size is not None:
+            raise InputError("give a size or an input shape, not both")
+        if not isinstance(self.options, Mapping):
+            raise InputError(f"options must give a value for each option's name, not {self.options!r}")
+        checked = {
+            "input_shape": shapes_by_name(self.input_shape),
+            "size": None if self.size is None else parse_size(self.size),
+            "start": as_names(self.start, "start"),
+            "end": as_names(self.end, "end"),
+        }
+        for key, value in checked.items():
+            object.__setattr__(self, key, value)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The settings that are given, as keywords for an API function."""
+        return {name: value for name, value in vars(self).items() if value}
+
+    def refuse_all_but(self, honoured: Iterable[str], reason: str) -> None:
+        """For a function that can honour only the settings in `honoured`."""
+        refuse_settings((name for name in self.keywords if name not in honoured), reason)
+
+    def refuse_part(self, reason: str) -> None:
+        """For a function that takes only a whole model."""
+        refuse_settings((name for name in ("start", "end") if name in self.keywords), reason)
+
+    def load(self, model: Model) -> Graph:
+        return self.cut(_read(model, self.input_shape, self.size, self.options, self.function))
+
+    def cut(self, graph: Graph) -> Graph:
+        """The part of `graph` from `start` to `end`."""
+        if not (self.start or self.end):
+            return graph
+        from mma_sim.graphs.cutting import cut_graph
+
+        return cut_graph(graph, self.start, self.end)
+
+    def load_module(self, model: "PathLike | nn.Module", *, weights: bool = True) -> tuple[NamedModule, Graph]:
+        """A PyTorch module and its whole graph. Random weights are the same every time."""
+        require_extra("torch", f"Changing {model}")
+        from mma_sim.designs.export import seeded
+
+        with seeded():
+            source = load_module(model, self.options, self.function, weights=weights)
+        return source, source.graph(self.input_shape, self.size)
+
+
+class ModelKeywords(TypedDict, total=False):
+    """ModelOptions' fields after `input_shape`, as keywords of an API function. None counts as not given."""
+
+    size: str | Sequence[int] | None
+    options: Mapping[str, object] | None
+    start: Iterable[str] | None
+    end: Iterable[str] | None
+    function: str | None
+
+
+class OtherSettings(ModelKeywords, DeploymentKeywords, total=False):
+    """The keywords of an API function that takes `input_shape` and `target` by position."""
+
+
+class Settings(OtherSettings, total=False):
+    """The keywords of an API function that reads a model and names a chip."""
+
+    input_shape: InputShape | None
+    target: "TargetLike | None"
+
+
+def as_model_options(input_shape: InputShape | None = None, **keywords: Unpack[ModelKeywords]) -> ModelOptions:
+    """The ModelOptions that an API function's arguments describe."""
+    return ModelOptions(**given_keywords({"input_shape": input_shape, **keywords}, ModelOptions.__annotations__))
+
+
+def split_settings(**settings: Unpack[Settings]) -> tuple[ModelOptions, Deployment]:
+    """The two values that an API function's keywords describe."""
+    given = given_keywords(settings, Settings.__annotations__)
+    reading = {name: given.pop(name) for name in ModelOptions.__annotations__ if name in given}
+    return ModelOptions(**reading), as_deployment(**given)
+
+
 def estimate(
-    model: Model,
+    model: "Estimate | Model",
     input_shape: InputShape | None = None,
-    target: PathLike | Target | Deployment = DEFAULT_TARGET,
-    *,
-    size: str | Sequence[int] | None = None,
-    options: Mapping[str, object] | None = None,
-    start: Iterable[str] = (),
-    end: Iterable[str] = (),
-    bits: int = 8,
-    layers_16bit: Iterable[str] = (),
-    weights_16bit: Iterable[str] = (),
-    arm_times_us: Mapping[str, float] | None = None,
-    tidl: str = NEWEST_RELEASE,
-    timing: str = "board",
-    deny: Iterable[str] = (),
-    arm_threads: int | None = None,
-    detection_layer: bool | None = None,
+    target: "TargetLike | None" = None,
+    **settings: Unpack[OtherSettings],
 ) -> Estimate:
-    """Predict how `model` runs on `target`. See `load_graph` and `Deployment` for the other arguments.
+    """Predict how `model` runs on `target`: a SoC's name, a target file, a Target or a Deployment (default: TDA4VM).
 
-    A `Deployment` in the target's place holds all the settings from `bits` on.
+    The keywords are those of `load_graph` and the fields of `Deployment`. Every function that reads a model takes them.
     """
-    deployment = Deployment(
-        target.target if isinstance(target, Deployment) else load_target(target),
-        bits,
-        _names(layers_16bit),
-        _names(weights_16bit),
-        arm_times_us or {},
-        tidl,
-        timing,
-        _names(deny),
-        arm_threads,
-        detection_layer,
-    )
-    if isinstance(target, Deployment):
-        if deployment != Deployment(target.target):
-            raise InputError("give settings such as bits and tidl in the Deployment, and not beside it")
-        deployment = target
-    return estimate_graph(load_graph(model, input_shape, size=size, options=options, start=start, end=end), deployment)
+    return as_estimate(model, input_shape=input_shape, target=target, **settings)
 
 
-def as_estimate(model: "Estimate | Model") -> Estimate:
-    """An Estimate as it is, or a model's estimate at the default settings."""
-    return model if isinstance(model, Estimate) else estimate(model)
+def as_estimate(model: "Estimate | Model", **settings: Unpack[Settings]) -> Estimate:
+    """The estimate of `model`. An Estimate keeps each of its own settings that `settings` does not replace."""
+    if isinstance(model, Estimate):
+        if not given_keywords(settings, Settings.__annotations__):
+            return model
+        if settings.get("deployment") is None and not isinstance(settings.get("target"), Deployment):
+            settings["deployment"] = model.deployment
+        model = model.graph
+    model_options, deployment = split_settings(**settings)
+    return estimate_graph(model_options.load(model), deployment)
 
 
-def load_graph(
-    model: Model,
-    input_shape: InputShape | None = None,
-    *,
-    size: str | Sequence[int] | None = None,
-    options: Mapping[str, object] | None = None,
-    start: Iterable[str] = (),
-    end: Iterable[str] = (),
-    function: str | None = None,
-) -> Graph:
+def load_graph(model: Model, input_shape: InputShape | None = None, **keywords: Unpack[ModelKeywords]) -> Graph:
     """Read an ONNX file or model, a built-in design, `file.py:function`, `timm:NAME`, a checkpoint or an `nn.Module`.
 
     `input_shape` is one shape, or shapes by input name; `size` is an image's (width, height). `options` go to a
     design or to the function. `start` and `end` name the nodes or tensors that bound the part to keep.
     `function` is the `file.py:function` of a checkpoint of your own network.
     """
-    graph = _read(model, *shapes_or_size(input_shape, size), options or {}, function)
-    start, end = _names(start), _names(end)
-    if start or end:
-        from mma_sim.graphs.cutting import cut_graph
-
-        graph = cut_graph(graph, start, end)
-    return graph
+    return as_model_options(input_shape, **keywords).load(model)
 
 
 def design_name(model: object) -> str | None:
@@ -256,7 +309,7 @@ def _read(
     refuse_function(function)
     if isinstance(model, Graph):
         if shapes or size or options:
-            raise InputError("a Graph's shapes and options are fixed; give them to load_graph with the model")
+            raise InputError("a Graph or an Estimate has fixed shapes and options; give them with the model itself")
         return model
     if name := design_name(model):
         shapes = module_shapes(shapes, size or DEFAULT_SIZE)
@@ -291,7 +344,3 @@ def _capture(module: "nn.Module", name: str, shapes: Mapping[str, Shape], size: 
     from mma_sim.graphs.capture import capture_module
 
     return capture_module(module, module_shapes(shapes, size), name)
-
-
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)

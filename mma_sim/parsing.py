@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 from operator import index
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from mma_sim.errors import InputError
+from mma_sim.errors import InputError, unknown_name
 
 InputShape = str | Sequence[int] | Mapping[str, str | Sequence[int]]
 
@@ -58,6 +58,22 @@ def parse_size(size: str | Sequence[int]) -> Size:
 def listed_names(texts: Iterable[str]) -> tuple[str, ...]:
     """The names in `texts`, each of which may list several with commas, as TIDL's options do."""
     return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
+
+
+def as_names(names: object, name: str) -> tuple[str, ...]:
+    """One name, or several."""
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if not all(isinstance(each, str) for each in listed):
+        raise InputError(f"{name} must be a list of names in quotes, not {names!r}")
+    return listed
+
+
+def given_keywords(keywords: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Those of `keywords` that are not None. One that is not in `known` is an error."""
+    for name in keywords:
+        if name not in known:
+            raise unknown_name("keyword", name, known)
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def positive_number(value: object, name: str) -> float:

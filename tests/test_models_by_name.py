@@ -44,5 +44,5 @@ def test_a_deployment_may_take_the_targets_place():
     deployment = mma_sim.Deployment("am62a", bits=16, tidl="10.0")
     expected = mma_sim.estimate("fastscnn", target="am62a", bits=16, tidl="10.0")
     assert mma_sim.estimate("fastscnn", target=deployment).call_time_us == expected.call_time_us
-    with pytest.raises(mma_sim.InputError, match="in the Deployment"):
-        mma_sim.estimate("fastscnn", target=deployment, timing="simulator")
+    changed = mma_sim.estimate("fastscnn", target=deployment, timing="simulator")
+    assert changed.deployment == mma_sim.Deployment("am62a", bits=16, tidl="10.0", timing="simulator")

@@ -53,7 +53,7 @@ def adapt_with_report(
     distil_steps: int = 0,
     changes: Iterable[str] | None = None,
     keep: Iterable[str] = (),
-    bits: int = 8,
+    bits: int | None = None,
     min_saving: float = DEFAULT_MIN_SAVING,
     normalization: Normalization = IMAGENET,
 ) -> Adaptation:
@@ -70,7 +70,7 @@ def adapt_with_report(
     shapes = shapes_by_name(input_shape) or (request.plan.input_shapes if request.plan else {})
     if not shapes:
         raise InputError("a PyTorch module has no input shape of its own; give one, such as (1, 3, 480, 640)")
-    deployment = as_deployment(target, bits)
+    deployment = as_deployment(target, bits=bits)
     with request.plan.naming_the_inputs() if request.plan else nullcontext():
         graph = capture_module(module, shapes, type(module).__name__)
     stored = None if samples is None else Samples.of(samples, of_images=len(graph.inputs[0].shape) == 4)

@@ -75,9 +75,8 @@ def command(
     plan = load_change_plan(plan_file) if plan_file else None
     request = Request(budget, plan, changes or None, keep, distil_steps=distil_steps)
     check_new_folder(output)
-    if plan and not (model_options.size or model_options.input_shapes):
-        shapes = {name: "x".join(map(str, shape)) for name, shape in plan.input_shapes.items()}
-        model_options = replace(model_options, input_shapes=shapes)
+    if plan and not (model_options.size or model_options.input_shape):
+        model_options = replace(model_options, input_shape=plan.input_shapes)
     with (
         Console(stderr=True).status("Reading the model") as status,
         plan.naming_the_inputs() if plan else nullcontext(),

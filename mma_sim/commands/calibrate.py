@@ -7,7 +7,14 @@ import click
 
 from mma_sim.calibration.user_fit import calibrate
 from mma_sim.calibration.validation import refit
-from mma_sim.commands.options import FILE, MODEL, ModelOptions, deployment_options, format_option, plain_model_options
+from mma_sim.commands.options import (
+    FILE,
+    MODEL,
+    ModelOptions,
+    deployment_options,
+    format_option,
+    model_options_without_alias,
+)
 from mma_sim.commands.profile import layer_info_option
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import InputError
@@ -24,7 +31,7 @@ from mma_sim.targets import target_text
 @click.option("--published", is_flag=True, help="Fit to the published times instead, as the built-in targets were.")
 @click.option("--model", type=MODEL, metavar="MODEL", help="The network that the logs are of.")
 @layer_info_option
-@plain_model_options
+@model_options_without_alias
 @deployment_options
 @format_option
 def command(
@@ -44,9 +51,9 @@ def command(
     """
     if published == bool(files):
         raise InputError("give files of measured times, or else --published")
-    if published and (model or layer_info or deployment != Deployment(deployment.target)):
+    if published and (model or layer_info or deployment.changed):
         raise InputError("the published times have their own models and precisions; give only --target and -o")
-    if not model and any(vars(model_options).values()):
+    if not model and model_options.keywords:
         raise InputError("sizes, shapes and design options go with --model; a table of models has columns for them")
     if output:
         check_output(output, (*files, *layer_info, *deployment.target.source_files))

@@ -45,10 +45,10 @@ def command(
     result = deploy(
         model,
         output,
-        model_options.input_shapes or None,
+        model_options.input_shape or None,
         deployment,
         size=model_options.size,
-        options=model_options.design_options,
+        options=model_options.options,
         start=model_options.start,
         end=model_options.end,
         function=model_options.function,

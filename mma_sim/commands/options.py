@@ -1,7 +1,6 @@
 """Options that several commands share. Each group reaches its command as one value."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ import click
 from mma_sim.compiler.deployment import TIMINGS, Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES
 from mma_sim.designs import DESIGN_NAMES
-from mma_sim.errors import InputError, require_extra
-from mma_sim.graphs.graph import Graph
-from mma_sim.models import NamedModule, load_graph, load_module, shapes_or_size
+from mma_sim.errors import InputError
+from mma_sim.models import ModelOptions as ModelOptions
+from mma_sim.models import as_model_options
 from mma_sim.parsing import listed_names
 from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES, load_target
 
@@ -84,43 +83,9 @@ detection_layer_option = click.option(
     default=None,
     help="Whether TIDL's detection layer follows the heads.  [default: where a detector's tail is recognised]",
 )
-function_option = click.option(
-    "--model", "function", metavar="FILE.py:FUNCTION", help="What builds a checkpoint's network, if yours."
-)
+_FUNCTION_HELP = "The function that builds a checkpoint's network, if it is your own."
+function_option = click.option("--model", "--function", "function", metavar="FILE.py:FUNCTION", help=_FUNCTION_HELP)
 size_option = click.option("--size", metavar="WIDTHxHEIGHT", help="The input image's size.")
-
-
-@dataclass(frozen=True)
-class ModelOptions:
-    """How to read a MODEL argument."""
-
-    input_shapes: Mapping[str, str]
-    size: str | None
-    design_options: Mapping[str, object]
-    start: tuple[str, ...]
-    end: tuple[str, ...]
-    function: str | None = None  # what builds the network of a checkpoint
-
-    def load(self, model: str) -> Graph:
-        return load_graph(
-            model,
-            self.input_shapes or None,
-            size=self.size,
-            options=self.design_options,
-            start=self.start,
-            end=self.end,
-            function=self.function,
-        )
-
-    def load_module(self, model: str, *, weights: bool = True) -> tuple[NamedModule, Graph]:
-        """A PyTorch module and its whole graph. Random weights are the same every time."""
-        require_extra("torch", f"Changing {model}")
-        from mma_sim.designs.export import seeded
-
-        shapes, size = shapes_or_size(self.input_shapes or None, self.size)
-        with seeded():
-            source = load_module(model, self.design_options, self.function, weights=weights)
-        return source, source.graph(shapes, size)
 
 
 def option_group(argument: str, build: Callable[..., object], options: Iterable[Decorator]) -> Decorator:
@@ -166,9 +131,12 @@ def _model_options(
     design_options: Mapping[str, object],
     start: tuple[str, ...],
     end: tuple[str, ...],
+    function: str | None,
 ) -> ModelOptions:
     shapes = assignments(input_shape, "--input-shape", name_optional=True)
-    return ModelOptions(shapes, size, design_options, listed_names(start), listed_names(end))
+    return as_model_options(
+        shapes, size=size, options=design_options, start=listed_names(start), end=listed_names(end), function=function
+    )
 
 
 def _deployment(
@@ -218,23 +186,26 @@ design_options = option_group(
     ],
 )
 
-# For a command whose own --model is something else.
-plain_model_options = option_group(
-    "model_options",
-    _model_options,
-    [
-        size_option,
-        click.option("--input-shape", multiple=True, metavar="[NAME=]SHAPE", help="Such as 1x3x480x640."),
-        design_options,
-        click.option("--start", multiple=True, metavar="NAMES", help="Score from these nodes or tensors."),
-        click.option("--end", multiple=True, metavar="NAMES", help="Score up to these nodes or tensors."),
-    ],
-)
 
-model_options = option_group(
-    "model_options",
-    lambda model_options, function: replace(model_options, function=function),
-    [plain_model_options, function_option],
+def _model_option_group(function: Decorator) -> Decorator:
+    return option_group(
+        "model_options",
+        _model_options,
+        [
+            size_option,
+            click.option("--input-shape", multiple=True, metavar="[NAME=]SHAPE", help="Such as 1x3x480x640."),
+            design_options,
+            click.option("--start", multiple=True, metavar="NAMES", help="Keep the part from these nodes or tensors."),
+            click.option("--end", multiple=True, metavar="NAMES", help="Keep the part up to these nodes or tensors."),
+            function,
+        ],
+    )
+
+
+model_options = _model_option_group(function_option)
+# For `calibrate`, whose --model is the network itself.
+model_options_without_alias = _model_option_group(
+    click.option("--function", metavar="FILE.py:FUNCTION", help=_FUNCTION_HELP)
 )
 
 deployment_options = option_group(

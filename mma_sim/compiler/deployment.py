@@ -1,15 +1,19 @@
 """How a network is to be run."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES, Release, release_name
-from mma_sim.errors import InputError, unknown_name
+from mma_sim.errors import InputError, refuse_settings, unknown_name
 from mma_sim.files import PathLike
-from mma_sim.parsing import number_within, positive_count
+from mma_sim.parsing import as_names, given_keywords, number_within, positive_count
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
+TargetLike: TypeAlias = "PathLike | Target | Deployment"  # a str is a SoC's name or a target file
+
 TIMINGS = ("board", "simulator")
+LAYER_SETTINGS = ("layers_16bit", "weights_16bit", "arm_times_us")  # these name the layers of one network
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Deployment:
             raise InputError(f"detection_layer must be true or false, not {self.detection_layer!r}")
         if (timing := str(self.timing).lower()) not in TIMINGS:
             raise unknown_name("timing", timing, TIMINGS)
+        if not isinstance(self.arm_times_us, Mapping):
+            raise InputError(f"arm_times_us must give a time for each layer's name, not {self.arm_times_us!r}")
         checked = {
             "target": load_target(self.target),
             "bits": int(self.bits),
@@ -45,8 +51,7 @@ class Deployment:
             "arm_threads": None if self.arm_threads is None else positive_count(self.arm_threads, "the Arm threads"),
         }
         for key in ("layers_16bit", "weights_16bit", "deny"):
-            names = getattr(self, key)
-            checked[key] = (names,) if isinstance(names, str) else tuple(names)
+            checked[key] = as_names(getattr(self, key), key)
         for key, value in checked.items():
             object.__setattr__(self, key, value)
 
@@ -65,7 +70,44 @@ class Deployment:
         """More threads than cores gain nothing."""
         return min(self.arm_threads or self.target.arm_cores, self.target.arm_cores)
 
+    @property
+    def changed(self) -> list[str]:
+        """The settings, other than the target, that are not at their defaults."""
+        default = Deployment(self.target)
+        return [each.name for each in fields(self) if getattr(self, each.name) != getattr(default, each.name)]
 
-def as_deployment(target: PathLike | Target | Deployment, bits: int = 8) -> Deployment:
-    """A Deployment as it is, or a target at `bits` with the default compile options."""
-    return target if isinstance(target, Deployment) else Deployment(load_target(target), bits)
+    def refuse_all_but(self, honoured: Iterable[str], reason: str) -> None:
+        """For a function that can honour only the target and the settings in `honoured`."""
+        refuse_settings((name for name in self.changed if name not in honoured), reason)
+
+
+class DeploymentKeywords(TypedDict, total=False):
+    """Deployment's fields after `target`, as keywords of an API function. None counts as not given."""
+
+    deployment: Deployment | None  # what the target and the other keywords are changes to
+    bits: int | None
+    layers_16bit: Iterable[str] | None
+    weights_16bit: Iterable[str] | None
+    arm_times_us: Mapping[str, float] | None
+    tidl: str | None
+    timing: str | None
+    deny: Iterable[str] | None
+    arm_threads: int | None
+    detection_layer: bool | None
+
+
+def as_deployment(target: "TargetLike | None" = None, **keywords: Unpack[DeploymentKeywords]) -> Deployment:
+    """The Deployment that an API function's arguments describe. A keyword replaces a given Deployment's own setting."""
+    changes: dict[str, Any] = given_keywords(keywords, DeploymentKeywords.__annotations__)
+    base = changes.pop("deployment", None)
+    if not isinstance(base, Deployment | None):
+        raise InputError(f"deployment must be a Deployment, not {base!r}; name a SoC with target=")
+    if isinstance(target, Deployment):
+        if base not in (None, target):
+            raise InputError("target and deployment are two different Deployments; give one")
+        base = target
+    elif target is not None:
+        changes["target"] = target
+    if base is None:
+        return Deployment(**changes)
+    return replace(base, **changes) if changes else base

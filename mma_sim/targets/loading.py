@@ -1,5 +1,6 @@
 """Target files, built-in and the user's."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -50,6 +51,8 @@ def load_target(target: PathLike | Target) -> Target:
         return target
     if isinstance(target, str) and not re.search(r"[./\\]", target):
         return _named_soc(target)
+    if not isinstance(target, str | os.PathLike):
+        raise InputError(f"a target is a SoC's name, a target file or a Target, not {target!r}")
     return _user_target(Path(target))
 
 
