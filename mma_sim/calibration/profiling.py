@@ -19,7 +19,7 @@ from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.cost_models.uncertainty import Interval
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, read_text
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.models import Model, as_estimate
 from mma_sim.targets import Target
 
@@ -201,7 +201,7 @@ def _size_notes(estimate: Estimate, log: Log, subgraphs: Sequence[Sequence[Row]]
 
 
 def _precision_notes(log: Log, matches: Iterable[tuple[LayerEstimate, Row]]) -> list[str]:
-    narrow = [(layer, row) for layer, row in matches if layer.bits == 8 and layer.kind is not Kind.CONVERT]
+    narrow = [(layer, row) for layer, row in matches if layer.bits == 8 and layer.kind is not LayerKind.CONVERT]
     wide = [layer.layer.outputs[0].name for layer, row in narrow if row_bits(row, log.settings) == 16]
     option = "--bits 16" if log.settings.get("DATATYPE") == 1 else f"--layers-16bit {','.join(wide)}"
     return [f"{log.path} runs {len(wide)} more layer(s) at 16 bits than were predicted; give {option}"] if wide else []

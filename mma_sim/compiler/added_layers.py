@@ -6,11 +6,11 @@ from dataclasses import replace
 from mma_sim.compiler.fusion import Segment
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.graphs.graph import Node, Tensor
-from mma_sim.graphs.layers import Kind, Layer, resize_factor
+from mma_sim.graphs.layers import Layer, LayerKind, resize_factor
 
 OUTSIDE = "/outside"  # ends the name of a tensor as the application holds it
 _LARGEST_RESIZE_FACTOR = 4
-_OWN_FORMAT_KINDS = (Kind.ARGMAX, Kind.DETECTION)
+_OWN_FORMAT_KINDS = (LayerKind.ARGMAX, LayerKind.DETECTION)
 
 
 def split_layers(segment: Segment) -> Segment:
@@ -57,9 +57,9 @@ def add_conversions(segment: Segment, excerpt: Excerpt) -> Segment:
     labels = []
     for result in results:
         source = segment.stored_as(result)
-        if writers.get(source.name) is Kind.ARGMAX and result.dtype == "uint8":
+        if writers.get(source.name) is LayerKind.ARGMAX and result.dtype == "uint8":
             labels.append(replace(source, dtype="uint8"))  # it writes them as bytes itself
-        elif writers.get(source.name) is Kind.DETECTION:
+        elif writers.get(source.name) is LayerKind.DETECTION:
             after += _detection_outputs(source)
         else:
             after.append(_conversion(f"{result.name}/from_c7x", source, _outside(result)))
@@ -81,4 +81,4 @@ def _outside(tensor: Tensor) -> Tensor:
 
 
 def _conversion(name: str, source: Tensor, result: Tensor, op: str = "DataConvert") -> Layer:
-    return Layer(Node(name, op, (source,), (result,)), Kind.CONVERT, (), (source,), (result,))
+    return Layer(Node(name, op, (source,), (result,)), LayerKind.CONVERT, (), (source,), (result,))

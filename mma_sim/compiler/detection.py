@@ -15,7 +15,7 @@ from mma_sim.compiler.support.deny_list import DenyList
 from mma_sim.errors import InputError
 from mma_sim.graphs.cutting import leading_to, read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import MATRIX_KINDS, Kind, kind_of
+from mma_sim.graphs.layers import MATRIX_KINDS, LayerKind, kind_of
 from mma_sim.graphs.names import UniqueNames
 
 # TIDL returns a short list whatever the graph's own outputs are. Its length is set at compile time; this is typical.
@@ -23,7 +23,7 @@ _DETECTIONS_SHAPE = (200, 6)
 _VALUES_PER_DETECTION = 7  # a box, its score, its label and its image
 _FEW_VALUES = 64  # more than a box-format matrix, a distribution's bins or an image-size input holds
 
-_BODY_KINDS = MATRIX_KINDS | {Kind.POOL, Kind.RESIZE, Kind.NORM}
+_BODY_KINDS = MATRIX_KINDS | {LayerKind.POOL, LayerKind.RESIZE, LayerKind.NORM}
 _BODY_OPS = frozenset(
     {"BatchNormalization", "Relu", "PRelu", "LeakyRelu", "HardSwish", "Swish", "Gelu", "Mish", "Elu"}
     | {"GlobalAveragePool", "GlobalMaxPool", "GridSample", "RoiAlign", "DepthToSpace", "Einsum", "Attention"}

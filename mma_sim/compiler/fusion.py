@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import CONV_KINDS, MATRIX_KINDS, Kind, Layer, is_affine, kind_of
+from mma_sim.graphs.layers import CONV_KINDS, MATRIX_KINDS, Layer, LayerKind, is_affine, kind_of
 
 _CAST_OPS = frozenset({"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"})
 _VIEW_OPS = _CAST_OPS | {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"}
@@ -36,7 +36,7 @@ class _Draft:
     """A layer that may still take in more nodes."""
 
     node: Node
-    kind: Kind
+    kind: LayerKind
     nodes: list[Node]
     sources: list[Tensor]
     outputs: tuple[Tensor, ...]
@@ -65,12 +65,12 @@ def fuse(graph: Graph, subgraph: int | None, deployment: Deployment) -> Segment:
             if only_reader and graph.sole_consumer(node.outputs[0]):
                 private.add(node.outputs[0].name)
             continue
-        kind = Kind.COPY if is_a_view else kind_of(node)
+        kind = LayerKind.COPY if is_a_view else kind_of(node)
         if writer and only_reader and _takes_in(writer, node, kind):
             draft = writer
             draft.nodes.append(node)
             draft.outputs = node.outputs
-            if kind is Kind.LOOKUP:
+            if kind is LayerKind.LOOKUP:
                 draft.node, draft.kind = node, kind
         else:
             draft = _Draft(node, kind, [node], sources, node.outputs)
@@ -80,7 +80,7 @@ def fuse(graph: Graph, subgraph: int | None, deployment: Deployment) -> Segment:
                 only_reader = all(tensor.name in private for tensor in writer.nodes[0].feature_inputs)
                 writer = writers.get(draft.sources[0].name)
             drafts[draft] = None
-        draft.linear = draft.linear and (kind not in (Kind.SCALE, Kind.LOOKUP) or is_affine(node))
+        draft.linear = draft.linear and (kind not in (LayerKind.SCALE, LayerKind.LOOKUP) or is_affine(node))
         writers.update((tensor.name, draft) for tensor in node.outputs)
         if len(node.outputs) == 1 and graph.sole_consumer(node.outputs[0]):
             private.add(node.outputs[0].name)
@@ -111,17 +111,17 @@ def is_view(node: Node) -> bool:
     return node.op in _IDLE_WHEN_SAME_SIZE and node.feature_inputs[0].elements == node.outputs[0].elements
 
 
-def _takes_in(draft: _Draft, node: Node, kind: Kind) -> bool:
+def _takes_in(draft: _Draft, node: Node, kind: LayerKind) -> bool:
     """Whether `node`, which alone reads `draft`'s output, runs as part of it."""
     if not draft.linear:
         return False
-    if draft.kind is Kind.SCALE:
-        return kind in (Kind.SCALE, Kind.LOOKUP)
-    if draft.kind is Kind.TRANSPOSE:
+    if draft.kind is LayerKind.SCALE:
+        return kind in (LayerKind.SCALE, LayerKind.LOOKUP)
+    if draft.kind is LayerKind.TRANSPOSE:
         return node.op == draft.node.op == "Transpose"
     if node.op == "Relu" or (node.op == "Clip" and node.attributes["min"] <= 0 < node.attributes["max"]):
-        return draft.kind in MATRIX_KINDS or draft.kind is Kind.ELEMENTWISE
-    return (draft.kind in MATRIX_KINDS or draft.kind is Kind.NORM) and is_affine(node)
+        return draft.kind in MATRIX_KINDS or draft.kind is LayerKind.ELEMENTWISE
+    return (draft.kind in MATRIX_KINDS or draft.kind is LayerKind.NORM) and is_affine(node)
 
 
 def _folds_into_conv(draft: _Draft, folds_scales: bool) -> bool:
@@ -131,4 +131,4 @@ def _folds_into_conv(draft: _Draft, folds_scales: bool) -> bool:
         pads, rank = node.attributes["pads"], len(node.inputs[0].shape)
         zeros = node.attributes["mode"] == "constant" and not node.attributes["value"]
         return zeros and min(pads) >= 0 and not any(pads[:2] + pads[rank : rank + 2])
-    return folds_scales and draft.kind is Kind.SCALE and draft.linear
+    return folds_scales and draft.kind is LayerKind.SCALE and draft.linear

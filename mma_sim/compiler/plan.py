@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.support import FileProblem, Finding, file_problems
 from mma_sim.graphs.graph import Graph, Tensor
-from mma_sim.graphs.layers import Kind, Layer
+from mma_sim.graphs.layers import Layer, LayerKind
 
 ARM_BITS = 32  # ONNX Runtime runs the Arm cores' layers in floats
 
@@ -83,7 +83,7 @@ class ExecutionPlan:
         if self.deployment.detection_layer is not None:
             return None
         layers = (task.layer for task in reversed(self.layer_tasks))
-        return next((layer for layer in layers if layer.kind is Kind.DETECTION and layer.node.parts), None)
+        return next((layer for layer in layers if layer.kind is LayerKind.DETECTION and layer.node.parts), None)
 
     @cached_property
     def file_problems(self) -> tuple[FileProblem, ...]:

@@ -8,9 +8,15 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.fusion import Segment
 from mma_sim.errors import unknown_name
 from mma_sim.graphs.graph import Tensor
-from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer
+from mma_sim.graphs.layers import MATRIX_KINDS, Layer, LayerKind
 
-_CONVERTING_KINDS = MATRIX_KINDS | {Kind.SCALE, Kind.LOOKUP, Kind.ELEMENTWISE, Kind.CONVERT, Kind.DETECTION}
+_CONVERTING_KINDS = MATRIX_KINDS | {
+    LayerKind.SCALE,
+    LayerKind.LOOKUP,
+    LayerKind.ELEMENTWISE,
+    LayerKind.CONVERT,
+    LayerKind.DETECTION,
+}
 _16BIT_TYPES = ("int16", "uint16")
 _CONVERTING_OPS = ("AveragePool", "GlobalAveragePool", "ReduceMean")
 

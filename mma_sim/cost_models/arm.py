@@ -9,13 +9,19 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.fusion import is_view
 from mma_sim.compiler.plan import LayerTask
 from mma_sim.cost_models.work import Counts, Work
-from mma_sim.graphs.layers import Kind, Layer, Window
+from mma_sim.graphs.layers import Layer, LayerKind, Window
 
 # The share of the arithmetic that stays on one thread. MobileNetV1 on A53s gains 3.2 times from four threads.
 _SERIAL_SHARE = 0.1
 
 # How often a layer reads and writes its tensors, where that is more than once.
-_PASSES = {Kind.LOOKUP: 2, Kind.TRANSPOSE: 2, Kind.SOFTMAX: 3, Kind.NORM: 3, Kind.DETECTION: 12}
+_PASSES = {
+    LayerKind.LOOKUP: 2,
+    LayerKind.TRANSPOSE: 2,
+    LayerKind.SOFTMAX: 3,
+    LayerKind.NORM: 3,
+    LayerKind.DETECTION: 12,
+}
 
 
 def arm_work(task: LayerTask, deployment: Deployment) -> Work:
@@ -28,7 +34,7 @@ def arm_work(task: LayerTask, deployment: Deployment) -> Work:
 
 def _values_moved(layer: Layer) -> int:
     read, written = (sum([tensor.elements for tensor in side]) for side in (layer.inputs, layer.outputs))
-    if layer.kind is not Kind.COPY:
+    if layer.kind is not LayerKind.COPY:
         return (read + written) * _PASSES.get(layer.kind, 1) + layer.weights
     node = layer.node
     only_reshapes = is_view(node) and node.feature_inputs[0].dtype == node.outputs[0].dtype
@@ -57,13 +63,13 @@ def _value_by_value(layer: Layer) -> Counts:
     return {"arm_scalar": max([tensor.elements for tensor in layer.inputs + layer.outputs])}
 
 
-_ARITHMETIC: dict[Kind, Callable[[Layer], Counts]] = {
-    Kind.CONV: _conv,
-    Kind.DECONV: _conv,
-    Kind.DEPTHWISE: _depthwise,
-    Kind.MATMUL: _product,
-    Kind.POOL: _value_by_value,
-    Kind.RESIZE: _value_by_value,
-    Kind.ARGMAX: _value_by_value,
-    Kind.SCALAR: _value_by_value,
+_ARITHMETIC: dict[LayerKind, Callable[[Layer], Counts]] = {
+    LayerKind.CONV: _conv,
+    LayerKind.DECONV: _conv,
+    LayerKind.DEPTHWISE: _depthwise,
+    LayerKind.MATMUL: _product,
+    LayerKind.POOL: _value_by_value,
+    LayerKind.RESIZE: _value_by_value,
+    LayerKind.ARGMAX: _value_by_value,
+    LayerKind.SCALAR: _value_by_value,
 }

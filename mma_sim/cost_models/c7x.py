@@ -5,7 +5,7 @@ from math import ceil, prod
 from mma_sim.compiler.plan import Buffer, LayerTask
 from mma_sim.cost_models.kernels import KERNELS, Lanes
 from mma_sim.cost_models.work import Work
-from mma_sim.graphs.layers import Kind, Layer, Window
+from mma_sim.graphs.layers import Layer, LayerKind, Window
 from mma_sim.targets import Target
 
 _LAYER_SETUP, _DEPTHWISE_SETUP, _DISPATCH = {"layer_setup": 1}, {"depthwise_setup": 1}, {"dispatch": 1}
@@ -20,7 +20,7 @@ def c7x_work(task: LayerTask, target: Target) -> Work:
     layer, weight_bytes, lane_bytes = task.layer, task.weight_bytes, task.bits // 8
     (input_bytes, l3_input_bytes), (output_bytes, l3_output_bytes) = _bytes(task.inputs), _bytes(task.outputs)
     ddr_output_bytes = output_bytes - l3_output_bytes
-    if layer.kind is Kind.COPY:  # a slice reads only what it writes
+    if layer.kind is LayerKind.COPY:  # a slice reads only what it writes
         read_share = min(output_bytes / max(input_bytes, 1), 1)
         input_bytes, l3_input_bytes = round(input_bytes * read_share), round(l3_input_bytes * read_share)
     ddr_input_bytes = input_bytes - l3_input_bytes
@@ -36,7 +36,7 @@ def c7x_work(task: LayerTask, target: Target) -> Work:
     if refetched_bytes := _refetched_weight_bytes(task, target):
         transfer["refetched_byte"] = refetched_bytes
     return Work(
-        setup=_DEPTHWISE_SETUP if layer.kind is Kind.DEPTHWISE else _LAYER_SETUP,
+        setup=_DEPTHWISE_SETUP if layer.kind is LayerKind.DEPTHWISE else _LAYER_SETUP,
         fill={"l3_byte": l3_input_bytes / tiles, "ddr_byte": ddr_input_bytes / tiles + first_weight_bytes},
         compute={**kernel, "kernel_call": ceil(tiles)},
         transfer=transfer,
@@ -58,7 +58,7 @@ def _refetched_weight_bytes(task: LayerTask, target: Target) -> float:
 
     In a deeper convolution, the share that overflows comes from DDR again for each further block of S pixels.
     """
-    if task.layer.kind is not Kind.CONV:
+    if task.layer.kind is not LayerKind.CONV:
         return 0
     weights, result = task.layer.node.inputs[1], task.layer.node.outputs[0]
     pass_bytes = prod(weights.shape[1:]) * target.mma_side  # at 16 bits, half the channels of twice the bytes
@@ -71,7 +71,7 @@ def _refetched_weight_bytes(task: LayerTask, target: Target) -> float:
 
 def _input_passes(layer: Layer, l2_values: float) -> int:
     """The rows under a window stay in L2 from tile to tile. If they do not fit, each window row reads them anew."""
-    if layer.kind is not Kind.CONV:
+    if layer.kind is not LayerKind.CONV:
         return 1
     source, weights = layer.node.inputs[:2]
     if source.elements <= l2_values:
@@ -83,6 +83,6 @@ def _input_passes(layer: Layer, l2_values: float) -> int:
 
 def _reread_weight_bytes(layer: Layer, weight_bytes: int, tiles: float) -> float:
     """Every tile of a convolution needs all of its group's weights."""
-    if layer.kind not in (Kind.CONV, Kind.DECONV, Kind.MATMUL):
+    if layer.kind not in (LayerKind.CONV, LayerKind.DECONV, LayerKind.MATMUL):
         return weight_bytes
     return weight_bytes * max(tiles / layer.node.attributes.get("group", 1), 1)

@@ -11,7 +11,7 @@ from mma_sim.cost_models.estimating import estimate_plan
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import Kind, Layer, Window
+from mma_sim.graphs.layers import Layer, LayerKind, Window
 from mma_sim.parsing import Size, parse_size, positive_count
 
 DEFAULT_MIN_SAVING = 0.15  # a standard convolution does several times the work, so a DSC has to earn its place
@@ -161,7 +161,7 @@ def conv_sites(estimate: Estimate) -> list[ConvSite]:
         if not _is_square_2d(layer) or Window.of(layer.node).width == 1:
             continue
         members: tuple[Layer, ...] = (layer,)
-        if layer.kind is Kind.DEPTHWISE:
+        if layer.kind is LayerKind.DEPTHWISE:
             following = following_layers.get(layer.name)
             if not (following and _is_square_2d(following) and Window.of(following.node)[:4] == (1, 1, 1, 1)):
                 continue
@@ -187,7 +187,7 @@ def next_layers(estimate: Estimate) -> dict[str, Layer]:
         result = layer.outputs[0]
         is_output = not estimate.graph.output_names.isdisjoint(node.outputs[0].name for node in layer.nodes)
         if len(found := readers.get(result.name, [])) == 1 and not is_output:
-            is_activation = found[0].kind in (Kind.SCALE, Kind.LOOKUP)
+            is_activation = found[0].kind in (LayerKind.SCALE, LayerKind.LOOKUP)
             reader = following.get(found[0].name) if is_activation else found[0]
             if reader and reader.node.inputs[0].shape[:2] == result.shape[:2]:
                 following[layer.name] = reader

@@ -14,11 +14,15 @@ from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate, TaskEstima
 from mma_sim.cost_models.work import Work, cycles_of, prices_in_cycles
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.targets import Target
 
-_UNMEASURED_ON_C7X = frozenset({Kind.TRANSPOSE, Kind.SOFTMAX, Kind.NORM, Kind.SCALAR, Kind.UNKNOWN})
-_MEASURED_ON_ARM = frozenset({Kind.CONV, Kind.DEPTHWISE, Kind.ELEMENTWISE, Kind.SCALE, Kind.CONCAT})
+_UNMEASURED_ON_C7X = frozenset(
+    {LayerKind.TRANSPOSE, LayerKind.SOFTMAX, LayerKind.NORM, LayerKind.SCALAR, LayerKind.UNKNOWN}
+)
+_MEASURED_ON_ARM = frozenset(
+    {LayerKind.CONV, LayerKind.DEPTHWISE, LayerKind.ELEMENTWISE, LayerKind.SCALE, LayerKind.CONCAT}
+)
 
 
 def estimate_graph(graph: Graph, deployment: Deployment, excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
@@ -78,9 +82,9 @@ def _is_measured(task: LayerTask, target: Target) -> bool:
     kind = task.layer.kind
     if task.on_arm:
         return kind in _MEASURED_ON_ARM
-    if kind is Kind.MATMUL:
+    if kind is LayerKind.MATMUL:
         return len(task.layer.inputs) == 1
-    return target.lookup_tables if kind is Kind.LOOKUP else kind not in _UNMEASURED_ON_C7X
+    return target.lookup_tables if kind is LayerKind.LOOKUP else kind not in _UNMEASURED_ON_C7X
 
 
 def _given_arm_times_us(plan: ExecutionPlan) -> dict[str, float]:
@@ -94,7 +98,7 @@ def _given_arm_times_us(plan: ExecutionPlan) -> dict[str, float]:
         if name not in tasks:
             raise unknown_name("layer", name, tasks)
         layer = tasks[name].layer
-        if not tasks[name].on_arm and layer.kind is not Kind.UNKNOWN:
+        if not tasks[name].on_arm and layer.kind is not LayerKind.UNKNOWN:
             raise InputError(f"'{name}' runs on the C7x, so it takes no Arm time")
         times_us[layer.name] = times_us.get(layer.name, 0) + time_us
     return times_us

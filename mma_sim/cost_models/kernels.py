@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mma_sim.compiler.added_layers import OUTSIDE
 from mma_sim.cost_models.work import Counts
-from mma_sim.graphs.layers import Kind, Layer, Planes, Product, Window, resize_factor
+from mma_sim.graphs.layers import Layer, LayerKind, MatrixProduct, NchwShape, Window, resize_factor
 from mma_sim.targets import Target
 
 
@@ -37,13 +37,13 @@ def dense_block_steps(depth: int, outputs: int, side: int) -> int:
     return -(-outputs // side) * -(-depth // side) * side
 
 
-def pixel_blocks(planes: Planes, window: Window, lanes: Lanes) -> int:
+def pixel_blocks(planes: NchwShape, window: Window, lanes: Lanes) -> int:
     """Rows lie end to end, with their padding if memory holds it."""
     padding = (window.width - 1) * window.dilation_x // 2 * lanes.target.pads_in_memory
     return planes.batch * lanes.vectors(planes.height * (planes.width + padding) - padding)
 
 
-def _row_flow(planes: Planes, window: Window, inputs: int, outputs: int, groups: int, lanes: Lanes) -> Counts:
+def _row_flow(planes: NchwShape, window: Window, inputs: int, outputs: int, groups: int, lanes: Lanes) -> Counts:
     depth = inputs * window.height * window.width + lanes.target.bias_in_weights
     steps = groups * pixel_blocks(planes, window, lanes) * dense_block_steps(depth, outputs, lanes.count)
     counts = {"mma_step": steps}
@@ -58,14 +58,14 @@ def _row_flow(planes: Planes, window: Window, inputs: int, outputs: int, groups:
 def conv(layer: Layer, lanes: Lanes) -> Counts:
     """groups x blocks x ceil(No / S) x S ceil((Ni kh kw + bias) / S)."""
     node = layer.node
-    groups, planes = node.attributes.get("group", 1), Planes.of(node.outputs[0].shape)
+    groups, planes = node.attributes.get("group", 1), NchwShape.of(node.outputs[0].shape)
     return _row_flow(planes, Window.of(node), node.inputs[1].shape[1], planes.channels // groups, groups, lanes)
 
 
 def deconv(layer: Layer, lanes: Lanes) -> Counts:
     """A convolution at the input's size, with kernel ceil(k / stride) and stride^2 x No outputs."""
     node = layer.node
-    groups, planes, window = node.attributes["group"], Planes.of(node.inputs[0].shape), Window.of(node)
+    groups, planes, window = node.attributes["group"], NchwShape.of(node.inputs[0].shape), Window.of(node)
     phase = Window(-(-window.height // window.stride_y), -(-window.width // window.stride_x), 1, 1, 1, 1)
     outputs = node.inputs[1].shape[1] * prod(node.attributes["strides"])
     return _row_flow(planes, phase, planes.channels // groups, outputs, groups, lanes)
@@ -77,7 +77,7 @@ def depthwise(layer: Layer, lanes: Lanes) -> Counts:
     A dilated window runs as a square one with zeros between its taps. An undilated column has no such kernel, and
     runs in row flow as groups of one channel.
     """
-    planes, window = Planes.of(layer.node.outputs[0].shape), Window.of(layer.node)
+    planes, window = NchwShape.of(layer.node.outputs[0].shape), Window.of(layer.node)
     rows = (window.height - 1) * window.dilation_y + 1
     if window.width == 1 < window.height == rows:
         return conv(layer, lanes)
@@ -91,7 +91,7 @@ def depthwise(layer: Layer, lanes: Lanes) -> Counts:
 
 def matmul(layer: Layer, lanes: Lanes) -> Counts:
     """products x ceil((depth + bias) / S) x ceil(columns / S) x max(rows, S): a panel takes S steps to load."""
-    count, rows, depth, columns = Product.of(layer.node)
+    count, rows, depth, columns = MatrixProduct.of(layer.node)
     bias = lanes.target.bias_in_weights and len(layer.node.inputs) > 2
     steps = count * lanes.vectors(depth + bias) * lanes.vectors(columns) * max(rows, lanes.count)
     return {"mma_step": steps} if count == 1 else {"mma_step": steps, "group": count}
@@ -99,7 +99,7 @@ def matmul(layer: Layer, lanes: Lanes) -> Counts:
 
 def pool(layer: Layer, lanes: Lanes) -> Counts:
     """Along each input row in 1 + log2(kw) steps a vector, then down the columns in kh steps an output vector."""
-    source, planes = Planes.of(layer.node.inputs[0].shape), Planes.of(layer.node.outputs[0].shape)
+    source, planes = NchwShape.of(layer.node.inputs[0].shape), NchwShape.of(layer.node.outputs[0].shape)
     count, window = planes.batch * planes.channels, Window.of(layer.node)
     along_rows = source.height * lanes.vectors(source.width) * (1 + (window.width - 1).bit_length())
     down_columns = planes.height * lanes.vectors(planes.width) * window.height
@@ -131,7 +131,7 @@ def lookup(layer: Layer, lanes: Lanes) -> Counts:
 
 def resize(layer: Layer, lanes: Lanes) -> Counts:
     """planes x h x ceil(w / S) by a power of two; any other scale goes value by value."""
-    planes = Planes.of(layer.node.outputs[0].shape)
+    planes = NchwShape.of(layer.node.outputs[0].shape)
     count = planes.batch * planes.channels
     if resize_factor(layer.node) is None:
         return {"scalar_step": prod(planes), "plane": count}
@@ -210,25 +210,25 @@ def unknown(layer: Layer, lanes: Lanes) -> Counts:
     return {}
 
 
-KERNELS: dict[Kind, Callable[[Layer, Lanes], Counts]] = {
-    Kind.CONV: conv,
-    Kind.DEPTHWISE: depthwise,
-    Kind.DECONV: deconv,
-    Kind.MATMUL: matmul,
-    Kind.POOL: pool,
-    Kind.REDUCE: reduce,
-    Kind.ELEMENTWISE: elementwise,
-    Kind.SCALE: scale,
-    Kind.LOOKUP: lookup,
-    Kind.RESIZE: resize,
-    Kind.CONCAT: concat,
-    Kind.COPY: copy,
-    Kind.TRANSPOSE: transpose,
-    Kind.SOFTMAX: softmax,
-    Kind.NORM: norm,
-    Kind.ARGMAX: argmax,
-    Kind.DETECTION: detection,
-    Kind.CONVERT: convert,
-    Kind.SCALAR: scalar,
-    Kind.UNKNOWN: unknown,
+KERNELS: dict[LayerKind, Callable[[Layer, Lanes], Counts]] = {
+    LayerKind.CONV: conv,
+    LayerKind.DEPTHWISE: depthwise,
+    LayerKind.DECONV: deconv,
+    LayerKind.MATMUL: matmul,
+    LayerKind.POOL: pool,
+    LayerKind.REDUCE: reduce,
+    LayerKind.ELEMENTWISE: elementwise,
+    LayerKind.SCALE: scale,
+    LayerKind.LOOKUP: lookup,
+    LayerKind.RESIZE: resize,
+    LayerKind.CONCAT: concat,
+    LayerKind.COPY: copy,
+    LayerKind.TRANSPOSE: transpose,
+    LayerKind.SOFTMAX: softmax,
+    LayerKind.NORM: norm,
+    LayerKind.ARGMAX: argmax,
+    LayerKind.DETECTION: detection,
+    LayerKind.CONVERT: convert,
+    LayerKind.SCALAR: scalar,
+    LayerKind.UNKNOWN: unknown,
 }

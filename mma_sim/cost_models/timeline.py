@@ -9,7 +9,7 @@ from mma_sim.compiler.plan import CallTask, LayerTask
 from mma_sim.compiler.support import Finding
 from mma_sim.cost_models.work import Work
 from mma_sim.graphs.graph import Shape
-from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer
+from mma_sim.graphs.layers import MATRIX_KINDS, Layer, LayerKind
 
 LAYER_KEYS = (
     *("name", "op", "kind", "output_shape", "macs", "cycles", "time_us", "board_time_us", "arm_time_us"),
@@ -51,7 +51,7 @@ class LayerEstimate(NamedTuple):
         return self.task.layer.node.op
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> LayerKind:
         return self.task.layer.kind
 
     @property
@@ -134,7 +134,7 @@ class LayerEstimate(NamedTuple):
     @property
     def complete(self) -> bool:
         """False for an operator whose work is not known, so that its time is a lower bound."""
-        return self.kind is not Kind.UNKNOWN or self.time_is_given
+        return self.kind is not LayerKind.UNKNOWN or self.time_is_given
 
     def to_dict(self) -> dict[str, Any]:
         return {key: _plain(getattr(self, key)) for key in LAYER_KEYS}
@@ -189,7 +189,7 @@ class Timeline:
             if isinstance(task, CallEstimate):
                 copies_us += task.latency_us
                 continue
-            if task.kind is Kind.CONVERT:
+            if task.kind is LayerKind.CONVERT:
                 conversion_us += task.time_us
             else:
                 c7x_us += task.time_us
@@ -207,4 +207,4 @@ class Timeline:
 
 
 def _plain(value: object) -> object:
-    return list(value) if isinstance(value, tuple) else str(value) if isinstance(value, Kind) else value
+    return list(value) if isinstance(value, tuple) else str(value) if isinstance(value, LayerKind) else value

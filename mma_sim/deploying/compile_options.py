@@ -16,7 +16,7 @@ from mma_sim.deploying.heads import Detector
 from mma_sim.deploying.meta_architecture import META_ARCH_TYPES
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
-from mma_sim.graphs.layers import Kind, Layer
+from mma_sim.graphs.layers import Layer, LayerKind
 
 Options = dict[str, int | str]
 
@@ -33,7 +33,9 @@ def with_tidl_names(plan: ExecutionPlan, *, keep_arm_layers: bool = False) -> De
     """
     deployment, layers = plan.deployment, [task.layer for task in plan.layer_tasks]
     dropped = {task.layer.name for task in plan.layer_tasks if task.on_arm and not keep_arm_layers}
-    dropped |= {layer.name for layer in layers if layer.kind in (Kind.CONVERT, Kind.DETECTION)}  # not the file's own
+    dropped |= {
+        layer.name for layer in layers if layer.kind in (LayerKind.CONVERT, LayerKind.DETECTION)
+    }  # not the file's own
 
     def renamed(names: Sequence[str]) -> tuple[str, ...]:
         kept = (layer for layer in named_layers(layers, names) if layer.name not in dropped)

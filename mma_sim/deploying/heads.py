@@ -13,7 +13,7 @@ from mma_sim.compiler.plan import ExecutionPlan, LayerTask
 from mma_sim.deploying.freezing import values_by_name
 from mma_sim.graphs.cutting import leading_to
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.parsing import Size
 from mma_sim.transforms.onnx.agreement import run
 from mma_sim.transforms.onnx.parts import part_behind
@@ -60,7 +60,7 @@ class Detector:
 
 
 def detection_task(plan: ExecutionPlan) -> LayerTask | None:
-    return next((task for task in plan.layer_tasks if task.layer.kind is Kind.DETECTION), None)
+    return next((task for task in plan.layer_tasks if task.layer.kind is LayerKind.DETECTION), None)
 
 
 def describe_detector(plan: ExecutionPlan, model: ir.Model) -> Detector | None:

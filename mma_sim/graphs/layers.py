@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mma_sim.graphs.graph import Node, Shape, Tensor
 
 
-class Kind(StrEnum):
+class LayerKind(StrEnum):
     """A family of kernels."""
 
     CONV = "conv"
@@ -33,38 +33,38 @@ class Kind(StrEnum):
     UNKNOWN = "unknown"
 
 
-CONV_KINDS = frozenset({Kind.CONV, Kind.DEPTHWISE, Kind.DECONV})
-MATRIX_KINDS = CONV_KINDS | {Kind.MATMUL}
+CONV_KINDS = frozenset({LayerKind.CONV, LayerKind.DEPTHWISE, LayerKind.DECONV})
+MATRIX_KINDS = CONV_KINDS | {LayerKind.MATMUL}
 RECURRENT_OPS = frozenset({"GRU", "LSTM", "RNN"})
 
 _OPS_BY_KIND = {
-    Kind.CONV: "Conv DeformConv",
-    Kind.DECONV: "ConvTranspose",
-    Kind.MATMUL: "Gemm MatMul GRU LSTM RNN",
-    Kind.POOL: "MaxPool AveragePool LpPool",
-    Kind.REDUCE: "GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd "
-    "ReduceL1 ReduceL2 ReduceSumSquare",
-    Kind.ELEMENTWISE: "Add Sub Mul Div Max Min Sum Mean Mod And Or Xor Not Equal Greater GreaterOrEqual Less "
+    LayerKind.CONV: "Conv DeformConv",
+    LayerKind.DECONV: "ConvTranspose",
+    LayerKind.MATMUL: "Gemm MatMul GRU LSTM RNN",
+    LayerKind.POOL: "MaxPool AveragePool LpPool",
+    LayerKind.REDUCE: "GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum ReduceMax ReduceMin "
+    "ReduceProd ReduceL1 ReduceL2 ReduceSumSquare",
+    LayerKind.ELEMENTWISE: "Add Sub Mul Div Max Min Sum Mean Mod And Or Xor Not Equal Greater GreaterOrEqual Less "
     "LessOrEqual Where IsNaN IsInf BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot",
-    Kind.SCALE: "BatchNormalization Relu Clip PRelu LeakyRelu Abs Neg ThresholdedRelu Shrink",
-    Kind.LOOKUP: "Sigmoid HardSigmoid HardSwish Swish Gelu Elu Selu Celu Mish Tanh Softplus Softsign Erf Sqrt Exp Log "
-    "Pow Reciprocal Floor Ceil Round Sign Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh",
-    Kind.RESIZE: "Resize",
-    Kind.CONCAT: "Concat",
-    Kind.COPY: "Slice Split Pad Expand Tile Gather",
-    Kind.TRANSPOSE: "Transpose DepthToSpace SpaceToDepth",
-    Kind.SOFTMAX: "Softmax LogSoftmax",
-    Kind.NORM: "LayerNormalization InstanceNormalization GroupNormalization RMSNormalization LpNormalization",
-    Kind.ARGMAX: "ArgMax ArgMin",
-    Kind.SCALAR: "TopK NonMaxSuppression NonZero Unique Compress CumSum GatherElements GatherND ScatterElements "
+    LayerKind.SCALE: "BatchNormalization Relu Clip PRelu LeakyRelu Abs Neg ThresholdedRelu Shrink",
+    LayerKind.LOOKUP: "Sigmoid HardSigmoid HardSwish Swish Gelu Elu Selu Celu Mish Tanh Softplus Softsign Erf Sqrt "
+    "Exp Log Pow Reciprocal Floor Ceil Round Sign Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh",
+    LayerKind.RESIZE: "Resize",
+    LayerKind.CONCAT: "Concat",
+    LayerKind.COPY: "Slice Split Pad Expand Tile Gather",
+    LayerKind.TRANSPOSE: "Transpose DepthToSpace SpaceToDepth",
+    LayerKind.SOFTMAX: "Softmax LogSoftmax",
+    LayerKind.NORM: "LayerNormalization InstanceNormalization GroupNormalization RMSNormalization LpNormalization",
+    LayerKind.ARGMAX: "ArgMax ArgMin",
+    LayerKind.SCALAR: "TopK NonMaxSuppression NonZero Unique Compress CumSum GatherElements GatherND ScatterElements "
     "ScatterND Scatter GridSample AffineGrid RoiAlign MaxRoiPool MaxUnpool Col2Im OneHot Trilu Hardmax LRN "
     "MeanVarianceNormalization ReduceLogSum ReduceLogSumExp ReverseSequence",
-    Kind.DETECTION: "DetectionOutput",
+    LayerKind.DETECTION: "DetectionOutput",
 }
 _KINDS = {op: kind for kind, ops in _OPS_BY_KIND.items() for op in ops.split()}
 
 
-class Planes(NamedTuple):
+class NchwShape(NamedTuple):
     """A feature map as the kernels see it. A 1-D map is one row, and a 3-D map's depth counts as batch."""
 
     batch: int
@@ -73,7 +73,7 @@ class Planes(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, shape: Shape) -> "Planes":
+    def of(cls, shape: Shape) -> "NchwShape":
         if len(shape) == 4:
             return cls(*shape)
         if len(shape) > 4:
@@ -101,7 +101,7 @@ class Window(NamedTuple):
         return cls(prod(kernel[:-1]), kernel[-1], strides[-2], strides[-1], dilations[-2], dilations[-1])
 
 
-class Product(NamedTuple):
+class MatrixProduct(NamedTuple):
     """`count` products of a rows x depth matrix and a depth x columns matrix."""
 
     count: int  # type: ignore[assignment]
@@ -110,7 +110,7 @@ class Product(NamedTuple):
     columns: int
 
     @classmethod
-    def of(cls, node: Node) -> "Product":
+    def of(cls, node: Node) -> "MatrixProduct":
         left, right, result = node.inputs[0].shape, node.inputs[1].shape, node.outputs[0].shape
         if node.op in RECURRENT_OPS:  # one product a step and direction, from the input and the state to the gates
             steps, batch = left[1::-1] if node.attributes.get("layout") else left[:2]
@@ -129,7 +129,7 @@ class Product(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Layer:
     node: Node  # the operator that sets the cost
-    kind: Kind
+    kind: LayerKind
     nodes: tuple[Node, ...]  # all that it stands for, in order
     inputs: tuple[Tensor, ...]  # the feature maps it reads, each as the layer before it (or the caller) stored it
     outputs: tuple[Tensor, ...]
@@ -166,31 +166,31 @@ class Layer:
         if self.kind not in MATRIX_KINDS or node.op in RECURRENT_OPS:
             return sum(tensor.elements for member in self.nodes for tensor in learned_tensors(member))
         matrices = sum([tensor.elements for tensor in node.inputs[:2] if tensor.constant])
-        if self.kind is Kind.MATMUL:
-            return matrices + (Product.of(node).columns if matrices else 0)
+        if self.kind is LayerKind.MATMUL:
+            return matrices + (MatrixProduct.of(node).columns if matrices else 0)
         return matrices + node.outputs[0].shape[1]
 
 
-def macs_of(node: Node, kind: Kind) -> int:
+def macs_of(node: Node, kind: LayerKind) -> int:
     """As torch's FLOP counter has them, halved: a transposed convolution counts its input's pixels."""
-    if kind is Kind.MATMUL:
-        return prod(Product.of(node))
+    if kind is LayerKind.MATMUL:
+        return prod(MatrixProduct.of(node))
     if kind in CONV_KINDS:
-        pixels = node.inputs[0] if kind is Kind.DECONV else node.outputs[0]
+        pixels = node.inputs[0] if kind is LayerKind.DECONV else node.outputs[0]
         return pixels.elements * prod(node.inputs[1].shape[1:])
     return 0
 
 
-def kind_of(node: Node) -> Kind:
-    kind = _KINDS.get(node.op, Kind.UNKNOWN)
+def kind_of(node: Node) -> LayerKind:
+    kind = _KINDS.get(node.op, LayerKind.UNKNOWN)
     if node.op == "Conv" and node.inputs[1].shape[:2] == (node.attributes["group"], 1):
-        return Kind.DEPTHWISE
-    return Kind.SCALE if kind is Kind.ELEMENTWISE and is_affine(node) else kind
+        return LayerKind.DEPTHWISE
+    return LayerKind.SCALE if kind is LayerKind.ELEMENTWISE and is_affine(node) else kind
 
 
 def resize_factor(node: Node) -> int | None:
     """The power of two by which a Resize enlarges both height and width, if it does."""
-    source, result = Planes.of(node.inputs[0].shape), Planes.of(node.outputs[0].shape)
+    source, result = NchwShape.of(node.inputs[0].shape), NchwShape.of(node.outputs[0].shape)
     factor = result.width // source.width
     is_even = (result.height, result.width) == (factor * source.height, factor * source.width)
     return factor if is_even and factor.bit_count() == 1 else None
@@ -211,7 +211,7 @@ def learned_tensors(node: Node) -> list[Tensor]:
     """The constants of `node` that count as parameters: not running statistics, indices or a formula's scalars."""
     if node.op == "BatchNormalization":
         return list(node.inputs[1:3])
-    is_formula = _KINDS.get(node.op) in (Kind.ELEMENTWISE, Kind.LOOKUP)
+    is_formula = _KINDS.get(node.op) in (LayerKind.ELEMENTWISE, LayerKind.LOOKUP)
     return [
         tensor
         for tensor in node.inputs

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.reports.findings import causes
 from mma_sim.reports.tables import Column, Row, print_line, print_lines, print_paragraph, print_table
 from mma_sim.reports.text import shape_text
@@ -43,7 +43,7 @@ def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
 
 def layer_notes(layer: LayerEstimate) -> Iterator[str]:
     """Why a layer is there, why it is not on the C7x, and what its time rests on."""
-    if layer.kind is Kind.CONVERT:
+    if layer.kind is LayerKind.CONVERT:
         yield "TIDL adds this layer, to convert a tensor between its own format and the type that the Arm cores hold."
     for constraint, remedy in causes(layer):
         yield f"{constraint}." + (f" Remedy: {remedy}." if remedy else "")

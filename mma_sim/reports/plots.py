@@ -7,7 +7,7 @@ from mma_sim.analysis.depth import DepthCurves
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate
 from mma_sim.files import PathLike
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.models import Model, as_estimate
 from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, MUTED_COLOUR, new_figure, save_figure
 from mma_sim.reports.phrases import likely_text, shortened
@@ -119,7 +119,7 @@ def _legend_above(axes: "Axes") -> None:
 
 
 def _class_of(layer: LayerEstimate) -> str:
-    return "arm" if layer.on_arm else "conversion" if layer.kind is Kind.CONVERT else layer.bound
+    return "arm" if layer.on_arm else "conversion" if layer.kind is LayerKind.CONVERT else layer.bound
 
 
 def _draw_times(axes: "Axes", estimate: Estimate) -> None:

@@ -7,7 +7,7 @@ from mma_sim.analysis.load import arm_frames_per_s
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.designs import DESIGN_NAMES
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.reports.findings import file_problem_lines, finding_lines
 from mma_sim.reports.phrases import counted, kb_text, likely_text, listed, scaled
 from mma_sim.reports.tables import (
@@ -71,7 +71,7 @@ def _total_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
 
 def title(estimate: Estimate) -> str:
     shapes = listed([shape_text(tensor.shape) for tensor in estimate.graph.inputs])
-    own_layers = [layer for layer in estimate.layers if not layer.on_arm and layer.kind is not Kind.CONVERT]
+    own_layers = [layer for layer in estimate.layers if not layer.on_arm and layer.kind is not LayerKind.CONVERT]
     widened = sum(layer.bits > estimate.bits for layer in own_layers)
     precision = f"{estimate.bits}-bit" + (f" with {counted(widened, 'layer')} at 16" if widened else "")
     return f"{estimate.model} on {estimate.target}, {precision}, input {shapes}, {estimate.deployment.release.title}"

@@ -7,7 +7,7 @@ from typing import Any
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate
 from mma_sim.files import PathLike, write_text
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.reports.text import printable, shape_text
 from mma_sim.reports.timeline import TRACK_TITLES, Slot, timeline, used_tracks
 
@@ -43,7 +43,7 @@ def _slices(slot: Slot) -> Iterator[Event]:
         facts = {"subgraph": task.task.subgraph, "bytes": sum(buffer.size_bytes for buffer in task.task.crossing)}
         yield _slice("copies", name, "copies", slot.start_ns, slot.end_ns) | {"args": facts}
         return
-    category = "conversion" if task.kind is Kind.CONVERT else "layer"
+    category = "conversion" if task.kind is LayerKind.CONVERT else "layer"
     yield _slice("layers", name, category, slot.start_ns, slot.end_ns) | {"args": _layer_facts(task)}
     for span in slot.spans:
         yield _slice(span.track, name, span.phase, span.start_ns, span.end_ns)

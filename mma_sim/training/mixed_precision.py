@@ -18,14 +18,20 @@ from mma_sim.compiler.plan import ExecutionPlan
 from mma_sim.compiler.precision import named_layers
 from mma_sim.cost_models.estimating import estimate_plan
 from mma_sim.cost_models.results import Estimate
-from mma_sim.graphs.layers import MATRIX_KINDS, Kind, Layer
+from mma_sim.graphs.layers import MATRIX_KINDS, Layer, LayerKind
 from mma_sim.training.quantization import Simulation, bits_of
 
 MAX_TRIALS = 48
 _FIRST_GROUPS = 12
 _MOST_NAMED = 8
 _LEAST_ERROR_SHARE = 0.02
-_CANDIDATE_KINDS = MATRIX_KINDS | {Kind.SCALE, Kind.LOOKUP, Kind.ELEMENTWISE, Kind.POOL, Kind.REDUCE}
+_CANDIDATE_KINDS = MATRIX_KINDS | {
+    LayerKind.SCALE,
+    LayerKind.LOOKUP,
+    LayerKind.ELEMENTWISE,
+    LayerKind.POOL,
+    LayerKind.REDUCE,
+}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mma_sim.compiler.plan import ExecutionPlan
 from mma_sim.graphs.graph import Graph, Node
-from mma_sim.graphs.layers import MATRIX_KINDS, RECURRENT_OPS, Kind, Layer
+from mma_sim.graphs.layers import MATRIX_KINDS, RECURRENT_OPS, Layer, LayerKind
 from mma_sim.training.metrics import Network
 
 _FLOAT = onnx.TensorProto.FLOAT
@@ -121,7 +121,7 @@ class Simulation:
             weights = self.constants[_weights_name(layer)]
             by_channel, folded = _by_output_channel(weights, layer.node), _folded_scales(layer, self.constants)
             values = by_channel * folded
-            per_channel = self.asymmetric or layer.kind is Kind.DEPTHWISE
+            per_channel = self.asymmetric or layer.kind is LayerKind.DEPTHWISE
             largest = np.abs(values).max((2, 3) if per_channel else None, keepdims=True)
             grid = grid_for(-largest, largest, bits, zero_point=False, power_of_two=not self.asymmetric)
             result = np.empty(weights.shape, np.float32)
@@ -132,8 +132,8 @@ class Simulation:
 
 def _only_moves_values(layer: Layer) -> bool:
     """Such a layer keeps its input's grid."""
-    is_nearest_resize = layer.kind is Kind.RESIZE and layer.node.attributes["mode"] == "nearest"
-    return layer.kind in (Kind.COPY, Kind.TRANSPOSE) or layer.node.op == "MaxPool" or is_nearest_resize
+    is_nearest_resize = layer.kind is LayerKind.RESIZE and layer.node.attributes["mode"] == "nearest"
+    return layer.kind in (LayerKind.COPY, LayerKind.TRANSPOSE) or layer.node.op == "MaxPool" or is_nearest_resize
 
 
 def _weights_name(layer: Layer) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mma_sim
-from mma_sim.graphs.layers import Product
+from mma_sim.graphs.layers import MatrixProduct
 from tests.onnx_builder import OnnxBuilder
 
 
@@ -38,7 +38,7 @@ def estimate(op, *operands, opset=17, outputs=1, **attributes):
 )
 def test_weights_may_be_on_either_side(op, left, right, product, weights):
     (layer,) = (each for each in estimate(op, left, right).layers if each.op == op)
-    assert (Product.of(layer.layer.node), layer.layer.weights) == (product, weights)
+    assert (MatrixProduct.of(layer.layer.node), layer.layer.weights) == (product, weights)
 
 
 @pytest.mark.parametrize(
@@ -87,5 +87,5 @@ def test_an_einsum_goes_two_operands_at_a_time():
 def test_a_recurrence_is_one_product_a_step_and_direction(op, gates, layout):
     shape, settings = (3, 7, 4) if layout else (7, 3, 4), {"direction": "bidirectional", "layout": layout}
     (layer,) = estimate(op, shape, [2, gates * 5, 4], [2, gates * 5, 5], **settings).layers
-    assert Product.of(layer.layer.node) == (14, 3, 4 + 5, gates * 5)
+    assert MatrixProduct.of(layer.layer.node) == (14, 3, 4 + 5, gates * 5)
     assert layer.layer.weights == 2 * gates * 5 * (4 + 5)

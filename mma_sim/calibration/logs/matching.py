@@ -10,7 +10,7 @@ from mma_sim.calibration.logs.tidl_names import DETECTIONS, TidlNames
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
-from mma_sim.graphs.layers import CONV_KINDS, Kind, Planes
+from mma_sim.graphs.layers import CONV_KINDS, LayerKind, NchwShape
 
 # Exporters number their tensors, so the layer-info of another export shares a few names with the model by chance.
 _FEWEST_KNOWN_NAMES = 0.5
@@ -21,16 +21,16 @@ _CONV_TYPES = ("convolution", "deconv2d")
 _DETECTION_TYPES = ("detectionoutput", "odoutputreformat")
 # As `Row.layer_type` spells them. Any other layer's type is its operator's name.
 _TYPES_BY_KIND = {
-    Kind.CONV: "convolution",
-    Kind.DEPTHWISE: "convolution",
-    Kind.DECONV: "deconv2d",
-    Kind.MATMUL: "innerproduct",
-    Kind.POOL: "pooling",
-    Kind.REDUCE: "pooling",
-    Kind.ELEMENTWISE: "eltwise",
-    Kind.SCALE: "batchnorm",
-    Kind.LOOKUP: "batchnorm",
-    Kind.NORM: "layernorm",
+    LayerKind.CONV: "convolution",
+    LayerKind.DEPTHWISE: "convolution",
+    LayerKind.DECONV: "deconv2d",
+    LayerKind.MATMUL: "innerproduct",
+    LayerKind.POOL: "pooling",
+    LayerKind.REDUCE: "pooling",
+    LayerKind.ELEMENTWISE: "eltwise",
+    LayerKind.SCALE: "batchnorm",
+    LayerKind.LOOKUP: "batchnorm",
+    LayerKind.NORM: "layernorm",
 }
 
 _Signature = tuple[str, tuple[float, ...]]  # a layer's type, and the sizes that tell it from others of that type
@@ -137,7 +137,7 @@ def _row_signature(row: Row) -> _Signature | None:
 def _layer_signature(layer: LayerEstimate) -> _Signature:
     node, sizes = layer.layer.node, tuple(layer.output_shape)
     if layer.kind in CONV_KINDS:
-        result, source = Planes.of(node.outputs[0].shape), Planes.of(node.inputs[0].shape)
+        result, source = NchwShape.of(node.outputs[0].shape), NchwShape.of(node.inputs[0].shape)
         sizes = (*result[1:], *source[1:], node.attributes.get("group", 1), *(1, *node.inputs[1].shape[2:])[-2:])
     return _signature(_TYPES_BY_KIND.get(layer.kind, layer.op.lower()), sizes)
 

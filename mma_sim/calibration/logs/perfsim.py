@@ -13,7 +13,7 @@ from mma_sim.cost_models.c7x import c7x_work
 from mma_sim.cost_models.work import Work
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Node, Tensor
-from mma_sim.graphs.layers import CONV_KINDS, Kind, Layer, kind_of
+from mma_sim.graphs.layers import CONV_KINDS, Layer, LayerKind, kind_of
 from mma_sim.targets import BYTES_PER_KB, SOC_NAMES, load_target
 
 # Volumes are rounded and padded, so they show the width of a value only where there are enough values.
@@ -114,13 +114,13 @@ def row_work(row: Row, settings: Mapping[str, int], deployment: Deployment, orig
     `original` is the model's node, where it is known. It has what the table lacks: dilation, and a Resize's mode.
     """
     layer = _row_layer(row, settings, original)
-    if layer.kind is Kind.RESIZE and "mode" not in layer.node.attributes:
+    if layer.kind is LayerKind.RESIZE and "mode" not in layer.node.attributes:
         raise InputError("the row does not say whether it is nearest or bilinear; give --model")
     precision = _precision(row, layer, settings)
 
     def buffers(memory_key: str, volume_key: str, tensors: tuple[Tensor, ...]) -> tuple[Buffer, ...]:
         sizes = [precision.map_bytes(tensor) for tensor in tensors]
-        if layer.kind is Kind.CONVERT:
+        if layer.kind is LayerKind.CONVERT:
             sizes = [tensor.elements * _value_bytes(row, volume_key, tensor) for tensor in tensors]
         in_l3 = row.words[memory_key].upper() != "DDR"
         return tuple(Buffer(tensor, size, size * in_l3) for tensor, size in zip(tensors, sizes, strict=True))
@@ -166,7 +166,7 @@ def _conversion(row: Row, node: Node) -> Layer:
     (source,), (result,) = node.inputs, node.outputs
     dtype = _TYPES_BY_BYTES[max(_value_bytes(row, "involkb", source), _value_bytes(row, "outvolkb", result))]
     node = replace(node, inputs=(replace(source, dtype=dtype),), outputs=(replace(result, dtype=dtype),))
-    return Layer(node, Kind.CONVERT, (), node.inputs, node.outputs)
+    return Layer(node, LayerKind.CONVERT, (), node.inputs, node.outputs)
 
 
 def _value_bytes(row: Row, volume_key: str, tensor: Tensor) -> int:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from mma_sim.cost_models.timeline import LayerEstimate
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 
 CONVERTED = "_netFormat"
 DETECTIONS = "_det"
@@ -25,7 +25,7 @@ def converted_tensor(conversion: LayerEstimate) -> str:
 
 class TidlNames:
     def __init__(self, layers: Sequence[LayerEstimate]) -> None:
-        own = [layer for layer in layers if layer.kind is not Kind.CONVERT]
+        own = [layer for layer in layers if layer.kind is not LayerKind.CONVERT]
         self._writers = {alias: layer for layer in own for alias in layer.layer.aliases}
         # Where a node and a tensor share a name, the log means the tensor.
         self._writers |= {name: layer for layer in own for name in _tensors_written(layer)}
@@ -35,7 +35,7 @@ class TidlNames:
         self._conversions = {
             (layer.subgraph, converted_tensor(layer)): layer for layer in layers if layer.op == "DataConvert"
         }
-        self._detection = next((layer for layer in own if layer.kind is Kind.DETECTION), None)
+        self._detection = next((layer for layer in own if layer.kind is LayerKind.DETECTION), None)
         self._reformats = [layer for layer in layers if layer.op == "OdOutputReformat"]
 
     def layers_by_index(self, names: Mapping[int, str]) -> dict[int, LayerEstimate]:

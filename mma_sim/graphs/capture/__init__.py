@@ -19,9 +19,9 @@ from torch import nn
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.capture.builder import GraphBuilder
 from mma_sim.graphs.capture.calls import CallWatcher, ModuleCapture, as_graph_tensors, map_values
+from mma_sim.graphs.capture.fake_tensors import FakeTensor, NeedsDataError, TensorContent, TensorLayout, TensorState
 from mma_sim.graphs.capture.module_state import preserved
-from mma_sim.graphs.capture.recorder import Recorder
-from mma_sim.graphs.capture.stand_ins import Content, Layout, NeedsDataError, Slot, StandIn
+from mma_sim.graphs.capture.recorder import OperatorRecorder
 from mma_sim.graphs.capture.ultralytics import refuse_ultralytics_wrapper, switch_to_export
 from mma_sim.graphs.capture.user_code import describe_error, source_line
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
@@ -33,7 +33,7 @@ def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: s
     `input_shapes` is keyed by the names of forward()'s parameters; the empty name stands for the first.
     """
     builder = GraphBuilder(module)
-    return _captured(module, input_shapes, name, builder, Recorder(builder))
+    return _captured(module, input_shapes, name, builder, OperatorRecorder(builder))
 
 
 def capture_calls(
@@ -41,7 +41,7 @@ def capture_calls(
 ) -> ModuleCapture:
     """The same graph, with the call of a submodule that made each node and the values of the constants."""
     builder = GraphBuilder(module)
-    recorder = Recorder(builder)
+    recorder = OperatorRecorder(builder)
     watcher = CallWatcher(builder, recorder)
     graph = _captured(module, input_shapes, name, builder, recorder, watcher, training)
     return watcher.capture_of(graph)
@@ -50,15 +50,15 @@ def capture_calls(
 def capture_function(function: Callable[..., Any], arguments: Any, keywords: Any) -> tuple[list[Node], Any]:
     """The nodes that one function makes and what it returns, with the Graph's tensors in the place of torch's."""
     builder = GraphBuilder(nn.Module())
-    recorder = Recorder(builder)
+    recorder = OperatorRecorder(builder)
 
-    def stand_in(tensor: Tensor) -> StandIn:
-        layout = Layout(tensor.shape, getattr(torch, tensor.dtype))
+    def as_fake(tensor: Tensor) -> FakeTensor:
+        layout = TensorLayout(tensor.shape, getattr(torch, tensor.dtype))
         builder.names.take(tensor.name)
-        return StandIn(Slot(layout, Content(tensor, partial(torch.ones, layout.shape))), recorder.read)
+        return FakeTensor(TensorState(layout, TensorContent(tensor, partial(torch.ones, layout.shape))), recorder.read)
 
     with _operators_kept_whole():
-        arguments, keywords = map_values(stand_in, Tensor, (arguments, keywords))
+        arguments, keywords = map_values(as_fake, Tensor, (arguments, keywords))
         with recorder:
             return builder.log, as_graph_tensors(recorder, function(*arguments, **keywords))
 
@@ -68,7 +68,7 @@ def _captured(
     input_shapes: Mapping[str, Shape],
     name: str,
     builder: GraphBuilder,
-    recorder: Recorder,
+    recorder: OperatorRecorder,
     watcher: CallWatcher | None = None,
     training: bool = False,
 ) -> Graph:
@@ -81,9 +81,9 @@ def _captured(
         with preserved(module), _operators_kept_whole(), redirect_stdout(sys.stderr):
             switch_to_export(module)
             dtypes = {first: vars(module).get("input_dtype", dtype)}  # for a module that takes an image's bytes
-            layouts = {key: Layout(shape, dtypes.get(key, dtype)) for key, shape in shapes.items()}
+            layouts = {key: TensorLayout(shape, dtypes.get(key, dtype)) for key, shape in shapes.items()}
             arguments = {key: recorder.input(key, layout) for key, layout in layouts.items()}
-            inputs = [argument.slot.content.tensor for argument in arguments.values()]
+            inputs = [argument.state.content.tensor for argument in arguments.values()]
             for path, submodule in submodules:
                 _swap_tensors(path, submodule, recorder)
                 if watcher:
@@ -93,7 +93,7 @@ def _captured(
                     module.train() if training else module.eval()
                 returned = module(*([arguments.pop(first)] if first in arguments else []), **arguments)
             results = {
-                key: recorder.read(recorder.stand_in(tensor).slot).tensor for key, tensor in returned_tensors(returned)
+                key: recorder.read(recorder.as_fake(tensor).state).tensor for key, tensor in returned_tensors(returned)
             }
     except Exception as error:
         raise _capture_error(error, name, shapes, builder) from error
@@ -149,17 +149,17 @@ def _refuse_lazy(submodules: list[tuple[str, nn.Module]]) -> None:
             raise InputError(f"submodule '{path}' is lazy and has no weights yet; run the module once first")
 
 
-def _swap_tensors(path: str, module: nn.Module, recorder: Recorder) -> None:
+def _swap_tensors(path: str, module: nn.Module, recorder: OperatorRecorder) -> None:
     """Put stand-ins in the place of a module's own tensors, which names them and keeps forward() from changing them."""
     tables: list[Any] = [module._parameters, module._buffers, vars(module)]
     for table in tables:
         for key, tensor in list(table.items()):
             if not isinstance(tensor, torch.Tensor):
                 continue
-            stand_in = recorder.stand_in(tensor, f"{path}.{key}".lstrip("."))
-            stand_in._is_param = isinstance(tensor, nn.Parameter)
+            fake = recorder.as_fake(tensor, f"{path}.{key}".lstrip("."))
+            fake._is_param = isinstance(tensor, nn.Parameter)
             if isinstance(table, dict):  # TorchScript's tables are not, and its code cannot rebind a tensor's data
-                table[key] = stand_in
+                table[key] = fake
 
 
 def returned_tensors(value: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:

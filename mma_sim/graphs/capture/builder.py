@@ -7,9 +7,9 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from mma_sim.graphs.capture.operators import Translation
+from mma_sim.graphs.capture.fake_tensors import TensorLayout
+from mma_sim.graphs.capture.operators import NodeSpec
 from mma_sim.graphs.capture.paths import SubmodulePaths
-from mma_sim.graphs.capture.stand_ins import Layout
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.names import UniqueNames
 
@@ -28,7 +28,7 @@ class GraphBuilder:
         self.names = UniqueNames("_", 1)
 
     def add(
-        self, translation: Translation, layouts: Sequence[Layout], products: frozenset[tuple[str, int]] = frozenset()
+        self, translation: NodeSpec, layouts: Sequence[TensorLayout], products: frozenset[tuple[str, int]] = frozenset()
     ) -> tuple[Tensor, ...]:
         """The outputs of a node that does this, which is appended unless there is one already.
 
@@ -45,7 +45,7 @@ class GraphBuilder:
         is_leaf = path and owner is not None and not owner._modules
         is_layer = is_leaf and op not in _PREPARING_OPS and self._main_ops.setdefault(path, op) == op
         name = self.names.take(path if is_layer else f"{path}.{op.lower()}".lstrip("."))
-        number = Layout((), layouts[0].dtype if layouts[0].dtype.is_floating_point else torch.float32)
+        number = TensorLayout((), layouts[0].dtype if layouts[0].dtype.is_floating_point else torch.float32)
         inputs = [
             operand
             if isinstance(operand, Tensor)

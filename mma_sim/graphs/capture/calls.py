@@ -9,28 +9,28 @@ import torch
 from torch import nn
 
 from mma_sim.graphs.capture.builder import GraphBuilder
-from mma_sim.graphs.capture.recorder import Recorder
-from mma_sim.graphs.capture.stand_ins import Content
+from mma_sim.graphs.capture.fake_tensors import TensorContent
+from mma_sim.graphs.capture.recorder import OperatorRecorder
 from mma_sim.graphs.graph import Graph, Node, Tensor
 
 
 @dataclass(eq=False)
-class Call:
+class SubmoduleCall:
     """One run of a submodule's forward(). Its values hold the Graph's tensors in the place of torch's."""
 
     path: str
     module: nn.Module
-    parent: "Call | None"
+    parent: "SubmoduleCall | None"
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
     start: int  # its nodes are log[start:end]
     end: int = 0
     result: Any = None
-    children: list["Call"] = field(default_factory=list)
+    children: list["SubmoduleCall"] = field(default_factory=list)
 
-    def outwards(self) -> Iterator["Call"]:
+    def outwards(self) -> Iterator["SubmoduleCall"]:
         """This call, its caller, and so on."""
-        call: Call | None = self
+        call: SubmoduleCall | None = self
         while call:
             yield call
             call = call.parent
@@ -39,9 +39,9 @@ class Call:
 @dataclass(frozen=True, eq=False)
 class ModuleCapture:
     graph: Graph
-    calls: list[Call]  # in the order that they began; the first is the whole module's
+    calls: list[SubmoduleCall]  # in the order that they began; the first is the whole module's
     log: list[Node]  # each node that forward() asked for: the unused ones, and the repeats, too
-    constants: Mapping[str, Content]
+    constants: Mapping[str, TensorContent]
     resizes_by_factor: Set[str]  # the others were given a size
     uneven_pools: Set[str]  # adaptive ones, whose nodes have only the largest of their windows
 
@@ -50,18 +50,18 @@ class ModuleCapture:
         return {node.name: node for node in self.graph.nodes}
 
     @cached_property
-    def all_makers(self) -> Mapping[str, list[Call]]:
+    def all_makers(self) -> Mapping[str, list[SubmoduleCall]]:
         """The innermost call that made each node, by the node's name. A repeated expression has several."""
         innermost = [self.calls[0]] * len(self.log)
         for call in self.calls:
             innermost[call.start : call.end] = [call] * (call.end - call.start)
-        makers: dict[str, list[Call]] = {}
+        makers: dict[str, list[SubmoduleCall]] = {}
         for node, call in zip(self.log, innermost, strict=True):
             makers.setdefault(node.name, []).append(call)
         return makers
 
     @cached_property
-    def makers(self) -> Mapping[str, Call]:
+    def makers(self) -> Mapping[str, SubmoduleCall]:
         return {name: calls[0] for name, calls in self.all_makers.items()}
 
     def values(self, constant: Tensor) -> torch.Tensor:
@@ -71,10 +71,10 @@ class ModuleCapture:
 
 
 class CallWatcher:
-    def __init__(self, builder: GraphBuilder, recorder: Recorder) -> None:
+    def __init__(self, builder: GraphBuilder, recorder: OperatorRecorder) -> None:
         self._builder, self._recorder = builder, recorder
-        self._calls: list[Call] = []
-        self._running: Call | None = None
+        self._calls: list[SubmoduleCall] = []
+        self._running: SubmoduleCall | None = None
 
     def watch(self, module: nn.Module) -> None:
         """Note each call of `module`, until its attributes are restored."""
@@ -85,7 +85,7 @@ class CallWatcher:
             parent = self._running
             path = self._builder.paths.under(parent.path if parent else "", module)
             given_arguments, given_keywords = as_graph_tensors(self._recorder, (arguments, keywords))
-            call = self._running = Call(path, module, parent, given_arguments, given_keywords, len(log))
+            call = self._running = SubmoduleCall(path, module, parent, given_arguments, given_keywords, len(log))
             self._calls.append(call)
             if parent:
                 parent.children.append(call)
@@ -111,8 +111,8 @@ class CallWatcher:
         )
 
 
-def as_graph_tensors(recorder: Recorder, value: Any) -> Any:
-    return map_values(lambda tensor: recorder.read(recorder.stand_in(tensor).slot).tensor, torch.Tensor, value)
+def as_graph_tensors(recorder: OperatorRecorder, value: Any) -> Any:
+    return map_values(lambda tensor: recorder.read(recorder.as_fake(tensor).state).tensor, torch.Tensor, value)
 
 
 def map_values(change: Callable[[Any], Any], kind: type, value: Any) -> Any:

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from mma_sim.graphs.capture.fake_tensors import map_nested
 from mma_sim.graphs.capture.shapes import Arguments, is_plain_recurrence, reduced_axes
-from mma_sim.graphs.capture.stand_ins import map_nested
 
 _ONE_LAYER = -1.0  # no real dropout rate: marks a recurrent operator that is already expanded
 

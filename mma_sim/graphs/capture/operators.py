@@ -10,25 +10,25 @@ from mma_sim.graphs.capture.shapes import Arguments, is_plain_recurrence, per_ax
 from mma_sim.graphs.graph import Node, Shape, Tensor
 
 
-class Translation(NamedTuple):
+class NodeSpec(NamedTuple):
     op: str
     inputs: tuple[Tensor | float | None, ...]  # a number becomes a constant, and None is left out
     attributes: Mapping[str, Any] = {}
 
 
 # From the arguments (by their names in torch's schema, with a Tensor for each tensor) and the first result's shape.
-Translator = Callable[[Arguments, Shape], Translation]
+Translator = Callable[[Arguments, Shape], NodeSpec]
 
 
-def translate(name: str, arguments: Arguments, shape: Shape) -> Translation:
+def translate(name: str, arguments: Arguments, shape: Shape) -> NodeSpec:
     return TRANSLATORS[name](arguments, shape) if name in TRANSLATORS else _unknown(name, arguments)
 
 
-def _unknown(name: str, arguments: Arguments) -> Translation:
+def _unknown(name: str, arguments: Arguments) -> NodeSpec:
     """A node under the operator's torch name."""
     flat = [item for value in arguments.values() for item in (value if isinstance(value, list) else [value])]
     settings = {key: value for key, value in arguments.items() if isinstance(value, int | float | str)}
-    return Translation(name, tuple(item for item in flat if isinstance(item, Tensor)), settings)
+    return NodeSpec(name, tuple(item for item in flat if isinstance(item, Tensor)), settings)
 
 
 def _first(arguments: Arguments) -> Tensor:
@@ -40,29 +40,29 @@ def _axis(arguments: Arguments) -> int:
 
 
 def _unary(op: str, fixed: Mapping[str, object] | None = None, **renamed: str) -> Translator:
-    return lambda arguments, _: Translation(
+    return lambda arguments, _: NodeSpec(
         op, (_first(arguments),), {**(fixed or {}), **{name: arguments[key] for name, key in renamed.items()}}
     )
 
 
-def _operands(op: str, count: int, arguments: Arguments, _: Shape) -> Translation:
-    return Translation(op, tuple(arguments.values())[:count])
+def _operands(op: str, count: int, arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec(op, tuple(arguments.values())[:count])
 
 
-def _along_axis(op: str, arguments: Arguments, _: Shape) -> Translation:
-    return Translation(op, (_first(arguments), arguments.get("index")), {"axis": _axis(arguments)})
+def _along_axis(op: str, arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec(op, (_first(arguments), arguments.get("index")), {"axis": _axis(arguments)})
 
 
-def _reshaping(op: str, arguments: Arguments, shape: Shape) -> Translation:
+def _reshaping(op: str, arguments: Arguments, shape: Shape) -> NodeSpec:
     source = _first(arguments)
-    return Translation("Identity" if source.shape == shape else op, (source,))
+    return NodeSpec("Identity" if source.shape == shape else op, (source,))
 
 
 def _window(kernel: Shape, strides: Shape, padding: Shape, dilations: Shape) -> dict[str, object]:
     return {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": padding * 2}
 
 
-def _convolution(arguments: Arguments, _: Shape) -> Translation:
+def _convolution(arguments: Arguments, _: Shape) -> NodeSpec:
     kernel = arguments["weight"].shape[2:]
     strides, padding, dilations, extra = (
         per_axis(arguments[key], len(kernel)) for key in ("stride", "padding", "dilation", "output_padding")
@@ -71,30 +71,30 @@ def _convolution(arguments: Arguments, _: Shape) -> Translation:
     if any(extra):
         attributes["output_padding"] = extra
     op = "ConvTranspose" if arguments["transposed"] else "Conv"
-    return Translation(op, (arguments["input"], arguments["weight"], arguments["bias"]), attributes)
+    return NodeSpec(op, (arguments["input"], arguments["weight"], arguments["bias"]), attributes)
 
 
-def _deformable(arguments: Arguments, _: Shape) -> Translation:
+def _deformable(arguments: Arguments, _: Shape) -> NodeSpec:
     settings = ((arguments[f"{key}_h"], arguments[f"{key}_w"]) for key in ("stride", "pad", "dilation"))
     attributes = _window(arguments["weight"].shape[2:], *settings) | {"group": arguments["groups"]}
     inputs = [arguments[key] for key in ("input", "weight", "offset", "bias")]
-    return Translation("DeformConv", (*inputs, arguments["mask"] if arguments["use_mask"] else None), attributes)
+    return NodeSpec("DeformConv", (*inputs, arguments["mask"] if arguments["use_mask"] else None), attributes)
 
 
-def _pool(op: str, rank: int, arguments: Arguments, _: Shape) -> Translation:
+def _pool(op: str, rank: int, arguments: Arguments, _: Shape) -> NodeSpec:
     flags = {key: int(arguments[key]) for key in ("ceil_mode", "count_include_pad") if key in arguments}
-    return Translation(op, (arguments["self"],), _window(*pool_window(arguments, rank)) | flags)
+    return NodeSpec(op, (arguments["self"],), _window(*pool_window(arguments, rank)) | flags)
 
 
-def _adaptive_pool(op: str, rank: int, arguments: Arguments, shape: Shape) -> Translation:
+def _adaptive_pool(op: str, rank: int, arguments: Arguments, shape: Shape) -> NodeSpec:
     """Where the windows differ in size, the largest stands for them all."""
     source = arguments["self"]
     if op == "AveragePool" and set(shape[-rank:]) == {1} and len(shape) == rank + 2:  # as the exporter has it
-        return Translation("GlobalAveragePool", (source,))
+        return NodeSpec("GlobalAveragePool", (source,))
     sides = list(zip(source.shape[-rank:], shape[-rank:], strict=True))
     kernel = tuple(max(-(-(i + 1) * side // count) - i * side // count for i in range(count)) for side, count in sides)
     strides = tuple(max(side // count, 1) for side, count in sides)
-    return Translation(op, (source,), _window(kernel, strides, (0,) * rank, (1,) * rank))
+    return NodeSpec(op, (source,), _window(kernel, strides, (0,) * rank, (1,) * rank))
 
 
 def has_uneven_windows(pool: Node) -> bool:
@@ -108,73 +108,73 @@ def has_uneven_windows(pool: Node) -> bool:
     )
 
 
-def _normalisation(arguments: Arguments, _: Shape) -> Translation:
+def _normalisation(arguments: Arguments, _: Shape) -> NodeSpec:
     inputs = arguments["input"], arguments["weight"] or 1.0, arguments["bias"] or 0.0
     attributes = {"epsilon": arguments["eps"]}
     if arguments.get("training") or arguments.get("use_input_stats"):  # statistics of the input, even in eval mode
-        return Translation("InstanceNormalization", inputs, attributes)
-    return Translation("BatchNormalization", (*inputs, arguments["running_mean"], arguments["running_var"]), attributes)
+        return NodeSpec("InstanceNormalization", inputs, attributes)
+    return NodeSpec("BatchNormalization", (*inputs, arguments["running_mean"], arguments["running_var"]), attributes)
 
 
-def _layer_norm(arguments: Arguments, shape: Shape) -> Translation:
+def _layer_norm(arguments: Arguments, shape: Shape) -> NodeSpec:
     attributes = {"axis": len(shape) - len(arguments["normalized_shape"]), "epsilon": arguments["eps"]}
-    return Translation(
+    return NodeSpec(
         "LayerNormalization", (arguments["input"], arguments["weight"] or 1.0, arguments["bias"]), attributes
     )
 
 
-def _linear(arguments: Arguments, _: Shape) -> Translation:
-    return Translation("Gemm", tuple(arguments.values()), {"transA": 0, "transB": 1})
+def _linear(arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec("Gemm", tuple(arguments.values()), {"transA": 0, "transB": 1})
 
 
-def _addmm(arguments: Arguments, _: Shape) -> Translation:
-    return Translation("Gemm", (arguments["mat1"], arguments["mat2"], arguments["self"]), {"transA": 0, "transB": 0})
+def _addmm(arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec("Gemm", (arguments["mat1"], arguments["mat2"], arguments["self"]), {"transA": 0, "transB": 0})
 
 
-def _clip(low: str, high: str, arguments: Arguments, _: Shape) -> Translation:
+def _clip(low: str, high: str, arguments: Arguments, _: Shape) -> NodeSpec:
     bounds = {"min": (arguments.get(low), -math.inf), "max": (arguments.get(high), math.inf)}
     attributes = {name: float(open_end if bound is None else bound) for name, (bound, open_end) in bounds.items()}
-    return Translation("Clip", (arguments["self"],), attributes)
+    return NodeSpec("Clip", (arguments["self"],), attributes)
 
 
-def _resize(mode: str, arguments: Arguments, _: Shape) -> Translation:
+def _resize(mode: str, arguments: Arguments, _: Shape) -> NodeSpec:
     centred = "align_corners" if arguments.get("align_corners") else "half_pixel"
     attributes = {
         "mode": mode.removesuffix("_exact"),
         "coordinate_transformation_mode": "asymmetric" if mode == "nearest" else centred,
         "nearest_mode": "round_prefer_ceil" if mode == "nearest_exact" else "floor",
     }
-    return Translation("Resize", (arguments["self"],), attributes)
+    return NodeSpec("Resize", (arguments["self"],), attributes)
 
 
-def _pad(mode: str, arguments: Arguments, shape: Shape) -> Translation:
+def _pad(mode: str, arguments: Arguments, shape: Shape) -> NodeSpec:
     amounts = list(arguments.get("pad") or arguments.get("padding", ()))  # torch counts from the last axis
     amounts += [0] * (2 * len(shape) - len(amounts))
     pads = (*amounts[-2::-2], *amounts[::-2])
     attributes = {"pads": pads, "mode": mode, "value": float(arguments.get("value", 0))}
-    return Translation("Pad" if any(pads) else "Identity", (arguments["self"],), attributes)
+    return NodeSpec("Pad" if any(pads) else "Identity", (arguments["self"],), attributes)
 
 
-def _slice(arguments: Arguments, shape: Shape) -> Translation:
+def _slice(arguments: Arguments, shape: Shape) -> NodeSpec:
     source, axis = arguments["self"], _axis(arguments)
     start, end, step = slice(arguments["start"], arguments["end"], arguments["step"]).indices(source.shape[axis])
     attributes = {"starts": (start,), "ends": (end,), "axes": (axis,), "steps": (step,)}
-    return Translation("Identity" if shape == source.shape else "Slice", (source,), attributes)
+    return NodeSpec("Identity" if shape == source.shape else "Slice", (source,), attributes)
 
 
-def _flip(arguments: Arguments, shape: Shape) -> Translation:
+def _flip(arguments: Arguments, shape: Shape) -> NodeSpec:
     axes = reduced_axes(arguments["dims"], len(shape))
     starts, minus_ones = tuple(shape[axis] - 1 for axis in axes), (-1,) * len(axes)
     attributes = {"starts": starts, "ends": minus_ones, "axes": axes, "steps": minus_ones}
-    return Translation("Slice", (arguments["self"],), attributes)
+    return NodeSpec("Slice", (arguments["self"],), attributes)
 
 
-def _concatenation(arguments: Arguments, shape: Shape) -> Translation:
+def _concatenation(arguments: Arguments, shape: Shape) -> NodeSpec:
     parts = tuple(tensor for tensor in arguments["tensors"] if tensor.elements)
-    return Translation("Concat" if len(parts) > 1 else "Identity", parts, {"axis": arguments["dim"] % len(shape)})
+    return NodeSpec("Concat" if len(parts) > 1 else "Identity", parts, {"axis": arguments["dim"] % len(shape)})
 
 
-def _transpose(arguments: Arguments, shape: Shape) -> Translation:
+def _transpose(arguments: Arguments, shape: Shape) -> NodeSpec:
     order = list(range(len(shape)))
     if "dims" in arguments:
         order = [order[axis] for axis in arguments["dims"]]
@@ -182,29 +182,29 @@ def _transpose(arguments: Arguments, shape: Shape) -> Translation:
         one, other = arguments.get("dim0", 0), arguments.get("dim1", -1)
         order[one], order[other] = order[other], order[one]
     op = "Identity" if order == sorted(order) else "Transpose"
-    return Translation(op, (arguments["self"],), {"perm": tuple(order)})
+    return NodeSpec(op, (arguments["self"],), {"perm": tuple(order)})
 
 
-def _reduction(op: str, arguments: Arguments, _: Shape) -> Translation:
+def _reduction(op: str, arguments: Arguments, _: Shape) -> NodeSpec:
     axes = reduced_axes(arguments.get("dim"), len(arguments["self"].shape))
-    return Translation(op, (arguments["self"],), {"axes": axes, "keepdims": int(arguments.get("keepdim", 0))})
+    return NodeSpec(op, (arguments["self"],), {"axes": axes, "keepdims": int(arguments.get("keepdim", 0))})
 
 
-def _norm(arguments: Arguments, shape: Shape) -> Translation:
+def _norm(arguments: Arguments, shape: Shape) -> NodeSpec:
     op = {1: "ReduceL1", 2: "ReduceL2"}.get(arguments["ord"])
     return _reduction(op, arguments, shape) if op else _unknown("linalg_vector_norm", arguments)
 
 
-def _position(op: str, arguments: Arguments, _: Shape) -> Translation:
-    return Translation(op, (arguments["self"],), {"axis": _axis(arguments), "keepdims": int(arguments["keepdim"])})
+def _position(op: str, arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec(op, (arguments["self"],), {"axis": _axis(arguments), "keepdims": int(arguments["keepdim"])})
 
 
-def _cast(arguments: Arguments, _: Shape) -> Translation:
+def _cast(arguments: Arguments, _: Shape) -> NodeSpec:
     source, dtype = arguments["self"], arguments["dtype"]
-    return Translation("Identity" if dtype is None or str(dtype) == f"torch.{source.dtype}" else "Cast", (source,))
+    return NodeSpec("Identity" if dtype is None or str(dtype) == f"torch.{source.dtype}" else "Cast", (source,))
 
 
-def _recurrent(op: str, arguments: Arguments, _: Shape) -> Translation:
+def _recurrent(op: str, arguments: Arguments, _: Shape) -> NodeSpec:
     """One layer of a stack, with each kind of weight stacked over the directions."""
     if not is_plain_recurrence(arguments):
         return _unknown(op.lower(), arguments)
@@ -212,7 +212,7 @@ def _recurrent(op: str, arguments: Arguments, _: Shape) -> Translation:
     kinds = len(weights) // directions
     stacks = [_stacked(weights[kind::kinds]) for kind in range(kinds)]
     states = arguments["hx"] if op == "LSTM" else [arguments["hx"]]
-    return Translation(op, (arguments["input"], *stacks, *states), {"hidden_size": weights[1].shape[1]})
+    return NodeSpec(op, (arguments["input"], *stacks, *states), {"hidden_size": weights[1].shape[1]})
 
 
 def _stacked(tensors: list[Tensor]) -> Tensor:
@@ -220,37 +220,35 @@ def _stacked(tensors: list[Tensor]) -> Tensor:
     return replace(first, shape=(len(tensors), *first.shape), parameters=parameters)
 
 
-def _einsum(arguments: Arguments, _: Shape) -> Translation:
-    return Translation("Einsum", tuple(arguments["tensors"]), {"equation": arguments["equation"]})
+def _einsum(arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec("Einsum", tuple(arguments["tensors"]), {"equation": arguments["equation"]})
 
 
-def _where(arguments: Arguments, _: Shape) -> Translation:
-    return Translation("Where", (arguments["mask"], arguments["value"], arguments["self"]))
+def _where(arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec("Where", (arguments["mask"], arguments["value"], arguments["self"]))
 
 
-def _embedding(arguments: Arguments, _: Shape) -> Translation:
-    return Translation("Gather", (arguments["weight"], arguments["indices"]), {"axis": 0})
+def _embedding(arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec("Gather", (arguments["weight"], arguments["indices"]), {"axis": 0})
 
 
-def _index(arguments: Arguments, _: Shape) -> Translation:
+def _index(arguments: Arguments, _: Shape) -> NodeSpec:
     indices = {axis: index for axis, index in enumerate(arguments["indices"]) if index is not None}
     inputs = (arguments["self"], *indices.values())
-    return (
-        Translation("Gather", inputs, {"axis": min(indices)}) if len(indices) == 1 else Translation("GatherND", inputs)
-    )
+    return NodeSpec("Gather", inputs, {"axis": min(indices)}) if len(indices) == 1 else NodeSpec("GatherND", inputs)
 
 
-def _index_put(arguments: Arguments, _: Shape) -> Translation:
-    return Translation("ScatterND", (arguments["self"], *arguments["indices"], arguments["values"]))
+def _index_put(arguments: Arguments, _: Shape) -> NodeSpec:
+    return NodeSpec("ScatterND", (arguments["self"], *arguments["indices"], arguments["values"]))
 
 
-def _grid_sample(arguments: Arguments, _: Shape) -> Translation:
+def _grid_sample(arguments: Arguments, _: Shape) -> NodeSpec:
     attributes = {
         "mode": ("linear", "nearest", "cubic")[arguments["interpolation_mode"]],
         "padding_mode": ("zeros", "border", "reflection")[arguments["padding_mode"]],
         "align_corners": int(arguments["align_corners"]),
     }
-    return Translation("GridSample", (arguments["input"], arguments["grid"]), attributes)
+    return NodeSpec("GridSample", (arguments["input"], arguments["grid"]), attributes)
 
 
 _SAME_NAME = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh"
@@ -308,7 +306,7 @@ _GROUPS: list[tuple[str, Translator]] = [
     ("reflection_pad1d reflection_pad2d reflection_pad3d", partial(_pad, "reflect")),
     ("replication_pad1d replication_pad2d replication_pad3d", partial(_pad, "edge")),
     ("view _unsafe_view _reshape_alias squeeze", partial(_reshaping, "Reshape")),
-    ("unsqueeze", lambda a, shape: Translation("Unsqueeze", (a["self"],), {"axes": (a["dim"] % len(shape),)})),
+    ("unsqueeze", lambda a, shape: NodeSpec("Unsqueeze", (a["self"],), {"axes": (a["dim"] % len(shape),)})),
     ("expand", partial(_reshaping, "Expand")),
     ("repeat", partial(_reshaping, "Tile")),
     ("alias detach clone lift_fresh lift_fresh_copy", _unary("Identity")),

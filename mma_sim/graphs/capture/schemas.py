@@ -12,7 +12,7 @@ COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
-class Facts(NamedTuple):
+class OperatorTraits(NamedTuple):
     name: str
     defaults: Arguments
     is_composite: bool  # torch defines it by other operators, and it has no translation of its own
@@ -23,14 +23,14 @@ class Facts(NamedTuple):
 
 
 @cache
-def facts_of(operator: Any) -> Facts:
+def traits_of(operator: Any) -> OperatorTraits:
     schema = operator._schema
     name = schema.name.removeprefix("aten::")
     is_composite = operator.has_kernel_for_dispatch_key(COMPOSITE) and (
         name not in TRANSLATORS or schema.overload_name == "vec" or (name == "where" and len(schema.arguments) == 1)
     )
     in_place = name.endswith("_") and not name.endswith("__") and schema.is_mutable
-    return Facts(
+    return OperatorTraits(
         name,
         {argument.name: argument.default_value for argument in schema.arguments},
         is_composite,
@@ -46,5 +46,5 @@ def plain_operator(name: str, namespace: str, argument_names: tuple[str, ...]) -
     """The overload that takes the same arguments and writes to none of them, if there is one."""
     packet = getattr(getattr(torch.ops, namespace), name.rpartition("::")[2], None)
     overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
-    fitting = (o for o in overloads if tuple(facts_of(o).defaults) == argument_names and not facts_of(o).written)
+    fitting = (o for o in overloads if tuple(traits_of(o).defaults) == argument_names and not traits_of(o).written)
     return next(fitting, None)

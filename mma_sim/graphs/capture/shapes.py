@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from mma_sim.graphs.capture.stand_ins import Layout, map_nested
+from mma_sim.graphs.capture.fake_tensors import TensorLayout, map_nested
 from mma_sim.graphs.graph import Shape
 
 Arguments = dict[str, Any]
@@ -21,17 +21,17 @@ def result_layouts(operator: Any, name: str, arguments: Arguments) -> Any:
     """What `operator` returns, with a Layout in the place of each tensor, as in `arguments`."""
     if (rule := _RULES.get(name)) and (shape := rule(arguments)) is not None and all(side > 0 for side in shape):
         first = next(iter(arguments.values()))
-        dtype = first.dtype if isinstance(first, Layout) else first[0].dtype
+        dtype = first.dtype if isinstance(first, TensorLayout) else first[0].dtype
         if _keeps_dtype(dtype, arguments):
-            return Layout(shape, torch.int64 if name == "argmax" else dtype)
-    on_meta = map_nested(Layout.on_meta, Layout, arguments)
+            return TensorLayout(shape, torch.int64 if name == "argmax" else dtype)
+    on_meta = map_nested(TensorLayout.on_meta, TensorLayout, arguments)
     if "device" in on_meta:
         on_meta["device"] = "meta"
     if "pin_memory" in on_meta:
         on_meta["pin_memory"] = None
     if name == "view" and "size" in on_meta:  # results here are contiguous where real ones may not be, and vice versa
-        return Layout.of(on_meta["self"].reshape(on_meta["size"]))
-    return map_nested(Layout.of, torch.Tensor, operator(**on_meta))
+        return TensorLayout.of(on_meta["self"].reshape(on_meta["size"]))
+    return map_nested(TensorLayout.of, torch.Tensor, operator(**on_meta))
 
 
 def per_axis(value: int | Sequence[int], rank: int) -> Shape:
@@ -63,7 +63,7 @@ def _keeps_dtype(dtype: torch.dtype, arguments: Arguments) -> bool:
     return (
         dtype.is_floating_point
         and arguments.get("dtype") in (None, dtype)
-        and all(operand.dtype == dtype for operand in operands if isinstance(operand, Layout))
+        and all(operand.dtype == dtype for operand in operands if isinstance(operand, TensorLayout))
     )
 
 
@@ -73,9 +73,9 @@ def _broadcast(*shapes: Shape) -> Shape | None:
 
 
 def _elementwise(arguments: Arguments) -> Shape | None:
-    if not isinstance(arguments["self"], Layout):
+    if not isinstance(arguments["self"], TensorLayout):
         return None
-    return _broadcast(*[operand.shape for operand in arguments.values() if isinstance(operand, Layout)])
+    return _broadcast(*[operand.shape for operand in arguments.values() if isinstance(operand, TensorLayout)])
 
 
 def _same(arguments: Arguments) -> Shape:
@@ -83,7 +83,7 @@ def _same(arguments: Arguments) -> Shape:
 
 
 def _per_channel(arguments: Arguments) -> Shape | None:
-    shape, *others = [operand.shape for operand in arguments.values() if isinstance(operand, Layout)]
+    shape, *others = [operand.shape for operand in arguments.values() if isinstance(operand, TensorLayout)]
     return shape if all(other == shape[1:2] for other in others) else None
 
 

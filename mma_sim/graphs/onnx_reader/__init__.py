@@ -10,15 +10,15 @@ from mma_sim.graphs.cutting import leading_to
 from mma_sim.graphs.graph import DeclaredInput, Graph, Node, OnnxFile, Shape, Tensor
 from mma_sim.graphs.onnx_reader import inputs
 from mma_sim.graphs.onnx_reader.control_flow import CONTROL_FLOW, function_expansions
+from mma_sim.graphs.onnx_reader.decompositions import DECOMPOSITIONS
 from mma_sim.graphs.onnx_reader.external_data import external_files
 from mma_sim.graphs.onnx_reader.loading import load_structure
-from mma_sim.graphs.onnx_reader.ordering import Step, live_steps
+from mma_sim.graphs.onnx_reader.ordering import FileNode, live_nodes
 from mma_sim.graphs.onnx_reader.protos import NodeSource, dtype_name, parsed_node
-from mma_sim.graphs.onnx_reader.scopes import Scope
+from mma_sim.graphs.onnx_reader.scopes import NameScope
 from mma_sim.graphs.onnx_reader.sequences import SEQUENCES, tensors_in
-from mma_sim.graphs.onnx_reader.spellings import SPELLINGS
-from mma_sim.graphs.onnx_reader.tracer import Tracer, opset_versions
-from mma_sim.graphs.onnx_reader.values import Constants, Value, shape_text
+from mma_sim.graphs.onnx_reader.tracer import ShapeTracer, opset_versions
+from mma_sim.graphs.onnx_reader.values import ConstantEvaluator, OnnxValue, shape_text
 from mma_sim.parsing import Size
 
 if TYPE_CHECKING:
@@ -64,13 +64,16 @@ def _read(
     output_names = list(dict.fromkeys(info.name for info in graph.output))
     if not output_names:
         raise InputError("the model has no outputs")
-    steps = live_steps(nodes, output_names)
-    tracer = Tracer(Constants(folder), {**SPELLINGS, **SEQUENCES, **CONTROL_FLOW, **function_expansions(model, steps)})
-    scope = Scope(opsets, [graph.input, graph.value_info, graph.output])
+    file_nodes = live_nodes(nodes, output_names)
+    tracer = ShapeTracer(
+        ConstantEvaluator(folder),
+        {**DECOMPOSITIONS, **SEQUENCES, **CONTROL_FLOW, **function_expansions(model, file_nodes)},
+    )
+    scope = NameScope(opsets, [graph.input, graph.value_info, graph.output])
     tracer.add_initializers(graph, scope)
-    real_inputs, declared = _add_inputs(tracer, graph, scope, steps, given, size)
+    real_inputs, declared = _add_inputs(tracer, graph, scope, file_nodes, given, size)
     try:
-        tracer.run(steps, scope)
+        tracer.run(file_nodes, scope)
         outputs = tuple(tensor for output in output_names for tensor in _output_tensors(tracer, scope, output))
         # Some nodes' results served only to work out shapes.
         kept = tuple(leading_to(tracer.nodes, outputs))
@@ -89,30 +92,39 @@ def _read(
 
 
 def _add_inputs(
-    tracer: Tracer, graph: "GraphProto", scope: Scope, steps: list[Step], given: Mapping[str, Shape], size: Size | None
+    tracer: ShapeTracer,
+    graph: "GraphProto",
+    scope: NameScope,
+    file_nodes: list[FileNode],
+    given: Mapping[str, Shape],
+    size: Size | None,
 ) -> tuple[tuple[Tensor, ...], tuple[DeclaredInput, ...]]:
     """Put the inputs that something reads into `scope`. Return those that are not weights, as read and as declared."""
     infos = {info.name: info for info in graph.input if info.name not in scope.values}
     if len(infos) > 1:
-        read = {name for step in steps for name in step.needs}.union(given, (info.name for info in graph.output))
+        read = {name for file_node in file_nodes for name in file_node.needs}.union(
+            given, (info.name for info in graph.output)
+        )
         infos = {name: info for name, info in infos.items() if name in read}
     if not infos or "" in infos:
         raise InputError("the model has no inputs, or one without a name")
     declared = inputs.declared_shapes(list(infos.values()))
     weights = {
-        name: shape for name, shape in inputs.weight_inputs(declared, scope.values, steps).items() if name not in given
+        name: shape
+        for name, shape in inputs.weight_inputs(declared, scope.values, file_nodes).items()
+        if name not in given
     }
     real = {name: shape for name, shape in declared.items() if name not in weights}
-    shapes, tracer.symbols = inputs.input_shapes(real, given, size, steps)
+    shapes, tracer.symbols = inputs.input_shapes(real, given, size, file_nodes)
     tracer.resized = any(inputs.differs(real[name], shape) for name, shape in shapes.items())
     for name, shape in {**shapes, **weights}.items():
         dtype = dtype_name(infos[name].type.tensor_type.elem_type)
-        scope.values[name] = Value(Tensor(tracer.tensor_names.take(name), shape, dtype, name in weights))
+        scope.values[name] = OnnxValue(Tensor(tracer.tensor_names.take(name), shape, dtype, name in weights))
     tensors = {name: scope.values[name].tensor for name in shapes}
     return tuple(tensors.values()), tuple(DeclaredInput(t.name, real[name], t.dtype) for name, t in tensors.items())
 
 
-def _output_tensors(tracer: Tracer, scope: Scope, name: str) -> list[Tensor]:
+def _output_tensors(tracer: ShapeTracer, scope: NameScope, name: str) -> list[Tensor]:
     """A graph output under its own name, even where it only passes on another tensor. A sequence gives its items."""
     value = scope.find(name)
     tensor = tracer.graph_tensor(value)

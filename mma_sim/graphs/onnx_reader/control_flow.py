@@ -9,11 +9,18 @@ from typing import TYPE_CHECKING
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Node
 from mma_sim.graphs.onnx_reader.limits import MAX_LOOP_PASSES
-from mma_sim.graphs.onnx_reader.ordering import Step, check_nesting, check_node_count, live_steps
-from mma_sim.graphs.onnx_reader.scopes import Scope, TensorType
+from mma_sim.graphs.onnx_reader.ordering import FileNode, check_nesting, check_node_count, live_nodes
+from mma_sim.graphs.onnx_reader.scopes import NameScope, TensorType
 from mma_sim.graphs.onnx_reader.sequences import sequence_value, tensors_in
-from mma_sim.graphs.onnx_reader.tracer import Expansion, NodeError, Results, Tracer, opset_versions, standard_domain
-from mma_sim.graphs.onnx_reader.values import Call, Value, from_front, listed_value
+from mma_sim.graphs.onnx_reader.tracer import (
+    Expansion,
+    NodeError,
+    Results,
+    ShapeTracer,
+    opset_versions,
+    standard_domain,
+)
+from mma_sim.graphs.onnx_reader.values import OnnxValue, OperatorCall, from_front, listed_value
 
 if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -21,18 +28,18 @@ if TYPE_CHECKING:
 _FunctionKey = tuple[str, str, str]  # domain, name, overload
 
 
-def function_expansions(model: "ModelProto", steps: Sequence[Step]) -> dict[tuple[str, str], Expansion]:
+def function_expansions(model: "ModelProto", file_nodes: Sequence[FileNode]) -> dict[tuple[str, str], Expansion]:
     """An entry for each function that the model defines."""
     functions = {(standard_domain(each.domain), each.name, each.overload): each for each in model.functions}
     if functions:
-        _inlined_count((step.proto for step in steps), functions, {}, 0)
-    bodies: dict[_FunctionKey, list[Step]] = {}
+        _inlined_count((file_node.proto for file_node in file_nodes), functions, {}, 0)
+    bodies: dict[_FunctionKey, list[FileNode]] = {}
 
-    def inline(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
-        if (key := _function_key(step.proto)) not in functions:
-            raise InputError(f"the model does not define its overload '{step.proto.overload}'")
+    def inline(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
+        if (key := _function_key(file_node.proto)) not in functions:
+            raise InputError(f"the model does not define its overload '{file_node.proto.overload}'")
         if key not in bodies:
-            bodies[key] = live_steps(functions[key].node, functions[key].output)
+            bodies[key] = live_nodes(functions[key].node, functions[key].output)
         return _inline(tracer, call, scope, functions[key], bodies[key])
 
     return {key[:2]: inline for key in functions}
@@ -59,9 +66,11 @@ def _inlined_count(
     return total
 
 
-def _inline(tracer: Tracer, call: Call, caller: Scope, function: "FunctionProto", body: list[Step]) -> Results:
+def _inline(
+    tracer: ShapeTracer, call: OperatorCall, caller: NameScope, function: "FunctionProto", body: list[FileNode]
+) -> Results:
     check_nesting(caller.depth + 1)
-    scope = Scope(
+    scope = NameScope(
         {**caller.opsets, **opset_versions(function.opset_import)},
         [function.value_info],
         depth=caller.depth + 1,
@@ -71,14 +80,21 @@ def _inline(tracer: Tracer, call: Call, caller: Scope, function: "FunctionProto"
         values={name: value for name, value in zip(function.input, call.inputs, strict=False) if value},
     )
     if absent := set(function.input) - set(scope.values):
-        body = [step._replace(inputs=tuple("" if name in absent else name for name in step.inputs)) for step in body]
+        body = [
+            file_node._replace(inputs=tuple("" if name in absent else name for name in file_node.inputs))
+            for file_node in body
+        ]
     tracer.run([*body], scope)
     return [scope.find(name) for name in function.output]
 
 
 def _run_subgraph(
-    tracer: Tracer, graph: "GraphProto", outer: Scope, inputs: Sequence[Value] = (), names: Sequence[str] = ()
-) -> list[Value]:
+    tracer: ShapeTracer,
+    graph: "GraphProto",
+    outer: NameScope,
+    inputs: Sequence[OnnxValue] = (),
+    names: Sequence[str] = (),
+) -> list[OnnxValue]:
     """The outputs of `graph` on `inputs`. They are called `names`, if those are given."""
     check_nesting(outer.depth + 1)
     if len(graph.input) != len(inputs):
@@ -86,16 +102,16 @@ def _run_subgraph(
     outputs = [info.name for info in graph.output]
     renames = dict(zip(outputs, names, strict=False))
     infos = [graph.input, graph.value_info, graph.output]
-    scope = Scope(outer.opsets, infos, outer, outer.depth + 1, outer.prefix, renames, outer.arguments)
+    scope = NameScope(outer.opsets, infos, outer, outer.depth + 1, outer.prefix, renames, outer.arguments)
     tracer.add_initializers(graph, scope)
     scope.values.update(zip([info.name for info in graph.input], inputs, strict=True))
-    steps = live_steps(graph.node, outputs)
-    tracer.count_nodes(len(graph.node) - len(steps) + len(outputs))
-    tracer.run(steps, scope)
+    file_nodes = live_nodes(graph.node, outputs)
+    tracer.count_nodes(len(graph.node) - len(file_nodes) + len(outputs))
+    tracer.run(file_nodes, scope)
     return [scope.find(name) for name in outputs]
 
 
-def _if(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+def _if(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     """The branch that a known condition takes. If the data decides, the branch with more work."""
     branches = call.required("then_branch"), call.required("else_branch")
     if (condition := call.known_scalar(0)) is not None:
@@ -123,7 +139,7 @@ def _work(nodes: Sequence[Node]) -> int:
     return sum(tensor.elements for node in nodes for tensor in node.inputs + node.outputs)
 
 
-def _loop(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+def _loop(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     """Unrolls the passes that are certain to run. If the data decides, it reads one."""
     condition = call.input(1) if call.has(1) else listed_value("condition", (True,), (), "bool")
     carried = [call.input(index) for index in range(2, len(call.inputs))]
@@ -133,7 +149,7 @@ def _loop(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
         most = trips if trips <= MAX_LOOP_PASSES else 1
     else:
         most = 1 if call.has(0) and trips is None else MAX_LOOP_PASSES
-    rows: list[list[Value]] = []
+    rows: list[list[OnnxValue]] = []
     going = tracer.constants.scalar(condition)
     while len(rows) < most and (going or (going is None and not rows)):
         counter = listed_value(tracer.tensor_names.take(f"{call.name}/pass"), (len(rows),), ())
@@ -147,7 +163,7 @@ def _loop(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
     return _leave_node(tracer, call, carried, rows, trips if counted and not stopped else len(rows))
 
 
-def _scan(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+def _scan(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     """A loop over the slices of its last inputs."""
     count = call.required("num_scan_inputs")
     if not 0 < count <= len(call.inputs):
@@ -169,14 +185,18 @@ def _scan(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
     return _leave_node(tracer, call, carried, rows, trips)
 
 
-def _body(call: Call, least_outputs: int) -> "GraphProto":
+def _body(call: OperatorCall, least_outputs: int) -> "GraphProto":
     if len(call.required("body").output) < least_outputs:
         raise InputError("its body has too few outputs")
     return call.attributes["body"]
 
 
 def _leave_node(
-    tracer: Tracer, call: Call, results: list[Value], rows: Sequence[list[Value]] = (), trips: int = 0
+    tracer: ShapeTracer,
+    call: OperatorCall,
+    results: list[OnnxValue],
+    rows: Sequence[list[OnnxValue]] = (),
+    trips: int = 0,
 ) -> Results:
     """Add the node that gives `results` as they are, then each value of a pass's row stacked `trips` times."""
     operands = tensors_in([*call.inputs, *results, *[value for row in rows for value in row]])

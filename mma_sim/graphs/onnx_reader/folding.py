@@ -8,12 +8,12 @@ import numpy as np
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.onnx_reader.protos import Numbers, stored_numbers
-from mma_sim.graphs.onnx_reader.values import Call, Value
+from mma_sim.graphs.onnx_reader.values import OnnxValue, OperatorCall
 
-_Fold = Callable[[Call, list[Any]], Any]
+_Fold = Callable[[OperatorCall, list[Any]], Any]
 
 
-def fold(call: Call, output: Value) -> Numbers:
+def fold(call: OperatorCall, output: OnnxValue) -> Numbers:
     """The numbers of one of `call`'s outputs, from those of its inputs."""
     tensor = output.tensor
     try:
@@ -32,7 +32,7 @@ def fold(call: Call, output: Value) -> Numbers:
         raise InputError(f"the constant '{tensor.name}' of node '{call.name}' cannot be worked out: {error}") from None
 
 
-def as_array(value: Value) -> Any:
+def as_array(value: OnnxValue) -> Any:
     return np.array(value.numbers, value.tensor.dtype).reshape(value.tensor.shape)
 
 
@@ -41,7 +41,7 @@ def _divide(a: Any, b: Any) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-def _slice(call: Call, arrays: list[Any]) -> Any:
+def _slice(call: OperatorCall, arrays: list[Any]) -> Any:
     result = arrays[0]
     for start, end, axis, step in zip(
         *[call.attributes[key] for key in ("starts", "ends", "axes", "steps")], strict=True
@@ -50,12 +50,12 @@ def _slice(call: Call, arrays: list[Any]) -> Any:
     return result
 
 
-def _fill_value(call: Call, arrays: list[Any]) -> Any:
+def _fill_value(call: OperatorCall, arrays: list[Any]) -> Any:
     value = call.attributes.get("value")
     return 0 if value is None else (stored_numbers(value, 1, value.raw_data) or ())[0]
 
 
-def _range(call: Call, arrays: list[Any]) -> Any:
+def _range(call: OperatorCall, arrays: list[Any]) -> Any:
     return np.arange(*[array.item() for array in arrays])
 
 

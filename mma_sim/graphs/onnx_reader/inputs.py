@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Shape
-from mma_sim.graphs.onnx_reader.ordering import Step
+from mma_sim.graphs.onnx_reader.ordering import FileNode
 from mma_sim.graphs.onnx_reader.protos import DeclaredShape, declared_shape
 from mma_sim.graphs.onnx_reader.values import checked_shape, shape_text
 from mma_sim.parsing import Size
@@ -36,7 +36,7 @@ def declared_shapes(infos: Sequence["ValueInfoProto"]) -> Declared:
     return {info.name: declared_shape(info) for info in infos}
 
 
-def weight_inputs(declared: Declared, stored: Iterable[str], steps: Sequence[Step]) -> dict[str, Shape]:
+def weight_inputs(declared: Declared, stored: Iterable[str], file_nodes: Sequence[FileNode]) -> dict[str, Shape]:
     """The inputs that stand for weights, in a model exported without its parameters.
 
     Exporters list these after the real inputs. So once one input is plainly a weight, by its use or its name, the
@@ -45,11 +45,11 @@ def weight_inputs(declared: Declared, stored: Iterable[str], steps: Sequence[Ste
     if len(declared) < 2:
         return {}
     used_as_weights: set[str] = set()
-    for step in reversed(steps):
-        if step.op in _WEIGHT_POSITIONS:
-            used_as_weights.update(step.inputs[_WEIGHT_POSITIONS[step.op]])
-        elif step.op in _PASSES_WEIGHTS and step.outputs[0] in used_as_weights:
-            used_as_weights.update(step.inputs)
+    for file_node in reversed(file_nodes):
+        if file_node.op in _WEIGHT_POSITIONS:
+            used_as_weights.update(file_node.inputs[_WEIGHT_POSITIONS[file_node.op]])
+        elif file_node.op in _PASSES_WEIGHTS and file_node.outputs[0] in used_as_weights:
+            used_as_weights.update(file_node.inputs)
     if not used_as_weights.isdisjoint(stored):
         used_as_weights.clear()  # the model has its weights, so an input in such a place is a kernel made at run time
     weights: dict[str, Shape] = {}
@@ -63,12 +63,12 @@ def weight_inputs(declared: Declared, stored: Iterable[str], steps: Sequence[Ste
 
 
 def input_shapes(
-    declared: Declared, given: Mapping[str, Shape], size: Size | None, steps: Sequence[Step]
+    declared: Declared, given: Mapping[str, Shape], size: Size | None, file_nodes: Sequence[FileNode]
 ) -> tuple[dict[str, Shape], dict[str, int]]:
     """The shape of each input, and the side that each named dimension took."""
     asked: dict[str, DeclaredShape] = {**_by_name(given, declared)}
     if size:
-        asked = {**_image_shapes(declared, size, steps), **asked}
+        asked = {**_image_shapes(declared, size, file_nodes), **asked}
     symbols: dict[str, int] = {}
     for name, shape in asked.items():
         stated = declared[name]
@@ -101,33 +101,35 @@ def _by_name(given: Mapping[str, Shape], declared: Declared) -> dict[str, Shape]
     return shapes
 
 
-def _image_shapes(declared: Declared, size: Size, steps: Sequence[Step]) -> dict[str, DeclaredShape]:
+def _image_shapes(declared: Declared, size: Size, file_nodes: Sequence[FileNode]) -> dict[str, DeclaredShape]:
     """The first image input at `size`, and any other that is declared just like it."""
     images = [(name, shape) for rank in (4, 3) for name, shape in declared.items() if shape and len(shape) == rank]
     images = [(name, shape) for name, shape in images if len(shape) == 4 or 3 in (shape[0], shape[-1])]
     if not images:
         raise InputError("no input is an image, so a size does not apply; give the whole shape with --input-shape")
     name, shape = images[0]
-    if _channels_last(name, shape, steps):
+    if _channels_last(name, shape, file_nodes):
         resized = (*shape[:-3], size.height, size.width, shape[-1])
     else:
         resized = (*shape[:-2], size.height, size.width)
     return {other: resized for other, stated in images if stated == shape}
 
 
-def _channels_last(name: str, shape: DeclaredShape, steps: Sequence[Step]) -> bool:
+def _channels_last(name: str, shape: DeclaredShape, file_nodes: Sequence[FileNode]) -> bool:
     """Told by what first reads the image by axis, or else by which side looks like a count of colours."""
     reached = {name}
-    for step in steps:
-        if reached.isdisjoint(step.inputs) or step.op == "Shape":
+    for file_node in file_nodes:
+        if reached.isdisjoint(file_node.inputs) or file_node.op == "Shape":
             continue
-        if step.op == "Conv":
+        if file_node.op == "Conv":
             return False
-        if step.op == "Transpose" and any(attribute.ints[:] == [0, 3, 1, 2] for attribute in step.proto.attribute):
+        if file_node.op == "Transpose" and any(
+            attribute.ints[:] == [0, 3, 1, 2] for attribute in file_node.proto.attribute
+        ):
             return True
-        if step.op in ("Transpose", "Reshape", "Unsqueeze"):
+        if file_node.op in ("Transpose", "Reshape", "Unsqueeze"):
             break
-        reached.update(step.outputs)
+        reached.update(file_node.outputs)
     return shape[-1] in _IMAGE_CHANNELS and shape[-3] not in _IMAGE_CHANNELS
 
 

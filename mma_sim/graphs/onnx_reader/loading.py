@@ -79,7 +79,7 @@ def _parse(file: BinaryIO, path: Path, nodes: list[bytes] | None) -> "ModelProto
             return None
         raise InputError(f"{path} is larger than the limit of 2 GB for an ONNX file; save its weights as external data")
     try:
-        content = _Walker(file, path, nodes).without_weights("model", 0, size_bytes, 0)
+        content = _FieldCopier(file, path, nodes).without_weights("model", 0, size_bytes, 0)
         model = onnx_messages().ModelProto.FromString(content)
     except (DecodeError, IndexError, UnicodeDecodeError):
         return None
@@ -95,7 +95,7 @@ def _what_it_is(path: Path, start: bytes) -> str:
     return next(known, "is not an ONNX model, or is truncated or damaged")
 
 
-class _Walker:
+class _FieldCopier:
     """Copies protobuf fields from a file, looks inside only the large ones, and steps over large values."""
 
     def __init__(self, file: BinaryIO, path: Path, nodes: list[bytes] | None) -> None:

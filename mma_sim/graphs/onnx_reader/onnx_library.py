@@ -12,14 +12,14 @@ from mma_sim.graphs.onnx_reader.folding import as_array
 from mma_sim.graphs.onnx_reader.limits import MAX_RANK
 from mma_sim.graphs.onnx_reader.protos import DTYPE_CODES, declared_shape, dtype_name
 from mma_sim.graphs.onnx_reader.scopes import TensorType
-from mma_sim.graphs.onnx_reader.values import Call, UnknownValueError, Value
+from mma_sim.graphs.onnx_reader.values import OnnxValue, OperatorCall, UnknownValueError
 
 
 def is_standard(op: str) -> bool:
     return onnx.defs.has(op)
 
 
-def inferred_types(call: Call, domain: str, outer: Mapping[str, Value]) -> list[TensorType] | None:
+def inferred_types(call: OperatorCall, domain: str, outer: Mapping[str, OnnxValue]) -> list[TensorType] | None:
     """The types of `call`'s outputs, if ONNX can tell them. `outer` holds what its subgraphs read from outside."""
     try:
         schema = onnx.defs.get_schema(call.op, min(call.opset, onnx.defs.onnx_opset_version()), domain)
@@ -50,7 +50,7 @@ def inferred_types(call: Call, domain: str, outer: Mapping[str, Value]) -> list[
     return results
 
 
-def evaluate(call: Call, arrays: list[Any]) -> list[Any]:
+def evaluate(call: OperatorCall, arrays: list[Any]) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
     if any(attribute.HasField("g") for attribute in call.attribute_protos):
@@ -63,7 +63,7 @@ def evaluate(call: Call, arrays: list[Any]) -> list[Any]:
     return [next(results) if name else None for name in node.output]
 
 
-def _node(call: Call, domain: str) -> onnx.NodeProto:
+def _node(call: OperatorCall, domain: str) -> onnx.NodeProto:
     node = helper.make_node(
         call.op,
         [f"input {index + 1}" if value else "" for index, value in enumerate(call.inputs)],
@@ -74,5 +74,5 @@ def _node(call: Call, domain: str) -> onnx.NodeProto:
     return node
 
 
-def _type(value: Value) -> onnx.TypeProto:
+def _type(value: OnnxValue) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(DTYPE_CODES[value.tensor.dtype], value.tensor.shape)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Shape
 from mma_sim.graphs.names import UniqueNames
-from mma_sim.graphs.onnx_reader.ordering import Step
+from mma_sim.graphs.onnx_reader.ordering import FileNode
 from mma_sim.graphs.onnx_reader.protos import DTYPES, DeclaredShape, declared_shape
-from mma_sim.graphs.onnx_reader.values import Value
+from mma_sim.graphs.onnx_reader.values import OnnxValue
 
 if TYPE_CHECKING:
     from onnx import AttributeProto, ValueInfoProto
@@ -31,17 +31,17 @@ class FileNames(UniqueNames):
 
 
 @dataclass
-class Scope:
+class NameScope:
     opsets: Mapping[str, int]  # by domain
     infos: Sequence[Sequence["ValueInfoProto"]]
-    parent: "Scope | None" = None
+    parent: "NameScope | None" = None
     depth: int = 0
     prefix: str = ""  # keeps the names of one call of a function apart from another's
     renames: Mapping[str, str] = field(default_factory=dict)  # its outputs take the names that the caller gave them
     arguments: Mapping[str, "AttributeProto"] = field(default_factory=dict)
-    values: dict[str, Value] = field(default_factory=dict)
+    values: dict[str, OnnxValue] = field(default_factory=dict)
 
-    def find(self, name: str) -> Value:
+    def find(self, name: str) -> OnnxValue:
         if name in self.values:
             return self.values[name]
         if self.parent is None:
@@ -64,14 +64,14 @@ class Scope:
             if (shape := declared_shape(info)) is not None
         }
 
-    def recorded_types(self, step: Step, symbols: Mapping[str, int], resized: bool) -> list[TensorType] | None:
+    def recorded_types(self, file_node: FileNode, symbols: Mapping[str, int], resized: bool) -> list[TensorType] | None:
         """The types that the file records for a node's outputs, if they are complete and still hold.
 
         Records go stale when an input is `resized` or the model is edited, so those of the node's own inputs must agree
         with what was worked out. A node recorded as keeping its input's shape keeps it at any size.
         """
         sides, actual, agreements = dict(symbols), {}, []
-        for name in filter(None, step.inputs):
+        for name in filter(None, file_node.inputs):
             tensor = self.find(name).tensor
             if not tensor.constant and name in self._records:
                 recorded = self._records[name][0]
@@ -80,7 +80,7 @@ class Scope:
         still_holds = all(agreements) and (bool(agreements) or not resized)
         batches = [shape[0] for stated, shape in actual.items() if shape and stated and isinstance(stated[0], str)]
         types: list[TensorType] = []
-        for name in step.outputs:
+        for name in file_node.outputs:
             if name and name not in self._records:
                 return None
             recorded, dtype = self._records[name] if name else ((), "")

@@ -7,15 +7,15 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.onnx_reader.limits import MAX_RANK
 from mma_sim.graphs.onnx_reader.module_paths import module_path
-from mma_sim.graphs.onnx_reader.ordering import Step, check_node_count
+from mma_sim.graphs.onnx_reader.ordering import FileNode, check_node_count
 from mma_sim.graphs.onnx_reader.protos import attribute_values, bound_attributes, dtype_name, parsed_node
-from mma_sim.graphs.onnx_reader.rules import RULES
-from mma_sim.graphs.onnx_reader.scopes import FileNames, Scope, TensorType
+from mma_sim.graphs.onnx_reader.rules import SHAPE_RULES
+from mma_sim.graphs.onnx_reader.scopes import FileNames, NameScope, TensorType
 from mma_sim.graphs.onnx_reader.values import (
-    Call,
-    Constants,
+    ConstantEvaluator,
+    OnnxValue,
+    OperatorCall,
     UnknownValueError,
-    Value,
     checked_shape,
     listed_value,
     stored_value,
@@ -24,9 +24,9 @@ from mma_sim.graphs.onnx_reader.values import (
 if TYPE_CHECKING:
     from onnx import GraphProto, OperatorSetIdProto
 
-Results = Sequence[Value | None]
+Results = Sequence[OnnxValue | None]
 # Reads a node that is not one node of the Graph: a constant, a function, control flow, or another's spelling.
-Expansion = Callable[["Tracer", Call, Step, Scope], Results]
+Expansion = Callable[["ShapeTracer", OperatorCall, FileNode, NameScope], Results]
 
 # A weight keeps its name through these, so that one shared by several layers counts once.
 _SAME_WEIGHT = frozenset({"Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Transpose"})
@@ -42,8 +42,8 @@ class NodeError(InputError):
     """An error that already names its node."""
 
 
-class Tracer:
-    def __init__(self, constants: Constants, expansions: Mapping[tuple[str, str], Expansion]) -> None:
+class ShapeTracer:
+    def __init__(self, constants: ConstantEvaluator, expansions: Mapping[tuple[str, str], Expansion]) -> None:
         self.constants = constants
         self.expansions = expansions  # by domain and operator
         self.symbols: Mapping[str, int] = {}  # the sides that the inputs gave to named dimensions
@@ -53,7 +53,7 @@ class Tracer:
         self.node_count = 0
         self.module_path = ""
 
-    def add_initializers(self, graph: "GraphProto", scope: Scope) -> None:
+    def add_initializers(self, graph: "GraphProto", scope: NameScope) -> None:
         self.count_nodes(len(graph.initializer) if scope.depth else 0)
         for proto in graph.initializer[:]:
             name = proto.name
@@ -61,47 +61,49 @@ class Tracer:
         for sparse in graph.sparse_initializer:
             name = self.tensor_names.take(sparse.values.name)
             shape, dtype = checked_shape(tuple(sparse.dims), name), dtype_name(sparse.values.data_type)
-            scope.values[sparse.values.name] = Value(Tensor(name, shape, dtype, True))
+            scope.values[sparse.values.name] = OnnxValue(Tensor(name, shape, dtype, True))
 
     def count_nodes(self, count: int) -> None:
         self.node_count += count
         check_node_count(self.node_count)
 
-    def run(self, steps: list[Step], scope: Scope) -> None:
+    def run(self, file_nodes: list[FileNode], scope: NameScope) -> None:
         """Read `steps`, and add what they produce to `scope`. The list is emptied, to make room for the nodes."""
-        self.count_nodes(len(steps))
-        steps.reverse()
-        while steps:
-            step = steps.pop()
+        self.count_nodes(len(file_nodes))
+        file_nodes.reverse()
+        while file_nodes:
+            file_node = file_nodes.pop()
             try:
-                results = self._read(step, scope)
-                if len(results) < len(step.outputs) and any(step.outputs[len(results) :]):
-                    raise InputError(f"it has {len(step.outputs)} outputs, but gives only {len(results)}")
+                results = self._read(file_node, scope)
+                if len(results) < len(file_node.outputs) and any(file_node.outputs[len(results) :]):
+                    raise InputError(f"it has {len(file_node.outputs)} outputs, but gives only {len(results)}")
             except NodeError:
                 raise
             except InputError as error:
-                raise NodeError(f"node '{scope.prefix}{step.label}' ({step.op}): {error}") from None
-            for name, value in zip(step.outputs, results, strict=False):
+                raise NodeError(f"node '{scope.prefix}{file_node.label}' ({file_node.op}): {error}") from None
+            for name, value in zip(file_node.outputs, results, strict=False):
                 if value:
                     scope.values[name] = value
 
-    def apply(self, origin: Call, op: str, inputs: Results, names: Sequence[str], /, **attributes: Any) -> Results:
+    def apply(
+        self, origin: OperatorCall, op: str, inputs: Results, names: Sequence[str], /, **attributes: Any
+    ) -> Results:
         """Add a standard operator that does part of `origin`'s work, and name its outputs `names`."""
         self.count_nodes(1)
-        call = Call(origin.name, op, list(inputs), attributes, list(names), origin.opset, self.constants)
+        call = OperatorCall(origin.name, op, list(inputs), attributes, list(names), origin.opset, self.constants)
         call.written_as = origin.written_as
         call.bounded = origin.bounded or any(value.bounded for value in inputs if value)
         return self.emit_by_rule(call)
 
-    def emit_by_rule(self, call: Call, dtype: str = "") -> Results:
+    def emit_by_rule(self, call: OperatorCall, dtype: str = "") -> Results:
         """Emit `call` with the types that its operator's rule gives, or with `dtype` in place of the rule's."""
-        rule = RULES[call.op]
+        rule = SHAPE_RULES[call.op]
         shapes, dtypes = rule.shapes(call), (dtype,) if dtype else rule.dtypes(call)
         if len(shapes) == 1:
             return self.emit(call, [(shapes[0], dtypes[0])], rule.data_inputs)
         return self.emit(call, list(zip(shapes, dtypes + dtypes[-1:] * len(shapes), strict=False)), rule.data_inputs)
 
-    def emit(self, call: Call, types: Sequence[TensorType], data_inputs: int | None = None) -> Results:
+    def emit(self, call: OperatorCall, types: Sequence[TensorType], data_inputs: int | None = None) -> Results:
         """Give `call` outputs of `types`. It becomes a node unless all its inputs are constants."""
         operands, constant = [], True
         for index, value in enumerate(call.inputs):
@@ -114,18 +116,18 @@ class Tracer:
             elif data_inputs is not None and index >= data_inputs:
                 continue
             operands.append(value)
-        results: list[Value | None] = []
+        results: list[OnnxValue | None] = []
         outputs = []
         for name, (shape, dtype) in zip(call.output_names, types, strict=False):
             if not name:
                 results.append(None)
             elif constant:
-                results.append(Value(self._constant(call, operands, name, shape, dtype), call, None, call.bounded))
+                results.append(OnnxValue(self._constant(call, operands, name, shape, dtype), call, None, call.bounded))
             else:
                 if call.bounded and not _has_empty_data(operands):  # room for one, where there may be none
                     shape = tuple(max(side, 1) for side in shape)
                 outputs.append(Tensor(self.tensor_names.take(name), checked_shape(shape, name), dtype))
-                results.append(Value(outputs[-1], None, None, call.bounded))
+                results.append(OnnxValue(outputs[-1], None, None, call.bounded))
         if constant:
             call.outputs = results
         else:
@@ -136,25 +138,27 @@ class Tracer:
             self.nodes.append(node)
         return results
 
-    def graph_tensor(self, value: Value) -> Tensor:
+    def graph_tensor(self, value: OnnxValue) -> Tensor:
         """`value`'s tensor, with its number if it is a one-element constant."""
         tensor = value.tensor
         if tensor.constant and tensor.elements == 1 and (number := self.constants.scalar(value)) is not None:
             return Tensor(tensor.name, tensor.shape, tensor.dtype, True, float(number), tensor.parameters)
         return tensor
 
-    def _constant(self, call: Call, operands: Sequence[Value], name: str, shape: Shape, dtype: str) -> Tensor:
+    def _constant(
+        self, call: OperatorCall, operands: Sequence[OnnxValue], name: str, shape: Shape, dtype: str
+    ) -> Tensor:
         checked_shape(shape, name)
         if call.op in _SAME_WEIGHT and (weight := call.input(0).tensor).elements > 1:
             quantised_dtype = weight.dtype if call.op == "DequantizeLinear" else weight.quantised_dtype
             return Tensor(weight.name, shape, dtype, True, None, weight.parameters, quantised_dtype)
         return Tensor(self.tensor_names.take(name), shape, dtype, True, None, _parameters_behind(operands))
 
-    def _read(self, step: Step, scope: Scope) -> Results:
-        proto, values, names = parsed_node(step.source), scope.values, step.outputs
-        domain, name = standard_domain(proto.domain), step.label
+    def _read(self, file_node: FileNode, scope: NameScope) -> Results:
+        proto, values, names = parsed_node(file_node.source), scope.values, file_node.outputs
+        domain, name = standard_domain(proto.domain), file_node.label
         inputs, bounded = [], False
-        for input_name in step.inputs:
+        for input_name in file_node.inputs:
             value = values.get(input_name) or scope.find(input_name) if input_name else None
             inputs.append(value)
             bounded = bounded or (value is not None and value.bounded)
@@ -163,28 +167,28 @@ class Tracer:
             name, names = f"{scope.prefix}{name}", tuple(map(scope.outer_name, names))
             protos = bound_attributes(proto, scope.arguments)
         else:
-            self.module_path = "" if step.op == "Constant" else module_path(proto, name)
+            self.module_path = "" if file_node.op == "Constant" else module_path(proto, name)
             protos = proto.attribute[:]
-        expansion, ruled = self.expansions.get((domain, step.op)), not domain and step.op in RULES
+        expansion, ruled = self.expansions.get((domain, file_node.op)), not domain and file_node.op in SHAPE_RULES
         attributes = attribute_values(protos, checked=ruled or (not domain and expansion is not None))
         opset = scope.opsets.get(domain, 1)
-        call = Call(name, step.op, inputs, attributes, names, opset, self.constants, bounded, protos)
+        call = OperatorCall(name, file_node.op, inputs, attributes, names, opset, self.constants, bounded, protos)
         if expansion:
-            return expansion(self, call, step, scope)
+            return expansion(self, call, file_node, scope)
         if not ruled:
-            return self._read_rare(call, domain, step, scope)
+            return self._read_rare(call, domain, file_node, scope)
         try:
             return self.emit_by_rule(call)
         except UnknownValueError:
-            return self._read_without_values(call, step, scope)
+            return self._read_without_values(call, file_node, scope)
 
-    def _read_without_values(self, call: Call, step: Step, scope: Scope) -> Results:
+    def _read_without_values(self, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
         """A node whose shape needs values that cannot be had takes the shape that the file records.
 
         Failing that, a size that follows from detections (a mask's, say) counts as 1: it has no bound to take.
         """
-        data_inputs = RULES[call.op].data_inputs
-        if recorded := scope.recorded_types(step, self.symbols, self.resized):
+        data_inputs = SHAPE_RULES[call.op].data_inputs
+        if recorded := scope.recorded_types(file_node, self.symbols, self.resized):
             old, new = call.shape(), recorded[0][0]
             if call.op.startswith("Reduce") and len(old) == len(new):
                 axes = tuple(axis for axis in range(len(old)) if old[axis] != new[axis])
@@ -197,34 +201,34 @@ class Tracer:
                 call.inputs[index] = listed_value(tensor.name, (1,) * tensor.elements, tensor.shape, tensor.dtype, True)
         return self.emit_by_rule(call)
 
-    def _read_rare(self, call: Call, domain: str, step: Step, scope: Scope) -> Results:
+    def _read_rare(self, call: OperatorCall, domain: str, file_node: FileNode, scope: NameScope) -> Results:
         """An operator without a rule takes its shapes from ONNX's inference, or else from the file's records."""
         from mma_sim.graphs.onnx_reader.onnx_library import inferred_types, is_standard
 
         if not call.op or not isinstance(domain, str):
             raise InputError("its operator has no readable name")
-        outer = {name: scope.find(name) for name in step.needs[len(step.inputs) :]}
-        types = inferred_types(call, domain, outer) or scope.recorded_types(step, self.symbols, self.resized)
+        outer = {name: scope.find(name) for name in file_node.needs[len(file_node.inputs) :]}
+        types = inferred_types(call, domain, outer) or scope.recorded_types(file_node, self.symbols, self.resized)
         if types is None:
             raise InputError(
                 f"there is no shape rule for this operator{f' of the domain {domain!r}' if domain else ''}, and the "
                 "file records no shape for its output at this input size; add one to the model's value_info, "
                 "or export the model without this node"
             )
-        if domain and (call.op in RULES or is_standard(call.op) or call.op == "DetectionOutput"):
+        if domain and (call.op in SHAPE_RULES or is_standard(call.op) or call.op == "DetectionOutput"):
             call.op = f"{domain}.{call.op}"  # it need not do what its namesake does
         call.inputs += outer.values()
         call.attributes = {name: value for name, value in call.attributes.items() if isinstance(value, _PLAIN_DATA)}
         return self.emit(call, types)
 
 
-def _has_empty_data(operands: Sequence[Value]) -> bool:
+def _has_empty_data(operands: Sequence[OnnxValue]) -> bool:
     """As a detector without masks has no mask coefficients, however many boxes it finds."""
     data = operands[0].tensor
     return not data.constant and 0 in data.shape
 
 
-def _parameters_behind(operands: Sequence[Value]) -> tuple[tuple[str, int], ...] | None:
+def _parameters_behind(operands: Sequence[OnnxValue]) -> tuple[tuple[str, int], ...] | None:
     """The stored weights that a computed constant is made from. Anchors, masks and zeros are made from none."""
     sizes: dict[str, int] = {}
     for tensor in (operand.tensor for operand in operands):

@@ -26,35 +26,35 @@ class UnknownValueError(InputError):
 
 
 @dataclass(slots=True, eq=False)
-class Value:
+class OnnxValue:
     tensor: Tensor
-    source: "TensorProto | Call | None" = None  # where a constant's numbers come from
+    source: "TensorProto | OperatorCall | None" = None  # where a constant's numbers come from
     numbers: Numbers | None = None
     bounded: bool = False  # its shape, or its numbers, rest on the upper bound of a size that the data decides
-    items: "tuple[Value, ...] | None" = None  # the tensors of a sequence, whose own `tensor` is only a name
+    items: "tuple[OnnxValue, ...] | None" = None  # the tensors of a sequence, whose own `tensor` is only a name
     unknown_because: str = ""
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class OperatorCall:
     """One node on its way into the Graph. Its shape rule completes `attributes`, and may set `bounded`."""
 
     name: str
     op: str
-    inputs: list[Value | None]
+    inputs: list[OnnxValue | None]
     attributes: dict[str, Any]
     output_names: Sequence[str]  # empty where an optional output is not wanted
     opset: int
-    constants: "Constants"
+    constants: "ConstantEvaluator"
     bounded: bool = False
     attribute_protos: Sequence["AttributeProto"] = ()
-    outputs: Sequence[Value | None] = ()
+    outputs: Sequence[OnnxValue | None] = ()
     written_as: str = ""  # the file's operator, where `op` has become another
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
 
-    def input(self, index: int) -> Value:
+    def input(self, index: int) -> OnnxValue:
         if index < len(self.inputs) and (value := self.inputs[index]):
             return value
         raise InputError(f"its input {index + 1} is missing")
@@ -96,14 +96,14 @@ class Call:
         return axis
 
 
-class Constants:
+class ConstantEvaluator:
     """Evaluates the constants that shapes depend on, within the limits on folding."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
         self.elements_left = MAX_FOLDED_TOTAL
 
-    def numbers(self, wanted: Value) -> Numbers:
+    def numbers(self, wanted: OnnxValue) -> Numbers:
         pending = [wanted]  # a stack of its own, since chains of constants can be longer than Python's
         while wanted.numbers is None:
             value = pending[-1]
@@ -119,7 +119,7 @@ class Constants:
                 raise UnknownValueError(str(error)) from None
         return wanted.numbers
 
-    def scalar(self, value: Value) -> Any:
+    def scalar(self, value: OnnxValue) -> Any:
         if not value.tensor.constant or value.tensor.elements != 1:
             return None
         try:
@@ -127,7 +127,7 @@ class Constants:
         except UnknownValueError:
             return None
 
-    def _unevaluated_operands(self, value: Value) -> list[Value]:
+    def _unevaluated_operands(self, value: OnnxValue) -> list[OnnxValue]:
         name = value.tensor.name
         if value.unknown_because:
             raise InputError(value.unknown_because)
@@ -138,13 +138,13 @@ class Constants:
                 f"its shape depends on '{name}', which is past the limit on constant folding "
                 f"({MAX_FOLDED_ELEMENTS:,} values in a tensor, {MAX_FOLDED_TOTAL:,} in all)"
             )
-        operands = value.source.inputs if isinstance(value.source, Call) else ()
+        operands = value.source.inputs if isinstance(value.source, OperatorCall) else ()
         return [operand for operand in operands if operand and operand.numbers is None]
 
-    def _evaluate(self, value: Value) -> None:
+    def _evaluate(self, value: OnnxValue) -> None:
         tensor, source = value.tensor, value.source
         self.elements_left -= tensor.elements
-        if isinstance(source, Call):
+        if isinstance(source, OperatorCall):
             from mma_sim.graphs.onnx_reader.folding import fold
 
             self.elements_left -= sum(operand.tensor.elements for operand in source.inputs if operand)
@@ -163,12 +163,12 @@ class Constants:
             raise InputError(f"its shape depends on '{tensor.name}', whose values are not in the file")
 
 
-def stored_value(name: str, proto: "TensorProto") -> Value:
-    return Value(Tensor(name, checked_shape(tuple(proto.dims[:]), name), dtype_name(proto.data_type), True), proto)
+def stored_value(name: str, proto: "TensorProto") -> OnnxValue:
+    return OnnxValue(Tensor(name, checked_shape(tuple(proto.dims[:]), name), dtype_name(proto.data_type), True), proto)
 
 
-def listed_value(name: str, numbers: Numbers, shape: Shape, dtype: str = "int64", bounded: bool = False) -> Value:
-    return Value(Tensor(name, shape, dtype, True), None, numbers, bounded)
+def listed_value(name: str, numbers: Numbers, shape: Shape, dtype: str = "int64", bounded: bool = False) -> OnnxValue:
+    return OnnxValue(Tensor(name, shape, dtype, True), None, numbers, bounded)
 
 
 def checked_shape(shape: Shape, name: str) -> Shape:

@@ -6,7 +6,7 @@ from typing import Any
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.cost_models.work import prices_in_cycles
-from mma_sim.graphs.layers import Kind, Window
+from mma_sim.graphs.layers import LayerKind, Window
 from mma_sim.reports.explanation import layer_notes
 from mma_sim.reports.page.graph_layout import lay_out
 from mma_sim.reports.text import printable, shape_text
@@ -15,12 +15,12 @@ from mma_sim.targets.constants import CONSTANTS
 
 _TAG_LENGTH = 6  # that fits a node of the graph
 _KIND_TAGS = {
-    Kind.DECONV: "deconv",
-    Kind.MATMUL: "matmul",
-    Kind.POOL: "pool",
-    Kind.REDUCE: "reduce",
-    Kind.NORM: "norm",
-    Kind.CONVERT: "format",
+    LayerKind.DECONV: "deconv",
+    LayerKind.MATMUL: "matmul",
+    LayerKind.POOL: "pool",
+    LayerKind.REDUCE: "reduce",
+    LayerKind.NORM: "norm",
+    LayerKind.CONVERT: "format",
 }
 _OP_TAGS = {"BatchNormalization": "bn", "LeakyRelu": "leaky", "DetectionOutput": "detect", "Transpose": "transp"}
 
@@ -86,7 +86,9 @@ def _layer_data(estimate: Estimate, layer: LayerEstimate, slot: Slot) -> dict[st
 
 def _window(layer: LayerEstimate) -> Window | None:
     node = layer.layer.node
-    has_window = layer.kind is not Kind.UNKNOWN and {"kernel_shape", "strides", "dilations"} <= node.attributes.keys()
+    has_window = (
+        layer.kind is not LayerKind.UNKNOWN and {"kernel_shape", "strides", "dilations"} <= node.attributes.keys()
+    )
     return Window.of(node) if has_window else None
 
 
@@ -94,7 +96,7 @@ def _label(layer: LayerEstimate) -> str:
     """The operator with what sets its cost: `Conv 3x3 s2 g4`."""
     if not (window := _window(layer)):
         return layer.op
-    attributes, is_depthwise = layer.layer.node.attributes, layer.kind is Kind.DEPTHWISE
+    attributes, is_depthwise = layer.layer.node.attributes, layer.kind is LayerKind.DEPTHWISE
     settings = {
         "s": max(window.stride_x, window.stride_y),
         "d": max(window.dilation_x, window.dilation_y),
@@ -105,6 +107,6 @@ def _label(layer: LayerEstimate) -> str:
 
 
 def _tag(layer: LayerEstimate) -> str:
-    if layer.kind in (Kind.CONV, Kind.DEPTHWISE) and (window := _window(layer)):
-        return f"{'dw ' if layer.kind is Kind.DEPTHWISE else ''}{window.height}x{window.width}"
+    if layer.kind in (LayerKind.CONV, LayerKind.DEPTHWISE) and (window := _window(layer)):
+        return f"{'dw ' if layer.kind is LayerKind.DEPTHWISE else ''}{window.height}x{window.width}"
     return _OP_TAGS.get(layer.op) or _KIND_TAGS.get(layer.kind, layer.op.lower())

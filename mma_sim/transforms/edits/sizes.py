@@ -8,9 +8,9 @@ from typing import Any
 
 from mma_sim.graphs.cutting import leading_to
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
-from mma_sim.graphs.layers import MATRIX_KINDS, Kind, kind_of
+from mma_sim.graphs.layers import MATRIX_KINDS, LayerKind, kind_of
 
-_SHAPE_KEEPING_KINDS = frozenset({Kind.SCALE, Kind.LOOKUP, Kind.SOFTMAX, Kind.NORM})
+_SHAPE_KEEPING_KINDS = frozenset({LayerKind.SCALE, LayerKind.LOOKUP, LayerKind.SOFTMAX, LayerKind.NORM})
 _SHAPE_KEEPING_OPS = frozenset({"Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear"})
 _BROADCASTING_OPS = frozenset({"Add", "Sub", "Mul", "Div", "Pow"})
 _PLANE_MAKING_OPS = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"})
@@ -75,12 +75,12 @@ class _Resizing:
             shapes = [_reshaped(old, node, self._planes)]
         elif old.op == "Split":
             shapes = [_other_axes_follow(old, node, {old.attributes["axis"]}, result) for result in old.outputs]
-        elif old.op in _BROADCASTING_OPS or kind_of(old) is Kind.ELEMENTWISE:
+        elif old.op in _BROADCASTING_OPS or kind_of(old) is LayerKind.ELEMENTWISE:
             node = self._with_grids_fitted(old, node)
             shapes = [_broadcast(old, [tensor.shape for tensor in node.inputs])]
         elif old.op in _SHAPE_KEEPING_OPS or kind_of(old) in _SHAPE_KEEPING_KINDS:
             shapes = [node.inputs[0].shape]
-        elif rule := _RULES.get("Reduce" if kind_of(old) in (Kind.REDUCE, Kind.ARGMAX) else old.op):
+        elif rule := _RULES.get("Reduce" if kind_of(old) in (LayerKind.REDUCE, LayerKind.ARGMAX) else old.op):
             shapes = [rule(old, node)]
         else:
             shapes = []

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any, cast
 
 from mma_sim.graphs.graph import Node, Shape, Tensor
-from mma_sim.graphs.layers import Kind, kind_of
+from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.transforms.edits.edit import Array, Edit, Recipe
 from mma_sim.transforms.edits.survey import Survey
 
@@ -117,6 +117,6 @@ def describe(node: Node) -> str:
     if len(source) != 4 or len(result) != 4 or "kernel_shape" not in node.attributes:
         return f"{node.op} of {'x'.join(map(str, source))}"
     kernel = "x".join(map(str, node.attributes["kernel_shape"]))
-    op = {Kind.CONV: "conv", Kind.DEPTHWISE: "depthwise"}.get(kind_of(node), node.op)
+    op = {LayerKind.CONV: "conv", LayerKind.DEPTHWISE: "depthwise"}.get(kind_of(node), node.op)
     channels = f"{source[1]} to {result[1]}" if source[1] != result[1] else f"{source[1]} channels"
     return f"{kernel} {op}, {channels} at {source[3]}x{source[2]}"

@@ -18,7 +18,7 @@ from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.transforms.edits.edit import Edit, apply_edits
 from mma_sim.transforms.edits.widths import free_widths, keeps_widths_free
 
@@ -126,7 +126,7 @@ class Survey:
 
     def in_detection_layer(self, node: Node) -> bool:
         item = self.layer_of.get(node.name)
-        return item is not None and item.kind is Kind.DETECTION
+        return item is not None and item.kind is LayerKind.DETECTION
 
     def settings_of(self, node: Node) -> tuple[bool, bool, float | None]:
         """What the deployment sets by name: whether `node`'s output and weights are 16-bit, and its Arm time."""

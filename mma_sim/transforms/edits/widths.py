@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from mma_sim.graphs.cutting import read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import Kind, kind_of
+from mma_sim.graphs.layers import LayerKind, kind_of
 
-_PLANE_BY_PLANE = frozenset({Kind.ELEMENTWISE, Kind.SCALE, Kind.LOOKUP, Kind.POOL, Kind.RESIZE, Kind.DEPTHWISE})
+_PLANE_BY_PLANE = frozenset(
+    {LayerKind.ELEMENTWISE, LayerKind.SCALE, LayerKind.LOOKUP, LayerKind.POOL, LayerKind.RESIZE, LayerKind.DEPTHWISE}
+)
 _KEEPING_OPS = frozenset(
     {"Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
     | {"Pad", "Slice", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "InstanceNormalization"}

@@ -12,7 +12,7 @@ from torch import nn
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.capture import capture_calls, capture_module
-from mma_sim.graphs.capture.calls import Call, values_in
+from mma_sim.graphs.capture.calls import SubmoduleCall, values_in
 from mma_sim.graphs.graph import Graph, Shape, Tensor
 from mma_sim.graphs.names import UniqueNames
 from mma_sim.transforms.edits.edit import apply_edits
@@ -52,7 +52,7 @@ class _Placed:
     site: Site
     piece: Piece
     layers: NewLayers
-    chain: list[Call] = field(default_factory=list)
+    chain: list[SubmoduleCall] = field(default_factory=list)
     scope: Scope | None = None
 
 
@@ -215,7 +215,7 @@ def _shape_in(graph: Graph, tensor: Tensor) -> Shape:
     ).shape
 
 
-def _entry(placed: _Placed, calls: Sequence[Call]) -> Entry:
+def _entry(placed: _Placed, calls: Sequence[SubmoduleCall]) -> Entry:
     return {
         "change": placed.site.change.key,
         "modules": [call.path for call in calls],
@@ -224,7 +224,7 @@ def _entry(placed: _Placed, calls: Sequence[Call]) -> Entry:
     }
 
 
-def _splice_path(placed: _Placed, scope: Call, calls: Sequence[Call], names: UniqueNames) -> str:
+def _splice_path(placed: _Placed, scope: SubmoduleCall, calls: Sequence[SubmoduleCall], names: UniqueNames) -> str:
     """That of the replaced submodule that gave the same result, or else a new attribute named after the change."""
     outputs = [tensor.name for tensor in placed.piece.outputs]
     for call in calls:

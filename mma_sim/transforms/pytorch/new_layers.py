@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from mma_sim.graphs.capture.calls import ModuleCapture
-from mma_sim.graphs.capture.stand_ins import NeedsDataError
+from mma_sim.graphs.capture.fake_tensors import NeedsDataError
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.edits.edit import Array
 from mma_sim.transforms.edits.screening import Site

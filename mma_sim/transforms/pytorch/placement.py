@@ -10,8 +10,8 @@ from typing import Any
 from torch import nn
 
 from mma_sim.graphs.capture import capture_function
-from mma_sim.graphs.capture.calls import Call, ModuleCapture, map_values, values_in
-from mma_sim.graphs.capture.stand_ins import Layout
+from mma_sim.graphs.capture.calls import ModuleCapture, SubmoduleCall, map_values, values_in
+from mma_sim.graphs.capture.fake_tensors import TensorLayout
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.pytorch.pieces import Piece
 from mma_sim.transforms.pytorch.programs import Step, bound_arguments, form_of, forward_signature, variables_in
@@ -23,8 +23,8 @@ from mma_sim.transforms.pytorch.tracing import CannotApplyError, trace
 class Scope:
     """A call whose forward() is traced, and the calls below it that are traced through."""
 
-    call: Call
-    opened: frozenset[Call]
+    call: SubmoduleCall
+    opened: frozenset[SubmoduleCall]
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Traced:
     form: Any
     programs: dict[bool, list[Step]]
     nodes: dict[str, Sequence[Node]] = field(default_factory=dict)  # by the step's name
-    calls: dict[str, Call] = field(default_factory=dict)  # of the steps that call a submodule
+    calls: dict[str, SubmoduleCall] = field(default_factory=dict)  # of the steps that call a submodule
     givers: dict[str, str] = field(default_factory=dict)  # the first step whose value is a tensor, by the tensor's name
 
 
@@ -50,7 +50,7 @@ class Placer:
         if unknown := piece.removed_names - self._capture.makers.keys():
             raise CannotApplyError(f"the module has no layer {min(unknown)}")
 
-    def chain(self, piece: Piece) -> list[Call] | None:
+    def chain(self, piece: Piece) -> list[SubmoduleCall] | None:
         """Calls of one tensor each that feed each other and do just what `piece` removes: the innermost that do."""
         is_repeated = any(len(self._capture.all_makers[name]) > 1 for name in piece.removed_names)
         if len(piece.inputs) != 1 or len(piece.outputs) != 1 or is_repeated:
@@ -64,7 +64,7 @@ class Placer:
                 return calls
         return None
 
-    def slot(self, call: Call) -> Hashable:
+    def slot(self, call: SubmoduleCall) -> Hashable:
         """What a swap replaces: a submodule with weights wherever it is held, and any other in one parent alone."""
         return (
             id(call.module)
@@ -107,7 +107,7 @@ class Placer:
             raise CannotApplyError(str(found))
         return found
 
-    def splice(self, piece: Piece, scope: Scope) -> tuple[Splice, list[Call]]:
+    def splice(self, piece: Piece, scope: Scope) -> tuple[Splice, list[SubmoduleCall]]:
         """The steps that `piece` replaces, and the calls among them. The splice has no path yet."""
         traced, removed = self.traced(scope), []
         for step, nodes in traced.nodes.items():
@@ -134,15 +134,15 @@ class Placer:
     def _calls_by_module(self) -> Counter[int]:
         return Counter(id(call.module) for call in self._capture.calls)
 
-    def _holder(self, call: Call) -> nn.Module:
+    def _holder(self, call: SubmoduleCall) -> nn.Module:
         return self._capture.calls[0].module.get_submodule(call.path.rpartition(".")[0])
 
-    def _is_within(self, call: Call, piece: Piece) -> bool:
+    def _is_within(self, call: SubmoduleCall, piece: Piece) -> bool:
         log = self._capture.log
         nodes = (log[index].name for index in range(call.start, call.end))
         return all(name in piece.removed_names or name not in self._live for name in nodes)
 
-    def _whole_calls(self, node: Node, piece: Piece) -> list[Call]:
+    def _whole_calls(self, node: Node, piece: Piece) -> list[SubmoduleCall]:
         """The calls around `node` that do nothing but what `piece` removes, from the inside out."""
         calls = []
         for call in self._capture.makers[node.name].outwards():
@@ -151,7 +151,7 @@ class Placer:
             calls.append(call)
         return calls
 
-    def _has(self, call: Call, tensor: Tensor) -> bool:
+    def _has(self, call: SubmoduleCall, tensor: Tensor) -> bool:
         writer = self._capture.graph.producers.get(tensor.name)
         if writer and call in self._capture.makers[writer.name].outwards():
             return True
@@ -174,7 +174,7 @@ class Placer:
                 value = inputs[step.target]
             elif step.kind == "get_attr":
                 stored: Any = reduce(getattr, step.target.split("."), module)
-                value = Layout(tuple(stored.shape), stored.dtype).constant(step.name, None)
+                value = TensorLayout(tuple(stored.shape), stored.dtype).constant(step.name, None)
             elif step.kind == "call_module":
                 call = next(children, None)
                 if (
@@ -202,13 +202,13 @@ def merged_scopes(scopes: Sequence[Scope]) -> list[Scope]:
     """For each of `scopes`, the one to trace when all are made together: an opened call's forward() no longer runs."""
     opened = {call for scope in scopes for call in scope.opened}
     roots = [next(call for call in scope.call.outwards() if call not in opened) for scope in scopes]
-    below: dict[Call, set[Call]] = {}
+    below: dict[SubmoduleCall, set[SubmoduleCall]] = {}
     for root, scope in zip(roots, scopes, strict=True):
         below.setdefault(root, set()).update(scope.opened, _below(root, scope.call))
     return [Scope(root, frozenset(below[root])) for root in roots]
 
 
-def arguments_of(call: Call) -> dict[str, Any]:
+def arguments_of(call: SubmoduleCall) -> dict[str, Any]:
     return bound_arguments(forward_signature(type(call.module)), call.arguments, call.keywords)
 
 
@@ -216,7 +216,7 @@ def opened_paths(scope: Scope) -> list[str]:
     return sorted({relative_path(scope.call, call) for call in scope.opened})
 
 
-def relative_path(outer: Call, inner: Call) -> str:
+def relative_path(outer: SubmoduleCall, inner: SubmoduleCall) -> str:
     prefix = f"{outer.path}.".lstrip(".")
     if not inner.path.startswith(prefix):
         raise CannotApplyError(f"{describe_call(outer)} calls {inner.path}, which it does not hold")
@@ -227,7 +227,7 @@ def has_tensors(module: nn.Module) -> bool:
     return next(chain(module.parameters(), module.buffers()), None) is not None
 
 
-def describe_call(call: Call) -> str:
+def describe_call(call: SubmoduleCall) -> str:
     return f"{call.path} ({type(call.module).__name__})" if call.path else type(call.module).__name__
 
 
@@ -239,20 +239,20 @@ def _names(value: Any) -> list[str]:
     return [tensor.name for tensor in values_in(Tensor, value) if not tensor.constant]
 
 
-def _is_chain(calls: Sequence[Call], source: Tensor, result: Tensor) -> bool:
+def _is_chain(calls: Sequence[SubmoduleCall], source: Tensor, result: Tensor) -> bool:
     if any(call.keywords or len(call.arguments) != 1 or not isinstance(call.result, Tensor) for call in calls):
         return False
     linked = all(_is(second.arguments[0], first.result) for first, second in pairwise(calls))
     return linked and _is(calls[0].arguments[0], source) and _is(calls[-1].result, result)
 
 
-def _below(outer: Call, inner: Call) -> list[Call]:
+def _below(outer: SubmoduleCall, inner: SubmoduleCall) -> list[SubmoduleCall]:
     """From `inner` out to the child of `outer`; nothing if `inner` is not below it."""
     calls = list(inner.outwards())
     return calls[: calls.index(outer)] if outer in calls else []
 
 
-def _unopened(call: Call, opened: Collection[Call]) -> Iterator[Call]:
+def _unopened(call: SubmoduleCall, opened: Collection[SubmoduleCall]) -> Iterator[SubmoduleCall]:
     paths = {each.path for each in opened}
     for child in call.children:
         yield from _unopened(child, opened) if child.path in paths else [child]

@@ -7,7 +7,7 @@ its sum (and the ReLU after that, if the input has been through one), or a convo
 from collections.abc import Iterator
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import Kind, kind_of
+from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch
 from mma_sim.transforms.edits.survey import Change, Survey
@@ -66,12 +66,12 @@ def _plain_blocks(survey: Survey, residual_nodes: set[str]) -> Iterator[Edit]:
     """A dense convolution with its ReLU that keeps its input's shape, as the second of a U-Net's pair does."""
     for item in survey.estimate.layers:
         nodes = item.layer.source_nodes
-        if item.kind is not Kind.CONV or nodes[0].op != "Conv" or nodes[-1].op != "Relu":
+        if item.kind is not LayerKind.CONV or nodes[0].op != "Conv" or nodes[-1].op != "Relu":
             continue
         source, result = nodes[0].inputs[0], nodes[-1].outputs[0]
         is_in_series = survey.graph.sole_consumer(source) and _is_rectified(survey.graph, source)
         writer = survey.layer_of.get(survey.graph.producers[source.name].name) if is_in_series else None
-        follows_dense = writer is not None and kind_of(writer.layer.node) is Kind.CONV
+        follows_dense = writer is not None and kind_of(writer.layer.node) is LayerKind.CONV
         if follows_dense and source.shape == result.shape and nodes[0].name not in residual_nodes:
             yield _bypassed(survey, nodes[0], source, result, "convolution")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from mma_sim.cost_models.kernels import dense_block_steps
 from mma_sim.graphs.graph import Node, Tensor
-from mma_sim.graphs.layers import Kind, kind_of
+from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.survey import Change, Survey
 from mma_sim.transforms.edits.widths import channels_of
@@ -53,7 +53,7 @@ def _dense_readers(survey: Survey, maps: Sequence[Tensor]) -> Iterator[Node]:
     consumers = survey.graph.consumers
     for node in (node for tensor in maps for node in consumers.get(tensor.name, ())):
         for reader in consumers.get(node.outputs[0].name, ()) if node.op == "Concat" else [node]:
-            if reader.op == "Conv" and kind_of(reader) is Kind.CONV:
+            if reader.op == "Conv" and kind_of(reader) is LayerKind.CONV:
                 yield reader
 
 

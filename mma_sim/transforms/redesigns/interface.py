@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import Kind
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch
 from mma_sim.transforms.edits.survey import Change, Survey
@@ -32,7 +32,7 @@ def _byte_input(survey: Survey) -> Iterator[Edit]:
 def _class_scores(survey: Survey) -> Tensor | None:
     """The network's only output, if it may be a segmenter's scores."""
     outputs = survey.graph.outputs
-    if len(outputs) != 1 or any(item.kind is Kind.DETECTION for item in survey.estimate.layers):
+    if len(outputs) != 1 or any(item.kind is LayerKind.DETECTION for item in survey.estimate.layers):
         return None
     scores = outputs[0]
     is_planar = len(scores.shape) == 4 and min(scores.shape[2:]) > 1 and scores.name in survey.graph.producers

@@ -11,7 +11,7 @@ from math import prod
 from typing import Any
 
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
-from mma_sim.graphs.layers import Kind, kind_of, resize_factor
+from mma_sim.graphs.layers import LayerKind, kind_of, resize_factor
 from mma_sim.parsing import MAX_SIDE
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sizes import FixedSizeError, with_sizes
@@ -156,7 +156,7 @@ def _projection(graph: Graph, tensor: Tensor) -> Node | None:
     while (writer := graph.producers.get(tensor.name)) and graph.sole_consumer(tensor):
         if _is_planar_conv(writer):
             return writer if (*writer.attributes["kernel_shape"], *writer.attributes["strides"]) == (1,) * 4 else None
-        if kind_of(writer) is not Kind.SCALE:
+        if kind_of(writer) is not LayerKind.SCALE:
             break
         tensor = writer.feature_inputs[0]
     return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mma_sim.compiler.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.graphs.layers import Kind, Planes, is_affine, kind_of
+from mma_sim.graphs.layers import LayerKind, NchwShape, is_affine, kind_of
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
 from mma_sim.transforms.edits.survey import Change, Survey
@@ -44,7 +44,7 @@ def _is_function_of(graph: Graph, tensor: Tensor, source: Tensor, depth: int) ->
     if tensor.name == source.name:
         return True
     writer = graph.producers.get(tensor.name)
-    if not depth or not writer or kind_of(writer) not in (Kind.SCALE, Kind.LOOKUP, Kind.ELEMENTWISE):
+    if not depth or not writer or kind_of(writer) not in (LayerKind.SCALE, LayerKind.LOOKUP, LayerKind.ELEMENTWISE):
         return False
     return all(_is_function_of(graph, operand, source, depth - 1) for operand in set(writer.feature_inputs))
 
@@ -121,10 +121,12 @@ def _image_read_once(survey: Survey) -> Iterator[Edit]:
         if len(image.shape) != 4 or image.shape[1] > _MAX_IMAGE_CHANNELS:
             continue
         readers = [item.layer for item in survey.estimate.layers if image in item.layer.inputs]
-        shrinking = [layer for layer in readers if layer.kind in (Kind.CONV, Kind.POOL, Kind.RESIZE)]
+        shrinking = [layer for layer in readers if layer.kind in (LayerKind.CONV, LayerKind.POOL, LayerKind.RESIZE)]
         if len(shrinking) < 2:
             continue
-        stem = max(shrinking, key=lambda layer: (Planes.of(layer.outputs[0].shape).width, layer.kind is Kind.CONV))
+        stem = max(
+            shrinking, key=lambda layer: (NchwShape.of(layer.outputs[0].shape).width, layer.kind is LayerKind.CONV)
+        )
         for layer in shrinking:
             if layer is not stem and len(stem.outputs[0].shape) == 4:
                 yield from _fed_from(survey, layer.node, stem.outputs[0])

@@ -10,7 +10,7 @@ from functools import partial
 from mma_sim.compiler.plan import Excerpt
 from mma_sim.graphs.cutting import needed_outside, read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
-from mma_sim.graphs.layers import Kind, kind_of
+from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
 from mma_sim.transforms.edits.survey import Change, Survey
@@ -43,7 +43,7 @@ def _works_on_any_rank(survey: Survey, node: Node) -> bool:
         return False
     if node.op == "Concat":
         return node.attributes["axis"] == 1
-    return kind_of(node) in (Kind.SCALE, Kind.LOOKUP, Kind.ELEMENTWISE)
+    return kind_of(node) in (LayerKind.SCALE, LayerKind.LOOKUP, LayerKind.ELEMENTWISE)
 
 
 def _writers(graph: Graph, node: Node) -> list[Node]:

@@ -6,7 +6,7 @@ from string import ascii_letters
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Shape
-from mma_sim.graphs.onnx_reader.values import Call, distinct_axes, shape_text
+from mma_sim.graphs.onnx_reader.values import OperatorCall, distinct_axes, shape_text
 
 
 def broadcast_shapes(shapes: Iterable[Shape], bounded: bool = False) -> Shape:
@@ -24,19 +24,19 @@ def broadcast_shapes(shapes: Iterable[Shape], bounded: bool = False) -> Shape:
     return result
 
 
-def same_shape(call: Call) -> list[Shape]:
+def same_shape(call: OperatorCall) -> list[Shape]:
     return [call.shape()]
 
 
-def dropout(call: Call) -> list[Shape]:
+def dropout(call: OperatorCall) -> list[Shape]:
     return [call.shape()] * 2
 
 
-def dynamic_quantize(call: Call) -> list[Shape]:
+def dynamic_quantize(call: OperatorCall) -> list[Shape]:
     return [call.shape(), (), ()]
 
 
-def binary(call: Call) -> list[Shape]:
+def binary(call: OperatorCall) -> list[Shape]:
     if len(call.inputs) != 2:
         raise InputError(f"it takes 2 inputs, not {len(call.inputs)}")
     if call.attributes.get("broadcast"):  # before opset 7, the second operand is fitted to the first
@@ -44,18 +44,18 @@ def binary(call: Call) -> list[Shape]:
     return [broadcast_shapes((call.shape(0), call.shape(1)), call.bounded)]
 
 
-def variadic(call: Call) -> list[Shape]:
+def variadic(call: OperatorCall) -> list[Shape]:
     count = 3 if call.op == "Where" else len(call.inputs) or 1
     return [broadcast_shapes(map(call.shape, range(count)), call.bounded)]
 
 
-def prelu(call: Call) -> list[Shape]:
+def prelu(call: OperatorCall) -> list[Shape]:
     if call.opset >= 7:
         _check_fits(call, 1, call.shape())
     return [call.shape()]
 
 
-def clip(call: Call) -> list[Shape]:
+def clip(call: OperatorCall) -> list[Shape]:
     for index, name, open_bound in ((1, "min", -math.inf), (2, "max", math.inf)):
         bound = call.known_scalar(index)
         bound = call.attributes.get(name, open_bound) if bound is None else float(bound)
@@ -64,12 +64,12 @@ def clip(call: Call) -> list[Shape]:
     return [call.shape()]
 
 
-def softmax(call: Call) -> list[Shape]:
+def softmax(call: OperatorCall) -> list[Shape]:
     call.settle_axis(-1 if call.opset >= 13 else min(1, len(call.shape()) - 1), len(call.shape()))
     return [call.shape()]
 
 
-def channel_norm(call: Call) -> list[Shape]:
+def channel_norm(call: OperatorCall) -> list[Shape]:
     """Batch and instance normalisation. In training mode, the first also returns its statistics."""
     shape = call.shape(0, 1)
     channels = shape[1] if len(shape) > 1 else 1
@@ -79,7 +79,7 @@ def channel_norm(call: Call) -> list[Shape]:
     return [shape, *[(channels,)] * 4]
 
 
-def layer_norm(call: Call) -> list[Shape]:
+def layer_norm(call: OperatorCall) -> list[Shape]:
     shape = call.shape()
     axis = call.settle_axis(-1, len(shape))
     for index in (1, 2) if call.has(2) else (1,):
@@ -88,7 +88,7 @@ def layer_norm(call: Call) -> list[Shape]:
     return [shape, *[shape[:axis] + (1,) * (len(shape) - axis)] * 2]
 
 
-def reduction(call: Call) -> list[Shape]:
+def reduction(call: OperatorCall) -> list[Shape]:
     shape = call.shape()
     every_axis = () if call.attributes.get("noop_with_empty_axes") else range(len(shape))
     axes = distinct_axes(tuple(dict.fromkeys(call.integers(1, "axes") or every_axis)), len(shape))
@@ -96,11 +96,11 @@ def reduction(call: Call) -> list[Shape]:
     return [_reduced(call, axes)]
 
 
-def arg_reduction(call: Call) -> list[Shape]:
+def arg_reduction(call: OperatorCall) -> list[Shape]:
     return [_reduced(call, (call.settle_axis(0, len(call.shape())),))]
 
 
-def gemm(call: Call) -> list[Shape]:
+def gemm(call: OperatorCall) -> list[Shape]:
     a, b = call.shape(0), call.shape(1)
     if len(a) != 2 or len(b) != 2:
         raise InputError(f"it multiplies two matrices, not {shape_text(a)} and {shape_text(b)}")
@@ -112,11 +112,11 @@ def gemm(call: Call) -> list[Shape]:
     return [shape]
 
 
-def matmul(call: Call) -> list[Shape]:
+def matmul(call: OperatorCall) -> list[Shape]:
     return [_product(call.shape(0, 1), call.shape(1, 1), call.bounded)]
 
 
-def einsum(call: Call) -> list[Shape]:
+def einsum(call: OperatorCall) -> list[Shape]:
     equation = call.attributes["equation"] = call.required("equation").replace(" ", "")
     left, arrow, output = equation.replace("...", "*").partition("->")
     terms = left.split(",")
@@ -136,7 +136,7 @@ def einsum(call: Call) -> list[Shape]:
     return [tuple(side for label in output for side in sides[label])]
 
 
-def attention(call: Call) -> list[Shape]:
+def attention(call: OperatorCall) -> list[Shape]:
     """The result, the keys and the values with their past, and the scores."""
     heads = [call.attributes.get(f"{part}_num_heads") for part in ("q", "kv", "kv")]
     queries, keys, values = (_by_head(call.shape(index), count) for index, count in enumerate(heads))
@@ -160,7 +160,7 @@ def _by_head(shape: Shape, heads: object) -> Shape:
     return shape
 
 
-def recurrent(call: Call) -> list[Shape]:
+def recurrent(call: OperatorCall) -> list[Shape]:
     """RNN, GRU and LSTM: the sequence, then the last states."""
     shape, weights, recurrence = call.shape(0), call.shape(1), call.shape(2)
     if not len(shape) == len(weights) == len(recurrence) == 3 or shape[2] != weights[2]:
@@ -181,11 +181,11 @@ def _product(a: Shape, b: Shape, bounded: bool) -> Shape:
     return broadcast_shapes((a[:-2], b[:-2]), bounded) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
-def _reduced(call: Call, axes: tuple[int, ...]) -> Shape:
+def _reduced(call: OperatorCall, axes: tuple[int, ...]) -> Shape:
     keep = call.attributes.setdefault("keepdims", 1)
     return tuple([1 if axis in axes else side for axis, side in enumerate(call.shape()) if keep or axis not in axes])
 
 
-def _check_fits(call: Call, index: int, shape: Shape) -> None:
+def _check_fits(call: OperatorCall, index: int, shape: Shape) -> None:
     if broadcast_shapes((shape, call.shape(index)), call.bounded) != shape and not call.bounded:
         raise InputError(f"its operand of {shape_text(call.shape(index))} does not fit {shape_text(shape)}")

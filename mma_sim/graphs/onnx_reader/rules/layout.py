@@ -6,10 +6,10 @@ from array import array
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Shape
 from mma_sim.graphs.onnx_reader.rules.arithmetic import broadcast_shapes
-from mma_sim.graphs.onnx_reader.values import Call, checked_shape, distinct_axes, from_front, shape_text
+from mma_sim.graphs.onnx_reader.values import OperatorCall, checked_shape, distinct_axes, from_front, shape_text
 
 
-def reshape(call: Call) -> list[Shape]:
+def reshape(call: OperatorCall) -> list[Shape]:
     shape, asked = call.shape(), call.required_integers(1)
     sides = list(asked)
     if not call.attributes.get("allowzero"):
@@ -25,13 +25,13 @@ def reshape(call: Call) -> list[Shape]:
     return [tuple(sides)]
 
 
-def flatten(call: Call) -> list[Shape]:
+def flatten(call: OperatorCall) -> list[Shape]:
     shape = call.shape()
     axis = len(shape) if call.attributes.get("axis", 1) == len(shape) else call.settle_axis(1, len(shape))
     return [(math.prod(shape[:axis]), math.prod(shape[axis:]))]
 
 
-def squeeze(call: Call) -> list[Shape]:
+def squeeze(call: OperatorCall) -> list[Shape]:
     shape = call.shape()
     ones = tuple(axis for axis, side in enumerate(shape) if side == 1)
     axes = call.attributes["axes"] = distinct_axes(call.integers(1, "axes") or ones, len(shape))
@@ -40,7 +40,7 @@ def squeeze(call: Call) -> list[Shape]:
     return [tuple(side for axis, side in enumerate(shape) if axis not in axes)]
 
 
-def unsqueeze(call: Call) -> list[Shape]:
+def unsqueeze(call: OperatorCall) -> list[Shape]:
     sides, asked = list(call.shape()), call.required_integers(1, "axes")
     axes = call.attributes["axes"] = distinct_axes(asked, len(sides) + len(asked))
     for axis in sorted(axes):
@@ -48,7 +48,7 @@ def unsqueeze(call: Call) -> list[Shape]:
     return [tuple(sides)]
 
 
-def transpose(call: Call) -> list[Shape]:
+def transpose(call: OperatorCall) -> list[Shape]:
     shape = call.shape()
     perm = call.attributes["perm"] = call.attributes.get("perm") or tuple(reversed(range(len(shape))))
     if sorted(perm) != list(range(len(shape))):
@@ -56,7 +56,7 @@ def transpose(call: Call) -> list[Shape]:
     return [tuple([shape[axis] for axis in perm])]
 
 
-def concat(call: Call) -> list[Shape]:
+def concat(call: OperatorCall) -> list[Shape]:
     parts = [call.input(index) for index in range(len(call.inputs) or 1)]
     if filled := [part for part in parts if 0 not in part.tensor.shape]:
         parts = filled
@@ -75,7 +75,7 @@ def concat(call: Call) -> list[Shape]:
     return [(*before, total, *after)]
 
 
-def split(call: Call) -> list[Shape]:
+def split(call: OperatorCall) -> list[Shape]:
     shape, count = call.shape(), len(call.output_names)
     axis = call.settle_axis(0, len(shape))
     sizes = call.integers(1, "split")
@@ -91,7 +91,7 @@ def split(call: Call) -> list[Shape]:
     return [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
 
 
-def pad(call: Call) -> list[Shape]:
+def pad(call: OperatorCall) -> list[Shape]:
     shape, given = call.shape(), call.required_integers(1, "pads")
     rank = len(shape)
     axes = distinct_axes(call.integers(3) or tuple(range(rank)), rank)
@@ -107,19 +107,19 @@ def pad(call: Call) -> list[Shape]:
     return [tuple(side + pads[axis] + pads[rank + axis] for axis, side in enumerate(shape))]
 
 
-def expand(call: Call) -> list[Shape]:
+def expand(call: OperatorCall) -> list[Shape]:
     asked = checked_shape(call.required_integers(1), call.output_names[0])
     return [broadcast_shapes((call.shape(), asked), call.bounded)]
 
 
-def tile(call: Call) -> list[Shape]:
+def tile(call: OperatorCall) -> list[Shape]:
     shape, repeats = call.shape(), call.required_integers(1)
     if len(repeats) != len(shape):
         raise InputError(f"it has {len(repeats)} repeats for an input of {shape_text(shape)}")
     return [tuple(side * count for side, count in zip(shape, repeats, strict=True))]
 
 
-def depth_and_space(call: Call) -> list[Shape]:
+def depth_and_space(call: OperatorCall) -> list[Shape]:
     """DepthToSpace and SpaceToDepth."""
     shape, block = call.shape(), call.required("blocksize")
     if len(shape) == 4 and block > 0:
@@ -131,7 +131,7 @@ def depth_and_space(call: Call) -> list[Shape]:
     raise InputError(f"its input {shape_text(shape)} does not divide into blocks of {block}")
 
 
-def resize(call: Call) -> list[Shape]:
+def resize(call: OperatorCall) -> list[Shape]:
     shape, attributes = call.shape(), call.attributes
     modern = call.opset >= 11 and call.op == "Resize"
     if call.op == "Upsample":
@@ -157,11 +157,11 @@ def resize(call: Call) -> list[Shape]:
     return [tuple(resized.get(axis, side) for axis, side in enumerate(shape))]
 
 
-def constant_of_shape(call: Call) -> list[Shape]:
+def constant_of_shape(call: OperatorCall) -> list[Shape]:
     return [call.required_integers(0)]
 
 
-def number_range(call: Call) -> list[Shape]:
+def number_range(call: OperatorCall) -> list[Shape]:
     operands = [number for index in range(3) for number in call.numbers(index)]
     if len(operands) != 3 or not all(map(math.isfinite, operands)) or not operands[2]:
         raise InputError(f"{operands[:32]} is not a start, a limit and a step")
@@ -169,7 +169,7 @@ def number_range(call: Call) -> list[Shape]:
     return [(math.ceil(min(max((limit - start) / step, 0), 2**63)),)]
 
 
-def one_hot(call: Call) -> list[Shape]:
+def one_hot(call: OperatorCall) -> list[Shape]:
     shape, depth = call.shape(), call.numbers(1)
     if len(depth) != 1 or not 0 < depth[0] < 2**63:
         raise InputError(f"{list(depth[:32])} is not a depth")

@@ -4,10 +4,10 @@ import math
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Shape
-from mma_sim.graphs.onnx_reader.values import Call, UnknownValueError, distinct_axes, shape_text
+from mma_sim.graphs.onnx_reader.values import OperatorCall, UnknownValueError, distinct_axes, shape_text
 
 
-def slice_(call: Call) -> list[Shape]:
+def slice_(call: OperatorCall) -> list[Shape]:
     sides = list(call.shape())
     count = call.input(1).tensor.elements if call.has(1) else len(call.required("starts"))
     if count > len(sides):
@@ -30,7 +30,7 @@ def slice_(call: Call) -> list[Shape]:
     return [tuple(sides)]
 
 
-def gather(call: Call) -> list[Shape]:
+def gather(call: OperatorCall) -> list[Shape]:
     shape = call.shape()
     axis = call.settle_axis(0, len(shape))
     index = call.known_scalar(1)
@@ -39,23 +39,23 @@ def gather(call: Call) -> list[Shape]:
     return [shape[:axis] + call.shape(1) + shape[axis + 1 :]]
 
 
-def gather_elements(call: Call) -> list[Shape]:
+def gather_elements(call: OperatorCall) -> list[Shape]:
     call.settle_axis(0, len(call.shape()))
     return [call.shape(1, len(call.shape()))]
 
 
-def gather_nd(call: Call) -> list[Shape]:
+def gather_nd(call: OperatorCall) -> list[Shape]:
     indices = call.shape(1, 1)
     indexed = max(call.attributes.get("batch_dims", 0), 0) + indices[-1]
     return [indices[:-1] + call.shape(0, indexed)[indexed:]]
 
 
-def scatter_elements(call: Call) -> list[Shape]:
+def scatter_elements(call: OperatorCall) -> list[Shape]:
     call.settle_axis(0, len(call.shape()))
     return [call.shape()]
 
 
-def top_k(call: Call) -> list[Shape]:
+def top_k(call: OperatorCall) -> list[Shape]:
     shape = call.shape()
     axis = call.settle_axis(-1, len(shape))
     counts = _known_or(call, 1, "k", (shape[axis],)) if call.has(1) else (call.required("k"),)
@@ -65,7 +65,7 @@ def top_k(call: Call) -> list[Shape]:
     return [(*shape[:axis], counts[0], *shape[axis + 1 :])] * 2
 
 
-def non_max_suppression(call: Call) -> list[Shape]:
+def non_max_suppression(call: OperatorCall) -> list[Shape]:
     boxes, scores = call.shape(0), call.shape(1)
     if len(boxes) != 3 or len(scores) != 3 or (boxes[1] != scores[2] and not call.bounded):
         raise InputError(f"boxes of {shape_text(boxes)} do not go with scores of {shape_text(scores)}")
@@ -74,23 +74,23 @@ def non_max_suppression(call: Call) -> list[Shape]:
     return [(scores[0] * scores[1] * max(per_class, 0), 3)]
 
 
-def non_zero(call: Call) -> list[Shape]:
+def non_zero(call: OperatorCall) -> list[Shape]:
     count = _true_count(call, 0)
     return [(len(call.shape()) or 1, count)]
 
 
-def compress(call: Call) -> list[Shape]:
+def compress(call: OperatorCall) -> list[Shape]:
     shape, axis = _along_axis_or_flat(call)
     return [(*shape[:axis], min(shape[axis], _true_count(call, 1)), *shape[axis + 1 :])]
 
 
-def unique(call: Call) -> list[Shape]:
+def unique(call: OperatorCall) -> list[Shape]:
     shape, axis = _along_axis_or_flat(call)
     call.bounded = True
     return [shape, *[(shape[axis],)] * 3]
 
 
-def grid_sample(call: Call) -> list[Shape]:
+def grid_sample(call: OperatorCall) -> list[Shape]:
     shape, grid = call.shape(0, 3), call.shape(1)
     if len(grid) != len(shape) or grid[-1] != len(shape) - 2 or (grid[0] != shape[0] and not call.bounded):
         raise InputError(f"a grid of {shape_text(grid)} does not suit an input of {shape_text(shape)}")
@@ -98,12 +98,12 @@ def grid_sample(call: Call) -> list[Shape]:
     return [shape[:2] + grid[1:-1]]
 
 
-def _along_axis_or_flat(call: Call) -> tuple[Shape, int]:
+def _along_axis_or_flat(call: OperatorCall) -> tuple[Shape, int]:
     shape = call.shape()
     return (shape, call.settle_axis(0, len(shape))) if "axis" in call.attributes else ((math.prod(shape),), 0)
 
 
-def _true_count(call: Call, index: int) -> int:
+def _true_count(call: OperatorCall, index: int) -> int:
     try:
         return sum(map(bool, call.numbers(index)))
     except UnknownValueError:
@@ -111,7 +111,7 @@ def _true_count(call: Call, index: int) -> int:
         return call.input(index).tensor.elements
 
 
-def _known_or(call: Call, index: int, attribute: str, bound: tuple[int, ...]) -> tuple[int, ...]:
+def _known_or(call: OperatorCall, index: int, attribute: str, bound: tuple[int, ...]) -> tuple[int, ...]:
     """An operand, or `bound` if the data decides it. A constant whose values are missing is still an error."""
     if call.has(index) and not call.input(index).tensor.constant:
         call.bounded = True

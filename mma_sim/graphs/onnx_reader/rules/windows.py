@@ -2,7 +2,7 @@
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Shape
-from mma_sim.graphs.onnx_reader.values import Call, shape_text
+from mma_sim.graphs.onnx_reader.values import OperatorCall, shape_text
 
 
 def window_extent(kernel: int, dilation: int) -> int:
@@ -19,7 +19,7 @@ def window_count(side: int, extent: int, stride: int, before: int, after: int, c
     return count - 1 if (count - 1) * stride >= side + before else count
 
 
-def conv(call: Call) -> list[Shape]:
+def conv(call: OperatorCall) -> list[Shape]:
     shape, weights, group = _conv_operands(call)
     if weights[0] % group:
         raise InputError(f"its {weights[0]} output channels do not divide into {group} groups")
@@ -27,7 +27,7 @@ def conv(call: Call) -> list[Shape]:
     return [(shape[0], weights[0], *_slide(call, shape[2:], weights[2:]))]
 
 
-def deform_conv(call: Call) -> list[Shape]:
+def deform_conv(call: OperatorCall) -> list[Shape]:
     shape, weights, group = _conv_operands(call)
     _check_channels(call, weights[1] * group, weights[0], bias_index=3)
     sides = _slide(call, shape[2:], weights[2:])
@@ -36,7 +36,7 @@ def deform_conv(call: Call) -> list[Shape]:
     return [(shape[0], weights[0], *sides)]
 
 
-def conv_transpose(call: Call) -> list[Shape]:
+def conv_transpose(call: OperatorCall) -> list[Shape]:
     shape, weights, group = _conv_operands(call)
     if weights[0] % group:
         raise InputError(f"its {weights[0]} input channels do not divide into {group} groups")
@@ -59,14 +59,14 @@ def conv_transpose(call: Call) -> list[Shape]:
     return [(shape[0], weights[1] * group, *result)]
 
 
-def pool(call: Call) -> list[Shape]:
+def pool(call: OperatorCall) -> list[Shape]:
     shape = call.shape(0, 3)
     call.required("kernel_shape")
     kernel = _per_axis(call, "kernel_shape", len(shape) - 2, 1)
     return [(*shape[:2], *_slide(call, shape[2:], kernel))] * 2  # MaxPool may also return its indices
 
 
-def max_unpool(call: Call) -> list[Shape]:
+def max_unpool(call: OperatorCall) -> list[Shape]:
     shape = call.shape(0, 3)
     if asked := call.integers(2):
         return [(*shape[:2], *asked[2 - len(shape) :])]
@@ -76,12 +76,12 @@ def max_unpool(call: Call) -> list[Shape]:
     return [(*shape[:2], *sides)]
 
 
-def global_pool(call: Call) -> list[Shape]:
+def global_pool(call: OperatorCall) -> list[Shape]:
     shape = call.shape(0, 3)
     return [shape[:2] + (1,) * (len(shape) - 2)]
 
 
-def _conv_operands(call: Call) -> tuple[Shape, Shape, int]:
+def _conv_operands(call: OperatorCall) -> tuple[Shape, Shape, int]:
     shape, weights = call.shape(0, 3), call.shape(1)
     if len(weights) != len(shape) or 0 in weights:
         raise InputError(f"weights of {shape_text(weights)} do not suit an input of {shape_text(shape)}")
@@ -93,7 +93,7 @@ def _conv_operands(call: Call) -> tuple[Shape, Shape, int]:
     return shape, weights, group
 
 
-def _check_channels(call: Call, in_channels: int, out_channels: int, bias_index: int = 2) -> None:
+def _check_channels(call: OperatorCall, in_channels: int, out_channels: int, bias_index: int = 2) -> None:
     shape = call.shape()
     if shape[1] != in_channels:
         raise InputError(f"its weights take {in_channels} channels, but its input {shape_text(shape)} has {shape[1]}")
@@ -101,7 +101,7 @@ def _check_channels(call: Call, in_channels: int, out_channels: int, bias_index:
         raise InputError(f"its bias is {shape_text(call.shape(bias_index))}, but it has {out_channels} output channels")
 
 
-def _slide(call: Call, sides: Shape, kernel: Shape) -> list[int]:
+def _slide(call: OperatorCall, sides: Shape, kernel: Shape) -> list[int]:
     rank = len(sides)
     strides, extents, pads, auto_pad = _geometry(call, rank, kernel)
     if auto_pad.startswith("SAME"):
@@ -119,7 +119,7 @@ def _slide(call: Call, sides: Shape, kernel: Shape) -> list[int]:
     return counts
 
 
-def _geometry(call: Call, rank: int, kernel: Shape) -> tuple[Shape, list[int], Shape, str]:
+def _geometry(call: OperatorCall, rank: int, kernel: Shape) -> tuple[Shape, list[int], Shape, str]:
     """Strides, window extents, explicit pads, and the `auto_pad` that the caller turns into pads."""
     auto_pad = call.attributes.pop("auto_pad", "") or "NOTSET"
     if auto_pad != "NOTSET":
@@ -130,7 +130,7 @@ def _geometry(call: Call, rank: int, kernel: Shape) -> tuple[Shape, list[int], S
     return _per_axis(call, "strides", rank, 1), extents, _per_axis(call, "pads", 2 * rank, 0), auto_pad
 
 
-def _per_axis(call: Call, name: str, count: int, least: int) -> Shape:
+def _per_axis(call: OperatorCall, name: str, count: int, least: int) -> Shape:
     """The attribute `name`, which defaults to the `least` that each of its values may be."""
     values = call.attributes[name] = call.attributes.get(name) or (least,) * count
     if len(values) != count or min(values) < least or max(values) >= 2**31:

@@ -5,43 +5,45 @@ from math import prod
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Tensor
-from mma_sim.graphs.onnx_reader.ordering import Step
+from mma_sim.graphs.onnx_reader.ordering import FileNode
 from mma_sim.graphs.onnx_reader.protos import DTYPE_CODES, attribute_values, dtype_name
-from mma_sim.graphs.onnx_reader.scopes import Scope
-from mma_sim.graphs.onnx_reader.tracer import Expansion, Results, Tracer
-from mma_sim.graphs.onnx_reader.values import Call, Value, checked_shape, listed_value, stored_value
+from mma_sim.graphs.onnx_reader.scopes import NameScope
+from mma_sim.graphs.onnx_reader.tracer import Expansion, Results, ShapeTracer
+from mma_sim.graphs.onnx_reader.values import OnnxValue, OperatorCall, checked_shape, listed_value, stored_value
 
 _ONNXRUNTIME = "com.microsoft"
 _LISTED_DTYPES = {"value_int": "int64", "value_float": "float32", "value_string": "object"}
 
 
-def _constant(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+def _constant(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     name = tracer.tensor_names.take(call.output_names[0])
     for key, value in call.attributes.items():
         if key == "value" and hasattr(value, "data_type"):
             return [stored_value(name, value)]
         if key == "sparse_value" and hasattr(value, "indices"):
             return [
-                Value(Tensor(name, checked_shape(tuple(value.dims), name), dtype_name(value.values.data_type), True))
+                OnnxValue(
+                    Tensor(name, checked_shape(tuple(value.dims), name), dtype_name(value.values.data_type), True)
+                )
             ]
         if dtype := _LISTED_DTYPES.get(str(key).removesuffix("s")):
             numbers, shape = (value, (len(value),)) if isinstance(value, tuple) else ((value,), ())
-            return [Value(Tensor(name, shape, dtype, True), None, None if dtype == "object" else numbers)]
+            return [OnnxValue(Tensor(name, shape, dtype, True), None, None if dtype == "object" else numbers)]
     raise InputError("it holds no value")
 
 
-def _shape(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+def _shape(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     sides = call.shape()[call.attributes.get("start") : call.attributes.get("end")]
     numbers, shape = (sides, (len(sides),)) if call.op == "Shape" else ((prod(sides),), ())
     return [listed_value(tracer.tensor_names.take(call.output_names[0]), numbers, shape, bounded=call.bounded)]
 
 
-def _cast_like(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+def _cast_like(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     call.written_as = call.op
     return tracer.apply(call, "Cast", call.inputs[:1], call.output_names, to=DTYPE_CODES[call.input(1).tensor.dtype])
 
 
-def _gemm(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+def _gemm(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     """From opset 29, Gemm's first operand may have any rank. It is then a MatMul, and an Add for the bias."""
     name, rank = call.output_names[0], len(call.shape())
     if rank == 2 or call.opset < 29:
@@ -59,7 +61,7 @@ def _gemm(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
 def _plain(op: str, operands: tuple[int, ...] | slice, dtype: str = "") -> Expansion:
     """Reads a node as `op` on the inputs at `operands`, which leaves out its scales and zero points."""
 
-    def read(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+    def read(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
         if call.attributes.get("channels_last"):
             raise InputError("it was laid out for one runtime; give the model as it was before that optimisation")
         call.attributes = attribute_values(call.attribute_protos, checked=True)
@@ -72,7 +74,7 @@ def _plain(op: str, operands: tuple[int, ...] | slice, dtype: str = "") -> Expan
     return read
 
 
-def _fused(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
+def _fused(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     """onnxruntime's FusedConv and FusedGemm: the operator, then an optional sum, then an activation."""
     name, call.written_as = call.output_names[0], call.op
     call.attributes = attribute_values(call.attribute_protos, checked=True)
@@ -88,7 +90,7 @@ def _fused(tracer: Tracer, call: Call, step: Step, scope: Scope) -> Results:
     return tracer.apply(call, activation, results, [name], **parameters)
 
 
-SPELLINGS: Mapping[tuple[str, str], Expansion] = {
+DECOMPOSITIONS: Mapping[tuple[str, str], Expansion] = {
     ("", "Constant"): _constant,
     ("", "Shape"): _shape,
     ("", "Size"): _shape,

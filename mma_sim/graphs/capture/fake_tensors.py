@@ -20,14 +20,14 @@ class NeedsDataError(Exception):
     """forward() asked for values that only a real run would give."""
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     shape: Shape
     dtype: torch.dtype
     strides: Shape | None = None  # None: contiguous
     offset: int = 0
 
     @classmethod
-    def of(cls, tensor: torch.Tensor) -> "Layout":
+    def of(cls, tensor: torch.Tensor) -> "TensorLayout":
         if tensor.is_contiguous() and not tensor.storage_offset():
             return cls(tuple(tensor.shape), tensor.dtype)
         return cls(tuple(tensor.shape), tensor.dtype, tensor.stride(), int(tensor.storage_offset()))
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
         return torch.empty(0, dtype=self.dtype, device="meta").as_strided(self.shape, self.strides, self.offset)
 
 
-class Content(NamedTuple):
+class TensorContent(NamedTuple):
     """What a tensor holds at one moment."""
 
     tensor: Tensor
@@ -59,60 +59,60 @@ class Content(NamedTuple):
             return self.compute()
 
 
-class View(NamedTuple):
+class ViewOrigin(NamedTuple):
     """How a tensor that shares another's memory was taken from it."""
 
-    base: "Slot"
+    base: "TensorState"
     operator: Any
     arguments: dict[str, Any]
     position: int  # among the operator's results
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
-class Slot:
+class TensorState:
     """A torch tensor's place in the recording. In-place operators change its content."""
 
-    layout: Layout
-    content: Content
-    view: View | None = None
-    views: list["weakref.ref[Slot]"] = field(default_factory=list)
+    layout: TensorLayout
+    content: TensorContent
+    view: ViewOrigin | None = None
+    views: list["weakref.ref[TensorState]"] = field(default_factory=list)
     stale: bool = False  # its base was written to, so the view must be taken again
 
-    def live_views(self) -> list["Slot"]:
+    def live_views(self) -> list["TensorState"]:
         self.views = [reference for reference in self.views if reference()]
         return [view for reference in self.views if (view := reference())]
 
 
-class StandIn(torch.Tensor):
+class FakeTensor(torch.Tensor):
     """What forward() is given in place of a tensor. It claims to be on the CPU, and has no memory."""
 
-    slot: Slot
-    read: Callable[[Slot], Content]
+    state: TensorState
+    read: Callable[[TensorState], TensorContent]
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls, slot: Slot, read: Callable[[Slot], Content]) -> "StandIn":
-        shape, dtype, strides, offset = slot.layout
+    def __new__(cls, state: TensorState, read: Callable[[TensorState], TensorContent]) -> "FakeTensor":
+        shape, dtype, strides, offset = state.layout
         self = torch.Tensor._make_wrapper_subclass(cls, shape, strides, offset or None, dtype=dtype, device=_CPU)
-        self.slot, self.read = slot, read
+        self.state, self.read = state, read
         return self
 
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         # Reached only after capture, by a constant that forward() left in a global cache: it turns real.
-        args, kwargs = map_nested(StandIn.computed, StandIn, (args, kwargs or {}))
+        args, kwargs = map_nested(FakeTensor.computed, FakeTensor, (args, kwargs or {}))
         return operator(*args, **kwargs)
 
     def computed(self) -> torch.Tensor:
-        return self.read(self.slot).real()
+        return self.read(self.state).real()
 
-    def become(self, other: "StandIn") -> None:
+    def become(self, other: "FakeTensor") -> None:
         """Take the shape and the place of `other`."""
-        if other.slot.layout != self.slot.layout:
+        if other.state.layout != self.state.layout:
             with torch._C._DisableTorchDispatch():
                 torch._C.TensorBase.data.__set__(self, other)  # type: ignore[attr-defined]
-        self.slot = other.slot
+        self.state = other.state
 
     @property
     def data(self) -> torch.Tensor:
