@@ -3,6 +3,7 @@
 Run it from the checkout: python -m benchmarks.fuzz_logs --seconds 60
 """
 
+import json
 import random
 import re
 import tempfile
@@ -14,7 +15,6 @@ from pathlib import Path
 import click
 
 import mma_sim
-from mma_sim.reports.tables import json_pieces
 from tests.calibration.log_files import LAYER_INFO, board_table, perfsim_table, small_model
 
 SLOW_S = 5
@@ -49,10 +49,10 @@ def run_once(folder: Path, estimate: mma_sim.Estimate, draw: random.Random) -> N
         (folder / name).write_text(damaged(text, draw) if name == victim else text, encoding="utf-8")
     log, info = folder / ("board.txt" if victim == "info.txt" else victim), folder / "info.txt"
     if victim != "times.csv" and draw.random() < 0.7:
-        "".join(json_pieces(mma_sim.profile(estimate, log, draw.choice([[], [info], [info, info]])).to_dict()))
+        json.dumps(mma_sim.profile(estimate, log, draw.choice([[], [info], [info, info]])).to_dict(), allow_nan=False)
     else:
         result = mma_sim.calibrate(log, "am62a", model=estimate.graph, layer_info=info)
-        "".join(json_pieces(result.to_dict()))
+        json.dumps(result.to_dict(), allow_nan=False)
         result.save(folder / "fitted.toml")
         try:
             mma_sim.estimate(estimate.graph, target=folder / "fitted.toml")

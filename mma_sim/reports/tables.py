@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from operator import le
@@ -22,13 +22,11 @@ from mma_sim.reports.text import printable, shape_text, spreadsheet_text
 
 Row = Mapping[str, Any]
 
-_ITEMS_A_PIECE = 500
 _GAP = "  "
 _PAGE_WIDTH = 100
 _NARROWEST_TEXT = 10
 _NARROWEST_NAME = 20
 _INTERVAL_KEY = re.compile(r"interval|\w+_interval_us")
-_compact_json = json.JSONEncoder(allow_nan=False).encode
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,7 @@ class Column:
 def print_result(output_format: str, document: object, rows: Sequence[Row], print_terminal: Callable[[], None]) -> None:
     """Print a command's result as `--format` asks: `document` as JSON, `rows` as CSV, or its own terminal view."""
     if output_format == "json":
-        for piece in json_pieces(document):
-            _write(piece, end="")
-        _write("")
+        _write(json.dumps(document, indent=2, allow_nan=False))
     elif output_format == "csv":
         _write(csv_text(rows), end="")
     else:
@@ -121,23 +117,6 @@ def print_line(text: str = "") -> None:
 def print_message(text: str) -> None:
     """A note about the run, on standard error."""
     _write(printable(text), err=True)
-
-
-def json_pieces(value: object, indent: str = "") -> Iterator[str]:
-    """Indented JSON with each item of a list on one line, in pieces so that a long result is never held as text."""
-    inner = indent + "  "
-    if isinstance(value, dict) and value:
-        for index, (key, item) in enumerate(value.items()):
-            yield f"{',' if index else '{'}\n{inner}{_compact_json(str(key))}: "
-            yield from json_pieces(item, inner)
-        yield f"\n{indent}}}"
-    elif isinstance(value, list | tuple) and value and isinstance(value[0], dict):
-        for start in range(0, len(value), _ITEMS_A_PIECE):
-            lines = [f"\n{inner}{_compact_json(item)}" for item in value[start : start + _ITEMS_A_PIECE]]
-            yield ("," if start else "[") + ",".join(lines)
-        yield f"\n{indent}]"
-    else:
-        yield _compact_json(value)
 
 
 def csv_text(rows: Sequence[Row]) -> str:

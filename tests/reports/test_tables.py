@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from mma_sim.reports.tables import Column, csv_text, json_pieces, print_table, shortened_to_screen
+from mma_sim.reports.tables import Column, csv_text, print_result, print_table, shortened_to_screen
 
 COLUMNS = [Column("name", "Name"), Column("time_us", "ms", ",.1f", 1e3)]
 
@@ -31,15 +31,9 @@ def test_a_long_name_keeps_both_ends():
 
 
 @pytest.mark.parametrize("value", [{}, [], {"a": {"b": [1, 2]}, 'q"': [{"c": [{"d": None}]}, {}]}, [{"é": 0.1}, 2]])
-def test_json_reads_back(value):
-    assert json.loads("".join(json_pieces(value))) == value
-
-
-def test_a_long_list_comes_in_pieces():
-    rows = [{"number": number} for number in range(1234)]
-    pieces = list(json_pieces(rows))
-    assert json.loads("".join(pieces)) == rows
-    assert max(map(len, pieces)) < sum(map(len, pieces)) / 2
+def test_json_reads_back(value, capsys):
+    print_result("json", value, [], print)
+    assert json.loads(capsys.readouterr().out) == value
 
 
 def test_csv_keeps_numbers_and_disarms_formulas():
