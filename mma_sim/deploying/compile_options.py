@@ -33,9 +33,8 @@ def with_tidl_names(plan: ExecutionPlan, *, keep_arm_layers: bool = False) -> De
     """
     deployment, layers = plan.deployment, [task.layer for task in plan.layer_tasks]
     dropped = {task.layer.name for task in plan.layer_tasks if task.on_arm and not keep_arm_layers}
-    dropped |= {
-        layer.name for layer in layers if layer.kind in (LayerKind.CONVERT, LayerKind.DETECTION)
-    }  # not the file's own
+    # TIDL adds these layers, so the file has no names for them.
+    dropped |= {layer.name for layer in layers if layer.kind in (LayerKind.CONVERT, LayerKind.DETECTION)}
 
     def renamed(names: Sequence[str]) -> tuple[str, ...]:
         kept = (layer for layer in named_layers(layers, names) if layer.name not in dropped)

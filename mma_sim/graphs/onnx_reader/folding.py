@@ -18,7 +18,7 @@ def fold(call: OperatorCall, output: OnnxValue) -> Numbers:
     tensor = output.tensor
     try:
         with np.errstate(all="ignore", divide="raise"):
-            arrays = [operand and as_array(operand) for operand in call.inputs]
+            arrays = [operand and operand.as_array() for operand in call.inputs]
             if call.op in _FOLDS:
                 result = np.asarray(_FOLDS[call.op](call, arrays))
             else:
@@ -30,10 +30,6 @@ def fold(call: OperatorCall, output: OnnxValue) -> Numbers:
             return tuple(result.astype(tensor.dtype).reshape(tensor.elements).tolist())
     except Exception as error:  # numpy and ONNX's reference operators raise all kinds on operands that make no sense
         raise InputError(f"the constant '{tensor.name}' of node '{call.name}' cannot be worked out: {error}") from None
-
-
-def as_array(value: OnnxValue) -> Any:
-    return np.array(value.numbers, value.tensor.dtype).reshape(value.tensor.shape)
 
 
 def _divide(a: Any, b: Any) -> Any:

@@ -8,7 +8,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.onnx_reader.folding import as_array
 from mma_sim.graphs.onnx_reader.limits import MAX_RANK
 from mma_sim.graphs.onnx_reader.protos import DTYPE_CODES, declared_shape, dtype_name
 from mma_sim.graphs.onnx_reader.scopes import TensorType
@@ -33,7 +32,7 @@ def inferred_types(call: OperatorCall, domain: str, outer: Mapping[str, OnnxValu
         if len(value.tensor.shape) <= 1 and value.tensor.elements <= 2 * MAX_RANK:
             with suppress(UnknownValueError):
                 call.constants.numbers(value)
-                data[name] = numpy_helper.from_array(as_array(value), name)
+                data[name] = numpy_helper.from_array(value.as_array(), name)
     opsets = [helper.make_opsetid(domain, call.opset)]
     try:
         inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)

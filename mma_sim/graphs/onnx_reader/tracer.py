@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Node, Shape, Tensor
+from mma_sim.graphs.onnx_reader.constants import ConstantEvaluator
 from mma_sim.graphs.onnx_reader.limits import MAX_RANK
 from mma_sim.graphs.onnx_reader.module_paths import module_path
 from mma_sim.graphs.onnx_reader.ordering import FileNode, check_node_count
@@ -12,7 +13,6 @@ from mma_sim.graphs.onnx_reader.protos import attribute_values, bound_attributes
 from mma_sim.graphs.onnx_reader.rules import SHAPE_RULES
 from mma_sim.graphs.onnx_reader.scopes import FileNames, NameScope, TensorType
 from mma_sim.graphs.onnx_reader.values import (
-    ConstantEvaluator,
     OnnxValue,
     OperatorCall,
     UnknownValueError,
