@@ -109,6 +109,7 @@ def atomic_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[P
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
         if final.exists():
+            _check_same_kind(path, scratch)
             scratch.chmod(final.stat().st_mode)
         scratch.replace(final)
     except OSError as error:
@@ -118,6 +119,14 @@ def atomic_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[P
             scratch.unlink()
 
 
+def _check_same_kind(path: PathLike, replacement: Path) -> None:
+    """A slip in a name must not cost a checkpoint or a budget, so only a file of the same kind replaces one."""
+    from mma_sim.file_kinds import stored_kind
+
+    if (kind := stored_kind(Path(path))) and kind != stored_kind(replacement):
+        raise InputError(f"cannot write {path}: it is {kind}, which would be lost; choose another name")
+
+
 def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> None:
     with atomic_output(path, inputs) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file's name may not be UTF-8

@@ -1,5 +1,7 @@
 """The one style of every plot, and how a plot is saved. matplotlib loads on first use, and pyplot never does."""
 
+import io
+import threading
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +22,7 @@ MUTED_COLOUR = "#777777"
 # No date goes into a file, so the same figures give the same bytes.
 _METADATA_BY_SUFFIX: dict[str, dict[str, None]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
 FIGURE_SUFFIXES = tuple(_METADATA_BY_SUFFIX)
+_SAVING = threading.Lock()  # matplotlib's settings and Python's warning filters belong to the whole process
 
 
 def new_figure(
@@ -60,7 +63,9 @@ def save_figure(figure: "Figure", path: PathLike, inputs: Iterable[PathLike] = (
     from matplotlib import rc_context
 
     suffix = Path(path).suffix.lower()
-    settings = rc_context({"svg.fonttype": "none", "svg.hashsalt": "mmasim"})
-    with atomic_output(path) as scratch, settings, warnings.catch_warnings():
+    drawn = io.BytesIO()  # the PDF writer hides why a write to a file failed
+    with _SAVING, rc_context({"svg.fonttype": "none", "svg.hashsalt": "mmasim"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # a name in another script shows as boxes
-        figure.savefig(scratch, format=suffix[1:], metadata=_METADATA_BY_SUFFIX[suffix])
+        figure.savefig(drawn, format=suffix[1:], metadata=_METADATA_BY_SUFFIX[suffix])
+    with atomic_output(path) as scratch:
+        scratch.write_bytes(drawn.getvalue())
