@@ -25,6 +25,7 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.graphs.capture import capture_module
+from mma_sim.graphs.capture.threads import in_turn
 from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
 from mma_sim.parsing import InputShape, shapes_by_name
 from mma_sim.targets import DEFAULT_TARGET, Target
@@ -42,6 +43,7 @@ Arguments = ParamSpec("Arguments")
 IMAGENET: Normalization = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
+@in_turn
 def adapt_with_report(
     module: nn.Module,
     input_shape: InputShape | None = None,
@@ -98,6 +100,7 @@ def _module_alone(function: Callable[Arguments, Adaptation]) -> Callable[Argumen
 adapt = _module_alone(adapt_with_report)
 
 
+@in_turn
 def apply_changes(module: nn.Module, plan: StoredPlan) -> nn.Module:
     """A copy of `module` with the structure that `plan` gave it, ready for the adapted module's weights.
 

@@ -2,10 +2,9 @@
 
 import io
 import logging
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from math import prod
 from typing import Any
 
@@ -17,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.capture.module_state import preserved
+from mma_sim.graphs.capture.threads import running_user_code
 from mma_sim.graphs.capture.ultralytics import refuse_ultralytics_wrapper, switch_to_export
 from mma_sim.graphs.capture.user_code import describe_error
 
@@ -30,6 +30,7 @@ _FATAL_ONLY = 4
 _SETTING_BYTES = 32  # a float constant this small may be a scale or a bound, which a weight-free file still needs
 
 
+@running_user_code()
 def onnx_model(module: nn.Module, input_shape: Sequence[int], *, weights: bool = True) -> onnx.ModelProto:
     """What `module` computes in eval mode, with static shapes and batch norm folded. The module is left as it was.
 
@@ -58,7 +59,7 @@ def onnx_model(module: nn.Module, input_shape: Sequence[int], *, weights: bool =
 @contextmanager
 def seeded() -> Iterator[None]:
     """Modules built inside get the same weights every time. The caller's random numbers are not disturbed."""
-    with torch.random.fork_rng(devices=[]):
+    with running_user_code(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(_SEED)
         yield
 
@@ -88,7 +89,7 @@ def _quietly(module: nn.Module) -> Iterator[None]:
     disabled_level = logging.root.manager.disable
     logging.disable()
     try:
-        with preserved(module), warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr), torch.no_grad():
+        with preserved(module), warnings.catch_warnings(action="ignore"), torch.no_grad():
             module.eval()
             switch_to_export(module)
             yield
@@ -136,7 +137,7 @@ def _by_dynamo(module: nn.Module, image: Tensor) -> onnx.ModelProto:
 
 
 class _UnevenPoolsSpelledOut(TorchFunctionMode):
-    """ONNX has no adaptive pool, and the exporter refuses one whose bins do not divide the map.
+    """ONNX has no adaptive pool, and the exporter refuses one whose bins do not divide the feature map.
 
     Any such mode also keeps attention off PyTorch's fused kernels, which have no ONNX form.
     """

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, atomic_output, check_format_version
+from mma_sim.graphs.capture.threads import in_turn
 from mma_sim.models import design_name
 from mma_sim.parsing import Size, parse_size
 from mma_sim.training.images import IMAGENET, Normalization
@@ -219,6 +220,7 @@ def _stored_normalization(stored: dict[str, Any], path: Path) -> Normalization:
     raise InputError(f"the checkpoint {path} is damaged: its 'normalization' needs three means and three deviations")
 
 
+@in_turn
 def _load(path: Path) -> object:
     try:
         with path.open("rb") as file, warnings.catch_warnings():

@@ -1,12 +1,12 @@
 """What can go wrong while a network runs, as a message."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 
 import torch
 
 from mma_sim.errors import InputError
+from mma_sim.graphs.capture.threads import running_user_code
 from mma_sim.graphs.capture.user_code import describe_error
 
 
@@ -14,7 +14,7 @@ from mma_sim.graphs.capture.user_code import describe_error
 def running_network(failure: str, role: str = "network") -> Iterator[None]:
     """Word an error as "the network `failure`". What the user's module prints stays out of the result."""
     try:
-        with redirect_stdout(sys.stderr):
+        with running_user_code():
             yield
     except (InputError, torch.OutOfMemoryError):
         raise

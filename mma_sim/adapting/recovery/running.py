@@ -1,8 +1,7 @@
 """Running a module on samples, and watching its layers as it runs."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from mma_sim.adapting.recovery.samples import Batch
 from mma_sim.errors import InputError
 from mma_sim.graphs.capture import returned_tensors
+from mma_sim.graphs.capture.threads import running_user_code
 from mma_sim.graphs.capture.user_code import describe_error
 
 Outputs: TypeAlias = dict[str, Tensor]  # named by their keys, fields or positions
@@ -53,7 +53,7 @@ def run(module: nn.Module, batch: Batch, *, with_gradients: bool = False) -> Out
         for name, tensor in batch.items()
     }
     try:
-        with torch.set_grad_enabled(with_gradients), redirect_stdout(sys.stderr), _ArgMaxes() as argmaxes:
+        with torch.set_grad_enabled(with_gradients), running_user_code(), _ArgMaxes() as argmaxes:
             returned = module(*([inputs.pop("")] if "" in inputs else []), **inputs)
     except InputError:
         raise

@@ -7,7 +7,7 @@ the shapes of its results, and writes it down as ONNX's operator.
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import is_dataclass
 from functools import partial
 from traceback import walk_tb
@@ -22,11 +22,13 @@ from mma_sim.graphs.capture.calls import CallWatcher, ModuleCapture, as_graph_te
 from mma_sim.graphs.capture.fake_tensors import FakeTensor, NeedsDataError, TensorContent, TensorLayout, TensorState
 from mma_sim.graphs.capture.module_state import preserved
 from mma_sim.graphs.capture.recorder import OperatorRecorder
+from mma_sim.graphs.capture.threads import running_user_code
 from mma_sim.graphs.capture.ultralytics import refuse_ultralytics_wrapper, switch_to_export
 from mma_sim.graphs.capture.user_code import describe_error, source_line
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 
 
+@running_user_code()
 def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: str) -> Graph:
     """The graph that `module` computes in eval mode. The module is left as it was.
 
@@ -36,6 +38,7 @@ def capture_module(module: nn.Module, input_shapes: Mapping[str, Shape], name: s
     return _captured(module, input_shapes, name, builder, OperatorRecorder(builder))
 
 
+@running_user_code()
 def capture_calls(
     module: nn.Module, input_shapes: Mapping[str, Shape], name: str, *, training: bool = False
 ) -> ModuleCapture:
@@ -47,6 +50,7 @@ def capture_calls(
     return watcher.capture_of(graph)
 
 
+@running_user_code()
 def capture_function(function: Callable[..., Any], arguments: Any, keywords: Any) -> tuple[list[Node], Any]:
     """The nodes that one function makes and what it returns, with the Graph's tensors in the place of torch's."""
     builder = GraphBuilder(nn.Module())
@@ -78,7 +82,7 @@ def _captured(
     dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
     _refuse_lazy(submodules)
     try:
-        with preserved(module), _operators_kept_whole(), redirect_stdout(sys.stderr):
+        with preserved(module), _operators_kept_whole():
             switch_to_export(module)
             dtypes = {first: vars(module).get("input_dtype", dtype)}  # for a module that takes an image's bytes
             layouts = {key: TensorLayout(shape, dtypes.get(key, dtype)) for key, shape in shapes.items()}

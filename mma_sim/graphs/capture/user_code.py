@@ -4,7 +4,7 @@ import ast
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from traceback import extract_tb
@@ -16,11 +16,13 @@ from torch import nn
 
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.files import read_text
+from mma_sim.graphs.capture.threads import running_user_code
 
 _LIBRARY_FOLDERS = (Path(torch.__file__).parent, Path(__file__).parents[2])
 _WORDS = {"true": True, "false": False, "none": None}
 
 
+@running_user_code()
 def module_from_function(path: Path, function_name: str, options: Mapping[str, object]) -> nn.Module:
     """What `function_name` in the file returns when called with `options`."""
     source = read_text(path)
@@ -67,8 +69,7 @@ def _running(path: Path) -> Iterator[ModuleType]:
     sys.path.insert(0, str(folder))
     sys.argv = [str(path)]  # a script that parses its arguments must not see ours
     try:
-        with redirect_stdout(sys.stderr):
-            yield namespace
+        yield namespace
     except InputError:
         raise
     except (Exception, SystemExit) as error:

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from itertools import count, pairwise
 from traceback import walk_tb
 from types import FrameType, FunctionType
@@ -16,6 +16,7 @@ from torch import fx, nn
 from mma_sim.graphs.capture.calls import map_values, values_in
 from mma_sim.graphs.capture.module_state import preserved
 from mma_sim.graphs.capture.paths import SubmodulePaths
+from mma_sim.graphs.capture.threads import running_user_code
 from mma_sim.graphs.capture.user_code import source_line
 from mma_sim.graphs.names import UniqueNames
 from mma_sim.transforms.pytorch.programs import Ref, Step, filled, forward_signature
@@ -150,7 +151,7 @@ class _Tracer(fx.Tracer):
             bound = inspect.BoundArguments(forward_signature(type(module)), filled(form, inputs))
             return type(module).forward(module, *bound.args, **bound.kwargs)
 
-        with preserved(module), redirect_stdout(sys.stderr), self._helpers_kept_whole():
+        with running_user_code(), preserved(module), self._helpers_kept_whole():
             module.train(training)
             graph = self.trace(_Entry(module, run))
             for each in (module, *map(module.get_submodule, self._opened)):
