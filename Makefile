@@ -3,7 +3,7 @@ BIN := .venv/bin
 MMASIM := "$(CURDIR)/$(BIN)/mmasim"
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test lint wheel-test bench fit chromium
+.PHONY: demo test lint wheel-test bench graphs fit chromium
 
 # `check` exits with 1 when a budget fails; the demo shows the paper's verdict on both timings either way.
 demo: .venv/with-torch
@@ -31,6 +31,11 @@ wheel-test: .venv/with-dev
 bench: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.page
+
+# Rewrites the shipped graphs from the designs' PyTorch code and the measured networks' ONNX files.
+graphs: .venv/with-dev
+	$(BIN)/python -m mma_sim.designs.regenerate
+	$(BIN)/python -m mma_sim.calibration.regenerate measured_networks
 
 # Refits the shipped constants and error bands to the published times.
 fit: .venv/with-dev

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-import mma_sim
 from tests.onnx_builder import OnnxBuilder
 
-MEASURED_FOLDER = Path(mma_sim.__file__).parent / "calibration" / "networks"
+MEASURED_FOLDER = Path(__file__).parents[1] / "measured_networks"
 MEASURED_NETWORKS = (
     *("inception_v3", "mobilenet_v1", "mobilenet_v2", "regnetx_200mf", "regnetx_400mf", "resnet18", "squeezenet_v1_1"),
     *("yolox_nano_lite", "yolox_s_lite"),

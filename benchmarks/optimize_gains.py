@@ -14,7 +14,7 @@ import mma_sim
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.transforms.edits.screening import fallback_count
 
-MEASURED_NETWORKS = Path(mma_sim.__file__).parent / "calibration" / "networks"
+MEASURED_NETWORKS = Path(__file__).parents[1] / "measured_networks"
 SMALLEST_GAIN_LISTED = 0.02
 
 

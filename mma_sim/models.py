@@ -313,7 +313,7 @@ def _read(
         return model
     if name := design_name(model):
         shapes = module_shapes(shapes, size or DEFAULT_SIZE)
-        if shapes == module_shapes({}, DEFAULT_SIZE) and (graph := matching_shipped_graph(name, options)):
+        if graph := matching_shipped_graph(name, options, shapes):
             return graph
         return _capture(build_design(name, options), name, shapes, None)
     refuse_options(options)

@@ -26,4 +26,4 @@ def mmasim(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def networks_folder():
     """The measured networks, as weight-free ONNX."""
-    return Path(__file__).parents[1] / "mma_sim" / "calibration" / "networks"
+    return Path(__file__).parents[1] / "measured_networks"

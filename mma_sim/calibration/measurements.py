@@ -17,8 +17,8 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.work import Total, Work
 from mma_sim.designs import shipped_graph
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.graphs.graph_file import read_graph_file
 from mma_sim.graphs.layers import Layer, kind_of
-from mma_sim.graphs.onnx_reader import read_onnx
 from mma_sim.targets import load_target
 
 BOARD_LATENCIES = "board latencies"
@@ -26,6 +26,7 @@ ARM_LATENCIES = "Arm latencies"
 SIMULATOR_TIMES = "simulator times"
 
 _FOLDER = Path(__file__).parent
+GRAPHS_FOLDER = _FOLDER / "graphs"
 _PAPER_SOC, _PAPER_RELEASE = "tda4vm", "8.6"  # the oldest release here; the paper's is not stated
 _KERNELS_RELEASE = "9.2"
 
@@ -58,7 +59,7 @@ def published_rows(name: str) -> list[dict[str, str]]:
 
 @cache
 def measured_graph(network: str) -> Graph:
-    return read_onnx(_FOLDER / "networks" / f"{network}.onnx")
+    return read_graph_file(GRAPHS_FOLDER / f"{network}.jsonl")
 
 
 def measured_deployment(row: dict[str, str]) -> Deployment:

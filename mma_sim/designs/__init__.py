@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from mma_sim.errors import require_extra, unknown_name
-from mma_sim.graphs.graph import Graph
+from mma_sim.designs.templates import graph_at_shape
+from mma_sim.errors import InputError, require_extra, unknown_name
+from mma_sim.graphs.graph import Graph, Shape
+from mma_sim.graphs.graph_file import read_graph_file
 from mma_sim.parsing import Size
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ SHIPPED_GRAPHS: Mapping[str, tuple[str, Mapping[str, object]]] = {
 }
 
 _NO_OPTIONS: Mapping[str, object] = MappingProxyType({})
+_INPUT_NAME = "image"
+_DEFAULT_SHAPE = (1, 3, DEFAULT_SIZE.height, DEFAULT_SIZE.width)
 
 
 def build_design(name: str, options: Mapping[str, object] = _NO_OPTIONS) -> "nn.Module":
@@ -74,22 +78,36 @@ def list_options(name: str) -> list[dict[str, str]]:
     return options_class(name).describe()
 
 
-@cache
-def shipped_graph(name: str) -> Graph:
-    """The graph of a design at its defaults, or of a timing variant such as `cgnet_plain`. It needs no torch."""
+@lru_cache(maxsize=32)
+def shipped_graph(name: str, input_shape: Shape = _DEFAULT_SHAPE) -> Graph:
+    """The graph of a design at its default options, or of a variant such as `cgnet_plain`. It needs no torch."""
     if name not in SHIPPED_GRAPHS:
         raise unknown_name("design", name, SHIPPED_GRAPHS)
-    from mma_sim.graphs.graph_file import read_graph_file
-
-    return read_graph_file(GRAPHS_FOLDER / f"{name}.jsonl")
+    return graph_at_shape(_template(name), input_shape)
 
 
-def matching_shipped_graph(name: str, options: Mapping[str, object]) -> Graph | None:
-    """The shipped graph of a design with these options, however they are spelled, if there is one."""
+def matching_shipped_graph(name: str, options: Mapping[str, object], input_shapes: Mapping[str, Shape]) -> Graph | None:
+    """The shipped graph of a design with these options, however they are written, if there is one."""
+    if (variant := _shipped_variant(name, options)) is None:
+        return None
+    if unknown := sorted(input_shapes.keys() - {"", _INPUT_NAME}):
+        raise unknown_name("input", unknown[0], [_INPUT_NAME])
+    if len(input_shapes) > 1:
+        raise InputError(f"the shape of '{_INPUT_NAME}' is given twice")
+    graph = shipped_graph(variant, *input_shapes.values())
+    return graph if variant == name else replace(graph, name=name)
+
+
+def _shipped_variant(name: str, options: Mapping[str, object]) -> str | None:
     if not options:
-        return shipped_graph(name)
+        return name
     wanted = resolved_options(name, options)
     for variant, (design, shipped_options) in SHIPPED_GRAPHS.items():
         if design == name and resolved_options(name, shipped_options) == wanted:
-            return replace(shipped_graph(variant), name=name)
+            return variant
     return None
+
+
+@cache
+def _template(name: str) -> Graph:
+    return read_graph_file(GRAPHS_FOLDER / f"{name}.jsonl")

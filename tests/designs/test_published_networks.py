@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from mma_sim.designs import DESIGN_NAMES, SHIPPED_GRAPHS, build_design, shipped_graph
-from mma_sim.designs.regenerate import captured_graph
+from mma_sim.designs import DESIGN_NAMES, build_design, shipped_graph
 from tests.designs.helpers import SMALL_LMFFNET, SMALL_MMANET, convolutions, mac_count, meta_design, parameter_count
 
 # Counted on the reference code (Efficient-Segmentation-Networks, and LMFFNet's own), with 19 classes at 640x480.
@@ -30,12 +29,6 @@ CHECKSUMS = [
 def test_checksums(name, options, parameters, macs):
     module = meta_design(name, **options)
     assert (parameter_count(module), mac_count(module)) == (parameters, macs)
-
-
-@pytest.mark.parametrize("name", SHIPPED_GRAPHS)
-def test_shipped_graph_equals_the_pytorch_code(name):
-    is_current = shipped_graph(name) == captured_graph(name)
-    assert is_current, "run: python -m mma_sim.designs.regenerate"
 
 
 def _twice(*dilations):

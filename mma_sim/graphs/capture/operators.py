@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mma_sim.graphs.capture.shapes import Arguments, is_plain_recurrence, per_axis, pool_window, reduced_axes
 from mma_sim.graphs.graph import Node, Shape, Tensor
+from mma_sim.graphs.windows import adaptive_kernel_and_stride, adaptive_windows
 
 
 class NodeSpec(NamedTuple):
@@ -87,24 +88,21 @@ def _pool(op: str, rank: int, arguments: Arguments, _: Shape) -> NodeSpec:
 
 
 def _adaptive_pool(op: str, rank: int, arguments: Arguments, shape: Shape) -> NodeSpec:
-    """Where the windows differ in size, the largest stands for them all."""
     source = arguments["self"]
     if op == "AveragePool" and set(shape[-rank:]) == {1} and len(shape) == rank + 2:  # as the exporter has it
         return NodeSpec("GlobalAveragePool", (source,))
-    sides = list(zip(source.shape[-rank:], shape[-rank:], strict=True))
-    kernel = tuple(max(-(-(i + 1) * side // count) - i * side // count for i in range(count)) for side, count in sides)
-    strides = tuple(max(side // count, 1) for side, count in sides)
+    kernel, strides = zip(*map(adaptive_kernel_and_stride, source.shape[-rank:], shape[-rank:]), strict=True)
     return NodeSpec(op, (source,), _window(kernel, strides, (0,) * rank, (1,) * rank))
 
 
 def has_uneven_windows(pool: Node) -> bool:
     """Whether the node of an adaptive pool reads other values than torch does."""
-    window = (pool.attributes.get(key, ()) for key in ("kernel_shape", "strides"))
-    axes = zip(*map(reversed, (*window, pool.inputs[0].shape, pool.outputs[0].shape)), strict=False)
+    settings = (pool.attributes.get(key, ()) for key in ("kernel_shape", "strides"))
+    axes = zip(*map(reversed, (*settings, pool.inputs[0].shape, pool.outputs[0].shape)), strict=False)
     return any(
-        (i * side // count, -(-(i + 1) * side // count)) != (i * stride, i * stride + kernel)
-        for kernel, stride, side, count in axes
-        for i in range(count)
+        window != range(index * stride, index * stride + kernel)
+        for kernel, stride, size, count in axes
+        for index, window in enumerate(adaptive_windows(size, count))
     )
 
 

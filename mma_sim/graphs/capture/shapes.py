@@ -13,6 +13,7 @@ import torch
 
 from mma_sim.graphs.capture.fake_tensors import TensorLayout, map_nested
 from mma_sim.graphs.graph import Shape
+from mma_sim.graphs.windows import window_count, window_extent
 
 Arguments = dict[str, Any]
 
@@ -105,9 +106,9 @@ def _convolution(arguments: Arguments) -> Shape | None:
         raise ValueError(f"the convolution takes {channels} channels, but its input {shape} has {shape[1]}")
     settings = [per_axis(arguments[key], len(shape) - 2) for key in ("stride", "padding", "dilation", "output_padding")]
     sides = [
-        (side - 1) * stride - 2 * pad + dilation * (kernel - 1) + extra + 1
+        (side - 1) * stride - 2 * pad + window_extent(kernel, dilation) + extra
         if transposed
-        else (side + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
+        else window_count(side, window_extent(kernel, dilation), stride, pad, pad)
         for side, kernel, stride, pad, dilation, extra in zip(shape[2:], weight[2:], *settings, strict=True)
     ]
     if min(sides) < 1:
@@ -119,10 +120,10 @@ def _pool(arguments: Arguments) -> Shape | None:
     shape = arguments["self"].shape
     if len(shape) != 4:
         return None
-    sides = []
-    for side, kernel, stride, pad, dilation in zip(shape[2:], *pool_window(arguments, 2), strict=True):
-        steps = (side + 2 * pad - dilation * (kernel - 1) - 1 + (stride - 1) * arguments["ceil_mode"]) // stride
-        sides.append(steps if arguments["ceil_mode"] and steps * stride >= side + pad else steps + 1)
+    sides = [
+        window_count(side, window_extent(kernel, dilation), stride, pad, pad, arguments["ceil_mode"])
+        for side, kernel, stride, pad, dilation in zip(shape[2:], *pool_window(arguments, 2), strict=True)
+    ]
     return (*shape[:2], *sides)
 
 

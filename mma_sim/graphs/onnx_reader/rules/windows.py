@@ -3,20 +3,7 @@
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Shape
 from mma_sim.graphs.onnx_reader.values import OperatorCall, shape_text
-
-
-def window_extent(kernel: int, dilation: int) -> int:
-    return (kernel - 1) * dilation + 1
-
-
-def window_count(side: int, extent: int, stride: int, before: int, after: int, ceil_mode: bool = False) -> int:
-    """How many windows fit along one axis; less than 1 if none does."""
-    room = side + before + after - extent
-    if not ceil_mode:
-        return room // stride + 1
-    count = -(-room // stride) + 1
-    # A last window that would start in the padding is dropped, as in PyTorch and onnxruntime.
-    return count - 1 if (count - 1) * stride >= side + before else count
+from mma_sim.graphs.windows import window_count, window_extent
 
 
 def conv(call: OperatorCall) -> list[Shape]:

@@ -1,0 +1,104 @@
+"""A design's graph at any input size, worked out without torch from one capture of it: its template.
+
+A template is captured at `TEMPLATE_SHAPE`. There, every Resize and every crop that the design can have is present, and
+two tensors have the same height or width only if they do at all sizes. So the first node that gives a height or width
+tells what it becomes, and every later tensor that has it follows. A Resize or crop that then changes nothing is
+dropped, as the PyTorch code skips it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from mma_sim.errors import InputError
+from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
+from mma_sim.graphs.names import UniqueNames
+from mma_sim.graphs.windows import adaptive_kernel_and_stride, window_count, window_extent
+
+# A power of two plus 3 is odd from its second halving on, and halves differently when rounded up and down.
+TEMPLATE_SHAPE = (1, 3, 2051, 4099)
+
+_SPATIAL_AXES = (2, 3)
+_OPTIONAL_OPS = ("Resize", "Slice")
+
+
+def graph_at_shape(template: Graph, input_shape: Shape) -> Graph:
+    """The graph that capturing the template's design on an input of `input_shape` would give."""
+    if len(input_shape) != 4 or input_shape[1] != 3:
+        raise InputError(
+            f"{template.name} takes images of 3 channels, such as 1x3x480x640, not {'x'.join(map(str, input_shape))}"
+        )
+    (image,), (output,) = template.inputs, template.outputs
+    shapes = _output_shapes(template, input_shape)
+    tensors = {image.name: replace(image, shape=input_shape)}  # by their names in the template
+    optional_names = UniqueNames("_", 1)  # capture numbers only the nodes that are present
+    nodes = []
+    for node in template.nodes:
+        name, inputs = node.name, tuple([tensors.get(tensor.name, tensor) for tensor in node.inputs])
+        outputs = tuple([Tensor(old.name, shapes[old.shape], old.dtype) for old in node.outputs])
+        if node.op in _OPTIONAL_OPS:
+            if outputs[0].shape == inputs[0].shape:
+                tensors[node.outputs[0].name] = inputs[0]
+                continue
+            name = optional_names.take(f"{node.module_path}.{node.op.lower()}".lstrip("."))
+            outputs = (replace(outputs[0], name=f"{name}:0"),)
+        for old, new in zip(node.outputs, outputs, strict=True):
+            tensors[old.name] = new
+        attributes = _attributes(node, inputs[0].shape, outputs[0].shape)
+        nodes.append(Node(name, node.op, inputs, outputs, attributes, node.module_path))
+    result = replace(tensors[output.name], name=output.name)
+    in_order = (*nodes[:-1], replace(nodes[-1], outputs=(result,)))
+    return Graph(template.name, (tensors[image.name],), (result,), in_order, nodes_as_read=in_order)
+
+
+def _output_shapes(template: Graph, input_shape: Shape) -> dict[Shape, Shape]:
+    """What the shape of each node's output becomes."""
+    batch = input_shape[0]
+    sizes = {axis: {template.inputs[0].shape[axis]: input_shape[axis]} for axis in _SPATIAL_AXES}
+    shapes: dict[Shape, Shape] = {}
+    for node in template.nodes:
+        for old in (tensor.shape for tensor in node.outputs if tensor.shape not in shapes):
+            axes = _SPATIAL_AXES if len(old) == 4 else ()
+            for axis in (axis for axis in axes if old[axis] not in sizes[axis]):
+                sizes[axis][old[axis]] = _output_size(node, axis, sizes[axis][node.inputs[0].shape[axis]])
+            shapes[old] = (batch, old[1], *(sizes[axis][old[axis]] for axis in axes))
+            if min(shapes[old]) < 1:
+                raise InputError(
+                    f"an image of {input_shape[3]}x{input_shape[2]} is too small for {template.name}: "
+                    f"its layer '{node.name}' would have no output"
+                )
+    return shapes
+
+
+def _output_size(node: Node, axis: int, input_size: int) -> int:
+    """The height or width of the output of a node that is the first to have it."""
+    old_input_size, old_size = node.inputs[0].shape[axis], node.outputs[0].shape[axis]
+    if node.op == "GlobalAveragePool" or _is_adaptive_pool(node):
+        return old_size
+    if node.op == "Resize" and old_size > old_input_size:
+        return input_size * (old_size // old_input_size)
+    if node.op == "Resize":
+        return input_size // (old_input_size // old_size)
+    if node.op not in ("Conv", "ConvTranspose", "AveragePool", "MaxPool"):
+        raise NotImplementedError(f"there is no rule for the output size of '{node.name}' ({node.op})")
+    kernel, dilation, stride = (node.attributes[key][axis - 2] for key in ("kernel_shape", "dilations", "strides"))
+    if node.op == "ConvTranspose":
+        return old_size + (input_size - old_input_size) * stride
+    before, after = node.attributes["pads"][axis - 2 :: 2]
+    ceil_mode = bool(node.attributes.get("ceil_mode"))
+    return window_count(input_size, window_extent(kernel, dilation), stride, before, after, ceil_mode)
+
+
+def _attributes(node: Node, input_shape: Shape, output_shape: Shape) -> Mapping[str, Any]:
+    """Those of the template's `node`, at its new shapes."""
+    if node.op == "Slice":
+        return {**node.attributes, "ends": tuple(output_shape[axis] for axis in node.attributes["axes"])}
+    if _is_adaptive_pool(node):
+        kernel, strides = zip(*map(adaptive_kernel_and_stride, input_shape[2:], output_shape[2:]), strict=True)
+        return {**node.attributes, "kernel_shape": kernel, "strides": strides}
+    return node.attributes
+
+
+def _is_adaptive_pool(node: Node) -> bool:
+    """Capture gives every other pool a `ceil_mode`."""
+    return node.op in ("AveragePool", "MaxPool") and "ceil_mode" not in node.attributes
