@@ -1,6 +1,6 @@
 """The accuracy that `adapt` keeps on CamVid, beside magnitude pruning at the same board time and training.
 
-python benchmarks/adapt_accuracy.py CAMVID OUT prints the table of docs/adapt-accuracy.md, with validation scores.
+python benchmarks/adapt_accuracy.py CAMVID OUT prints the table of docs/adapt.md, with validation scores.
 Add --test for the test scores. It needs the [train] and [bench] extras, and downloads timm's resnet18.a1_in1k.
 Finished runs in OUT are used again, so it can be stopped and restarted.
 """

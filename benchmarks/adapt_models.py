@@ -1,6 +1,6 @@
 """Gives well-known networks 60% of their latency, and checks what `mma_sim.adapt` makes of each.
 
-python benchmarks/adapt_models.py [NAME ...] prints the table of docs/adapt.md. It needs the [train] and [bench] extras.
+python benchmarks/adapt_models.py [NAME ...] prints a row for each network. It needs the [train] and [bench] extras.
 A NAME may also be a built-in design or timm:NAME. The weights are random, so this says nothing of accuracy.
 YOLOv8n needs Ultralytics, which no extra installs; without it, that row is left out.
 """

@@ -1,6 +1,6 @@
 """Adapts Ultralytics' models with no budget, and with 60% and 45% of their latency.
 
-python benchmarks/adapt_ultralytics.py [NAME ...] prints the table of docs/ultralytics.md. It needs Ultralytics, which
+python benchmarks/adapt_ultralytics.py [NAME ...] prints a row for each model and budget. It needs Ultralytics, which
 no extra installs. The weights are random, so this says nothing of accuracy.
 """
 

@@ -1,6 +1,6 @@
 """What `mmasim optimize` is predicted to gain on every network of the project, and on YOLO's stem and SPP block.
 
-python benchmarks/optimize_gains.py [SOC] prints the table of docs/optimize.md. It needs the [torch] extra.
+python benchmarks/optimize_gains.py [SOC] prints the gains that docs/advise.md quotes. It needs the [torch] extra.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """How often the rules of TIDL 11.0 give the verdict that TI's compiler gave on one-node graphs.
 
-python -m benchmarks.verdicts FOLDER prints the table of docs/offload.md, and fails below 97% on either verdict.
+python -m benchmarks.verdicts FOLDER prints the scores in docs/offload.md, and fails below 97% on either verdict.
 FOLDER holds cases.py, which is run: its CASES each have an `op` and a `runs_on`, and its `model_of` builds one as ONNX.
 The cases come from TI's unit-test reports, whose licence keeps them out of this project.
 """

@@ -1,4 +1,4 @@
-"""Counts worked out by hand from docs/cost-model.md."""
+"""Counts worked out by hand from the formulas that the kernels state."""
 
 from dataclasses import replace
 

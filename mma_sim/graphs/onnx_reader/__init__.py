@@ -1,4 +1,4 @@
-"""Reads an ONNX model as a Graph with static shapes, without the values of its weights. See docs/onnx.md."""
+"""Reads an ONNX model as a Graph with static shapes, without the values of its weights. See docs/models.md."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

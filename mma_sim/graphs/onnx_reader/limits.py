@@ -1,4 +1,4 @@
-"""What the reader refuses. Each is far above what real networks need; docs/onnx.md lists them."""
+"""What the reader refuses. Each is far above what real networks need; docs/models.md names the main ones."""
 
 MAX_FILE_BYTES = 2**31  # protobuf's own limit: larger models keep their weights in external files
 MAX_STRUCTURE_BYTES = 256 * 2**20  # the file without its weights
