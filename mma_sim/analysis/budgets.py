@@ -124,4 +124,4 @@ def _tightest(*limits: float | None) -> float | None:
 
 # The MMANet paper's Table II. It asks for more than 150 layers.
 PAPER_BUDGET = Budget(cameras=6, fps=DEFAULT_FPS, max_load=0.85, max_weight_share=0.6, min_layers=151)
-PAPER_BUDGET_TEXT = "6 cameras at 20 frames/s in 85% of the time, weights in 60% of L3, over 150 layers"
+PAPER_BUDGET_TEXT = "6 cameras at 20 frames/s in 85% of the time, weights in 60% of L3, over 150 conv/matmul layers"

@@ -31,7 +31,8 @@ def command(
     """Check that the models fit their budgets together on one SoC, and exit with 1 if they do not.
 
     Only the budgets that you ask for apply. With none, the MMANet paper's does: 6 cameras at 20 frames/s in 85% of the
-    time, weights in 60% of L3, and over 150 layers. The paper judged the times of `--timing simulator`.
+    time, weights in 60% of L3, and over 150 conv/matmul layers. The paper judged the times of
+    `--timing simulator`.
 
     Give a limit once for all the models, or once for each in order. A budget file can list the models itself.
     """

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _BYTES_PER_MB = BYTES_PER_KB**2
 _PARAMETERS = Column("parameters", "Params M", ",.2f", 1e6)
 _MACS = Column("macs", "MACs G", ",.2f", 1e9)
-_LAYERS = Column("layer_count", "Layers", ",d")
+_LAYERS = Column("layer_count", "Conv/matmul", ",d")
 _UTILISATION = Column("utilisation", "MMA", ".0%")
 _DDR = Column("ddr_bytes", "DDR MB", ",.1f", _BYTES_PER_MB)
 _NAME_HEADINGS = {"model": "Model", "target": "Target", "bits": "Bits", "tidl": "TIDL"}

@@ -41,7 +41,7 @@ _PANELS = (
     _Panel("Latency (ms)", "call_time_us", "call_time_limit_us", 1e3, "call_time_interval_us"),
     _Panel("Weights (kB)", "weight_bytes", "weight_limit_bytes", BYTES_PER_KB),
     _Panel("Live tensors (kB)", "l3_demand_bytes", "l3_limit_bytes", BYTES_PER_KB),
-    _Panel("Layers", "layer_count", "min_layer_count", 1, limit_word="at least"),
+    _Panel("Conv/matmul layers", "layer_count", "min_layer_count", 1, limit_word="at least"),
 )
 
 

@@ -11,7 +11,7 @@ from mma_sim.targets import BYTES_PER_KB
 _LIMIT = Column("time_limit_us", "Limit ms", ",.2f", 1e3)
 _MACS = Column("macs", "GMACs", ",.2f", 1e9)
 _WEIGHTS = Column("weight_bytes", "Weights kB", ",.0f", BYTES_PER_KB)
-_LAYERS = Column("layer_count", "Layers", ",d")
+_LAYERS = Column("layer_count", "Conv/matmul", ",d")
 
 
 def print_sweep(result: Sweep) -> None:

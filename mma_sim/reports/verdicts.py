@@ -6,7 +6,7 @@ from math import ceil
 from mma_sim.analysis.budgets import PAPER_BUDGET_TEXT, Budget
 from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.reports.findings import file_problem_lines, finding_lines
-from mma_sim.reports.phrases import counted, time_text
+from mma_sim.reports.phrases import counted, listed, time_text
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, print_line, print_lines, print_paragraph, print_table, shortened_to_screen
 
@@ -20,7 +20,7 @@ _LIMIT_PHRASES = {
     "max_weight_kb": "weights within {:,g} kB",
     "max_weight_share": "weights in {:g}% of L3",
     "max_l3_kb": "live tensors within {:,g} kB",
-    "min_layers": "at least {:,} layers",
+    "min_layers": "at least {:,} conv/matmul layers",
 }
 _CHECK_COLUMNS = (
     Column("budget", "Budget"),
@@ -131,10 +131,15 @@ def _frame_rate_notes(verdict: Verdict) -> Iterator[str]:
         yield "Batches are taken to be full, and the wait for a batch to fill is in no figure."
 
 
+def _check_title(check: Check) -> str:
+    """Elsewhere "layers" counts every layer that runs."""
+    return "conv/matmul layers" if check.budget == "layers" else check.budget
+
+
 def check_row(check: Check) -> dict[str, object]:
     result = check.result if check.passed else check.result.upper()
     return {
-        "budget": check.budget,
+        "budget": _check_title(check),
         "model": check.model or "all",
         "value": (">= " if check.lower_bound else "") + _amount(check.value, check.unit),
         "likely": _likely_text(check),
@@ -164,14 +169,17 @@ def _load_rows(verdict: Verdict) -> list[dict[str, object]]:
 
 def conclusion(verdict: Verdict) -> str:
     def names(result: str) -> str:
-        return ", ".join({item.budget: None for item in verdict.checks if item.result == result})
+        return ", ".join({_check_title(item): None for item in verdict.checks if item.result == result})
 
     sentences = ["every budget is met."] if verdict.passed else []
     if broken := names("fail"):
         sentences.append(f"not met: {broken}.")
     if unproven := names("unproven"):
-        unknown = "the work of an operator is not known, and a lower bound cannot pass"
-        sentences.append(f"{unknown.capitalize() if broken else unknown}: {unproven}.")
+        operators = list(dict.fromkeys(layer.op for each in verdict.estimates for layer in each.incomplete_layers))
+        sentences.append(
+            f"{'Not' if broken else 'not'} confirmed: {unproven}. mmasim has no cost model for {listed(operators)}, so "
+            "the real figures may be higher. Give a measured time with --arm-time-us NAME=US."
+        )
     if verdict.within_error_band:
         sentences.append(_close_call_text(verdict))
     return " ".join(sentences)

@@ -130,7 +130,7 @@ def _decoder_start(survey: Survey) -> int:
 TRIM = Change(
     "channels",
     "Trim channels to fit the MMA",
-    "A few channels past a multiple of the MMA's side cost a pass, and on some cores so does the bias.",
+    "A few channels past a multiple of the MMA's width cost a whole pass, and on some cores so does the bias.",
     _trims,
     remake=_as_stored,
 )

@@ -190,14 +190,14 @@ IN_SERIES = Change(
 SIDE_BY_SIDE = Change(
     "merge-parallel",
     "Merge parallel convolutions",
-    "They read one map, so one convolution gives all their channels.",
+    "They read the same tensor, so one convolution gives all their channels.",
     _side_by_side,
     exact=True,
 )
 SUMMED = Change(
     "merge-sum",
     "Fold a sum into its convolution",
-    "Both terms are linear in one map, so their weights add.",
+    "Both terms are linear in the same tensor, so their weights add.",
     _summed,
     exact=True,
 )

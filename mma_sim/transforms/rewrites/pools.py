@@ -132,5 +132,5 @@ CHAINS = Change(
     exact=True,
 )
 REPEATS = Change(
-    "pool-once", "Compute repeated pools once", "An earlier pool gives the same map.", _repeats, exact=True
+    "pool-once", "Compute repeated pools once", "An earlier pool gives the same tensor.", _repeats, exact=True
 )
