@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", type=MODEL)
 @click.option("-o", "--output", type=FILE, metavar="PLAN.json", help="Write the plan, for `mmasim adapt --plan`.")
-@click.option("--layers", "every_layer", is_flag=True, help="List every place where each change applies.")
+@click.option(
+    "--layers", "every_layer", is_flag=True, help="Explain every change, and list the layers that it affects."
+)
 @change_options
 @budget_options
 @model_options
@@ -45,10 +47,12 @@ def command(
     deployment: Deployment,
     output_format: str,
 ) -> None:
-    """Rank the changes that would make MODEL faster: exact ones, ones to retrain after, and changes of interface.
+    """Rank the changes that would make MODEL faster.
 
-    With a budget, also plan the changes that meet it for the least harm. The plan changes MODEL's input or output
-    only if --changes asks for that, or nothing else meets the budget.
+    An exact change keeps the outputs the same. Others need retraining, or change the model's input or output.
+
+    With a budget, also plan the set of changes that meets it with the least loss of accuracy. The plan changes the
+    input or output only if --changes asks for that, or if nothing else meets the budget.
     """
     # A built-in is plain enough to take its plan, so torch, which is slow to load, is needed only to store one.
     tries_module = output or (budget and not design_name(model))

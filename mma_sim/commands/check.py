@@ -30,9 +30,8 @@ def command(
 ) -> None:
     """Check that the models fit their budgets together on one SoC, and exit with 1 if they do not.
 
-    Only the budgets that you ask for apply. With none, the MMANet paper's does: 6 cameras at 20 frames/s in 85% of the
-    time, weights in 60% of L3, and over 150 conv/matmul layers. The paper judged the times of
-    `--timing simulator`.
+    Only the limits that you give apply. With none, those of the MMANet paper do: 6 cameras at 20 frames/s in 85% of
+    the C7x's time, weights in 60% of L3 (the on-chip memory), and over 150 conv/matmul layers.
 
     Give a limit once for all the models, or once for each in order. A budget file can list the models itself.
     """

@@ -12,7 +12,7 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
 from mma_sim.files import check_output
-from mma_sim.reports import summary
+from mma_sim.reports.estimate import module_rows, print_modules, print_summary, print_totals
 from mma_sim.reports.explanation import print_terms, term_rows
 from mma_sim.reports.phrases import listed
 from mma_sim.reports.tables import print_line, print_message, print_result
@@ -24,9 +24,13 @@ from mma_sim.reports.tables import print_line, print_message, print_result
 @deployment_options
 @click.option("--layers", "every_layer", is_flag=True, help="List every layer, and not only the slowest.")
 @click.option(
-    "--modules", "depth", type=click.IntRange(min=1), metavar="DEPTH", help="Sum the time by PyTorch submodule."
+    "--modules",
+    "depth",
+    type=click.IntRange(min=1),
+    metavar="DEPTH",
+    help="Sum the time by PyTorch submodule, this deep.",
 )
-@click.option("--explain", metavar="LAYER", help="Show how one layer's time adds up. Give its name or its number.")
+@click.option("--explain", metavar="LAYER", help="Show why one layer takes its time. Give its name or its number.")
 @click.option("--trace", type=FILE, metavar="FILE", help="Also write a timeline that Perfetto opens.")
 @format_option
 def command(
@@ -39,9 +43,9 @@ def command(
     trace: Path | None,
     output_format: str,
 ) -> None:
-    """Predict MODEL's latency, and show where it goes.
+    """Predict MODEL's latency and frame rate, and show where the time goes.
 
-    MODEL is an ONNX file, a built-in design such as mmanet, or file.py:function.
+    MODEL is an ONNX file, a built-in design such as mmanet, timm:NAME, a checkpoint, or file.py:function.
     """
     if every_layer + (depth is not None) + (explain is not None) > 1:
         raise InputError("give only one of --layers, --modules and --explain")
@@ -60,26 +64,28 @@ def command(
     elif depth:
         _print_modules(estimate, depth, output_format)
     elif output_format == "table":
-        summary.print_summary(estimate, every_layer=every_layer)
+        print_summary(estimate, every_layer=every_layer)
     elif output_format == "csv":
         print_result(output_format, None, [item.to_dict() for item in estimate.layers], lambda: None)
     else:
         print_result(output_format, estimate.to_dict(), (), lambda: None)
     if output_format == "csv" and not estimate.complete:
-        print_message("These times are a lower bound; the table and JSON formats say why.")
+        print_message(
+            "The real times may be higher, since an operator has no cost model; the table and JSON formats say why."
+        )
     if output_format == "csv" and estimate.plan.file_problems:
         print_message("TIDL cannot compile this file as it is; the table and JSON formats say why.")
     if output_format == "csv" and estimate.detection_layer_assumed:
-        print_message("TIDL's detection layer is assumed; --no-detection-layer judges its nodes one by one.")
+        print_message("TIDL's detection layer is assumed; --no-detection-layer keeps the nodes that it replaces.")
 
 
 def _print_modules(estimate: Estimate, depth: int, output_format: str) -> None:
-    rows = summary.module_rows(estimate, depth)
+    rows = module_rows(estimate, depth)
 
     def print_terminal() -> None:
-        summary.print_totals(estimate)
+        print_totals(estimate)
         print_line()
-        summary.print_modules(estimate, rows)
+        print_modules(estimate, rows)
 
     print_result(output_format, estimate.totals() | {"modules": rows}, rows, print_terminal)
 

@@ -20,8 +20,8 @@ from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_o
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError
+from mma_sim.reports.estimate import print_summary
 from mma_sim.reports.plots import plot_depth, plot_layers, print_depth
-from mma_sim.reports.summary import print_summary
 from mma_sim.reports.tables import print_result
 
 _format_option = click.option(

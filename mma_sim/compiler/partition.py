@@ -150,8 +150,8 @@ def _past_the_limit(node: Node, rules: Rules, needed: int) -> Finding:
     return Finding(
         node.name,
         node.op,
-        f"a network may have {rules.max_subgraphs} subgraphs of {rules.max_nodes} nodes, and TIDL keeps the costliest",
-        "remove the fallbacks that cut the graph, or split it into several models",
+        f"TIDL offloads only the {rules.max_subgraphs} costliest subgraphs, of up to {rules.max_nodes} nodes each",
+        "remove the CPU fallbacks that break the graph up, or split it into several models",
         SUBGRAPH_LIMIT,
         f"it needs {needed}",
     )

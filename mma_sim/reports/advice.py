@@ -7,23 +7,33 @@ from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.phrases import counted, kb_text, listed, scaled, shortened, time_text
 from mma_sim.reports.summary import title
-from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table, shortened_to_screen
+from mma_sim.reports.tables import (
+    Column,
+    Row,
+    columns_that_fit,
+    print_line,
+    print_paragraph,
+    print_table,
+    shortened_to_screen,
+)
 from mma_sim.reports.verdicts import budget_text, conclusion
 from mma_sim.targets.constants import CONSTANTS
-from mma_sim.transforms.edits.screening import BUSY_TIME, LATENCY, Site, by_change, fallback_count
+from mma_sim.transforms.edits.screening import Site, by_change, fallback_count
 from mma_sim.transforms.redesigns.channels import NARROW_DECODER
 from mma_sim.transforms.redesigns.resolution import OUTPUT_STRIDE
 
+KIND_TEXTS = {"exact": "exact", "retrain": "needs retraining", "interface": "changes I/O"}
+
 # These keep the answer to a screen of 30 lines, unless every layer is asked for.
 _LISTED = 10  # suggestions in the table
-_LISTED_WITH_PLAN = 14  # suggestions in the table and changes in the plan, together
+_LISTED_WITH_PLAN = 13  # suggestions in the table and changes in the plan, together
 _EXPLAINED = 3
 _NAMES_SHOWN = 2
 _DSCS_SHOWN = 6
 _NAME_WIDTH = 48
-_LOWER_BOUND_KEY = " One marked >= leaves out an operator whose work is not known."
 _WHOLE_NETWORK_CHANGES = (NARROW_DECODER, OUTPUT_STRIDE)  # their amount says more than a layer's name
 _PLAN_LINE_WIDTH = 87  # for a change's words and one name
+_MATCHES_COLUMN, _MACS_COLUMN = Column("matches", "Matches", ",d"), Column("macs", "MACs", "+.1%")
 
 
 def suggestion_row(suggestion: Suggestion) -> Row:
@@ -31,7 +41,7 @@ def suggestion_row(suggestion: Suggestion) -> Row:
 
 
 def advice_rows(advice: Advice) -> list[Row]:
-    """A row a suggestion. With a budget, `planned_layers` holds the places that the plan takes."""
+    """A row a suggestion. With a budget, `planned_layers` holds the layers that the plan changes."""
     if not advice.plan:
         return list(map(suggestion_row, advice.suggestions))
     planned = {sites[0].change.key: sites for sites in by_change(advice.plan.sites)}
@@ -52,23 +62,25 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
     print_paragraph(state_text(estimate), "Now: ")
     print_line()
     if suggestions:
+        ranked_time = "latency" if advice.by_latency else f"{estimate.timing} time"
+        print_line(f"Each change on its own, by the {ranked_time} that it saves (the savings do not add up)")
         print_suggestions(suggestions, estimate, by_latency=advice.by_latency, every_layer=every_layer)
-        exact = " `mmasim optimize` makes the exact ones." * any(item.exact for item in suggestions)
-        print_paragraph("Each is estimated alone, so the savings do not add up." + exact)
+        if any(item.exact for item in suggestions):
+            print_line("An exact change keeps the outputs the same; `mmasim optimize` makes those.")
     else:
         print_line("No known change is predicted to make it faster.")
     shown = suggestions if every_layer else () if advice.plan else suggestions[:_EXPLAINED]
     if shown:
         print_line()
     for number, suggestion in enumerate(shown, 1):
-        print_places(f"{number}. ", suggestion.how, suggestion.sites, every_layer, by_latency=advice.by_latency)
+        print_matches(f"{number}. ", suggestion.how, suggestion.sites, every_layer, by_latency=advice.by_latency)
     if advice.plan:
         print_line()
         _print_plan(advice.plan, every_layer, advice.by_latency)
     if suggestions and not every_layer:
         more = len(advice.suggestions) - len(suggestions)
         adds = f"adds {counted(more, 'smaller change')}, " if more else ""
-        print_line(f"--layers {adds}explains every change and lists every place.")
+        print_line(f"--layers {adds}explains every change and lists its layers.")
 
 
 def _foremost(suggestions: Sequence[Suggestion], count: int) -> Sequence[Suggestion]:
@@ -85,10 +97,10 @@ def state_text(estimate: Estimate) -> str:
         f"{scaled(estimate.macs)} MACs",
         f"{kb_text(estimate.weight_bytes)} of weights",
     ]
-    if refused := fallback_count(estimate):
-        parts.append(counted(refused, "fallback"))
+    if fallbacks := fallback_count(estimate):
+        parts.append(counted(fallbacks, "CPU fallback"))
     if left_over := sum(any(why.rule == SUBGRAPH_LIMIT for why in layer.fallbacks) for layer in estimate.layers):
-        parts.append(f"{counted(left_over, 'layer')} past the last subgraph")
+        parts.append(f"{counted(left_over, 'layer')} past TIDL's subgraph limit")
     return ", ".join(parts)
 
 
@@ -100,80 +112,89 @@ def print_suggestions(
     by_latency: bool = True,
     every_layer: bool = False,
 ) -> None:
-    """The table, and what its marks mean. The other time has a column only if it saves something else."""
-    busy_name = f"{before.timing} time"
-    saving, other_saving = (LATENCY, BUSY_TIME) if by_latency else (BUSY_TIME, LATENCY)
-    total_us, other_name = (before.call_time_us, before.timing) if by_latency else (before.busy_time_us, "latency")
+    """The table, and what its marks mean. The C7x's time has a column only if a change saves another amount of it."""
     rows = [
         {
             "number": number,
             "title": item.title,
-            "places": len(item.sites),
-            "saving": _marks(item, by_latency) + f"{round(saving(item), 1) + 0:,.1f}",
-            "share": _share(saving(item), total_us),
-            "other_saving": round(other_saving(item), 1) + 0,
-            "macs_share": _share(item.macs_change, before.macs),
-            "fallbacks_removed": item.fallbacks_removed,
-            "kind": item.kind,
+            "matches": len(item.sites),
+            "saving": _marks(item, by_latency) + time_text(item.call_saving_us if by_latency else item.saving_us),
+            "latency": _share(-item.call_saving_us, before.call_time_us),
+            "busy_time": _share(-item.saving_us, before.busy_time_us),
+            "macs": _share(item.macs_change, before.macs),
+            "fallbacks": f"{-item.fallbacks_removed:+,d}" if item.fallbacks_removed else None,
+            "kind": KIND_TEXTS[item.kind],
         }
         for number, item in enumerate(suggestions, 1)
     ]
     shown = {
         "kind": with_kind,
-        "fallbacks_removed": any(item.fallbacks_removed for item in suggestions),
-        "other_saving": any(abs(item.saving_us - item.call_saving_us) >= 0.05 for item in suggestions),
+        "fallbacks": any(item.fallbacks_removed for item in suggestions),
+        "busy_time": not by_latency or any(abs(item.saving_us - item.call_saving_us) >= 0.05 for item in suggestions),
     }
+    busy_column = Column("busy_time", f"{before.timing.capitalize()} time", "+.1%")
+    latency_column = Column("latency", "Latency", "+.1%")
+    ranked_column, other_column = (latency_column, busy_column) if by_latency else (busy_column, latency_column)
     columns = [
         Column("number", "#", "d"),
         Column("title", "Change"),
-        Column("places", "Places", ",d"),
-        Column("saving", "Latency" if by_latency else before.timing.capitalize(), "s"),
-        Column("share", "Share", ".1%"),
-        Column("other_saving", other_name.capitalize(), ",.1f"),
-        Column("macs_share", "MACs", "+.1%"),
-        Column("fallbacks_removed", "Offloads", ",d"),
+        _MATCHES_COLUMN,
+        Column("saving", "Saves", "s"),
+        ranked_column,
+        other_column,
+        _MACS_COLUMN,
+        Column("fallbacks", "Fallbacks", "s"),
         Column("kind", "Kind"),
     ]
     columns = [column for column in columns if shown.get(column.key, True)]
+    columns = columns_that_fit(columns, rows, [_MATCHES_COLUMN, other_column])
     print_table(columns, shortened_to_screen(columns, rows, "title"))
-    lower_bounds = _LOWER_BOUND_KEY * (by_latency and any(item.lower_bound for item in suggestions))
-    names = ["latency", busy_name] if by_latency else [busy_name, "latency"]
-    print_paragraph(f"Savings are in us of {' and of '.join(names[: 1 + shown['other_saving']])}.{lower_bounds}")
-    _print_weak_constants(suggestions, every_layer)
+    if by_latency and any(item.lower_bound for item in suggestions):
+        print_line(">= marks a saving that may be larger: the operator that it removes has no cost model.")
+    _print_rough_savings(suggestions, every_layer)
+
+
+def rough_saving_text(suggestion: Suggestion) -> str:
+    """Why a saving is less certain than the others."""
+    constants = " and ".join(f"{name} ({CONSTANTS[name].meaning})" for name in suggestion.weak_constants)
+    return f"it depends on {constants}, for which there are few published measurements"
 
 
 def _marks(suggestion: Suggestion, by_latency: bool) -> str:
-    return "? " * bool(suggestion.weak_constants) + ">= " * (suggestion.lower_bound and by_latency)
+    return ">= " * (suggestion.lower_bound and by_latency) + "~" * bool(suggestion.weak_constants)
 
 
-def _print_weak_constants(suggestions: Sequence[Suggestion], every_layer: bool) -> None:
-    weak = {number: item.weak_constants for number, item in enumerate(suggestions, 1) if item.weak_constants}
+def _print_rough_savings(suggestions: Sequence[Suggestion], every_layer: bool) -> None:
+    rough = {number: item for number, item in enumerate(suggestions, 1) if item.weak_constants}
     if every_layer:
-        for number, names in weak.items():
-            constants = ", ".join(map(_constant_text, names))
-            print_paragraph(f"Saving {number} rests on what is weakly known: {constants}.", "? ")
-    elif weak:
-        number, names = next(iter(weak.items()))
-        example = f"as saving {number} does on {_constant_text(names[0])}"
-        print_paragraph(f"One marked ? rests on a weakly known constant, {example}. --layers names them all.")
-
-
-def _constant_text(name: str) -> str:
-    return f"{name} ({CONSTANTS[name].meaning})"
+        for number, item in rough.items():
+            print_paragraph(f"Saving {number} is rough: {rough_saving_text(item)}.", "~ ")
+    elif rough:
+        print_line("~ marks a rough saving, which few published measurements back.")
 
 
 def _share(part: float, whole: float) -> float | None:
     return round(part / whole, 3) + 0 if whole else None  # adding zero turns -0.0 into 0.0
 
 
-def print_places(label: str, text: str, sites: Sequence[Site], every_layer: bool, *, by_latency: bool = True) -> None:
+def print_matches(label: str, text: str, sites: Sequence[Site], every_layer: bool, *, by_latency: bool = True) -> None:
     if not every_layer:
-        print_paragraph(f"{text} At {names_text([site.edit.subject for site in sites], every_layer)}.", label)
+        first, more = sites[0].edit, f", and {len(sites) - 1:,} more" * (len(sites) > 1)
+        print_paragraph(f"{text} At {shortened(first.subject, _NAME_WIDTH)} ({first.what}){more}.", label)
         return
     print_paragraph(text, label)
     for site in sites:
         saving_us = round(site.call_saving_us if by_latency else site.saving_us, 1) + 0
         print_line(f"{' ' * len(label)}{saving_us:8,.1f} us  {site.edit.subject}: {site.edit.what}")
+
+
+def change_text(sites: Sequence[Site]) -> str:
+    """`Prune channels (needs retraining)`."""
+    return f"{sites[0].change.title} ({KIND_TEXTS[sites[0].change.kind]})"
+
+
+def matches_text(count: int) -> str:
+    return "1 match" if count == 1 else f"{count:,} matches"
 
 
 def names_text(names: Sequence[str], every_layer: bool, most: int = _NAMES_SHOWN) -> str:
@@ -183,13 +204,13 @@ def names_text(names: Sequence[str], every_layer: bool, most: int = _NAMES_SHOWN
 def _print_plan(plan: Plan, every_layer: bool, by_latency: bool) -> None:
     if plan.verdict is not None:
         print_paragraph(budget_text(plan.verdict.budgets[0]))
-    print_paragraph(_plan_heading(plan))
+    print_paragraph(plan_heading(plan))
     for sites in by_change(plan.sites):
-        text = f"{sites[0].change.title} ({sites[0].change.kind}), {counted(len(sites), 'place')}."
+        text = f"{change_text(sites)}, {matches_text(len(sites))}."
         if every_layer:
-            print_places("  - ", text, sites, every_layer, by_latency=by_latency)
+            print_matches("  - ", text, sites, every_layer, by_latency=by_latency)
         elif sites[0].change in _WHOLE_NETWORK_CHANGES or sites[0].change.interface:
-            print_line(f"  - {sites[0].change.title} ({sites[0].change.kind}): {sites[0].edit.what}.")
+            print_line(f"  - {change_text(sites)}: {sites[0].edit.what}.")
         elif plan.has_time_to_spare:
             print_paragraph(
                 f"{text} At {names_text([site.edit.subject for site in sites], False, _DSCS_SHOWN)}.", "  - "
@@ -200,26 +221,22 @@ def _print_plan(plan: Plan, every_layer: bool, by_latency: bool) -> None:
     if plan.sites:
         print_paragraph(state_text(plan.estimate), "Then: ")
     for change in plan.interface_changes:
-        print_paragraph(f"{change}.", "Interface: ")
+        print_paragraph(f"{change}.", "New I/O: ")
     if plan.verdict is not None:
         print_paragraph(conclusion(plan.verdict), f"{plan.verdict.result.upper()}: ")
 
 
-def _plan_heading(plan: Plan) -> str:
+def plan_heading(plan: Plan) -> str:
     if plan.verdict is None:
-        return "With no budget, the plan takes these gains:" if plan.sites else "With no budget, the plan is empty."
+        return "With no budget, the plan makes these changes:" if plan.sites else "With no budget, the plan is empty."
     if plan.has_time_to_spare:
         fits = "It fits as it is" if plan.meets_budget else "Its time fits"
         if plan.sites:
-            return f"{fits}, and these DSCs can become standard convolutions within it:"
-        return f"{fits}, and no DSC can become standard."
+            return f"{fits}, with time to spare for these changes, which may raise its accuracy:"
+        return f"{fits}, so no change is planned."
     if plan.meets_budget and plan.needs_new_interface:
-        return "No set that keeps the model's input and output meets it. These changes do:"
+        return "The budget can be met only by changing the model's input or output:"
     if plan.meets_budget:
-        basis = "" if plan.by_measured_damage else ", by rules of thumb"
-        hint = "" if plan.interface_changes else " (--changes all may change the interface too)"
-        return f"These meet it for the least harm{basis}{hint}:"
-    if plan.spare_us < 0:
-        closest = "The closest set is" if plan.sites else "It stays"
-        return f"No set of known changes meets it. {closest} {time_text(-plan.spare_us)} over."
-    return "No set of known changes meets all of it." + " With these, its predicted time fits:" * bool(plan.sites)
+        basis = "measured" if plan.by_measured_damage else "expected"
+        return f"These changes meet the budget with the least {basis} loss of accuracy:"
+    return "No set of known changes meets the budget." + " This one comes closest:" * bool(plan.sites)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from mma_sim.analysis.slow_causes import slow_causes
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
-from mma_sim.graphs.layers import LayerKind
 from mma_sim.reports.findings import causes
 from mma_sim.reports.tables import Column, Row, print_line, print_lines, print_paragraph, print_table
 from mma_sim.reports.text import shape_text
@@ -32,6 +32,9 @@ def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
     print_paragraph(", ".join([f"{device} of {estimate.target}", f"{layer.macs:,} MACs", *settings]))
     if len(layer.onnx_names) > 1:
         print_paragraph(", ".join(layer.onnx_names), "Fuses ")
+    print_line()
+    for cause in slow_causes(estimate, layer):
+        print_paragraph(f"{cause.share:.0%} of its time: {cause.name}. {cause.explanation}")
     if rows := term_rows(estimate, layer):
         print_line()
         print_table(_TERM_COLUMNS, rows)
@@ -42,15 +45,13 @@ def print_terms(estimate: Estimate, layer: LayerEstimate) -> None:
 
 
 def layer_notes(layer: LayerEstimate) -> Iterator[str]:
-    """Why a layer is there, why it is not on the C7x, and what its time rests on."""
-    if layer.kind is LayerKind.CONVERT:
-        yield "TIDL adds this layer, to convert a tensor between its own format and the type that the Arm cores hold."
+    """Why a layer is not on the C7x, and what its time rests on."""
     for constraint, remedy in causes(layer):
         yield f"{constraint}." + (f" Remedy: {remedy}." if remedy else "")
     if layer.time_is_given:
-        yield f"Its time of {layer.arm_time_us:,g} us was given, and replaces the model's."
+        yield f"Its time of {layer.arm_time_us:,g} us is the one that you gave."
     elif layer.complete and not layer.measured:
-        yield "No published time backs the formula for this kind of layer."
+        yield "Its time is less certain: there is no published timing for this type of layer."
 
 
 def _sum_lines(layer: LayerEstimate, clock_mhz: float) -> list[str]:

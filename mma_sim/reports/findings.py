@@ -1,6 +1,6 @@
 """What TIDL's rules say of a network, in words: file problems, fallbacks, the detection layer and warnings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mma_sim.compiler.detection import unmakeable_output
@@ -10,48 +10,117 @@ from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.reports.phrases import counted, listed, shortened, time_text
 from mma_sim.reports.tables import paragraph_lines
 
+GIVE_A_TIME = "give a measured time with --arm-time-us NAME=US"
+
 _NAME_WIDTH = 40
-_CAUSES_IN_SHORT = 2
-_NO_MODEL = "it has no cost model, so only the moving of its data is counted"
-_GIVE_A_TIME = "give a measured time with --arm-time-us NAME=US"
+_RULES_IN_SHORT = 2
 
 
-class _Cause(NamedTuple):
-    """The nodes that break one rule in one way."""
+class BrokenRule(NamedTuple):
+    """One of TIDL's rules, with the nodes that break it."""
 
-    findings: list[Finding]
+    subject: str  # their operators
+    constraint: str
+    remedy: str
+    nodes: Mapping[str, str]  # what each has in place of what the rule asks for, by its name
     arm_time_us: float
+
+
+class OffloadFindings(NamedTuple):
+    """The terminal and the page both show these."""
+
+    file_heading: str
+    file_problems: Sequence[str]
+    fallback_heading: str
+    fallbacks: Sequence[BrokenRule]  # the costliest first, and last the subgraph limit, which follows from the others
+    notes: Sequence[str]
+    warning_heading: str
+    warnings: Sequence[BrokenRule]
+
+
+def offload_findings(estimate: Estimate, *, in_full: bool = True) -> OffloadFindings:
+    """Unless `in_full`, a note names only the first few of its layers."""
+    plan, release = estimate.plan, estimate.deployment.release.title
+    times_us: dict[str, float] = {}
+    for layer in estimate.layers:
+        if layer.fallbacks:
+            times_us[layer.fallbacks[0].node] = times_us.get(layer.fallbacks[0].node, 0) + layer.arm_time_us
+    fallbacks = sorted(
+        _by_rule(plan.fallbacks.values()),
+        key=lambda own: (own[0].rule == SUBGRAPH_LIMIT, -sum(times_us.get(why.node, 0) for why in own)),
+    )
+    warnings = sorted(_by_rule(plan.warnings.values()), key=len, reverse=True)
+    on_arm = counted(sum(layer.on_arm for layer in estimate.layers), "layer")
+    arm_time = time_text(estimate.arm_time_us)
+    return OffloadFindings(
+        file_heading=f"{release} cannot compile this file as it is",
+        file_problems=[f"{each.problem}: {_remedy(each)}" for each in plan.file_problems],
+        fallback_heading=f"CPU fallbacks: {release} leaves {on_arm} ({arm_time}) on the Arm cores",
+        fallbacks=[_broken_rule(own, times_us) for own in fallbacks],
+        notes=[*_lower_bound_notes(estimate, in_full), *_assumption_notes(estimate)],
+        warning_heading=f"TIDL offloads {counted(len(plan.warnings), 'node')} with a warning",
+        warnings=[_broken_rule(own, {}) for own in warnings],
+    )
 
 
 def causes(layer: LayerEstimate) -> list[tuple[str, str]]:
     """Why a layer falls back or has no full time, each with its remedy."""
     found = [(f"{why.op}: {why.reason}", _remedy(why)) for why in layer.fallbacks]
-    return found if layer.complete else [*found, (f"{layer.op}: {_NO_MODEL}", _GIVE_A_TIME)]
+    no_model = f"{layer.op}: mmasim has no cost model for it, so only the time to move its data is counted"
+    return found if layer.complete else [*found, (no_model, GIVE_A_TIME)]
 
 
 def file_problem_lines(estimate: Estimate) -> list[str]:
     """What stops TIDL from compiling the file at all. It belongs at the top of a command's first screen."""
-    problems = estimate.plan.file_problems
-    lines = [line for each in problems for line in paragraph_lines(f"{each.problem}: {_remedy(each)}", "  - ")]
-    return [f"{estimate.deployment.release.title} cannot compile this file as it is:", *lines] if lines else []
+    found = offload_findings(estimate)
+    lines = [line for problem in found.file_problems for line in paragraph_lines(problem, "  - ")]
+    return [f"{found.file_heading}:", *lines] if lines else []
 
 
 def finding_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
-    """All that TIDL's rules say of the network, for the first screen of a command or, `in_full`, with every node."""
-    return [
-        *_fallback_lines(estimate, in_full),
-        *_lower_bound_lines(estimate, in_full),
-        *(line for note in assumption_notes(estimate) for line in paragraph_lines(note)),
-        *_warning_lines(estimate, in_full),
-    ]
+    """The rest of the findings, for the first screen of a command or, `in_full`, with every node."""
+    found = offload_findings(estimate, in_full=in_full)
+    notes = [line for note in found.notes for line in paragraph_lines(note)]
+    return [*_fallback_lines(found, in_full), *notes, *_warning_lines(found, in_full)]
 
 
-def assumption_notes(estimate: Estimate) -> Iterator[str]:
+def _by_rule(findings: Iterable[Finding]) -> list[list[Finding]]:
+    members: dict[tuple[str, str | None], list[Finding]] = {}
+    for why in findings:
+        members.setdefault((why.rule, why.cured_in), []).append(why)
+    return list(members.values())
+
+
+def _broken_rule(findings: Sequence[Finding], times_us: Mapping[str, float]) -> BrokenRule:
+    first = findings[0]
+    operators = list(dict.fromkeys(shortened(why.op, _NAME_WIDTH) for why in findings))
+    return BrokenRule(
+        subject="Further subgraphs" if first.rule == SUBGRAPH_LIMIT else listed(operators, 3),
+        constraint=first.constraint,
+        remedy="" if first.rule == DENY_LIST else _remedy(first),
+        nodes={why.node: why.found for why in findings},
+        arm_time_us=sum(times_us.get(why.node, 0.0) for why in findings),
+    )
+
+
+def _remedy(why: Finding | FileProblem) -> str:
+    return f"{why.remedy}; or use TIDL {why.cured_in}, which supports it" if why.cured_in else why.remedy
+
+
+def _lower_bound_notes(estimate: Estimate, in_full: bool) -> Iterator[str]:
+    if names := [f"{_name(layer.name, in_full)} ({layer.op})" for layer in estimate.incomplete_layers]:
+        yield (
+            f"The real times of {shortened(estimate.model, _NAME_WIDTH)} may be higher: mmasim has no cost model for "
+            f"{listed(names, len(names) if in_full else 2)}. To count them in full, {GIVE_A_TIME}."
+        )
+
+
+def _assumption_notes(estimate: Estimate) -> Iterator[str]:
     """What the estimate takes for granted about the detection layer and the exporter."""
     if layer := estimate.plan.assumed_detection_layer:
         yield (
-            f"TIDL's detection layer is assumed in place of the {counted(len(layer.node.parts), 'node')} that decode "
-            "the boxes. It needs a meta-architecture file; --no-detection-layer judges those nodes one by one."
+            f"TIDL's detection layer is assumed to replace the {counted(len(layer.node.parts), 'node')} that decode "
+            "the boxes. `mmasim deploy` writes the file that it needs; --no-detection-layer keeps those nodes."
         )
     elif estimate.deployment.detection_layer is None and (output := unmakeable_output(estimate.graph)):
         yield (
@@ -65,73 +134,34 @@ def assumption_notes(estimate: Estimate) -> Iterator[str]:
         )
 
 
-def _remedy(why: Finding | FileProblem) -> str:
-    return f"{why.remedy}; or use TIDL {why.cured_in}, which takes it" if why.cured_in else why.remedy
-
-
-def _fallback_lines(estimate: Estimate, in_full: bool) -> list[str]:
-    """The costliest cause first, and last the subgraph limit, which follows from the others."""
-    if not estimate.plan.fallbacks:
+def _fallback_lines(found: OffloadFindings, in_full: bool) -> list[str]:
+    if not (rules := found.fallbacks):
         return []
-    times_us = {layer.fallbacks[0].node: layer.arm_time_us for layer in estimate.layers if layer.fallbacks}
-    found = _grouped(estimate.plan.fallbacks.values(), times_us)
-    found.sort(key=lambda cause: (cause.findings[0].rule == SUBGRAPH_LIMIT, -cause.arm_time_us))
-    on_arm = sum(layer.on_arm for layer in estimate.layers)
-    on_c7x = f"the C7x runs {counted(estimate.subgraph_count, 'subgraph')}"
-    lines = paragraph_lines(
-        f"On {estimate.deployment.release.title}, the Arm cores run {counted(on_arm, 'layer')} in "
-        f"{time_text(estimate.arm_time_us)}, and {on_c7x if estimate.subgraph_count else 'the C7x runs nothing'}:"
-    )
-    shown = len(found) if in_full or len(found) <= _CAUSES_IN_SHORT else 1
-    for cause in found[:shown]:
-        lines += _cause_lines(cause, in_full, f", {time_text(cause.arm_time_us)}")
-    if rest := [f"{_subject(cause)} ({time_text(cause.arm_time_us)})" for cause in found[shown:]]:
+    lines = paragraph_lines(f"{found.fallback_heading}.")
+    shown = len(rules) if in_full or len(rules) <= _RULES_IN_SHORT else 1
+    for rule in rules[:shown]:
+        lines += _rule_lines(rule, in_full, f", {time_text(rule.arm_time_us)}")
+    if rest := [f"{rule.subject} ({time_text(rule.arm_time_us)})" for rule in rules[shown:]]:
         lines += paragraph_lines(f"{listed(rest, 3)}; `mmasim estimate --layers` explains each", "  - Also: ")
     return lines
 
 
-def _lower_bound_lines(estimate: Estimate, in_full: bool) -> list[str]:
-    if not (layers := estimate.incomplete_layers):
+def _warning_lines(found: OffloadFindings, in_full: bool) -> list[str]:
+    if not found.warnings:
         return []
-    names = [f"{_name(layer.name, in_full)} ({layer.op})" for layer in layers]
-    return paragraph_lines(
-        f"The times of {shortened(estimate.model, _NAME_WIDTH)} are a lower bound, since there is no cost model for "
-        f"{listed(names, len(names) if in_full else 2)}; {_GIVE_A_TIME}."
-    )
-
-
-def _warning_lines(estimate: Estimate, in_full: bool) -> list[str]:
-    if not (found := sorted(_grouped(estimate.plan.warnings.values(), {}), key=lambda cause: -len(cause.findings))):
-        return []
-    heading = f"TIDL accepts {counted(len(estimate.plan.warnings), 'node')} with a warning"
     if in_full:
-        return [f"{heading}:", *(line for cause in found for line in _cause_lines(cause, in_full))]
-    reasons = [f"{_subject(cause)}: {cause.findings[0].constraint}" for cause in found]
-    return paragraph_lines(f"{heading}. {listed(reasons, 1)}.")
+        return [f"{found.warning_heading}:", *(line for rule in found.warnings for line in _rule_lines(rule, in_full))]
+    reasons = [f"{rule.subject}: {rule.constraint}" for rule in found.warnings]
+    return paragraph_lines(f"{found.warning_heading}. {listed(reasons, 1)}.")
 
 
-def _grouped(findings: Iterable[Finding], times_us: dict[str, float]) -> list[_Cause]:
-    members: dict[tuple[str, str | None], list[Finding]] = {}
-    for why in findings:
-        members.setdefault((why.rule, why.cured_in), []).append(why)
-    return [_Cause(own, sum(times_us.get(why.node, 0.0) for why in own)) for own in members.values()]
-
-
-def _cause_lines(cause: _Cause, in_full: bool, time: str = "") -> list[str]:
-    first, count = cause.findings[0], len(cause.findings)
-    names = [_name(why.node, in_full) + (f" ({why.found})" if why.found else "") for why in cause.findings]
+def _rule_lines(rule: BrokenRule, in_full: bool, time: str = "") -> list[str]:
+    names = [_name(node, in_full) + (f" ({found})" if found else "") for node, found in rule.nodes.items()]
     return [
-        *paragraph_lines(f"{_subject(cause)} ({counted(count, 'node')}{time}): {first.constraint}", "  - "),
-        *paragraph_lines(listed(names, count if in_full else 1), "    Nodes: "),
-        *([] if first.rule == DENY_LIST else paragraph_lines(_remedy(first), "    Remedy: ")),
+        *paragraph_lines(f"{rule.subject} ({counted(len(names), 'node')}{time}): {rule.constraint}", "  - "),
+        *paragraph_lines(listed(names, len(names) if in_full else 1), "    Nodes: "),
+        *paragraph_lines(rule.remedy, "    Remedy: "),
     ]
-
-
-def _subject(cause: _Cause) -> str:
-    if cause.findings[0].rule == SUBGRAPH_LIMIT:
-        return "Further subgraphs"
-    operators = list(dict.fromkeys(shortened(why.op, _NAME_WIDTH) for why in cause.findings))
-    return listed(operators, 3)
 
 
 def _name(name: str, in_full: bool) -> str:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from mma_sim.analysis.optimizer.results import Optimization
-from mma_sim.reports.advice import names_text, print_places, print_suggestions, state_text
+from mma_sim.reports.advice import names_text, print_matches, print_suggestions, state_text
 from mma_sim.reports.phrases import counted, kb_text
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import print_line, print_paragraph
@@ -21,7 +21,7 @@ def print_optimization(result: Optimization, every_layer: bool) -> None:
     if result.rewrites:
         print_suggestions(result.rewrites, result.before, with_kind=False, every_layer=every_layer)
         for number, rewrite in enumerate(result.rewrites if every_layer else (), 1):
-            print_places(f"{number}. ", rewrite.how, rewrite.sites, every_layer)
+            print_matches(f"{number}. ", rewrite.how, rewrite.sites, every_layer)
     elif result.skipped:
         print_line("No exact rewrite was made. `mmasim advise` also ranks changes that need retraining.")
     else:

@@ -1,72 +1,49 @@
-"""An Estimate for the terminal: its summary, its layers and its submodules."""
+"""The summary of an Estimate, in words. The terminal and the page only lay it out, so they cannot disagree."""
 
-from collections.abc import Iterable, Sequence
-from heapq import nlargest
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from mma_sim.analysis.load import arm_frames_per_s
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.graphs.layers import LayerKind
-from mma_sim.reports.findings import file_problem_lines, finding_lines
-from mma_sim.reports.phrases import counted, kb_text, likely_text, listed, scaled
-from mma_sim.reports.tables import (
-    Column,
-    Row,
-    paragraph_lines,
-    print_line,
-    print_lines,
-    print_table,
-    shortened_to_screen,
-)
+from mma_sim.reports.phrases import counted, interval_text, kb_text, listed, scaled, time_text
 from mma_sim.reports.text import shape_text
 
-_SCREEN_LINES = 30
-_TABLE_HEAD_LINES = 3
-_WANTED_SHOWN, _MOST_SHOWN = 3, 6  # of the slowest layers
-_LABEL_WIDTH = 16
 
-_SHARE_COLUMNS = (Column("time_us", "Time us", ",.1f"), Column("share", "Share", ".1%"))
-_LAYER_COLUMNS = (
-    Column("number", "#", "d"),
-    Column("name", "Layer"),
-    Column("op", "Op"),
-    Column("output_shape", "Output"),
-    *_SHARE_COLUMNS,
-    Column("utilisation", "MMA", ".0%"),
-    Column("unit", "Unit"),
-    Column("bound", "Bound"),
-)
-_MODULE_COLUMNS = (Column("module", "Submodule"), *_SHARE_COLUMNS)
+class KeyFigure(NamedTuple):
+    """It reads as one line: `Latency  15.85 ms (likely 13.6 to 18.5)`."""
+
+    label: str
+    value: str
+    note: str = ""
 
 
-def print_totals(estimate: Estimate) -> None:
-    print_lines(_total_lines(estimate, in_full=False))
+class LatencyPart(NamedTuple):
+    key: str  # c7x, dispatch, conversion, arm or copies
+    time: str
+    share: float
+    activity: str
 
 
-def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
-    """The totals, then every layer, or as many of the slowest as there is room for. Blank lines give way first."""
-    lines = [*_total_lines(estimate, in_full=every_layer), ""]
-    while not every_layer and "" in lines and len(lines) + _TABLE_HEAD_LINES + _WANTED_SHOWN > _SCREEN_LINES:
-        lines.remove("")
-    print_lines(lines)
-    shown = min(max(_SCREEN_LINES - len(lines) - _TABLE_HEAD_LINES, 1), _MOST_SHOWN)
-    numbered = list(enumerate(estimate.layers, 1))
-    if every_layer or len(numbered) <= shown:
-        heading = "Layers, in the order they run, and their share of the latency"
-    else:
-        heading = f"The slowest of {len(numbered):,} layers, by share of the latency (--layers lists all)"
-        numbered = nlargest(shown, numbered, key=lambda item: item[1].latency_us)
-    rows = _layer_rows(estimate, numbered)
-    print_table(_LAYER_COLUMNS, rows if every_layer else shortened_to_screen(_LAYER_COLUMNS, rows, "name"), heading)
+class EstimateSummary(NamedTuple):
+    title: str
+    headlines: Sequence[KeyFigure]  # latency, frames/s and what is offloaded
+    latency_parts: Sequence[LatencyPart]
+    resources: Sequence[KeyFigure]
+    caveats: Sequence[KeyFigure]
 
 
-def _total_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
-    """The totals, and what qualifies them."""
-    facts = [line for label, text in _facts(estimate) for line in paragraph_lines(text, label.ljust(_LABEL_WIDTH))]
-    findings = finding_lines(estimate, in_full=in_full)
-    blocks = (file_problem_lines(estimate), facts, findings)
-    return [title(estimate), *(line for block in blocks if block for line in ("", *block))]
+def summarise(estimate: Estimate) -> EstimateSummary:
+    latency = _time_figure("Latency", estimate.call_time_us, estimate.call_time_interval_us, estimate.complete)
+    return EstimateSummary(
+        title(estimate),
+        [latency, *_frame_rate(estimate), _offloaded(estimate)],
+        list(_latency_parts(estimate)),
+        list(_resources(estimate)),
+        list(_caveats(estimate)),
+    )
 
 
 def title(estimate: Estimate) -> str:
@@ -77,125 +54,110 @@ def title(estimate: Estimate) -> str:
     return f"{estimate.model} on {estimate.target}, {precision}, input {shapes}, {estimate.deployment.release.title}"
 
 
-def module_rows(estimate: Estimate, depth: int) -> list[Row]:
-    times_us = estimate.time_by_module(depth)
-    total_us = sum(times_us.values()) or 1
-    return [{"module": path, "time_us": time_us, "share": time_us / total_us} for path, time_us in times_us.items()]
+def is_unvalidated(layer: LayerEstimate) -> bool:
+    """Whether no published measurement backs its predicted time."""
+    return not layer.measured and not layer.time_is_given
 
 
-def print_modules(estimate: Estimate, rows: Sequence[Row]) -> None:
-    print_line(f"{estimate.timing.capitalize()} time{' and Arm time' if estimate.arm_time_us else ''}, by submodule")
-    print_table(_MODULE_COLUMNS, [{**row, "module": row["module"] or "(top level)"} for row in rows])
-    if not any(row["module"] for row in rows):
-        print_line("This model names no submodules. A file from PyTorch's exporter does, as does file.py:function.")
+def latency_share(estimate: Estimate, time_us: float) -> float:
+    return time_us / estimate.call_time_us if estimate.call_time_us else 0.0
 
 
-def breakdown_parts(estimate: Estimate) -> dict[str, float]:
-    """The parts of the latency that take any time, in microseconds, by their titles."""
-    parts = estimate.breakdown
-    times_us = {
-        "C7x": parts.c7x_us,
-        "dispatch": parts.dispatch_us,
-        "conversion": parts.conversion_us,
-        "Arm": parts.arm_us,
-        "copies": parts.copies_us,
-    }
-    return {name: time_us for name, time_us in times_us.items() if time_us}
+def _time_figure(label: str, time_us: float, interval_us: Sequence[float], complete: bool) -> KeyFigure:
+    """A lower bound has no interval."""
+    if not complete:
+        return KeyFigure(label, f"at least {time_text(time_us)}")
+    return KeyFigure(label, time_text(time_us), f"(likely {interval_text(time_us, interval_us)})" if time_us else "")
 
 
-def frame_rate_basis(estimate: Estimate) -> str:
-    """What sets `frames_per_s`, and the rate of the whole SoC if the Arm cores hold that lower."""
+def _frame_rate(estimate: Estimate) -> Iterator[KeyFigure]:
+    """With what limits it, and the rate of the whole SoC if the Arm cores hold that lower."""
+    if (rate := estimate.frames_per_s) is None:
+        return
     deployment, target = estimate.deployment, estimate.deployment.target
-    batches = f", in batches of {estimate.batch}" if estimate.batch > 1 else ""
+    note = f"if batches of {estimate.batch} overlap" if estimate.batch > 1 else "if inferences overlap"
     if estimate.arm_time_us > estimate.busy_time_us:
-        threads = f"{deployment.arm_cores_used} of {target.arm_cores} Arm cores"
-        basis, soc_rate = f"from the Arm layers, on {threads}{batches}", estimate.frames_per_s or 0
+        soc_rate = rate
+        note += f", limited by the CPU fallbacks on {deployment.arm_cores_used} of {target.arm_cores} Arm cores"
     else:
-        cores = f", on each of {target.cores} C7x cores" if target.cores > 1 else ""
-        basis, soc_rate = (
-            f"from the {estimate.timing} time{cores}{batches}",
-            target.cores * (estimate.frames_per_s or 0),
-        )
+        soc_rate = target.cores * rate
+        note += f", on each of {target.cores} C7x cores" if target.cores > 1 else ", limited by the C7x"
+        note += ", by simulator time" if estimate.timing == "simulator" else ""
     if (arm_rate := arm_frames_per_s(estimate)) < 0.99 * soc_rate:
-        return f"{basis}; with the copies, the Arm cores allow {arm_rate:,.1f} in all"
-    return basis
+        note += f"; the Arm cores allow {arm_rate:,.1f} in all"
+    yield KeyFigure("Frames/s", f"{'' if estimate.complete else 'at most '}{rate:,.1f}", note)
 
 
-def left_out_text(estimate: Estimate) -> str:
-    """For a whole built-in design that ends before its labels: what a deployed one would add, and how to add it."""
+def _offloaded(estimate: Estimate) -> KeyFigure:
+    plan, count = estimate.plan, len(estimate.layers)
+    on_arm = sum(layer.on_arm for layer in estimate.layers)
+    note = f"to the C7x, in {counted(estimate.subgraph_count, 'subgraph')}" if on_arm < count else "to the C7x"
+    if on_arm:
+        note += f"; {on_arm:,} left on the Arm cores"
+    if plan.too_many_subgraphs:
+        note += f"; TOO MANY subgraphs: it needs {plan.subgraphs_needed:,}, and TIDL runs at most {plan.subgraph_count}"
+    return KeyFigure("Offloaded", f"{count - on_arm:,} of {counted(count, 'layer')}", note)
+
+
+def _latency_parts(estimate: Estimate) -> Iterator[LatencyPart]:
+    """Those that take any time, all in the latency's unit."""
+    parts = estimate.breakdown
+    for key, time_us, activity in (
+        ("c7x", parts.c7x_us, "running the layers on the C7x"),
+        ("dispatch", parts.dispatch_us, "starting each layer on the C7x (dispatch)"),
+        ("conversion", parts.conversion_us, "converting inputs and outputs to and from TIDL's format"),
+        ("arm", parts.arm_us, "running the CPU fallbacks on the Arm cores"),
+        ("copies", parts.copies_us, "copying tensors between the Arm cores and the C7x"),
+    ):
+        if time_us:
+            time = f"{time_us / 1e3:,.2f} ms" if estimate.call_time_us >= 1e3 else time_text(time_us)
+            yield LatencyPart(key, time, latency_share(estimate, time_us), activity)
+
+
+def _resources(estimate: Estimate) -> Iterator[KeyFigure]:
+    yield _busy_time(estimate)
+    layers = counted(estimate.layer_count, "conv/matmul layer")
+    yield KeyFigure(
+        "Compute", f"{scaled(estimate.macs)} MACs", f"in {layers}, at {estimate.utilisation:.1%} of the MMA's peak"
+    )
+    traffic = f"all DDR traffic is {kb_text(estimate.ddr_bytes)} per inference"
+    yield KeyFigure(
+        "Weights", kb_text(estimate.weight_bytes), f"for {scaled(estimate.parameters)} parameters; {traffic}"
+    )
+    target = estimate.deployment.target
+    if (overflow_bytes := estimate.l3_demand_bytes - estimate.l3_peak_bytes) > 0:
+        room = f"{kb_text(estimate.l3_peak_bytes)} fit on chip, and {kb_text(overflow_bytes)} spill to DDR"
+    else:
+        room = f"the chip has {kb_text(target.l3_bytes)}"
+    yield KeyFigure("L3 memory", kb_text(estimate.l3_demand_bytes), f"of tensors at the peak; {room}")
+
+
+def _busy_time(estimate: Estimate) -> KeyFigure:
+    """The time that budgets use, and then the other."""
+    if estimate.timing == "board":
+        label, other = "Board time", f"TI's simulator would show {time_text(estimate.time_us)}"
+    else:
+        label, other = "Simulator time", f"a board would take {time_text(estimate.board_time_us)}"
+    figure = _time_figure(label, estimate.busy_time_us, estimate.busy_time_interval_us, estimate.complete)
+    return figure._replace(note=f"{figure.note} on the C7x alone; {other}".lstrip())
+
+
+def _caveats(estimate: Estimate) -> Iterator[KeyFigure]:
+    if missing := _missing_head(estimate):
+        yield KeyFigure("Not counted", missing, "(--head argmax includes it)")
+    if layers := list(filter(is_unvalidated, estimate.layers)):
+        share = latency_share(estimate, sum(layer.latency_us for layer in layers))
+        note = f"is in {counted(len(layers), 'layer')} (marked *) of types with no published timing"
+        yield KeyFigure("Less certain", f"{share:.1%} of the latency", note)
+
+
+def _missing_head(estimate: Estimate) -> str:
+    """For a whole built-in design that ends before its labels: what a deployed one would add."""
     graph = estimate.graph
     ends = [tensor.name for tensor in graph.inputs + graph.outputs]
     if graph.name not in DESIGN_NAMES or graph.source_files or ends != ["image", "output"]:
         return ""
     if graph.nodes[-1].op == "ArgMax":
         return ""
-    if graph.outputs[0].shape[2:] == graph.inputs[0].shape[2:]:
-        return "the last argmax; --head argmax includes it"
-    return "the last resize to full size and the argmax; --head argmax includes them"
-
-
-def _facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
-    yield from _time_facts(estimate)
-    target = estimate.deployment.target
-    work = f"{scaled(estimate.macs)} in {counted(estimate.layer_count, 'convolution or matrix layer')}"
-    yield "MACs", f"{work}, using {estimate.utilisation:.1%} of the MMA's peak"
-    weights = f"{kb_text(estimate.weight_bytes)} for {scaled(estimate.parameters)} parameters"
-    yield "Weights", f"{weights}; all DDR traffic is {kb_text(estimate.ddr_bytes)} an inference"
-    spills = estimate.l3_demand_bytes > estimate.l3_peak_bytes
-    spill = f", all that tensors may take; they need {kb_text(estimate.l3_demand_bytes)}, and spill to DDR"
-    yield "L3 peak", f"{kb_text(estimate.l3_peak_bytes)} of {kb_text(target.l3_bytes)}{spill if spills else ''}"
-    yield "Subgraphs", subgraph_text(estimate)
-    if unmeasured := [layer for layer in estimate.layers if _is_marked(layer)]:
-        share = _share(estimate, sum(layer.latency_us for layer in unmeasured))
-        layers = f"{counted(len(unmeasured), 'layer')} marked *"
-        yield "Unmeasured", f"{share:.1%} of the latency, in {layers}: no published time backs their formulas"
-
-
-def _time_facts(estimate: Estimate) -> Iterable[tuple[str, str]]:
-    complete = estimate.complete
-    yield "Latency", likely_text(estimate.call_time_us, estimate.call_time_interval_us, complete)
-    if parts := breakdown_parts(estimate):
-        unit, unit_us, decimals = ("ms", 1e3, 2) if estimate.call_time_us >= 1e3 else ("us", 1, 1)
-        terms = [f"{name} {time_us / unit_us:,.{decimals}f}" for name, time_us in parts.items()]
-        yield "  made of", f"{' + '.join(terms)} {unit}"
-    yield "  leaves out", left_out_text(estimate)
-    board = likely_text(estimate.board_time_us, estimate.board_time_interval_us, complete)
-    yield "Board time", f"{board}: how long the C7x is busy"
-    simulator = likely_text(estimate.time_us, estimate.time_interval_us, complete)
-    yield "Simulator time", f"{simulator}: without dispatch, as TI's simulator counts it"
-    if estimate.frames_per_s is not None:
-        rate = f"{'' if complete else 'at most '}{estimate.frames_per_s:,.1f}"
-        yield "Frames/s", f"{rate} if inferences overlap, {frame_rate_basis(estimate)}"
-
-
-def subgraph_text(estimate: Estimate) -> str:
-    on_arm = sum(layer.on_arm for layer in estimate.layers)
-    split = f"with {counted(on_arm, 'layer')} on the Arm cores" if on_arm else "all on the C7x"
-    plan = estimate.plan
-    too_many = f"; TOO MANY: it needs {plan.subgraphs_needed:,}, and TIDL runs at most {plan.subgraph_count}"
-    return f"{estimate.subgraph_count}, {split}{too_many if plan.too_many_subgraphs else ''}"
-
-
-def _is_marked(layer: LayerEstimate) -> bool:
-    return not layer.measured and not layer.time_is_given
-
-
-def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]]) -> list[Row]:
-    return [
-        {
-            "number": number,
-            "name": layer.name,
-            "op": f"{layer.op}*" if _is_marked(layer) else layer.op,
-            "output_shape": shape_text(layer.output_shape),
-            "time_us": layer.latency_us,
-            "share": _share(estimate, layer.latency_us),
-            "utilisation": layer.utilisation if layer.macs and not layer.on_arm else None,
-            "unit": layer.unit,
-            "bound": None if layer.on_arm else layer.bound,
-        }
-        for number, layer in numbered
-    ]
-
-
-def _share(estimate: Estimate, time_us: float) -> float:
-    return time_us / estimate.call_time_us if estimate.call_time_us else 0.0
+    is_full_size = graph.outputs[0].shape[2:] == graph.inputs[0].shape[2:]
+    return "the final argmax" if is_full_size else "the final resize and argmax"

@@ -32,11 +32,11 @@ def time_cells(row: Row) -> dict[str, str | None]:
 def time_notes(rows: Sequence[Row]) -> Iterator[str]:
     """What the marks in the table mean."""
     if not all(row["complete"] for row in rows):
-        yield ">= marks a lower bound: the work of an operator is not known. `mmasim estimate` names it."
+        yield ">= marks a time that may be higher: an operator has no cost model. `mmasim estimate` names it."
     if blocked := sum(bool(row.get("file_problems")) for row in rows):
         where = "" if blocked == len(rows) else f" in {blocked} of these {len(rows)} rows"
         yield f"TIDL cannot compile the file as it is{where}; `mmasim estimate` gives the cause and the remedy."
     if any(row.get("detection_layer_assumed") for row in rows):
-        yield "TIDL's detection layer is assumed where boxes are decoded; --no-detection-layer judges those nodes."
+        yield "TIDL's detection layer is assumed where boxes are decoded; --no-detection-layer keeps those nodes."
     if any("(close)" in (row.get("verdict") or "") for row in rows):
         yield "(close) marks a limit inside the likely range of a time, so a board could give the other verdict."

@@ -5,7 +5,7 @@ from math import ceil
 
 from mma_sim.analysis.budgets import PAPER_BUDGET_TEXT, Budget
 from mma_sim.analysis.verdicts import Check, Verdict
-from mma_sim.reports.findings import file_problem_lines, finding_lines
+from mma_sim.reports.findings import GIVE_A_TIME, file_problem_lines, finding_lines
 from mma_sim.reports.phrases import counted, listed, time_text
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Column, print_line, print_lines, print_paragraph, print_table, shortened_to_screen
@@ -13,20 +13,22 @@ from mma_sim.reports.tables import Column, print_line, print_lines, print_paragr
 _DECIMALS = {"ms": 3, "GB/s": 2, "%": 1, "kB": 1, "layers": 0}
 _SHARE_KEYS = ("max_load", "max_weight_share")
 _LIMIT_PHRASES = {
-    "max_load": "in {:g}% of the time",
+    "max_load": "using at most {:g}% of the C7x's time",
     "max_ddr_gb_per_s": "DDR traffic within {:,g} GB/s",
     "max_time_ms": "C7x busy for at most {:,g} ms",
     "max_latency_ms": "latency within {:,g} ms",
     "max_weight_kb": "weights within {:,g} kB",
-    "max_weight_share": "weights in {:g}% of L3",
-    "max_l3_kb": "live tensors within {:,g} kB",
+    "max_weight_share": "weights within {:g}% of L3",
+    "max_l3_kb": "tensors in L3 within {:,g} kB",
     "min_layers": "at least {:,} conv/matmul layers",
 }
+_CHECK_TITLES = {"L3": "L3 memory", "DDR": "DDR traffic", "layers": "conv/matmul layers"}
+_FAILURES_SPELLED_OUT = 3
 _CHECK_COLUMNS = (
     Column("budget", "Budget"),
     Column("model", "Model"),
     Column("value", "Predicted", "s"),
-    Column("likely", "Likely", "s"),
+    Column("likely", "Likely range", "s"),
     Column("limit", "Limit", "s"),
     Column("margin", "Margin", "+,.1%"),
     Column("result", "Result"),
@@ -54,7 +56,7 @@ def print_verdict(verdict: Verdict) -> None:
     timed = any(item.interval for item in verdict.checks)
     unused = {"model": not several, "likely": not timed}
     columns = [column for column in _CHECK_COLUMNS if not unused.get(column.key)]
-    print_table(columns, shortened_to_screen(_CHECK_COLUMNS, list(map(check_row, verdict.checks)), "model"))
+    print_table(columns, shortened_to_screen(_CHECK_COLUMNS, check_rows(verdict), "model"))
     if several and verdict.loads:
         print_line()
         print_table(_LOAD_COLUMNS, shortened_to_screen(_LOAD_COLUMNS, _load_rows(verdict), "model"))
@@ -77,7 +79,7 @@ def _frame_rate_text(budget: Budget) -> str:
 
 def budget_text(budget: Budget) -> str:
     """One sentence on what was applied, for a result that shows only verdicts."""
-    confident = " The whole interval of each time must fit." if budget.confident else ""
+    confident = " The whole likely range of each time must fit." if budget.confident else ""
     if budget.is_the_papers:
         return f"The MMANet paper's budget applies: {PAPER_BUDGET_TEXT}.{confident}"
     rate = [_frame_rate_text(budget)] if budget.has_frame_rate else []
@@ -95,7 +97,7 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
     if verdict.uses_paper_budget or not several:
         yield budget_text(budgets[0]) + (" Each model has six cameras of its own." if several else "")
     elif any(budget.confident for budget in budgets):
-        yield "A confident budget passes only if the whole interval of each time fits."
+        yield "A confident budget passes only if the whole likely range of each time fits."
     if verdict.loads or any(budget.max_time_ms for budget in budgets):
         yield _timing_note(verdict)
     if not verdict.loads and any(
@@ -110,15 +112,15 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
 def _timing_note(verdict: Verdict) -> str:
     simulated = [name for name, each in zip(verdict.names, verdict.estimates, strict=True) if each.timing != "board"]
     if not simulated:
-        paper = " The paper judged simulator time, which --timing simulator gives." if verdict.uses_paper_budget else ""
-        return f"The C7x is judged on board time.{paper}"
+        paper = " The paper used --timing simulator." if verdict.uses_paper_budget else ""
+        return f"Board time is how long one inference keeps the C7x busy.{paper}"
     whose = "" if len(simulated) == len(verdict.names) else f" for {', '.join(simulated)}"
-    return f"The C7x is judged on simulator time{whose}. A board adds dispatch to each layer."
+    return f"Simulator time is used{whose}. A board is slower, since it takes time to start each layer."
 
 
 def _frame_rate_notes(verdict: Verdict) -> Iterator[str]:
     if all(budget.max_load is None for budget in verdict.budgets):
-        yield "The frames may take all of a core's time; --max-load 85% keeps the MMANet paper's reserve."
+        yield "This allows the C7x to be busy all the time; --max-load 85% would keep some in reserve."
     if verdict.target.cores > 1:
         yield f"Frames alternate over the {verdict.target.cores} C7x cores."
     in_flight = sum(load.inferences_in_flight for load in verdict.loads)
@@ -128,25 +130,31 @@ def _frame_rate_notes(verdict: Verdict) -> Iterator[str]:
         )
         yield f"{latency} application must overlap {ceil(in_flight)} inferences to keep this rate."
     if any(estimate.batch > 1 for estimate in verdict.estimates):
-        yield "Batches are taken to be full, and the wait for a batch to fill is in no figure."
+        yield "Batches are assumed to be full, and the wait for one to fill is not counted."
 
 
-def _check_title(check: Check) -> str:
-    """Elsewhere "layers" counts every layer that runs."""
-    return "conv/matmul layers" if check.budget == "layers" else check.budget
+def check_title(verdict: Verdict, check: Check) -> str:
+    """The figure that `check` limits, by the name that `estimate` gives it."""
+    if check.budget not in ("time", "frame time"):
+        return _CHECK_TITLES.get(check.budget, check.budget)
+    estimate = dict(zip(verdict.names, verdict.estimates, strict=True)).get(check.model or "", verdict.estimates[0])
+    per_frame = " per batch" if estimate.batch > 1 else " per frame"
+    return f"{estimate.timing} time{per_frame if check.budget == 'frame time' else ''}"
 
 
-def check_row(check: Check) -> dict[str, object]:
-    result = check.result if check.passed else check.result.upper()
-    return {
-        "budget": _check_title(check),
-        "model": check.model or "all",
-        "value": (">= " if check.lower_bound else "") + _amount(check.value, check.unit),
-        "likely": _likely_text(check),
-        "limit": ("at least " if check.is_minimum else "") + _amount(check.limit, check.unit),
-        "margin": check.margin,
-        "result": result + (" (close)" if check.within_error_band else ""),
-    }
+def check_rows(verdict: Verdict) -> list[dict[str, object]]:
+    return [
+        {
+            "budget": check_title(verdict, check),
+            "model": check.model or "all",
+            "value": (">= " if check.lower_bound else "") + amount_text(check.value, check.unit),
+            "likely": _likely_text(check),
+            "limit": ("at least " if check.is_minimum else "") + amount_text(check.limit, check.unit),
+            "margin": check.margin,
+            "result": (check.result if check.passed else check.result.upper()) + " (close)" * check.within_error_band,
+        }
+        for check in verdict.checks
+    ]
 
 
 def _likely_text(check: Check) -> str:
@@ -156,7 +164,7 @@ def _likely_text(check: Check) -> str:
     return " to ".join(f"{end:,.{decimals}f}" for end in check.interval)
 
 
-def _amount(number: float, unit: str) -> str:
+def amount_text(number: float, unit: str) -> str:
     return f"{number:,.{_DECIMALS[unit]}f}" + {"%": "%", "layers": ""}.get(unit, f" {unit}")
 
 
@@ -168,26 +176,43 @@ def _load_rows(verdict: Verdict) -> list[dict[str, object]]:
 
 
 def conclusion(verdict: Verdict) -> str:
-    def names(result: str) -> str:
-        return ", ".join({_check_title(item): None for item in verdict.checks if item.result == result})
-
-    sentences = ["every budget is met."] if verdict.passed else []
-    if broken := names("fail"):
-        sentences.append(f"not met: {broken}.")
-    if unproven := names("unproven"):
+    """Why the verdict is what it is. It follows the result and a colon, so it starts in lower case."""
+    sentences = []
+    if verdict.passed:
+        tightest = min(verdict.checks, key=lambda check: check.margin)
+        sentences.append(f"every budget is met; {margin_text(verdict, tightest)}.")
+    if broken := [check for check in verdict.checks if check.result == "fail"]:
+        texts = [margin_text(verdict, check) for check in broken[:_FAILURES_SPELLED_OUT]]
+        more = [f"{len(broken) - len(texts)} more are not met"] if len(broken) > len(texts) else []
+        sentences.append(f"{'; '.join(texts + more)}.")
+    if unproven := {check_title(verdict, check): None for check in verdict.checks if check.result == "unproven"}:
         operators = list(dict.fromkeys(layer.op for each in verdict.estimates for layer in each.incomplete_layers))
         sentences.append(
-            f"{'Not' if broken else 'not'} confirmed: {unproven}. mmasim has no cost model for {listed(operators)}, so "
-            "the real figures may be higher. Give a measured time with --arm-time-us NAME=US."
+            f"{'The' if broken else 'the'} real {' and '.join(unproven)} may be over the limit, because mmasim has no "
+            f"cost model for {listed(operators)}. To settle it, {GIVE_A_TIME}."
         )
     if verdict.within_error_band:
         sentences.append(_close_call_text(verdict))
     return " ".join(sentences)
 
 
+def margin_text(verdict: Verdict, check: Check) -> str:
+    """The figure that was judged and its distance from the limit: `latency is 9.000 ms, 1.000 ms under its limit`."""
+    whose = f" of {check.model}" if check.model and len(verdict.names) > 1 else ""
+    verb = "are" if check.budget in ("weights", "layers") else "is"
+    bound = "likely up to " if check.confident and check.interval else "at least " if check.lower_bound else ""
+    value, gap, limit = (
+        amount_text(number, check.unit)
+        for number in (check.judged_value, abs(check.judged_value - check.limit), check.limit)
+    )
+    side = "over" if check.judged_value > check.limit else "under"
+    limit_name = "minimum" if check.is_minimum else "limit"
+    return f"{check_title(verdict, check)}{whose} {verb} {bound}{value}, {gap} {side} the {limit_name} of {limit}"
+
+
 def _close_call_text(verdict: Verdict) -> str:
     if verdict.passed:
-        return "A limit is inside the likely range, so a board could still fail. --confident asks for all of it to fit."
+        return "It is close, so a board could still fail; --confident requires the whole likely range to fit."
     if all(item.value <= item.limit for item in verdict.failures):
         return "The prediction fits, but the top of its likely range does not."
     return "The limit is inside the likely range, so a board could still pass."

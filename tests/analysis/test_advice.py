@@ -228,7 +228,7 @@ def test_advice_on_a_fallback_names_the_release_that_cures_it():
     (suggestion,) = (
         item for item in mma_sim.advise(estimate(build, tidl="11.0")).suggestions if item.fallbacks_removed
     )
-    assert suggestion.how.endswith("TIDL 11.02 takes it as it is.")
+    assert suggestion.how.endswith("TIDL 11.02 supports it as it is.")
 
 
 def test_a_rewrite_into_a_denied_operator_is_not_offered():
@@ -295,8 +295,9 @@ def test_a_saving_names_the_weakly_known_constants_that_it_rests_on(mmasim, monk
     document = json.loads(mmasim("advise", "fastscnn", "--format", "json").stdout)
     assert document["suggestions"][0]["weak_constants"] == [name]
     text = " ".join(mmasim("advise", "fastscnn").stdout.split())
-    assert "? " in text.partition("Savings are")[0] and constant.meaning in text
-    assert mmasim("advise", "fastscnn", "--layers").stdout.count(name) == len(document["suggestions"])
+    assert "~" in text.partition("~ marks a rough saving")[0]
+    explained = " ".join(mmasim("advise", "fastscnn", "--layers").stdout.split())
+    assert explained.count(f"{name} ({constant.meaning})") == len(document["suggestions"])
 
 
 def test_no_budget_gets_no_verdict(mmasim):
@@ -440,7 +441,7 @@ def test_json_and_csv_hold_the_ranking_and_the_plan(mmasim):
     rows = list(csv.DictReader(io.StringIO(mmasim("advise", "dabnet", *budget, "--format", "csv").stdout)))
     planned = [name for row in rows if row["planned_layers"] for name in row["planned_layers"].split("; ")]
     assert sorted(planned) == sorted(change["layer"] for change in document["plan"]["changes"])
-    assert "for the least harm" in mmasim("advise", "dabnet", *budget, "--layers").stdout
+    assert "with the least expected loss of accuracy" in mmasim("advise", "dabnet", *budget, "--layers").stdout
 
 
 def test_a_budget_without_a_time_is_refused(mmasim):

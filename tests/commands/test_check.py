@@ -34,7 +34,7 @@ def test_with_no_budget_the_papers_applies_and_it_says_so(mmasim):
     text = words(mmasim("check", chain("a.onnx"), status=1))
     assert "paper's budget applies: 6 cameras at 20 frames/s in 85% of the time" in text
     assert "7.083 ms" in text
-    assert "FAIL: not met: layers." in text
+    assert "FAIL: conv/matmul layers are 2, 149 under the minimum of 151." in text
     assert "paper's budget" in mmasim("check", "a.onnx", "--format", "csv", status=1).stderr
 
 
@@ -44,7 +44,11 @@ def test_with_no_budget_the_papers_applies_and_it_says_so(mmasim):
         ("--fps 25", "1 camera (assumed) at 25 frames/s", "40.000 ms"),
         ("--cameras 4", "4 cameras at 20 frames/s (assumed)", "12.500 ms"),
         ("--cameras 6 --fps 20", "6 cameras at 20 frames/s.", "8.333 ms"),
-        ("--cameras 6 --fps 20 --max-load 85%", "6 cameras at 20 frames/s, in 85% of the time.", "7.083 ms"),
+        (
+            "--cameras 6 --fps 20 --max-load 85%",
+            "6 cameras at 20 frames/s, using at most 85% of the C7x's time.",
+            "7.083 ms",
+        ),
     ],
 )
 def test_a_frame_rate_alone_brings_no_other_budget(mmasim, options, said, limit):
@@ -62,7 +66,7 @@ def test_a_fallback_gets_a_verdict_and_is_named(mmasim):
 
 def test_unknown_work_exits_with_1_and_names_the_layer(mmasim):
     text = words(mmasim("check", with_unknown_operator("unknown.onnx"), "--fps", 1, status=1))
-    assert "UNPROVEN: the work of an operator is not known" in text
+    assert "DDR traffic may be over the limit, because mmasim has no cost model for Mystery" in text
     assert "mystery" in text
 
 
@@ -119,7 +123,7 @@ def test_a_file_lists_models_beside_itself_and_options_override_it(mmasim):
     first, second = json.loads(mmasim("check", "--budget", "project/budget.toml", "--format", "json").stdout)["models"]
     assert first["budget"] == {"cameras": 4, "fps": 30, "max_load": 0.8, "min_layers": 2}
     assert (second["budget"], second["bits"]) == ({"cameras": 1, "fps": 10, "max_load": 0.8}, 16)
-    assert "not met: layers" in mmasim("check", "--budget", "project/budget.toml", "--min-layers", 3, status=1).stdout
+    assert "layers of a are 2" in mmasim("check", "--budget", "project/budget.toml", "--min-layers", 3, status=1).stdout
     assert "lists its own models" in mmasim("check", "mmanet", "--budget", "project/budget.toml", status=2).stderr
     assert "in its entry" in mmasim("check", "--budget", "project/budget.toml", "--bits", 16, status=2).stderr
 

@@ -21,9 +21,9 @@ def test_the_summary_fits_one_screen(mmasim, design, most_lines):
 
 def test_the_summary_and_json_hold_the_counts(mmasim):
     text = mmasim("estimate", chain("a.onnx")).stdout
-    for figure in ("353.89 M in 2 convolution", "18 kB", "1,200 kB of 7,936 kB", "1, all on the C7x"):
+    for figure in ("353.89 M MACs in 2 conv/matmul", "18 kB", "1,200 kB of tensors", "4 of 4 layers to the C7x"):
         assert figure in text
-    assert "lower bound" not in text
+    assert "may be higher" not in text
     result = json.loads(mmasim("estimate", "a.onnx", "--format", "json").stdout)
     assert (result["macs"], result["layer_count"], result["complete"]) == (2 * 160 * 120 * 32 * 32 * 9, 2, True)
     assert result["outputs"][0]["shape"] == [1, 32, 120, 160]
@@ -42,14 +42,14 @@ def test_fallbacks_are_listed_and_leave_the_latency_complete(mmasim):
     assert "at least" not in text
     assert all(f"pool{number} (5x5" in " ".join(text.split()) for number in range(3))
     assert "8-bit, input" in text  # floats on the Arm cores are not 16-bit layers
-    assert "with 3 layers on the Arm cores" in text
+    assert "3 left on the Arm cores" in text
     assert text.count("Remedy: ") == 1
     assert "TOO MANY" not in text
 
 
 def test_unknown_work_makes_the_times_a_lower_bound(mmasim):
     assert re.search(r"Latency +at least", mmasim("estimate", with_unknown_operator("unknown.onnx")).stdout)
-    assert "lower bound" in mmasim("estimate", "unknown.onnx", "--format", "csv").stderr
+    assert "may be higher" in mmasim("estimate", "unknown.onnx", "--format", "csv").stderr
 
 
 def test_the_latency_has_its_interval_and_its_parts_add_up(mmasim):
@@ -58,10 +58,9 @@ def test_the_latency_has_its_interval_and_its_parts_add_up(mmasim):
     figures_ms = map(float, re.search(r"Latency +(\S+) ms \(likely (\S+) to (\S+)\)", text).groups())
     expected_us = [estimate.call_time_us, *estimate.call_time_interval_us]
     assert [1e3 * figure for figure in figures_ms] == pytest.approx(expected_us, rel=0.01)
-    terms = re.search(r"made of +(.*) ms", text)[1].split(" + ")
-    parts_ms = {name: float(figure) for name, _, figure in (term.rpartition(" ") for term in terms)}
-    assert list(parts_ms) == ["C7x", "dispatch", "conversion", "Arm", "copies"]
-    assert sum(parts_ms.values()) == pytest.approx(estimate.call_time_us / 1e3, abs=0.025)
+    parts_ms = [float(figure) for figure in re.findall(r"(\S+) ms +\d+%", text)]
+    assert len(parts_ms) == 5
+    assert sum(parts_ms) == pytest.approx(estimate.call_time_us / 1e3, abs=0.025)
     slowest = text.partition("slowest")[2].splitlines()[3].split()
     assert (slowest[1], slowest[5]) == ("pool0", f"{5000 / estimate.call_time_us:.1%}")
 
@@ -69,9 +68,9 @@ def test_the_latency_has_its_interval_and_its_parts_add_up(mmasim):
 @pytest.mark.parametrize(
     ("arguments", "left_out"),
     [
-        ("mmanet", "the last resize to full size and the argmax"),
-        ("erfnet", "the last argmax"),
-        ("fastscnn --head resize --size 64x64", "the last argmax"),
+        ("mmanet", "the final resize and argmax"),
+        ("erfnet", "the final argmax"),
+        ("fastscnn --head resize --size 64x64", "the final argmax"),
         ("fastscnn --head argmax --size 64x64", None),
         ("mmanet --end level3", None),
         ("mmanet.onnx", None),
@@ -79,7 +78,7 @@ def test_the_latency_has_its_interval_and_its_parts_add_up(mmasim):
 )
 def test_a_built_in_says_what_its_head_leaves_out(mmasim, arguments, left_out):
     chain("mmanet.onnx")
-    said = re.search(r"leaves out +(.*); --head argmax", mmasim("estimate", *arguments.split()).stdout)
+    said = re.search(r"Not counted +(.*) \(--head argmax", mmasim("estimate", *arguments.split()).stdout)
     assert (said and said[1]) == left_out
 
 
@@ -101,7 +100,7 @@ def test_a_summary_of_many_causes_stays_short_and_the_full_list_has_them_all(mma
 
 def test_too_many_subgraphs_are_flagged(mmasim):
     text = " ".join(mmasim("estimate", with_arm_layers("arm.onnx", 19)).stdout.split())
-    assert "TOO MANY: it needs 20, and TIDL runs at most 16" in text
+    assert "TOO MANY subgraphs: it needs 20, and TIDL runs at most 16" in text
     assert "Further subgraphs" in text
 
 
@@ -109,14 +108,14 @@ def test_layers_without_a_measurement_are_marked(mmasim):
     net = OnnxBuilder()
     net.op("Softmax", net.input((1, 64, 64)))
     text = mmasim("estimate", net.save("softmax.onnx")).stdout
-    assert "of the latency, in 1 layer marked *" in text
+    assert "of the latency is in 1 layer (marked *)" in text
     assert "Softmax*" in text
 
 
 def test_a_model_that_computes_nothing_has_a_summary_and_a_plot(mmasim):
     net = OnnxBuilder()
     net.op("Identity", net.input((1, 4)))
-    assert "0 in 0 convolution or matrix layers" in mmasim("estimate", net.save("idle.onnx")).stdout
+    assert "0 MACs in 0 conv/matmul layers" in mmasim("estimate", net.save("idle.onnx")).stdout
     mmasim("plot", "layers", "idle.onnx", "-o", "idle.svg")
     assert "No layer is eligible" in mmasim("choose-conv", "idle.onnx").stdout
 
@@ -187,6 +186,4 @@ def test_a_spill_is_explained_where_the_tensors_are_smaller_than_l3(mmasim):
     net = OnnxBuilder()
     net.conv(net.input((1, 14, 512, 512)), 14, 14)  # two tensors of 3,584 kB
     text = mmasim("estimate", net.save("wide.onnx")).stdout
-    assert "5,952 kB of 7,936 kB, all that tensors may take; they need 7,168 kB, and spill to DDR" in " ".join(
-        text.split()
-    )
+    assert "7,168 kB of tensors at the peak; 5,952 kB fit on chip, and 1,216 kB spill to DDR" in " ".join(text.split())

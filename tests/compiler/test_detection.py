@@ -2,8 +2,7 @@ import pytest
 import torch
 
 import mma_sim
-from mma_sim.reports.findings import finding_lines
-from mma_sim.reports.page.sections import offload_sentences
+from mma_sim.reports.findings import finding_lines, offload_findings
 from mma_sim.reports.time_columns import time_notes
 from tests.compiler.builds import layer_ops
 from tests.graphs.detectors import (
@@ -99,6 +98,6 @@ def test_when_the_layer_is_used_and_said(settings, has_layer, is_said):
     assert ("DetectionOutput" in tail_ops(estimate)) == has_layer
     assert ("Softmax" in [layer.op for layer in estimate.layers if layer.on_arm]) != has_layer
     assert ("--no-detection-layer" in " ".join(finding_lines(estimate, in_full=False))) == is_said
-    assert ("--no-detection-layer" in " ".join(offload_sentences(estimate))) == is_said
+    assert ("--no-detection-layer" in " ".join(offload_findings(estimate).notes)) == is_said
     assert ("--no-detection-layer" in " ".join(time_notes(mma_sim.compare(estimate).rows()))) == is_said
     assert estimate.to_dict()["detection_layer_assumed"] == is_said

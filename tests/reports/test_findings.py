@@ -26,9 +26,9 @@ def test_a_network_that_offloads_whole_needs_no_words():
 def test_a_fallback_has_its_cause_time_remedy_and_cure():
     estimate = estimate_of(chain(SAME, op("Neg")), tidl="11.0")
     text = text_of(estimate)
-    assert f"Neg (1 node, {time_text(estimate.arm_time_us)}): this release does not have the operator" in text
-    assert "Nodes: neg1 Remedy: multiply by -1; or use TIDL 11.02, which takes it" in text
-    assert "lower bound" not in text
+    assert f"Neg (1 node, {time_text(estimate.arm_time_us)}): this TIDL release does not support the operator" in text
+    assert "Nodes: neg1 Remedy: multiply by -1; or use TIDL 11.02, which supports it" in text
+    assert "may be higher" not in text
     assert "TIDL 11.02" in causes(estimate.layers[-1])[0][1]
 
 
@@ -39,8 +39,8 @@ def test_in_short_only_the_costliest_of_many_causes_is_explained():
 
 
 def test_only_unknown_work_makes_a_lower_bound():
-    assert "lower bound, since there is no cost model for det0 (Det)" in text_of(estimate_of(op("Det")))
-    assert "lower bound" not in text_of(estimate_of(op("Det"), arm_times_us={"det0": 5}))
+    assert "may be higher: mmasim has no cost model for det0 (Det)" in text_of(estimate_of(op("Det")))
+    assert "may be higher" not in text_of(estimate_of(op("Det"), arm_times_us={"det0": 5}))
 
 
 def test_file_problems_name_the_release_and_the_remedy():

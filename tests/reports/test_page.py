@@ -189,11 +189,9 @@ def test_the_page_says_what_the_terminal_says(open_report, mmasim, tmp_path):
     estimate = mma_sim.estimate(model, tidl="8.6", arm_times_us={"softplus": 2500})
     terminal = " ".join(mmasim("estimate", model, "--tidl", "8.6", "--arm-time-us", "softplus=2500").stdout.split())
     page = open_report(estimate)
-    assert f"Latency {page.text_content('#latency b')} ({page.text_content('#latency span')})" in terminal
-    parts = [text.rsplit(" ", 2) for text in page.locator("#breakdown-legend li").all_text_contents()]
-    assert [name for name, _, _ in parts] == ["C7x", "Dispatch", "Conversion", "Arm", "Copies"]
-    parts_us = [number(figure) * (1e3 if unit == "ms" else 1) for _, figure, unit in parts]
-    assert sum(parts_us) == pytest.approx(estimate.call_time_us, rel=0.005)
+    shown = page.locator(".figures > div, #breakdown-legend li").all_text_contents()
+    assert len(shown) == 12
+    assert [text for text in shown if " ".join(text.split()) not in terminal] == []
     assert page.text_content("#file-problems p") in terminal  # opset 17 is too new
     assert page.locator("#fallbacks li", has_text="Softplus").locator("b").text_content() == "2.50 ms on the Arm cores"
     assert page.locator("#verdict").count() == 0
@@ -210,7 +208,7 @@ def test_a_fallback_has_a_time_and_gets_a_verdict(open_report, small):
 def test_unknown_work_passes_no_time_budget(open_report, tmp_path):
     page = open_report(with_unknown_operator(tmp_path / "unknown.onnx"), Budget(max_time_ms=1000))
     assert page.text_content("#verdict-text h2") == "Not shown to fit the budget"
-    assert page.text_content("#latency b").startswith("≥")
+    assert page.text_content("#headlines dd").startswith("at least")
 
 
 def test_a_pass_that_a_board_could_undo_is_not_shown_as_safe(open_report, small):

@@ -18,6 +18,7 @@ class Suggestion:
     """One kind of change, made at all of its sites. The figures compare two estimates of the whole network."""
 
     sites: tuple[Site, ...] = field(repr=False)  # the best first
+    estimate: Estimate = field(repr=False, compare=False)  # with this change made
     change: str
     title: str
     how: str
@@ -36,6 +37,7 @@ class Suggestion:
         change = sites[0].change
         return cls(
             tuple(sites),
+            after,
             change.key,
             change.title,
             change.how,
@@ -50,7 +52,8 @@ class Suggestion:
         """This and more of the same change, which was estimated with this one made."""
         sums = {key: getattr(self, key) + getattr(later, key) for key in ("sites", *Effect._fields)}
         weak = tuple(dict.fromkeys(self.weak_constants + later.weak_constants))
-        return replace(self, lower_bound=self.lower_bound or later.lower_bound, weak_constants=weak, **sums)
+        lower_bound = self.lower_bound or later.lower_bound
+        return replace(self, estimate=later.estimate, lower_bound=lower_bound, weak_constants=weak, **sums)
 
     @property
     def is_gain(self) -> bool:
@@ -71,7 +74,7 @@ class Suggestion:
         return {**self.figures(), "sites": [site.to_dict() for site in self.sites]}
 
     def figures(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "sites"}
+        return {key: value for key, value in vars(self).items() if key not in ("sites", "estimate")}
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def _input_problems(declared: DeclaredInput) -> Iterator[FileProblem]:
         remedy = "fix them with `mmasim deploy`, or export without dynamic axes"
         yield FileProblem("symbolic-dimension", f"the input '{name}' has {stated}", remedy)
     if declared.dtype not in _INPUT_TYPES:
-        problem = f"the input '{name}' is {declared.dtype}, and TIDL takes {', '.join(_INPUT_TYPES)}"
+        problem = f"the input '{name}' is {declared.dtype}, and TIDL supports only {', '.join(_INPUT_TYPES)}"
         if declared.dtype == "float16":
             remedy = "convert it with `mmasim deploy`, or export the network in float32"
         elif "float" in declared.dtype:
@@ -49,14 +49,14 @@ def _version_problems(file: OnnxFile, release: Release) -> Iterator[FileProblem]
     if file.opset > release.max_opset:
         yield FileProblem(
             "opset",
-            f"its opset is {file.opset}, and this release reads up to {release.max_opset}",
+            f"its opset is {file.opset}, and this TIDL release supports up to {release.max_opset}",
             f"lower it with `mmasim deploy`, or export with opset_version={release.max_opset}",
             next((each.name for each in later if file.opset <= each.max_opset), None),
         )
     if file.ir_version > release.max_ir_version:
         yield FileProblem(
             "ir-version",
-            f"its IR version is {file.ir_version}, and this release reads up to {release.max_ir_version}",
+            f"its IR version is {file.ir_version}, and this TIDL release supports up to {release.max_ir_version}",
             "lower it with `mmasim deploy`",
             next((each.name for each in later if file.ir_version <= each.max_ir_version), None),
         )

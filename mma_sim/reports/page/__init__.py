@@ -11,9 +11,10 @@ from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
 from mma_sim.files import PathLike, check_output, write_text
 from mma_sim.models import Model, as_estimate
+from mma_sim.reports.findings import offload_findings
 from mma_sim.reports.page import sections
 from mma_sim.reports.page.chart_data import chart_data
-from mma_sim.reports.summary import left_out_text, title
+from mma_sim.reports.summary import summarise
 from mma_sim.reports.text import printable
 
 _FOLDER = Path(__file__).parent
@@ -43,6 +44,7 @@ def _page_text(estimate: Estimate, budget: Budget | None) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     style, script = _source("page.css"), "\n".join(['"use strict";', *map(_source, _SCRIPTS)])
     limits_time = budget and (budget.time_limit_us(estimate.deployment.target) or budget.max_latency_ms)
+    offload = offload_findings(estimate)
     return environment.from_string(_source("page.html")).render(
         version=__version__,
         style=style,
@@ -51,16 +53,11 @@ def _page_text(estimate: Estimate, budget: Budget | None) -> str:
         script_digest=_digest(script),
         estimate=estimate,
         target=estimate.deployment.target,
-        heading=title(estimate),
-        release=estimate.deployment.release.title,
-        latency=sections.latency_figure(estimate),
-        breakdown=sections.breakdown(estimate),
-        left_out=left_out_text(estimate),
+        summary=summarise(estimate),
+        offload=offload,
         verdict=sections.verdict_section(check(estimate, budget)) if budget else None,
-        figures=sections.key_figures(estimate),
-        offload_sentences=sections.offload_sentences(estimate),
-        fallbacks=sections.fallbacks(estimate),
-        doubts=sections.doubts(estimate),
+        fallbacks=sections.rule_cards(estimate, offload.fallbacks),
+        warnings=sections.rule_cards(estimate, offload.warnings),
         advice=sections.advice_section(advise(estimate, budget if limits_time else None)),
         data=chart_data(estimate),
     )

@@ -260,7 +260,7 @@ def _as_one_change(run: Sequence[Site]) -> Change:
     return Change(
         "+".join(change.key for change in changes),
         "Offload neighbouring layers",
-        "These gain most together. " + " ".join(f"{change.title}: {change.how}" for change in changes),
+        "These save the most when made together. " + " ".join(f"{change.title}: {change.how}" for change in changes),
         _finds_nothing,
         all(change.exact for change in changes),
     )

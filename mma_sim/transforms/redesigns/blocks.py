@@ -100,7 +100,7 @@ def _other_blocks(survey: Survey) -> Iterator[Edit]:
 REMOVE_BLOCKS = Change(
     "blocks",
     "Remove blocks",
-    "Shown for the last residual block of each stage, whose shortcut stays; a plan may choose others.",
+    "Remove the last residual block of each stage, and keep its shortcut. With a budget, the plan may choose others.",
     _usual_blocks,
     find_more=_other_blocks,
 )

@@ -107,7 +107,7 @@ def _narrower_decoders(survey: Survey, *shares: float) -> Iterator[Edit]:
     for share in shares:
         widths = {writer: _width_near(survey, maps, share) for writer, maps in groups.items()}
         if channels := {writer: width for writer, width in widths.items() if width < channels_of(groups[writer][0])}:
-            yield _with_channels(survey, f"{share:.0%} of the channels, in {len(channels)} of its widths", channels)
+            yield _with_channels(survey, f"{share:.0%} of the channels, in {len(channels)} of its layers", channels)
 
 
 def _decoder_start(survey: Survey) -> int:
@@ -130,14 +130,14 @@ def _decoder_start(survey: Survey) -> int:
 TRIM = Change(
     "channels",
     "Trim channels to fit the MMA",
-    "A few channels past a multiple of the MMA's width cost a whole pass, and on some cores so does the bias.",
+    "Drop the few channels past a multiple of the MMA's width (with the bias, on some SoCs): they cost a whole pass.",
     _trims,
     remake=_as_stored,
 )
 PRUNE = Change(
     "prune",
     "Prune channels",
-    "Shown for about a quarter of each width; a plan chooses each one. Layers joined by a sum change together.",
+    "Remove about a quarter of each layer's channels. With a budget, the plan chooses the amount for each layer.",
     _usual_prunings,
     find_more=_other_prunings,
     remake=_as_stored,
@@ -145,7 +145,7 @@ PRUNE = Change(
 NARROW_DECODER = Change(
     "decoder-width",
     "Narrow the decoder",
-    "Shown for half the channels after the encoder, whose pretrained weights stay whole.",
+    "Halve the channels after the encoder. The encoder keeps its pretrained weights.",
     lambda survey: _narrower_decoders(survey, _USUAL_DECODER_SHARE),
     find_more=lambda survey: _narrower_decoders(survey, *_OTHER_DECODER_SHARES),
     remake=_as_stored,

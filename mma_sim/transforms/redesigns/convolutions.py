@@ -88,9 +88,17 @@ def _is_line(node: Node) -> bool:
 
 
 TO_DSC = Change(
-    "dsc", "Standard convolution to DSC", "Use a depthwise convolution with the same window, then a 1x1.", _to_dsc
+    "dsc",
+    "Make convolutions separable",
+    "Use a depthwise-separable convolution (DSC): a depthwise one with the same kernel, then a 1x1.",
+    _to_dsc,
 )
 TO_STANDARD = Change(
-    "standard", "DSC to standard convolution", "Use one dense convolution for the depthwise and the 1x1.", _to_standard
+    "standard",
+    "Make separable convs standard",
+    "Replace a depthwise convolution and its 1x1 by one standard convolution, which uses the MMA better.",
+    _to_standard,
 )
-TO_SQUARE = Change("square", "Factorised kernels to square", "Use one kxk for each kx1 and 1xk pair.", _to_square)
+TO_SQUARE = Change(
+    "square", "Factorised kernels to square", "Replace each pair of kx1 and 1xk convolutions by one kxk.", _to_square
+)

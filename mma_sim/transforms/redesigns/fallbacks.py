@@ -18,7 +18,7 @@ _THREE = {"kernel_shape": (3, 3), "dilations": (1, 1), "pads": (1, 1, 1, 1)}
 def nearest_listed(settled: Collection[str]) -> Change:
     """The change to a window or scale that TIDL lists, for nodes other than the `settled` ones."""
     how = "Use 3x3 kernels at stride 1 or 2, shrink with 2x2 pools, and enlarge by a power of two and crop."
-    return Change("listed-window", "Use a supported window or scale", how, partial(_nearest_listed, settled))
+    return Change("listed-window", "Use a supported kernel or scale", how, partial(_nearest_listed, settled))
 
 
 def _nearest_listed(settled: Collection[str], survey: Survey) -> Iterator[Edit]:
@@ -70,7 +70,7 @@ def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change
         title = f"Replace {', '.join(ops[:2])}" + (f" and {len(ops) - 2} more" if len(ops) > 2 else "")
         how = f"{remedy[0].upper()}{remedy[1:]}."
         if len(cures := {survey.estimate.plan.fallbacks[node.name].cured_in for node in nodes}) == 1 and all(cures):
-            how += f" TIDL {cures.pop()} takes it as it is."
+            how += f" TIDL {cures.pop()} supports it as it is."
         changes.append(Change(f"arm-{rule}", title, how, partial(_placeholders, nodes)))
     return changes
 

@@ -90,7 +90,7 @@ def _output_after(graph: Graph, resize: Node) -> Tensor | None:
 BYTE_INPUT = Change(
     "uint8-input",
     "Take the image as uint8",
-    "A quarter of the bytes to copy and convert, with the mean and scale in the graph: `mmasim deploy --uint8-input`.",
+    "Normalise the image inside the model, so a quarter of the bytes are copied: `mmasim deploy --uint8-input`.",
     _byte_input,
     trains=False,
     interface="the model takes uint8 pixels, and subtracts the mean and scales them itself",
@@ -98,7 +98,7 @@ BYTE_INPUT = Change(
 ARGMAX = Change(
     "argmax",
     "End in ArgMax",
-    "One byte a pixel leaves the C7x in place of a float for each class: `mmasim deploy --uint8-labels`.",
+    "Return one uint8 label per pixel in place of a float for each class: `mmasim deploy --uint8-labels`.",
     _labels_out,
     trains=False,
     interface="the model gives uint8 labels (Nx1xHxW) in place of scores; training needs the scores back",
@@ -106,7 +106,7 @@ ARGMAX = Change(
 ARGMAX_FIRST = Change(
     "argmax-first",
     "ArgMax in place of upsampling",
-    "Return uint8 labels of the small scores, and enlarge them in the application if need be. Edges get coarser.",
+    "Return uint8 labels at the low resolution, and enlarge them in the application if need be. Edges get coarser.",
     _labels_before_resize,
     trains=False,
     interface="the model gives small uint8 labels, which the application enlarges; training needs the scores back",

@@ -181,7 +181,7 @@ def _is_evenly_dilated(conv: Node) -> bool:
 SMALLER_INPUT = Change(
     "input-size",
     "Shrink the input",
-    "Shown for about three quarters of the height and width, in whole strides of the network. Small objects suffer.",
+    "Use about three quarters of the height and width. Small objects get harder to find.",
     _usual_input,
     find_more=_other_inputs,
     remake=_stored_input,
@@ -190,7 +190,7 @@ SMALLER_INPUT = Change(
 OUTPUT_STRIDE = Change(
     "output-stride",
     "Raise the output stride",
-    "Give a dilated stage its stride back and halve the dilations after it. The weights still fit; edges get coarser.",
+    "Downsample in a dilated stage, and halve the dilations after it. The weights are kept; edges get coarser.",
     lambda survey: list(_strided_stages(survey))[:1],
     find_more=lambda survey: list(_strided_stages(survey))[1:],
 )

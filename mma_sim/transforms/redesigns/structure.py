@@ -142,17 +142,20 @@ def _fed_from(survey: Survey, node: Node, source: Tensor) -> Iterator[Edit]:
 
 
 TO_RELU = Change(
-    "relu", "Activations to ReLU", "Only ReLU and ReLU6 fuse into the layer before; others take a layer.", _to_relu
+    "relu",
+    "Activations to ReLU",
+    "Only ReLU and ReLU6 fuse into the layer before them. Any other activation runs as a layer of its own.",
+    _to_relu,
 )
 DROP_ATTENTION = Change(
     "attention",
     "Drop gates and global pools",
-    "Remove squeeze-and-excitation and like branches: they make whole passes over a tensor for very few MACs.",
+    "Remove squeeze-and-excitation and similar branches. They read whole tensors to do very few MACs.",
     _attention_and_pooling,
 )
 READ_IMAGE_ONCE = Change(
     "image-reads",
     "Read the input image once",
-    "Each reader passes over the full image. Feed the later ones from the first layer, through a 1x1 if need be.",
+    "Several layers read the full-size image. Feed the later ones from the first layer, through a 1x1 if need be.",
     _image_read_once,
 )

@@ -221,8 +221,8 @@ _FORMS: dict[str, Callable[[Node], Iterator[_Form]]] = {
 
 AS_2D = Change(
     "1d-as-2d",
-    "1-D windows as 2-D",
-    "TIDL takes only windows with two axes. A chain of 1-D layers is reshaped to a height of 1 once.",
+    "1-D layers as 2-D",
+    "TIDL supports only 2-D convolutions and pools. A chain of 1-D layers is reshaped to a height of 1 once.",
     _chains,
     exact=True,
 )

@@ -168,10 +168,14 @@ def _hard_swishes(survey: Survey) -> Iterator[Edit]:
 SUPPORTED_FORMS = Change(
     "respell",
     "Operators in a supported form",
-    "The release lacks the operator, or this use of it, but has others that compute the same.",
+    "This TIDL release does not support the operator in this form, but supports others that compute the same.",
     _supported_forms,
     exact=True,
 )
 HARD_SWISH = Change(
-    "hard-swish", "Hard swish as one node", "x * HardSigmoid(x) takes two layers.", _hard_swishes, exact=True
+    "hard-swish",
+    "Hard swish as one node",
+    "x * HardSigmoid(x) runs as two layers, and HardSwish as one.",
+    _hard_swishes,
+    exact=True,
 )

@@ -127,7 +127,7 @@ def _repeats(survey: Survey) -> Iterator[Edit]:
 CHAINS = Change(
     "pool-chain",
     "Pools as chains of small ones",
-    "TIDL takes 2x2 and 3x3 pools, and a chain of them covers the same window.",
+    "TIDL supports 2x2 and 3x3 pools, and a chain of them covers the same window.",
     _chains,
     exact=True,
 )

@@ -117,7 +117,7 @@ def _maximum_of_a_column(survey: Survey, node: Node) -> Edit:
 REDUCTIONS = Change(
     "pool-product",
     "Offload large pools and means",
-    "A matrix product, a reduction or a global pool gives the same values, whichever the release takes.",
+    "A matrix product, a reduction or a global pool gives the same values, whichever this TIDL release supports.",
     _reductions,
     exact=True,
 )

@@ -95,7 +95,7 @@ _SPELLINGS = {"SpaceToDepth": _from_operator, "Reshape": _from_shuffle, "Concat"
 AS_CONVOLUTION = Change(
     "space-to-depth",
     "Space-to-depth as a convolution",
-    "A strided convolution picks the same values, and can take in the convolution after it.",
+    "A strided convolution picks the same values, and can fuse with the convolution after it.",
     _as_convolutions,
     exact=True,
 )

@@ -82,25 +82,29 @@ def _cropped(linear: Linear) -> Linear | None:
 
 WIDER_GROUPS = Change(
     "join-groups",
-    "Join narrow groups",
-    "Block-diagonal weights fill the MMA in fewer passes. They add zeros to the weights.",
+    "Merge narrow conv groups",
+    "Pad a grouped or depthwise convolution's weights with zeros, so that the MMA runs several groups in one pass.",
     _wider_groups,
     exact=True,
 )
 ODD_SQUARES = Change(
-    "pad-kernel", "Pad kernels to an odd square", "TIDL takes it with zeros added.", _odd_squares, exact=True
+    "pad-kernel",
+    "Pad kernels to an odd square",
+    "TIDL supports the kernel once it is padded with zeros.",
+    _odd_squares,
+    exact=True,
 )
 SUBSAMPLED = Change(
     "subsample",
     "Lower the stride and subsample",
-    "TIDL does not take the stride, but a 1x1 max pool can drop outputs.",
+    "TIDL does not support the stride, but a lower stride and a 1x1 max pool give the same outputs.",
     _subsampled,
     exact=True,
 )
 CROPPED = Change(
     "crop-kernel",
-    "Drop taps that read only padding",
-    "The dilation or kernel reaches past the whole input.",
+    "Crop oversized kernels",
+    "The kernel reaches past the whole input, so its outer weights only ever multiply padding.",
     _without_idle_taps,
     exact=True,
 )
