@@ -138,7 +138,7 @@ def _fallback_lines(found: OffloadFindings, in_full: bool) -> list[str]:
     if not (rules := found.fallbacks):
         return []
     lines = paragraph_lines(f"{found.fallback_heading}.")
-    shown = len(rules) if in_full or len(rules) <= _RULES_IN_SHORT else 1
+    shown = len(rules) if in_full or len(rules) + bool(found.warnings) <= _RULES_IN_SHORT else 1
     for rule in rules[:shown]:
         lines += _rule_lines(rule, in_full, f", {time_text(rule.arm_time_us)}")
     if rest := [f"{rule.subject} ({time_text(rule.arm_time_us)})" for rule in rules[shown:]]:

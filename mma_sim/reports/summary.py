@@ -84,7 +84,7 @@ def _frame_rate(estimate: Estimate) -> Iterator[KeyFigure]:
         note += f", on each of {target.cores} C7x cores" if target.cores > 1 else ", limited by the C7x"
         note += ", by simulator time" if estimate.timing == "simulator" else ""
     if (arm_rate := arm_frames_per_s(estimate)) < 0.99 * soc_rate:
-        note += f"; the Arm cores allow {arm_rate:,.1f} in all"
+        note += f"; with the copying, the Arm cores allow only {arm_rate:,.1f} for the whole SoC"
     yield KeyFigure("Frames/s", f"{'' if estimate.complete else 'at most '}{rate:,.1f}", note)
 
 

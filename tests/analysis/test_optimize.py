@@ -390,7 +390,7 @@ def test_a_built_in_is_taken_wholly_onto_the_c7x(mmasim):
 def test_the_command_writes_and_reports(mmasim, tmp_path):
     yolo().save(tmp_path / "model.onnx")
     result = mmasim("optimize", "model.onnx", "-o", "out.onnx", "--layers")
-    assert "7 fallbacks" in " ".join(result.stdout.split())
+    assert "7 CPU fallbacks" in " ".join(result.stdout.split())
     assert "13x13 MaxPool, 8 channels at 16x16" in result.stdout
     assert result.stderr == "Wrote out.onnx\n"
     rows = csv.DictReader(io.StringIO(mmasim("optimize", "model.onnx", "--format", "csv").stdout))

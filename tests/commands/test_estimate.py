@@ -154,7 +154,7 @@ def test_every_kind_of_layer_explains_its_share_of_the_latency(mmasim, target):
 
 def test_the_summary_gives_the_rate_at_which_check_finds_the_arm_cores_full(mmasim):
     text = " ".join(mmasim("estimate", "espnetv2").stdout.split())
-    rate = float(re.search(r"(?:Arm cores allow|Frames/s(?!.*Arm cores allow)) (\S+)", text)[1])
+    rate = float(re.search(r"(?:Arm cores allow only|Frames/s(?!.*Arm cores allow)) (\S+)", text)[1])
     mmasim("check", "espnetv2", "--fps", 0.98 * rate)
     mmasim("check", "espnetv2", "--fps", 1.02 * rate, status=1)
 
