@@ -24,6 +24,7 @@ GRAPHS_FOLDER = Path(__file__).parent / "graphs"
 
 # Design `name` is the class `Title` in the module `name`, and its options are `options.TitleOptions`.
 DESIGN_TITLES = {
+    "ladder": "Ladder",
     "mmanet": "MMANet",
     "lmffnet": "LMFFNet",
     "cgnet": "CGNet",
@@ -39,6 +40,8 @@ DESIGN_NAMES = tuple(DESIGN_TITLES)
 # The design and options behind each shipped graph. The MMANet paper timed the "plain" variants.
 SHIPPED_GRAPHS: Mapping[str, tuple[str, Mapping[str, object]]] = {
     **{name: (name, {}) for name in DESIGN_NAMES},
+    "ladder_tiny": ("ladder", {"preset": "tiny"}),
+    "ladder_small": ("ladder", {"preset": "small"}),
     "cgnet_plain": ("cgnet", {"activation": "relu", "attention": False}),
     "dabnet_plain": ("dabnet", {"activation": "relu"}),
     "espnetv2_plain": ("espnetv2", {"activation": "relu"}),

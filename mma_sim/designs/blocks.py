@@ -202,6 +202,13 @@ def crop(x: Tensor, size: Sequence[int]) -> Tensor:
     return x[:, :, :, : size[1]] if width > size[1] else x
 
 
+def upsample(x: Tensor, scale: int, size: Sequence[int], mode: str = "bilinear") -> Tensor:
+    """To (height, width). TIDL resizes only by powers of two, so a size that did not halve evenly is cropped."""
+    if any(side * scale < wanted for side, wanted in zip(sides(x), size, strict=True)):
+        return resize(x, size)  # after strides that round down
+    return crop(functional.interpolate(x, scale_factor=float(scale), mode=mode), size)
+
+
 class Segmenter(nn.Module):
     """A network from an image to class scores, which `options.head` may resize to the image and turn into labels."""
 

@@ -8,7 +8,7 @@ from itertools import cycle, islice
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Branches, Residual, Segmenter, Style, crop, join, pyramid, resize, series, sides
+from mma_sim.designs.blocks import Branches, Residual, Segmenter, Style, join, pyramid, series, sides, upsample
 from mma_sim.designs.options import INJECTED_CHANNELS, MMANetOptions
 
 _STYLE = Style()
@@ -43,18 +43,13 @@ class MMANet(Segmenter):
         injected2, injected3, injected4 = pyramid(self.thin(level1), 3)
         level2 = self.level2(level1, injected2)
         level3 = self.level3(level2, injected3)
-        x = _upsample(self.l4_aspp(self.level4(level3, injected4)), 2, sides(level3))
-        x = _upsample(self.l3_aspp(join(x, level3) if self.options.l3_path else x), 2, sides(level2))
+        x = upsample(self.l4_aspp(self.level4(level3, injected4)), 2, sides(level3))
+        x = upsample(self.l3_aspp(join(x, level3) if self.options.l3_path else x), 2, sides(level2))
         return self.head(join(x, level2) if self.options.l2_path else x)
 
     @classmethod
     def to_image_size(cls, scores: Tensor, size: Sequence[int]) -> Tensor:
-        return _upsample(scores, 4, size)
-
-
-def _upsample(x: Tensor, scale: int, size: Sequence[int]) -> Tensor:
-    """TIDL resizes only by powers of two, so an odd side is overshot and cropped."""
-    return crop(resize(x, [side * scale for side in sides(x)]), size)
+        return upsample(scores, 4, size)
 
 
 class _Level(nn.Module):

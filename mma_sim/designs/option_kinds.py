@@ -8,6 +8,8 @@ from typing import Any
 from mma_sim.errors import InputError
 from mma_sim.parsing import parse_size, positive_count
 
+FROM_PRESET = "preset"
+
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -28,14 +30,14 @@ class Kind:
 
 def count(low: int, high: int, *, even: bool = False) -> Kind:
     def convert(value: object) -> int | None:
-        number = positive_count(str(value), "")
+        number = 0 if str(value).strip() == "0" else positive_count(str(value), "")
         return number if number in range(low, high + 1, 2 if even else 1) else None
 
     return Kind(f"{'an even' if even else 'a whole'} number from {low} to {high}", convert)
 
 
-def counts(high: int, shortest: int, longest: int) -> Kind:
-    each = count(1, high)
+def counts(high: int, shortest: int, longest: int, *, low: int = 1) -> Kind:
+    each = count(low, high)
 
     def convert(value: object) -> tuple[object, ...] | None:
         if isinstance(value, str):
@@ -44,7 +46,7 @@ def counts(high: int, shortest: int, longest: int) -> Kind:
         return numbers if shortest <= len(numbers) <= longest else None
 
     length = f"{shortest} to {longest}" if shortest < longest else longest
-    return Kind(f"{length} numbers from 1 to {high}", convert)
+    return Kind(f"{length} numbers from {low} to {high}", convert)
 
 
 def choice(*names: str) -> Kind:
@@ -55,5 +57,16 @@ def choice(*names: str) -> Kind:
     return Kind(f"{', '.join(names[:-1])} or {names[-1]}", convert)
 
 
+def or_preset(kind: Kind) -> Kind:
+    """For an option that a preset decides unless it is given."""
+    return Kind(kind.accepts, lambda value: FROM_PRESET if value == FROM_PRESET else kind.convert(value))
+
+
+def _timm_name(value: object) -> str | None:
+    name = str(value).strip().lower().removeprefix("timm:")
+    return name if re.fullmatch(r"[\w.]+", name) else None
+
+
+TIMM_NAME = Kind("none, or a timm model's name", _timm_name)
 SWITCH = Kind("true or false", lambda value: _TRUTH.get(str(value).strip().lower()))
 SIZE = Kind("WIDTHxHEIGHT", parse_size)

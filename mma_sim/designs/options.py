@@ -5,11 +5,21 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 from mma_sim.designs import DEFAULT_SIZE
-from mma_sim.designs.option_kinds import SIZE, SWITCH, Kind, choice, count, counts
+from mma_sim.designs.option_kinds import FROM_PRESET, SIZE, SWITCH, TIMM_NAME, Kind, choice, count, counts, or_preset
+from mma_sim.errors import InputError
 from mma_sim.files import checked_keys
 from mma_sim.parsing import Size
 
 INJECTED_CHANNELS = 3  # of the thinned map that MMANet joins to each level
+
+NO_ENCODER = "none"
+
+_LADDER_KEYS = ("widths", "blocks", "decoder_width", "output_level")
+LADDER_PRESETS = {
+    "tiny": ((28, 63, 63, 63, 63), (0, 0, 2, 2, 2), 63, 3),
+    "small": ((28, 63, 63, 127, 127), (0, 0, 2, 2, 2), 63, 2),
+    "wide": ((28, 63, 127, 127, 127), (0, 1, 2, 2, 2), 63, 2),
+}
 
 _DEPTH = count(1, 100)
 _WIDTH = count(4, 256)
@@ -118,6 +128,34 @@ class LMFFNetOptions(_PReluOptions):
     long_connection: bool = _option(True, SWITCH, "FFM-B joins the shrunken image")
     attention: str = _option("pmca", choice("pmca", "se", "none"), "Attention on the short connection")
     decoder: str = _option("mad", choice("mad", "erfnet", "none"), "What turns features into scores")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LadderOptions(DesignOptions):
+    summary = "Made for the MMA: a few dense 3x3 layers, and a decoder that climbs back level by level"
+
+    preset: str = _option("wide", choice(*LADDER_PRESETS), "The defaults of the next four options")
+    widths: tuple[int, ...] = _option(FROM_PRESET, or_preset(counts(1024, 5, 5)), "Channels at 1/2 to 1/32 size")
+    blocks: tuple[int, ...] = _option(FROM_PRESET, or_preset(counts(32, 5, 5, low=0)), "Blocks at 1/2 to 1/32 size")
+    decoder_width: int = _option(FROM_PRESET, or_preset(count(4, 1024)), "Channels in the decoder")
+    output_level: int = _option(FROM_PRESET, or_preset(count(1, 5)), "The scores are at 1/2^n size")
+    residual: bool = _option(True, SWITCH, "Each block adds its input")
+    upsampling: str = _option("nearest", choice("nearest", "bilinear"), "How the decoder doubles the size")
+    encoder: str = _option(NO_ENCODER, TIMM_NAME, "A timm backbone, in place of widths and blocks")
+    pretrained: bool = _option(True, SWITCH, "Train from the backbone's published weights")
+
+    @property
+    def has_pretrained_encoder(self) -> bool:
+        return self.encoder != NO_ENCODER and self.pretrained
+
+    def resolved(self) -> Self:
+        preset: dict[str, Any] = dict(zip(_LADDER_KEYS, LADDER_PRESETS[self.preset], strict=True))
+        if self.encoder != NO_ENCODER:
+            for key in ("widths", "blocks"):
+                if getattr(self, key) != FROM_PRESET:
+                    raise InputError(f"the encoder {self.encoder} has its own {key}; leave out one of the two options")
+                del preset[key]
+        return replace(self, **{key: value for key, value in preset.items() if getattr(self, key) == FROM_PRESET})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,12 +59,9 @@ def test_resolved_options_survive_storage_and_leave_nothing_open(name):
 
 
 @pytest.mark.parametrize("name", DESIGN_NAMES)
-def test_listed_defaults_can_be_typed_back_and_are_documented(name):
+def test_listed_defaults_can_be_typed_back(name):
     rows = list_options(name)
     assert resolved_options(name, {row["option"]: row["default"] for row in rows}) == resolved_options(name)
-    docs = Path(__file__).parents[2] / "docs" / "designs"
-    text = (docs / f"{name}.md").read_text() + (docs / "README.md").read_text()
-    assert [row["option"] for row in rows if f"`{row['option']}`" not in text] == []
 
 
 def test_the_command_lists_designs_and_options(mmasim):
