@@ -18,7 +18,7 @@ from mma_sim.adapting.recovery import Samples
 from mma_sim.parsing import Size
 from mma_sim.training.checkpoints import BEST, load_trained, read_checkpoint, write_adapted_checkpoint, write_checkpoint
 from mma_sim.training.evaluation import evaluate
-from mma_sim.training.loop import train
+from mma_sim.training.launching import train
 from mma_sim.training.recipes import load_recipe
 
 ORIGINAL, PRUNED = f"{ladder.__file__}:build", f"{ladder.__file__}:pruned"

@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from mma_sim.training.checkpoints import load_trained as load_trained
     from mma_sim.training.evaluation import evaluate as evaluate
     from mma_sim.training.largest import largest_designs as largest_designs
-    from mma_sim.training.loop import train as train
+    from mma_sim.training.launching import train as train
     from mma_sim.training.prediction import predict as predict
     from mma_sim.training.recipes import Acceleration as Acceleration
     from mma_sim.training.recipes import load_recipe as load_recipe
@@ -122,7 +122,7 @@ _HOME_MODULES = {
     "report": "reports.page",
     "search": "training.searching",
     "sweep": "analysis.sweeps",
-    "train": "training.loop",
+    "train": "training.launching",
     "write_trace": "reports.trace",
     "optimize": "analysis.optimizer",
 }

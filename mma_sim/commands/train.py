@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,13 @@ def _show_recipe(context: click.Context, _: click.Parameter, name: str | None) -
         context.exit()
 
 
+def _report(label: str, epochs: int, title: str, folder: Path, history: Sequence["Epoch"]) -> None:
+    last = history[-1]
+    score = "" if last.val_miou is None else f", validation mIoU {last.val_miou:.1f}%"
+    print_message(f"{label} {last.epoch}/{epochs}: loss {last.loss:.3f}, {last.images_per_s:.1f} images/s{score}")
+    save_figure(curves_figure(history, title), folder / "curves.png")
+
+
 @click.command()
 @click.argument("model", type=MODEL)
 @data_option(required=True)
@@ -42,7 +50,14 @@ def _show_recipe(context: click.Context, _: click.Parameter, name: str | None) -
 @click.option("--adapt-to", type=TARGET, metavar="SOC|FILE", help="First choose ReLU, conv or DSC to suit this target.")
 @click.option("--adapt-size", metavar="WIDTHxHEIGHT", help="The size to adapt for.  [default: --size]")
 @click.option("--init", type=FILE, metavar="CHECKPOINT", help="Start from these weights, with their options and size.")
-@click.option("--teacher", type=FILE, metavar="CHECKPOINT", help="Also learn to match this network's class scores.")
+@click.option(
+    "--teacher",
+    metavar="CHECKPOINT|timm:NAME",
+    help="Distil this network. timm:NAME first trains a ladder on that pretrained backbone, into --out/teacher.",
+)
+@click.option(
+    "--teacher-epochs", type=click.IntRange(min=1), help="For timm:NAME.  [default: 200, or --epochs if that is fewer]"
+)
 @click.option("--teacher-model", metavar="FILE.py:FUNCTION", help="The teacher's function, if it is not MODEL.")
 @click.option("--plan", type=FILE, metavar="FILE", help="First make the changes of this plan, from `mmasim advise -o`.")
 @train_recipe_option
@@ -69,7 +84,8 @@ def command(
     adapt_to: str | None,
     adapt_size: str | None,
     init: Path | None,
-    teacher: Path | None,
+    teacher: str | None,
+    teacher_epochs: int | None,
     teacher_model: str | None,
     plan: Path | None,
     recipe_name: str | None,
@@ -89,18 +105,13 @@ def command(
     """
     require_extra("train", "Training")
     from mma_sim.training.devices import processes
-    from mma_sim.training.loop import default_recipe, train
+    from mma_sim.training.launching import train
+    from mma_sim.training.recipe_choice import default_recipe, teacher_recipe
+    from mma_sim.training.runs import TEACHER_FOLDER
 
-    recipe = load_recipe(recipe_name or default_recipe(model, init), epochs=epochs, batch_size=batch_size)
-
-    def report(history: Sequence["Epoch"]) -> None:
-        last = history[-1]
-        score = "" if last.val_miou is None else f", validation mIoU {last.val_miou:.1f}%"
-        print_message(
-            f"epoch {last.epoch}/{recipe.epochs}: loss {last.loss:.3f}, {last.images_per_s:.1f} images/s{score}"
-        )
-        save_figure(curves_figure(history, model), out / "curves.png")
-
+    recipe = load_recipe(
+        recipe_name or default_recipe(model, init, design_options), epochs=epochs, batch_size=batch_size
+    )
     result = train(
         model,
         data,
@@ -108,6 +119,7 @@ def command(
         init=init,
         teacher=teacher,
         teacher_model=teacher_model,
+        teacher_epochs=teacher_epochs,
         plan=plan,
         recipe=recipe,
         size=size,
@@ -118,7 +130,10 @@ def command(
         resume=resume,
         acceleration=acceleration,
         progress=True,
-        on_save=report,
+        on_save=partial(_report, "epoch", recipe.epochs, model, out),
+        on_teacher_save=partial(
+            _report, "teacher's epoch", teacher_recipe(recipe, teacher_epochs).epochs, "teacher", out / TEACHER_FOLDER
+        ),
     )
     if processes().is_main_process:
         best, rows = result.best, [asdict(epoch) for epoch in result.history]

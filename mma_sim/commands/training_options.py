@@ -5,7 +5,6 @@ import click
 from mma_sim.commands.options import FILE, Decorator, option_group
 from mma_sim.training.recipes import (
     DEFAULT_RECIPE,
-    FINE_TUNING_RECIPE,
     PRECISIONS,
     PRESETS,
     Acceleration,
@@ -40,7 +39,7 @@ train_recipe_option = click.option(
     "--recipe",
     "recipe_name",
     metavar="NAME|FILE",
-    help=f"{_RECIPE_HELP}  [default: {DEFAULT_RECIPE}, or {FINE_TUNING_RECIPE} with --init]",
+    help=f"{_RECIPE_HELP}  [default: {DEFAULT_RECIPE}; finetune with --init; for a ladder, long or pretrained]",
 )
 recipe_options = option_group(
     "recipe",

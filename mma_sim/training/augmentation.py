@@ -1,13 +1,18 @@
-"""Random changes to one image and its mask, on whichever device holds them."""
+"""Random changes to a whole batch of images and masks at once, on whichever device holds them.
 
+The host draws a few numbers for each image. The rest is tensor arithmetic of fixed shapes, which a CUDA graph can hold.
+"""
+
+import math
 from random import Random
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torchvision.transforms.v2 import functional
+from torch.nn import functional
 
 from mma_sim.parsing import Size, parse_size
-from mma_sim.training.images import IGNORED, IMAGENET, resize_image, resize_mask, size_of
+from mma_sim.training.images import IGNORED, IMAGENET, size_of
 from mma_sim.training.recipes import Recipe
 
 # The principal components of ImageNet's RGB values, as (weight, direction): the usual constants of lighting noise.
@@ -16,7 +21,29 @@ _LIGHTING = (
     (0.0188, (0.7192, -0.0045, -0.6948)),
     (0.0045, (0.4009, -0.8140, 0.4203)),
 )
-_JITTERS = (functional.adjust_brightness, functional.adjust_contrast, functional.adjust_saturation)
+_LUMA = (0.299, 0.587, 0.114)
+_BOX_SHARES = (0.25, 0.75)  # of the crop's width and of its height
+
+_Number = TypeVar("_Number", float, Tensor)
+
+
+class Draw(NamedTuple, Generic[_Number]):
+    """The random numbers of one image, or a tensor of each for a batch."""
+
+    first_x: _Number  # where the centre of the crop's first pixel lies in the image
+    step_x: _Number  # image pixels for each pixel of the crop; negative for a mirror image
+    first_y: _Number
+    step_y: _Number
+    brightness: _Number
+    contrast: _Number
+    saturation: _Number
+    red_shift: _Number
+    green_shift: _Number
+    blue_shift: _Number
+    box_left: _Number  # of the part of the crop that another image of the batch fills
+    box_right: _Number
+    box_top: _Number
+    box_bottom: _Number
 
 
 def crop_size(recipe: Recipe, size: Size) -> Size:
@@ -24,44 +51,71 @@ def crop_size(recipe: Recipe, size: Size) -> Size:
     return Size(*map(min, parse_size(recipe.crop), size)) if recipe.crop else size
 
 
-def augmented(image: Tensor, mask: Tensor, recipe: Recipe, random: Random) -> tuple[Tensor, Tensor]:
-    """Scale, crop, flip and recolour. The random numbers come from the host, so a GPU never has to be waited for."""
-    crop = crop_size(recipe, size_of(image))
-    image, mask = _scaled_window(image, mask, crop, random.choice(recipe.scales), random)
-    image = _recolored(image, recipe, random)
-    image, mask = _padded(image, mask, crop)
-    if recipe.flip and random.random() < 0.5:
-        return functional.horizontal_flip(image), functional.horizontal_flip(mask)
-    return image, mask
+def draw_changes(recipe: Recipe, size: Size, random: Random) -> Tensor:
+    """The `Draw` for one image of `size`, as a row of numbers."""
+    crop, step = crop_size(recipe, size), 1 / random.choice(recipe.scales)
+    left, top = (
+        random.randint(0, max(0, whole - math.ceil(kept * step))) for whole, kept in zip(size, crop, strict=True)
+    )
+    mirrored = recipe.flip and random.random() < 0.5
+    columns = (left + (crop.width - 0.5) * step, -step) if mirrored else (left + 0.5 * step, step)
+    jitters = [random.uniform(1 - recipe.color_jitter, 1 + recipe.color_jitter) for _ in range(3)]
+    amounts = [(255 * weight * random.gauss(0, recipe.lighting_noise), direction) for weight, direction in _LIGHTING]
+    shifts = [sum(amount * direction[channel] for amount, direction in amounts) for channel in range(3)]
+    pastes = random.random() < recipe.paste
+    box = (*_span(crop.width, random), *_span(crop.height, random)) if pastes else (0, 0, 0, 0)
+    return torch.tensor(Draw._make([*columns, top + 0.5 * step, step, *jitters, *shifts, *box]))
 
 
-def _scaled_window(image: Tensor, mask: Tensor, crop: Size, scale: float, random: Random) -> tuple[Tensor, Tensor]:
-    """A random crop of the scaled image. Cutting first and scaling after spares the pixels outside it."""
-    size = size_of(image)
-    scaled = Size(*(max(1, min(wanted, round(side * scale))) for wanted, side in zip(crop, size, strict=True)))
-    width, height = (max(1, min(side, round(kept / scale))) for kept, side in zip(scaled, size, strict=True))
-    left, top = random.randint(0, size.width - width), random.randint(0, size.height - height)
-    window = (..., slice(top, top + height), slice(left, left + width))
-    return resize_image(image[window], scaled), resize_mask(mask[window], scaled)
+def augmented(images: Tensor, masks: Tensor, draws: Tensor, recipe: Recipe) -> tuple[Tensor, Tensor]:
+    """Scale, crop, flip, recolour and paste. The images go in as bytes, and come out as floats from 0 to 255.
+
+    Where a crop reaches past its image, it has the mean colour and pixels to ignore.
+    """
+    size, draw = size_of(images), Draw(*draws.T[..., None, None])
+    crop = crop_size(recipe, size)
+    columns = torch.arange(crop.width, device=images.device)
+    rows = torch.arange(crop.height, device=images.device)[:, None]
+    x, y = draw.first_x + draw.step_x * columns, draw.first_y + draw.step_y * rows
+    outside = (x >= size.width) | (y >= size.height)
+    labels = _nearest(masks, x, y).masked_fill_(outside, IGNORED)
+    crops = _recolored(_bilinear(images, x, y), draw, recipe)
+    for channel, mean in zip(crops.unbind(1), IMAGENET.mean, strict=True):
+        channel.masked_fill_(outside, 255 * mean)
+    if not recipe.paste:
+        return crops, labels
+    box = ((draw.box_left <= columns) & (columns < draw.box_right)) & (
+        (draw.box_top <= rows) & (rows < draw.box_bottom)
+    )
+    return torch.where(box[:, None], crops.roll(1, 0), crops), torch.where(box, labels.roll(1, 0), labels)
 
 
-def _recolored(image: Tensor, recipe: Recipe, random: Random) -> Tensor:
-    if recipe.color_jitter:
-        for adjust in random.sample(_JITTERS, len(_JITTERS)):
-            image = adjust(image, random.uniform(1 - recipe.color_jitter, 1 + recipe.color_jitter))
-    if recipe.lighting_noise:
-        draws = [(255 * weight * random.gauss(0, recipe.lighting_noise), direction) for weight, direction in _LIGHTING]
-        shifts = [sum(amount * direction[channel] for amount, direction in draws) for channel in range(3)]
-        shifted = torch.stack([channel + shift for channel, shift in zip(image, shifts, strict=True)])
-        image = shifted.round_().clamp_(0, 255).to(torch.uint8)
-    return image
+def _span(length: int, random: Random) -> tuple[int, int]:
+    extent = round(length * random.uniform(*_BOX_SHARES))
+    start = random.randint(0, length - extent)
+    return start, start + extent
 
 
-def _padded(image: Tensor, mask: Tensor, crop: Size) -> tuple[Tensor, Tensor]:
-    """Fill the right and the bottom with the mean colour, and with pixels to ignore."""
-    if size_of(image) == crop:
-        return image, mask
-    padding = [0, 0, crop.width - image.shape[-1], crop.height - image.shape[-2]]
-    fills = [round(255 * mean) for mean in IMAGENET.mean]
-    channels = [functional.pad(channel[None], padding, fill) for channel, fill in zip(image, fills, strict=True)]
-    return torch.cat(channels), functional.pad(mask[None], padding, IGNORED)[0]
+def _bilinear(images: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    size = size_of(images)
+    grid = torch.stack(torch.broadcast_tensors(2 * x / size.width - 1, 2 * y / size.height - 1), dim=-1)
+    return functional.grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
+
+
+def _nearest(masks: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    count, height, width = masks.shape
+    rows = masks.gather(1, y.long().clamp(max=height - 1).expand(count, -1, width))
+    return rows.gather(2, x.long().clamp(max=width - 1).expand(count, y.shape[1], -1))
+
+
+def _recolored(crops: Tensor, draw: Draw[Tensor], recipe: Recipe) -> Tensor:
+    """Saturation blends each pixel with its grey, contrast with the crop's mean grey, and brightness with black."""
+    if not recipe.color_jitter and not recipe.lighting_noise:
+        return crops
+    red, green, blue = crops.unbind(1)
+    grey = (_LUMA[0] * red).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
+    gain = draw.brightness * draw.contrast
+    mean_part = (draw.brightness - gain) * grey.mean((1, 2), keepdim=True)
+    grey_part = torch.addcmul(mean_part, grey, gain * (1 - draw.saturation))
+    shifts = torch.stack([draw.red_shift, draw.green_shift, draw.blue_shift], dim=1)
+    return crops.mul_((gain * draw.saturation)[:, None]).add_(grey_part[:, None]).add_(shifts).clamp_(0, 255)

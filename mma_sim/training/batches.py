@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from random import Random
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from mma_sim.parsing import Size
-from mma_sim.training.augmentation import augmented
+from mma_sim.training.augmentation import draw_changes
 from mma_sim.training.images import resize_image, resize_mask
 from mma_sim.training.layouts import Sample
 from mma_sim.training.recipes import Recipe
@@ -48,19 +49,27 @@ class Pairs(Dataset[Pair]):
         return resize_image(image, self.size), resize_mask(mask, self.size) if self.resize_masks else mask
 
 
-class _AugmentedPairs(Dataset[Pair]):
-    """Indexed by (sample, seed), so that a crop is the same whichever process makes it."""
+class TrainingBatch(NamedTuple):
+    """Bytes that are yet to be augmented, and a row of random numbers for each image that says how."""
+
+    images: Tensor
+    masks: Tensor
+    draws: Tensor
+
+
+class _DrawnPairs(Dataset[TrainingBatch]):
+    """Indexed by (sample, seed), so that a draw is the same whichever process makes it."""
 
     def __init__(self, pairs: Pairs, recipe: Recipe) -> None:
         self.pairs, self.recipe = pairs, recipe
 
-    def __getitem__(self, key: tuple[int, int]) -> Pair:
-        return augmented(*self.pairs[key[0]], self.recipe, Random(key[1]))
+    def __getitem__(self, key: tuple[int, int]) -> TrainingBatch:
+        return TrainingBatch(*self.pairs[key[0]], draw_changes(self.recipe, self.pairs.size, Random(key[1])))
 
 
 def training_batches(
     pairs: Pairs, recipe: Recipe, seed: int, first_epoch: int, process: int = 0, processes: int = 1
-) -> Iterator[Pair]:
+) -> Iterator[TrainingBatch]:
     """This process's share of each batch from `first_epoch` on. An epoch depends only on its number and seed."""
 
     def keys() -> Iterator[list[tuple[int, int]]]:
@@ -72,7 +81,7 @@ def training_batches(
 
     return iter(
         DataLoader(
-            _AugmentedPairs(pairs, recipe),
+            _DrawnPairs(pairs, recipe),
             batch_sampler=keys(),
             num_workers=0 if pairs.resident else worker_count(),
             pin_memory=not pairs.resident and torch.cuda.is_available(),

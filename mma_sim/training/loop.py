@@ -1,10 +1,9 @@
 """The training loop. Every epoch's randomness follows from the seed and its number, so a resumed run repeats it."""
 
 import math
-import os
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from itertools import islice
@@ -18,52 +17,30 @@ from rich.progress import Progress
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from mma_sim.designs.options import NO_ENCODER
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike
-from mma_sim.models import design_name, names_checkpoint
-from mma_sim.parsing import parse_size
-from mma_sim.targets import Target
-from mma_sim.training.adaptations import adaptation_by, adaptation_to, size_after
+from mma_sim.models import design_name
 from mma_sim.training.augmentation import crop_size
-from mma_sim.training.batches import Pair, Pairs, resident_limit_bytes, training_batches
-from mma_sim.training.checkpoints import (
-    BEST,
-    LAST,
-    Checkpoint,
-    check_storable,
-    load_weights,
-    write_checkpoint,
-)
+from mma_sim.training.batches import Pairs, TrainingBatch, resident_limit_bytes, training_batches
+from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, check_storable, load_weights, write_checkpoint
 from mma_sim.training.devices import processes
 from mma_sim.training.failures import out_of_memory_worded
 from mma_sim.training.losses import SegmentationLoss
 from mma_sim.training.metrics import accuracy_from, confusion_matrix
-from mma_sim.training.networks import WithHead, build_network, check_network, stored_options
+from mma_sim.training.networks import WithHead, build_network, check_network
 from mma_sim.training.plans import Plan
-from mma_sim.training.recipes import (
-    DEFAULT_ACCELERATION,
-    DEFAULT_RECIPE,
-    FINE_TUNING_RECIPE,
-    Acceleration,
-    Recipe,
-    load_recipe,
-)
+from mma_sim.training.recipes import Acceleration
 from mma_sim.training.runs import (
     Epoch,
     TrainingResult,
     best_epoch,
-    check_folder,
-    check_inputs_kept,
     check_same_settings,
     claimed_folder,
     write_history,
     write_recipe,
 )
-from mma_sim.training.starts import read_start
-from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
-from mma_sim.training.teachers import load_teacher
-from mma_sim.training.training_data import checked_data
-from mma_sim.transforms.change_plan import ChangePlan, load_change_plan
+from mma_sim.training.starts import load_pretrained, normalization_for
+from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph, restore_optimizer
 from mma_sim.transforms.pytorch import Record
 
 SAVE_INTERVAL_S = 30
@@ -71,76 +48,12 @@ SAVE_INTERVAL_S = 30
 OnSave = Callable[[Sequence[Epoch]], None]
 
 
-def train(
-    model: PathLike,
-    data: PathLike,
-    out: PathLike,
-    *,
-    init: PathLike | None = None,
-    teacher: PathLike | None = None,
-    teacher_model: str | None = None,
-    plan: PathLike | ChangePlan | None = None,
-    recipe: PathLike | Recipe | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    size: str | Sequence[int] | None = None,
-    options: Mapping[str, object] | None = None,
-    adapt_to: PathLike | Target | None = None,
-    adapt_size: str | Sequence[int] | None = None,
-    seed: int = 0,
-    resume: bool = False,
-    acceleration: Acceleration = DEFAULT_ACCELERATION,
-    progress: bool = False,
-    on_save: OnSave | None = None,
-) -> TrainingResult:
-    """Train a built-in design or `file.py:function` on the data set in `data`, into the new folder `out`.
-
-    `init` is a checkpoint to start from, and may be given as `model` if it holds a built-in. `teacher` is one to
-    distil; `teacher_model` is its `file.py:function`, if that is not `model`. The network is first changed by `plan`,
-    or else adapted to the target `adapt_to` for images of `adapt_size` (by default, `size`). `recipe` is `finetune`
-    with `init` and otherwise `quick`; `epochs` and `batch_size` replace its own. `on_save` gets the history after each
-    checkpoint.
-    """
-    model, options = os.fspath(model), options or {}
-    start = read_start(model, init)
-    recipe = load_recipe(recipe or default_recipe(model, init), epochs=epochs, batch_size=batch_size)
-    model = start.model(model) if start else design_name(model) or model
-    if adapt_size and not adapt_to:
-        raise InputError("a size to adapt for needs a target to adapt to, such as --adapt-to tda4vm")
-    if plan and adapt_to:
-        raise InputError("--plan and --adapt-to both change the network; give one")
-    if teacher_model and not teacher:
-        raise InputError("--teacher-model names the function of a teacher; give its checkpoint with --teacher")
-    if design_name(model) and "head" in options:
-        raise InputError("--head has no use in training; choose it when you export the checkpoint")
-    if processes().is_main_process:
-        check_inputs_kept(Path(out), {"--init": start.path if start else None, "--teacher": teacher})
-        check_folder(Path(out), resume)
-    change_plan = plan if isinstance(plan, ChangePlan | None) else load_change_plan(plan)
-    checked = checked_data(data, size or (start.checkpoint.size if start else None), options)
-    classes = len(checked.data_set.class_names)
-    options = start.options(model, options, classes) if start else stored_options(model, options, classes)
-    adaptation = adaptation_to(adapt_to, parse_size(adapt_size or checked.size)) if adapt_to else None
-    if change_plan:
-        adaptation, smaller = adaptation_by(change_plan), size_after(change_plan, checked.size)
-        checked = checked if size else replace(checked, size=smaller)
-    run = Plan(model, options, checked, recipe, seed, adaptation, start)
-    if teacher:
-        crop = crop_size(recipe, checked.size)
-        run = replace(run, teacher=load_teacher(teacher, teacher_model, model, checked.data_set, checked.size, crop))
-    return run_plan(run, Path(out), resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
-
-
-def default_recipe(model: PathLike, init: PathLike | None) -> str:
-    return FINE_TUNING_RECIPE if init or names_checkpoint(model) else DEFAULT_RECIPE
-
-
 def run_plan(
     plan: Plan, folder: Path, *, resume: bool, acceleration: Acceleration, progress: bool, on_save: OnSave | None = None
 ) -> TrainingResult:
     is_main = processes().is_main_process
     with out_of_memory_worded("--batch-size, the size to train at or the recipe's crop"):
-        run = _Run(plan, folder)
+        run = _Run(plan, folder, is_resumed=resume and (folder / LAST).exists())
         with claimed_folder(folder, resume) if is_main else nullcontext() as found:
             # Only the first process needs to see the folder.
             if checkpoint := broadcast_object_list([found])[0]:
@@ -156,10 +69,15 @@ def run_plan(
     return TrainingResult(folder, tuple(run.history))
 
 
+def check_plan(plan: Plan) -> None:
+    """Refuse what `run_plan` would refuse of the network. Nothing is downloaded or written."""
+    _Run(plan, Path(), is_resumed=True)
+
+
 class _Run:
     """The state that changes as a plan is carried out."""
 
-    def __init__(self, plan: Plan, folder: Path) -> None:
+    def __init__(self, plan: Plan, folder: Path, *, is_resumed: bool) -> None:
         self.plan, self.folder, self.group = plan, folder, processes()
         if plan.recipe.batch_size % self.group.num_processes:
             raise InputError(
@@ -173,6 +91,9 @@ class _Run:
         module = build_network(plan.model, plan.options, "resize", records)
         if plan.start:
             plan.start.load_into(module.network, plan.data.data_set)
+        elif not is_resumed:
+            load_pretrained(module.network)
+        self.normalization = plan.start.checkpoint.normalization if plan.start else normalization_for(module.network)
         if plan.adaptation:
             module.network, record = plan.adaptation.apply(module.network)
             records = [*records, record] if record else records
@@ -186,9 +107,7 @@ class _Run:
         check_storable(module.network)
         if self.group.num_processes > 1 and self.group.device.type == "cuda":
             module.network = nn.SyncBatchNorm.convert_sync_batchnorm(module.network)
-        module.to(self.group.device)
-        if design_name(plan.model):  # a user's module may hold weights or views that this layout does not suit
-            module.to(memory_format=torch.channels_last)
+        _place(module, plan.model, self.group.device)
         self.module, self.records, self.optimizer = module, records, build_optimizer(module, plan.recipe)
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -199,7 +118,7 @@ class _Run:
             module = build_network(self.plan.model, self.plan.options, "resize", checkpoint.records)
             self._set_module(module, checkpoint.records)
         load_weights(self.module.network, checkpoint.weights, self.folder / LAST)
-        self.optimizer.load_state_dict(checkpoint.run["optimizer"])
+        restore_optimizer(self.optimizer, checkpoint.run["optimizer"])
         self.history = [Epoch(**epoch) for epoch in checkpoint.run["history"]]
 
     def save(self, *, is_best: bool = False) -> None:
@@ -214,7 +133,7 @@ class _Run:
             len(self.history),
             weights,
             {},
-            plan.normalization,
+            self.normalization,
         )
         if is_best:
             write_checkpoint(self.folder / BEST, checkpoint)
@@ -261,37 +180,38 @@ class _Run:
         module: nn.Module = self.module.train()
         is_built_in = design_name(plan.model) is not None
         if count > 1:
-            module = DistributedDataParallel(module, find_unused_parameters=not is_built_in)
+            is_foreign = not is_built_in or plan.options.get("encoder", NO_ENCODER) != NO_ENCODER
+            module = DistributedDataParallel(module, find_unused_parameters=is_foreign)
         if plan.teacher:
-            plan.teacher.trained.module.to(device)
+            _place(plan.teacher.trained.module, plan.teacher.trained.model, device)
         torch.backends.cudnn.benchmark = True
         criterion = SegmentationLoss(plan.recipe, plan.data.train.class_pixels, count).to(device)
         all_built_in = is_built_in and (not plan.teacher or design_name(plan.teacher.trained.model) is not None)
         replays = device.type == "cuda" and count == 1 and acceleration.replays(is_built_in=all_built_in)
         recorder = record_cuda_graph if replays else None
-        batch_shape = (plan.recipe.batch_size // count, self.crop.height, self.crop.width)
         return TrainingStep(
             module,
             criterion,
             self.optimizer,
-            batch_shape,
+            plan.recipe.batch_size // count,
+            plan.data.size,
             acceleration,
             recorder,
-            normalization=plan.normalization,
+            normalization=self.normalization,
             teacher=plan.teacher,
         )
 
     def _epoch(
-        self, number: int, step: TrainingStep, batches: Iterator[Pair], bar: Progress
+        self, number: int, step: TrainingStep, batches: Iterator[TrainingBatch], bar: Progress
     ) -> tuple[float, float, float]:
         """The mean loss, the last learning rate and the images a second."""
         recipe, steps, started_at = self.plan.recipe, self.plan.steps_per_epoch, time.monotonic()
         _seed_generators(f"{self.plan.seed} {number} {self.group.process_index}")
         self.module.train()
         total = torch.zeros((), device=self.group.device)
-        for index, (images, labels) in enumerate(islice(batches, steps), start=(number - 1) * steps):
+        for index, batch in enumerate(islice(batches, steps), start=(number - 1) * steps):
             learning_rate = recipe.learning_rate_at(index, recipe.epochs * steps)
-            total += step(images, labels, learning_rate)
+            total += step(batch, learning_rate)
             bar.advance(bar.task_ids[0])
         loss = float(reduce(total, "sum")) / (steps * self.group.num_processes)
         if not math.isfinite(loss):
@@ -301,9 +221,15 @@ class _Run:
     def _miou(self, validation: Pairs) -> float:
         broadcast(list(self.module.buffers()))  # every process scores the statistics that will be saved
         confusion = confusion_matrix(
-            self.module.eval(), self.plan.normalization, validation, len(self.class_names), self.group.device
+            self.module.eval(), self.normalization, validation, len(self.class_names), self.group.device
         )
         return accuracy_from(reduce(confusion, "sum"), self.class_names).miou
+
+
+def _place(module: nn.Module, model: str, device: torch.device) -> None:
+    module.to(device)
+    if design_name(model):  # a user's module may hold weights or views that this layout does not suit
+        module.to(memory_format=torch.channels_last)
 
 
 def _seed_generators(key: int | str) -> None:

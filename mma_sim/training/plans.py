@@ -6,7 +6,6 @@ from typing import Any
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.training.adaptations import Adaptation
-from mma_sim.training.images import IMAGENET, Normalization
 from mma_sim.training.recipes import Recipe
 from mma_sim.training.starts import Start
 from mma_sim.training.teachers import Teacher
@@ -23,10 +22,6 @@ class Plan:
     adaptation: Adaptation | None = None
     start: Start | None = None
     teacher: Teacher | None = None
-
-    @property
-    def normalization(self) -> Normalization:
-        return self.start.checkpoint.normalization if self.start else IMAGENET
 
     @property
     def steps_per_epoch(self) -> int:

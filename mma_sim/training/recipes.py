@@ -12,7 +12,6 @@ from mma_sim.parsing import parse_size, positive_count, positive_number
 
 FORMAT_VERSION = 1
 DEFAULT_RECIPE = "quick"
-FINE_TUNING_RECIPE = "finetune"
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 OPTIMIZERS = ("sgd", "adam", "adamw")
 PRECISIONS = ("auto", "fp32", "bf16")
@@ -43,6 +42,7 @@ class Recipe:
     flip: bool = False
     color_jitter: float = 0.0
     lighting_noise: float = 0.0
+    paste: float = 0.0
     teacher_temperature: float = 2.0
     teacher_weight: float = 4.0
 
@@ -174,6 +174,7 @@ _READERS: Mapping[str, Callable[[Any, str], Any]] = {
     "flip": _switch,
     "color_jitter": _or_zero(_fraction),
     "lighting_noise": _or_zero(_fraction),
+    "paste": _or_zero(_fraction),
     "teacher_temperature": positive_number,
     "teacher_weight": positive_number,
 }

@@ -18,6 +18,8 @@ from mma_sim.files import PathLike, write_text
 from mma_sim.training.checkpoints import BEST, LAST, Checkpoint, checkpoint_path, read_checkpoint
 from mma_sim.training.recipes import Recipe
 
+TEACHER_FOLDER = "teacher"
+
 _RECIPE = "recipe.toml"
 _HISTORY = "history.csv"
 _LOCK = ".lock"
@@ -75,12 +77,23 @@ def check_folder(folder: Path, resume: bool) -> None:
     """Refuse a folder that holds anything but the run to resume."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"cannot write the run to {folder}: it is a file")
-    if (folder / LAST).exists():
+    if (folder / LAST).exists() or _holds_only_a_teacher(folder):
         if not resume:
             raise InputError(f"{folder} holds an earlier run; add --resume to continue it, or choose another --out")
-    elif any(path.name != _LOCK and not path.match(_PARTIAL_FILES) for path in folder.glob("*")):
+    elif _entries(folder):
         reason = f"has no {LAST} to resume from" if resume else "is not empty"
         raise InputError(f"{folder} {reason}; choose a new or empty folder for --out")
+
+
+def _holds_only_a_teacher(folder: Path) -> bool:
+    return (folder / TEACHER_FOLDER / LAST).exists() and _entries(folder) == [TEACHER_FOLDER]
+
+
+def _entries(folder: Path) -> list[str]:
+    """Without what a run leaves when it fails before its first epoch."""
+    names = [path.name for path in folder.glob("*") if path.name != _LOCK and not path.match(_PARTIAL_FILES)]
+    teacher = folder / TEACHER_FOLDER
+    return [name for name in names if name != TEACHER_FOLDER or not teacher.is_dir() or _entries(teacher)]
 
 
 @contextmanager

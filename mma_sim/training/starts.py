@@ -1,4 +1,4 @@
-"""The network that a run starts from: fresh weights, or those of a checkpoint."""
+"""The network that a run starts from: fresh weights, a pretrained encoder's, or those of a checkpoint."""
 
 import logging
 from collections.abc import Mapping
@@ -9,6 +9,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from mma_sim.designs import DESIGN_NAMES
+from mma_sim.designs.ladder import Ladder
+from mma_sim.designs.timm_models import timm_normalization
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.models import design_name, names_checkpoint
@@ -19,6 +21,7 @@ from mma_sim.training.checkpoints import (
     load_weights,
     read_checkpoint,
 )
+from mma_sim.training.images import IMAGENET, Normalization
 from mma_sim.training.layouts import DataSet
 from mma_sim.training.networks import stored_options
 
@@ -87,6 +90,18 @@ def read_start(model: str, init: PathLike | None) -> Start | None:
     if names_checkpoint(model) and checkpoint_path(model).resolve() != path.resolve():
         raise InputError(f"{model} and --init {init} are two checkpoints to start from; give one")
     return start
+
+
+def load_pretrained(network: nn.Module) -> None:
+    """Give a fresh network's encoder its published weights, if its options ask for them."""
+    if isinstance(network, Ladder) and network.options.has_pretrained_encoder:
+        network.load_pretrained_encoder()
+
+
+def normalization_for(network: nn.Module) -> Normalization:
+    """For a fresh network: that of its timm encoder, and otherwise ImageNet's."""
+    found = timm_normalization(network.encoder) if isinstance(network, Ladder) else None
+    return Normalization(*found) if found else IMAGENET
 
 
 def _differs_in_classes(stored: object, fresh: object, old_classes: int, new_classes: int) -> bool:

@@ -1,20 +1,26 @@
 """One optimisation step, eager or replayed from a CUDA graph.
 
-Launching a small network's thousands of kernels takes longer than running them. A CUDA graph launches the forward
-and backward passes at once. The optimiser stays outside it, so that its state and learning rate are ordinary.
+Launching a small network's thousands of kernels takes longer than running them. A CUDA graph launches them all at
+once: the augmentation, the teacher, the forward and backward passes, and the optimiser.
 """
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from random import Random
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mma_sim.graphs.capture.user_code import describe_error
+from mma_sim.parsing import Size
+from mma_sim.training.augmentation import augmented, draw_changes
+from mma_sim.training.batches import TrainingBatch
 from mma_sim.training.failures import running_network
 from mma_sim.training.images import IMAGENET, Normalization, normalized
+from mma_sim.training.losses import SegmentationLoss
 from mma_sim.training.recipes import Acceleration, Recipe
 from mma_sim.training.teachers import Teacher
 
@@ -26,11 +32,34 @@ Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 
 
 def build_optimizer(module: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    rate, decay = recipe.learning_rate, recipe.weight_decay
+    """Fused, with its learning rate in a tensor beside the weights, which a replayed step reads afresh."""
+    weights = list(module.parameters())
+    device, decay = weights[0].device, recipe.weight_decay
+    rate = torch.tensor(recipe.learning_rate, device=device)
+    fused = all(map(_suits_fused_kernels, weights))
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(module.parameters(), rate, momentum=recipe.momentum, weight_decay=decay, foreach=True)
+        return torch.optim.SGD(weights, rate, momentum=recipe.momentum, weight_decay=decay, fused=fused)
     adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return adam(module.parameters(), rate, betas=(recipe.momentum, 0.999), weight_decay=decay, foreach=True)
+    on_gpu = device.type == "cuda"
+    return adam(weights, rate, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=fused, capturable=on_gpu)
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, stored: Mapping[str, Any]) -> None:
+    """Take the stored moments, but keep the optimiser's settings: those stored may be for another device."""
+    settings = [dict(group) for group in optimizer.param_groups]
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": stored["state"]})
+    for group, kept in zip(optimizer.param_groups, settings, strict=True):
+        group.update(kept)
+    for weight, moments in optimizer.state.items():
+        for name, moment in moments.items():
+            if moment is not None and moment.shape == weight.shape and name != "step":
+                moments[name] = torch.empty_like(weight).copy_(moment)  # fused kernels need the weight's layout
+
+
+def _suits_fused_kernels(weight: Tensor) -> bool:
+    """They walk a weight and its moments as flat memory."""
+    is_flat = weight.is_contiguous() or weight.is_contiguous(memory_format=torch.channels_last)
+    return not weight.requires_grad or (is_flat and weight.is_floating_point())
 
 
 def record_cuda_graph(work: Callable[[], None]) -> Callable[[], None]:
@@ -72,41 +101,42 @@ def _waits_refused() -> Iterator[None]:
 
 
 class TrainingStep:
-    """Updates `module` from a batch of bytes of `batch_shape`. The batch and the loss stay in fixed tensors."""
+    """Updates `module` from a batch of `count` images of `size`. The batch and the loss stay in fixed tensors."""
 
     def __init__(
         self,
         module: nn.Module,
-        criterion: nn.Module,
+        criterion: SegmentationLoss,
         optimizer: torch.optim.Optimizer,
-        batch_shape: tuple[int, int, int],
+        count: int,
+        size: Size,
         acceleration: Acceleration,
         recorder: Recorder | None = None,
         *,
         normalization: Normalization = IMAGENET,
         teacher: Teacher | None = None,
     ) -> None:
-        self.normalization, self.teacher = normalization, teacher
+        self.normalization, self.teacher, self.recipe = normalization, teacher, criterion.recipe
         self.module, self.criterion, self.optimizer = module, criterion, optimizer
         self.device = next(module.parameters()).device
         has_bf16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.bf16 = has_bf16 if acceleration.precision == "auto" else acceleration.precision == "bf16"
-        count, height, width = batch_shape
-        self.images = torch.zeros(count, 3, height, width, dtype=torch.uint8, device=self.device)
-        self.labels = torch.zeros(batch_shape, dtype=torch.uint8, device=self.device)
+        self.batch = TrainingBatch(
+            torch.zeros(count, 3, size.height, size.width, dtype=torch.uint8, device=self.device),
+            torch.zeros(count, size.height, size.width, dtype=torch.uint8, device=self.device),
+            draw_changes(self.recipe, size, Random(0)).repeat(count, 1).to(self.device),
+        )
         self.loss = torch.zeros((), device=self.device)
         self.loss_of = torch.compile(self._loss_of, dynamic=False) if acceleration.compile else self._loss_of
-        self.run_passes = self._recorded(recorder) if recorder else self._passes
+        self.run = self._recorded(recorder) if recorder else self._step
 
-    def __call__(self, images: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
+    def __call__(self, batch: TrainingBatch, learning_rate: float) -> Tensor:
         """The batch's loss, in a tensor that the next call overwrites."""
-        self.images.copy_(images, non_blocking=True)
-        self.labels.copy_(labels, non_blocking=True)
+        for fixed, given in zip(self.batch, batch, strict=True):
+            fixed.copy_(given, non_blocking=True)
+        self.optimizer.param_groups[0]["lr"].fill_(learning_rate)
         with running_network("failed in a training step"):  # such as batch norm on one 1x1 map
-            self.run_passes()
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
-        self.optimizer.step()
+            self.run()
         return self.loss
 
     def _loss_of(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -117,21 +147,35 @@ class TrainingStep:
             scores = self.module(inputs)
         return self.criterion(scores, labels, teacher_scores)
 
-    def _passes(self) -> None:
+    def _step(self) -> None:
         # Captured with no gradients in place, the backward pass allocates its own, and each replay overwrites them.
         self.optimizer.zero_grad(set_to_none=True)
-        loss = self.loss_of(self.images, self.labels)
+        loss = self.loss_of(*augmented(*self.batch, self.recipe))
         loss.backward()
+        self.optimizer.step()
         self.loss.copy_(loss.detach())
 
     def _recorded(self, recorder: Recorder) -> Callable[[], None]:
-        """The passes' replay, or the passes if recording fails. Its blank batches leave no batch-norm statistics."""
-        saved = [buffer.clone() for buffer in self.module.buffers()]
-        try:
-            passes = recorder(self._passes)
-        except Exception as error:
-            _LOG.warning("Going on as with --no-cuda-graph, since the capture failed: %s", describe_error(error))
-            passes = self._passes
-        for buffer, value in zip(self.module.buffers(), saved, strict=True):
-            buffer.copy_(value)
-        return passes
+        """The step's replay, or the step itself if recording fails."""
+        with self._undone():
+            try:
+                return recorder(self._step)
+            except Exception as error:
+                _LOG.warning("Going on as with --no-cuda-graph, since the capture failed: %s", describe_error(error))
+                return self._step
+
+    @contextmanager
+    def _undone(self) -> Iterator[None]:
+        """Steps taken inside leave no trace. Values go back in place, since a graph holds the tensors' addresses.
+
+        Moments that those steps create become zero, from which every optimiser here goes on as from none.
+        """
+        saved = {id(tensor): tensor.detach().clone() for tensor in self._state()}
+        yield
+        with torch.no_grad():
+            for tensor in self._state():
+                tensor.copy_(saved.get(id(tensor), torch.zeros(())))
+
+    def _state(self) -> list[Tensor]:
+        moments = [tensor for state in self.optimizer.state.values() for tensor in state.values() if tensor is not None]
+        return [*self.module.parameters(), *self.module.buffers(), *moments]

@@ -1,16 +1,12 @@
 import json
 import shutil
-from random import Random
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from mma_sim import InputError, load_recipe
-from mma_sim.parsing import Size
-from mma_sim.training.augmentation import augmented
-from mma_sim.training.batches import Pairs, training_batches
+from mma_sim import InputError
 from mma_sim.training.images import normalized
 from mma_sim.training.layouts import open_data_set
 from mma_sim.training.training_data import checked_data
@@ -125,44 +121,6 @@ def test_bad_data_is_named_before_training_starts(mmasim, tiny, data, tmp_path, 
     spoil(data)
     assert message in mmasim("train", tiny.model, "--data", data, "--out", "run", status=2).stderr
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize("scale", [0.5, 1, 2])
-def test_augmentation_moves_image_and_mask_together(scale):
-    recipe = load_recipe(scales=[scale], color_jitter=0, crop="48x40")
-    mask = torch.from_numpy(scene(1, 64, 48)[1])
-    colours = torch.tensor(COLOURS)
-    masks = set()
-    for seed in range(8):
-        image, labels = augmented(colours[mask.long()].permute(2, 0, 1).byte(), mask, recipe, Random(seed))
-        seen = (image.permute(1, 2, 0)[:, :, None] - colours).abs().sum(-1).argmin(-1)
-        assert labels.shape == (40, 48)
-        assert (labels != 255).sum() == (32 * 24 if scale == 0.5 else 48 * 40)
-        assert (seen == labels)[labels != 255].float().mean() > 0.93
-        masks.add(labels.numpy().tobytes())
-    assert len(masks) > 1
-
-
-@pytest.mark.parametrize("key", ["color_jitter", "lighting_noise"])
-def test_colour_changes_leave_the_mask_alone(key):
-    recipe = load_recipe(**{"scales": [1], "flip": False, "color_jitter": 0, key: 0.4})
-    image, mask = (torch.from_numpy(each) for each in scene(0))
-    changed, labels = augmented(image.permute(2, 0, 1), mask, recipe, Random(1))
-    assert torch.equal(labels, mask)
-    assert 1 < (changed.permute(1, 2, 0).float() - image).abs().mean() < 70
-
-
-def test_streamed_resident_and_shared_batches_are_the_same(tiny):
-    recipe = load_recipe(tiny.recipe, epochs=2)
-    pairs = Pairs(open_data_set(tiny.data).split("train"), Size(24, 16), resize_masks=True)
-    streamed = list(training_batches(pairs, recipe, seed=3, first_epoch=1))
-    pairs.hold_on(torch.device("cpu"))
-    resident = list(training_batches(pairs, recipe, seed=3, first_epoch=1))
-    second_process = list(training_batches(pairs, recipe, seed=3, first_epoch=2, process=1, processes=2))
-    assert len(streamed) == 8
-    torch.testing.assert_close(streamed, resident)
-    torch.testing.assert_close(second_process, [[images[1::2], masks[1::2]] for images, masks in resident[4:]])
-    assert not torch.equal(resident[0][0], resident[4][0])
 
 
 def test_normalisation_is_torchvisions():

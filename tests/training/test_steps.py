@@ -3,19 +3,24 @@
 import math
 from copy import deepcopy
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mma_sim import Acceleration, load_recipe
 from mma_sim.parsing import Size
+from mma_sim.training.augmentation import draw_changes
+from mma_sim.training.batches import TrainingBatch
 from mma_sim.training.checkpoints import TrainedModel
 from mma_sim.training.images import IMAGENET
 from mma_sim.training.losses import SegmentationLoss, class_weights
 from mma_sim.training.metrics import accuracy_from
 from mma_sim.training.networks import WithHead, build_network
-from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph
+from mma_sim.training.recipes import OPTIMIZERS
+from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph, restore_optimizer
 from mma_sim.training.teachers import Teacher
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -81,23 +86,46 @@ def small_teacher(device):
     return Teacher(trained, trained.size, "")
 
 
-def weights_after_steps(module, acceleration, recorder=None, device="cpu"):
-    """Also the losses. The recipe has OHEM, and there is a teacher."""
-    recipe, module = load_recipe("mmanet"), deepcopy(module).to(device, memory_format=torch.channels_last)
-    criterion = SegmentationLoss(recipe, [1, 1, 1]).to(device)
-    step = TrainingStep(
-        module,
-        criterion,
-        build_optimizer(module, recipe),
-        (2, 32, 32),
-        acceleration,
-        recorder,
-        teacher=small_teacher(device),
-    )
+def step_and_batches(module, acceleration, recorder=None, device="cpu", optimizer="sgd"):
+    """The recipe has OHEM and every augmentation, and there is a teacher."""
+    recipe, size = load_recipe("mmanet", optimizer=optimizer, paste=0.5), Size(32, 32)
+    module = deepcopy(module).to(device, memory_format=torch.channels_last)
+    criterion, optimizer = SegmentationLoss(recipe, [1, 1, 1]).to(device), build_optimizer(module, recipe)
+    step = TrainingStep(module, criterion, optimizer, 2, size, acceleration, recorder, teacher=small_teacher(device))
     torch.manual_seed(0)
-    batches = [(torch.randint(256, (2, 3, 32, 32)).byte(), torch.randint(3, (2, 32, 32)).byte()) for _ in range(3)]
-    losses = [step(*batch, rate).clone() for batch, rate in zip(batches, (0.02, 0.01, 0.005), strict=True)]
-    return module.state_dict(), torch.stack(losses)
+    random = Random(0)
+    return step, [
+        TrainingBatch(
+            torch.randint(256, (2, 3, 32, 32)).byte(),
+            torch.randint(3, (2, 32, 32)).byte(),
+            torch.stack([draw_changes(recipe, size, random) for _ in range(2)]),
+        )
+        for _ in range(3)
+    ]
+
+
+def weights_after_steps(*arguments, rates=(0.02, 0.01, 0.005), **keywords):
+    """Also the losses."""
+    step, batches = step_and_batches(*arguments, **keywords)
+    losses = [step(batch, rate).clone() for batch, rate in zip(batches, rates, strict=True)]
+    return step.module.state_dict(), torch.stack(losses)
+
+
+class ValueReads(TorchDispatchMode):
+    """Collects the operators that make the host wait for a tensor's values."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator == torch.ops.aten.index.Tensor:
+            reads = any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
+        else:
+            reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operator.tags)
+        if reads:
+            self.found.append(operator)
+        return operator(*args, **kwargs or {})
 
 
 @pytest.fixture(scope="module", params=SMALL_DESIGNS)
@@ -106,13 +134,16 @@ def design(request):
     return build_network(request.param, {"classes": 3, **SMALL_DESIGNS[request.param]}, "resize")
 
 
-def test_recording_a_step_leaves_no_trace_in_the_result(design):
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_recording_a_step_leaves_no_trace_in_the_result(design, optimizer):
     def rehearse(work):
         work()
         work()
         return work
 
-    eager, recorded = (weights_after_steps(design, Acceleration(), recorder) for recorder in (None, rehearse))
+    eager, recorded = (
+        weights_after_steps(design, Acceleration(), recorder, optimizer=optimizer) for recorder in (None, rehearse)
+    )
     torch.testing.assert_close(recorded, eager, rtol=0, atol=0)
 
 
@@ -132,10 +163,30 @@ def test_a_users_module_is_replayed_only_on_request():
     assert [Acceleration(cuda_graph=asked).replays(is_built_in=True) for asked in (None, False)] == [True, False]
 
 
-def test_a_step_never_reads_a_tensors_values(design):
-    """A CUDA graph cannot hold .item() or a boolean mask, and neither runs on the meta device."""
-    weights, losses = weights_after_steps(design, Acceleration(), device="meta")
-    assert losses.is_meta and weights.keys() == design.state_dict().keys()
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_step_never_reads_a_tensors_values(design, optimizer):
+    """A CUDA graph cannot hold .item() or a boolean mask."""
+    step, batches = step_and_batches(design, Acceleration(), optimizer=optimizer)
+    with ValueReads() as reads:
+        loss = step(batches[0], 0.01)
+        assert reads.found == []
+        loss.item()
+    assert len(reads.found) == 1
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_moments_stored_in_another_memory_layout_give_the_same_steps(design, optimizer):
+    (first, batches), (second, _) = (step_and_batches(design, Acceleration(), optimizer=optimizer) for _ in range(2))
+    first(batches[0], 0.01)
+    second.module.load_state_dict(first.module.state_dict())
+    moments = {
+        index: {name: moment.clone(memory_format=torch.contiguous_format) for name, moment in state.items()}
+        for index, state in first.optimizer.state_dict()["state"].items()
+    }
+    restore_optimizer(second.optimizer, {"state": moments})
+    for step in (first, second):
+        step(batches[1], 0.01)
+    torch.testing.assert_close(second.module.state_dict(), first.module.state_dict(), rtol=0, atol=0)
 
 
 def test_bf16_changes_the_loss_a_little_and_keeps_float_weights(design):
@@ -146,9 +197,11 @@ def test_bf16_changes_the_loss_a_little_and_keeps_float_weights(design):
 
 
 @needs_gpu
-def test_a_cuda_graph_trains_as_eager_steps_do(design, caplog):
+@pytest.mark.parametrize(("optimizer", "rates"), [("sgd", (0.02, 0.01, 0.005)), ("adamw", (2e-3, 1e-3, 5e-4))])
+def test_a_cuda_graph_trains_as_eager_steps_do(design, optimizer, rates, caplog):
     eager, replayed = (
-        weights_after_steps(design, Acceleration("fp32"), recorder, "cuda") for recorder in (None, record_cuda_graph)
+        weights_after_steps(design, Acceleration("fp32"), recorder, "cuda", optimizer, rates=rates)
+        for recorder in (None, record_cuda_graph)
     )
     torch.testing.assert_close(replayed, eager, rtol=0.02, atol=0.01)
     assert "capture failed" not in caplog.text
