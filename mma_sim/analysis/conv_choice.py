@@ -12,11 +12,11 @@ from mma_sim.cost_models.conv_forms import (
     DEFAULT_MIN_SAVING,
     FORMS,
     ConvChoice,
+    ConvMatch,
     ConvShape,
-    ConvSite,
     choose_form,
+    conv_matches,
     conv_shape,
-    conv_sites,
     form_graph,
     time_form_graph,
 )
@@ -71,7 +71,7 @@ class FormComparison:
 
 
 class SiteChoice(NamedTuple):
-    site: ConvSite
+    site: ConvMatch
     choice: ConvChoice
 
     @property
@@ -165,7 +165,7 @@ def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MI
         return choose_form(shape, Deployment(before.deployment.target, bits, tidl=before.tidl), least)
 
     sites = []
-    for site in conv_sites(before):
+    for site in conv_matches(before):
         layers = [by_name[layer.name] for layer in site.layers]
         if not any(layer.time_is_given for layer in layers):
             bits = max(before.bits if layer.on_arm else layer.bits for layer in layers)

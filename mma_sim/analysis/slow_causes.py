@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mma_sim.cost_models.kernels import dense_block_steps
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
-from mma_sim.cost_models.work import cycles_of, prices_in_cycles
+from mma_sim.cost_models.work import cycles_of, cycles_per_unit
 from mma_sim.graphs.layers import LayerKind, Window
 from mma_sim.targets import Target
 
@@ -57,35 +57,37 @@ def slow_causes(estimate: Estimate, layer: LayerEstimate, least_share: float = _
     if layer.kind is LayerKind.CONVERT:
         return [SlowCause("conversion", 1.0)]
     cycles: dict[str, float] = {}
-    for name, part in _cycles_by_cause(layer, estimate.deployment.target, prices_in_cycles(estimate.deployment)):
+    for name, part in _cycles_by_cause(layer, estimate.deployment.target, cycles_per_unit(estimate.deployment)):
         cycles[name] = cycles.get(name, 0) + part
     total = sum(cycles.values())
     causes = sorted((SlowCause(name, part / total) for name, part in cycles.items() if part), key=lambda c: -c.share)
     return causes[:1] + [cause for cause in causes[1:] if cause.share >= least_share]
 
 
-def _cycles_by_cause(layer: LayerEstimate, target: Target, prices: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+def _cycles_by_cause(
+    layer: LayerEstimate, target: Target, unit_cycles: Mapping[str, float]
+) -> Iterator[tuple[str, float]]:
     """Compute and transfer overlap, so only the longer of them counts."""
     work = layer.work
-    yield "overhead", cycles_of(work.dispatch, prices) + layer.setup_cycles
+    yield "overhead", cycles_of(work.dispatch, unit_cycles) + layer.setup_cycles
     waits_for_transfers = layer.transfer_cycles > layer.compute_cycles
     moves = [work.fill, work.transfer] if waits_for_transfers else [work.fill]
     ddr_bytes = sum(counts.get("ddr_byte", 0) for counts in moves)
     # The first tile's share of the inputs comes with the fill; all else that the fill takes from DDR is weights.
     weight_bytes = layer.weight_bytes if waits_for_transfers else min(layer.weight_bytes, target.l2_bytes / 2)
     refetched_bytes = sum(counts.get("refetched_byte", 0) for counts in moves)
-    yield "loading weights", weight_bytes * prices["ddr_byte"] + refetched_bytes * prices["refetched_byte"]
-    yield "spilling", round(ddr_bytes - weight_bytes) * prices["ddr_byte"]
-    yield "L3 traffic", sum(counts.get("l3_byte", 0) for counts in moves) * prices["l3_byte"]
+    yield "loading weights", weight_bytes * unit_cycles["ddr_byte"] + refetched_bytes * unit_cycles["refetched_byte"]
+    yield "spilling", round(ddr_bytes - weight_bytes) * unit_cycles["ddr_byte"]
+    yield "L3 traffic", sum(counts.get("l3_byte", 0) for counts in moves) * unit_cycles["l3_byte"]
     for item, count in () if waits_for_transfers else work.compute.items():
         if layer.kind is LayerKind.DEPTHWISE and item not in ("dilated_step", "kernel_call"):
-            yield "depthwise", count * prices[item]
+            yield "depthwise", count * unit_cycles[item]
         elif item == "mma_step":
-            yield from ((name, share * count * prices[item]) for name, share in _mma_shares(layer, count, target))
+            yield from ((name, share * count * unit_cycles[item]) for name, share in _mma_shares(layer, count, target))
         elif item == "group" and layer.kind is LayerKind.MATMUL:
-            yield "small tensor", count * prices[item]
+            yield "small tensor", count * unit_cycles[item]
         else:
-            yield _CAUSE_OF_ITEM.get(item, "tensor size"), count * prices[item]
+            yield _CAUSE_OF_ITEM.get(item, "tensor size"), count * unit_cycles[item]
 
 
 def _mma_shares(layer: LayerEstimate, steps: float, target: Target) -> Iterator[tuple[str, float]]:

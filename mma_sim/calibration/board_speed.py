@@ -7,7 +7,7 @@ those that these networks lean on, and a network of another kind would be predic
 import numpy as np
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.work import price_powers
+from mma_sim.cost_models.work import constant_powers
 from mma_sim.targets.constants import ARM_CONSTANTS, CONSTANTS
 
 
@@ -16,7 +16,7 @@ def scaled_constants(deployment: Deployment, c7x_factor: float, arm_factor: floa
 
     Some constants are times, some are rates and some are shares, so this solves for their logarithms.
     """
-    units = list(price_powers(deployment).values())
+    units = list(constant_powers(deployment).values())
     powers = [[unit.get(name, 0) for name in CONSTANTS] for unit in units]
     factors = [arm_factor if unit.keys() <= ARM_CONSTANTS.keys() else c7x_factor for unit in units]
     shifts = np.linalg.lstsq(np.array(powers, dtype=float), np.log(factors), rcond=None)[0]

@@ -149,7 +149,7 @@ class Evidence:
             share = sum(time.observation.time_us for time in outliers) / sum(time.observation.time_us for time in times)
             self.notes.append(
                 f"{path}: {len(outliers)} of {len(times)} layers, with {share:.0%} of their time, are too far from the "
-                f"rest to fit: {named_rows([time.observation.name for time in outliers])}. They were left out, so the "
+                f"rest to fit: {named_rows([time.observation.name for time in outliers])}. They were excluded, so the "
                 "fitted target will not predict them; they may be faults of the compiler"
             )
 

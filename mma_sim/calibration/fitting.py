@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.work import Total, Work, price_powers, prices_in_cycles
+from mma_sim.cost_models.work import Total, Work, constant_powers, cycles_per_unit
 from mma_sim.targets import Target
 from mma_sim.targets.constants import ADJUSTMENTS, CONSTANTS
 from mma_sim.targets.published_fit import adjusted
@@ -78,7 +78,7 @@ class _Block:
 
     def __init__(self, deployment: Deployment, observations: Mapping[int, Observation]) -> None:
         self.deployment, self.rows = deployment, np.array(list(observations))
-        self.items = list(prices_in_cycles(deployment))
+        self.items = list(cycles_per_unit(deployment))
         columns = {item: column for column, item in enumerate(self.items)}
         works = [(row, work) for row, item in enumerate(observations.values()) for work in item.works or (Work(),)]
         self._always = np.zeros((len(observations), len(columns)))
@@ -94,12 +94,12 @@ class _Block:
 
     def times_us(self, fitted: Deployment) -> Floats:
         """By observation and item. Of a task's compute and transfer, only the longer counts."""
-        by_item = prices_in_cycles(fitted)
-        prices = np.array([by_item[item] for item in self.items])
-        computes = self._compute @ prices >= self._transfer @ prices
+        by_item = cycles_per_unit(fitted)
+        unit_cycles = np.array([by_item[item] for item in self.items])
+        computes = self._compute @ unit_cycles >= self._transfer @ unit_cycles
         longer = np.where(computes[:, None], self._compute, self._transfer)
         counts = self._always + np.add.reduceat(longer, self._first_tasks)
-        return counts * prices / fitted.target.clock_mhz
+        return counts * unit_cycles / fitted.target.clock_mhz
 
 
 class Problem:
@@ -170,14 +170,14 @@ class Problem:
         return times_us, derivatives
 
     def _powers(self, fitted: Deployment, items: Sequence[str]) -> Floats:
-        """The power of each unknown in each item's price."""
+        """The power of each unknown in each item's cycles per unit."""
         columns = {name: [column] for column, name in enumerate(self._names) if name in CONSTANTS}
         for column, name in enumerate(self._names):
             adjustment = ADJUSTMENTS.get(name)
             if adjustment and adjustment.applies(fitted.target.core_names, fitted.release.is_early):
                 for constant in adjustment.constants:
                     columns[constant].append(column)
-        powers, by_item = np.zeros((len(items), len(self._names))), price_powers(fitted)
+        powers, by_item = np.zeros((len(items), len(self._names))), constant_powers(fitted)
         for row, item in enumerate(items):
             for constant, power in by_item[item].items():
                 for column in columns.get(constant, ()):

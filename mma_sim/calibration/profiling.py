@@ -201,10 +201,12 @@ def _size_notes(estimate: Estimate, log: Log, subgraphs: Sequence[Sequence[Row]]
 
 
 def _precision_notes(log: Log, matches: Iterable[tuple[LayerEstimate, Row]]) -> list[str]:
-    narrow = [(layer, row) for layer, row in matches if layer.bits == 8 and layer.kind is not LayerKind.CONVERT]
-    wide = [layer.layer.outputs[0].name for layer, row in narrow if row_bits(row, log.settings) == 16]
-    option = "--bits 16" if log.settings.get("DATATYPE") == 1 else f"--layers-16bit {','.join(wide)}"
-    return [f"{log.path} runs {len(wide)} more layer(s) at 16 bits than were predicted; give {option}"] if wide else []
+    predicted_8bit = [(layer, row) for layer, row in matches if layer.bits == 8 and layer.kind is not LayerKind.CONVERT]
+    missed = [layer.layer.outputs[0].name for layer, row in predicted_8bit if row_bits(row, log.settings) == 16]
+    option = "--bits 16" if log.settings.get("DATATYPE") == 1 else f"--layers-16bit {','.join(missed)}"
+    return (
+        [f"{log.path} runs {len(missed)} more layer(s) at 16 bits than were predicted; give {option}"] if missed else []
+    )
 
 
 def _measured(layer: LayerEstimate, matches: Sequence[Match], target: Target, is_perfsim: bool) -> MeasuredLayer:

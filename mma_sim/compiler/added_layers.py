@@ -33,7 +33,7 @@ def _resize_chain(layer: Layer) -> Iterator[Layer]:
     node, stored, number = layer.node, layer.inputs, 1
     while (resize_factor(node) or 0) > _LARGEST_RESIZE_FACTOR:
         source, name = node.inputs[0], f"{layer.name}#{number}"
-        shape = (*source.shape[:-2], *(side * _LARGEST_RESIZE_FACTOR for side in source.shape[-2:]))
+        shape = (*source.shape[:-2], *(dim * _LARGEST_RESIZE_FACTOR for dim in source.shape[-2:]))
         between = (Tensor(f"{layer.outputs[0].name}#{number}", shape, source.dtype),)
         yield replace(layer, node=replace(node, name=name, outputs=between), inputs=stored, outputs=between)
         node, stored, number = replace(node, inputs=between), between, number + 1

@@ -9,7 +9,7 @@ from math import prod
 
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 
-_Axes = dict[str, int]  # an operand's sides above 1, by their labels in an equation
+_Axes = dict[str, int]  # an operand's dimensions above 1, by their labels in an equation
 
 
 def decompose(graph: Graph) -> Graph:
@@ -84,14 +84,14 @@ def _einsum(node: Node, steps: _Steps) -> None:
         needed = kept.union(*(axes for _, axes in operands))
         left, left_axes = _summed(steps, left, left_axes, needed | right_axes.keys())
         right, right_axes = _summed(steps, right, right_axes, needed | left_axes.keys())
-        sides, shared = left_axes | right_axes, left_axes.keys() & right_axes.keys()
+        dims, shared = left_axes | right_axes, left_axes.keys() & right_axes.keys()
         groups = shared & needed, left_axes.keys() - shared, shared - needed, right_axes.keys() - shared
-        left = steps.product(left, right, *(prod(sides[label] for label in group) for group in groups))
-        left_axes = {label: side for label, side in sides.items() if label in needed}
+        left = steps.product(left, right, *(prod(dims[label] for label in group) for group in groups))
+        left_axes = {label: dim for label, dim in dims.items() if label in needed}
 
 
 def _summed(steps: _Steps, tensor: Tensor, axes: _Axes, needed: set[str]) -> tuple[Tensor, _Axes]:
-    remaining = {label: side for label, side in axes.items() if label in needed}
+    remaining = {label: dim for label, dim in axes.items() if label in needed}
     shape = tuple(remaining.values())
     if remaining == axes or tensor.constant:
         return replace(tensor, shape=shape), remaining
@@ -104,7 +104,7 @@ def _axes(term: str, shape: Shape) -> _Axes:
     """Those that `...` stands for are numbered from the last."""
     before, _, after = term.partition("...")
     unnamed = [f".{index}" for index in reversed(range(len(shape) - len(before) - len(after)))]
-    return {label: side for label, side in zip([*before, *unnamed, *after], shape, strict=False) if side > 1}
+    return {label: dim for label, dim in zip([*before, *unnamed, *after], shape, strict=False) if dim > 1}
 
 
 _DECOMPOSITIONS: dict[str, Callable[[Node, _Steps], None]] = {"Attention": _attention, "Einsum": _einsum}

@@ -33,7 +33,7 @@ _PICKING_OPS = frozenset({"Slice", "Split", "Gather"})
 _FLATTENING_OPS = frozenset({"Reshape", "Flatten"})
 
 
-def join_detection_tail(graph: Graph, deployment: Deployment) -> Graph:
+def fuse_detection_tail(graph: Graph, deployment: Deployment) -> Graph:
     """The graph with TIDL's detection layer: in place of a tail or, if the user asks for it, after bare heads.
 
     TIDL drops the tail's nodes, so its deny list cannot reach them. So no layer is assumed where that list names one.
@@ -43,13 +43,13 @@ def join_detection_tail(graph: Graph, deployment: Deployment) -> Graph:
         return graph
     tail, unmakeable = _find_tail(graph)
     if deployment.detection_layer is None:
-        return graph if not tail or unmakeable or any(map(deny_list.denies, tail)) else _with_tail_joined(graph, tail)
+        return graph if not tail or unmakeable or any(map(deny_list.denies, tail)) else _with_tail_fused(graph, tail)
     if unmakeable:
         raise InputError(
             f"TIDL's detection layer gives only boxes, scores and labels, and the output '{unmakeable.name}' holds "
             "more, such as key points or mask coefficients; leave out --detection-layer"
         )
-    return _with_tail_joined(graph, tail) if tail else _with_layer_after_heads(graph)
+    return _with_tail_fused(graph, tail) if tail else _with_layer_after_heads(graph)
 
 
 def unmakeable_output(graph: Graph) -> Tensor | None:
@@ -73,7 +73,7 @@ def _with_layer_after_heads(graph: Graph) -> Graph:
     return replace(graph, nodes=(*graph.nodes, layer), outputs=(detections,))
 
 
-def _with_tail_joined(graph: Graph, tail: Sequence[Node]) -> Graph:
+def _with_tail_fused(graph: Graph, tail: Sequence[Node]) -> Graph:
     """Replace the tail by one DetectionOutput node, which reads the heads and keeps the tail's nodes in `parts`."""
     heads, last = tuple(tensor for tensor in read_from_outside(tail) if _is_head(graph, tensor)), tail[-1]
     detections = Tensor(last.outputs[0].name, (heads[0].shape[0], *_DETECTIONS_SHAPE))
@@ -98,7 +98,7 @@ def _find_tail(graph: Graph) -> tuple[list[Node], Tensor | None]:
     if any(node.op in ("Sin", "Cos") for node in tail):  # a rotated box has an angle too
         return tail, results[0]
     suppresses = any(node.op == "NonMaxSuppression" for node in tail)
-    return tail, _too_wide(graph, results) if suppresses else _beyond_boxes_and_scores(graph, tail, results)
+    return tail, _with_extra_values(graph, results) if suppresses else _beyond_boxes_and_scores(graph, tail, results)
 
 
 def _is_head(graph: Graph, tensor: Tensor) -> bool:
@@ -139,21 +139,21 @@ def _takes_expectation(graph: Graph, conv: Node) -> bool:
 def _detections(graph: Graph, nodes: Sequence[Node]) -> list[Tensor]:
     """The outputs that hold boxes, and those that hold the same positions' scores."""
     sources = read_from_outside(nodes)
-    planes = {tensor.name: tensor.shape[2:] for tensor in sources if _is_head(graph, tensor)}
-    if not planes:
+    head_sizes = {tensor.name: tensor.shape[2:] for tensor in sources if _is_head(graph, tensor)}
+    if not head_sizes:
         return []
-    strangers = {t.name for t in sources if t.name not in planes and t.elements > _FEW_VALUES}
+    strangers = {t.name for t in sources if t.name not in head_sizes and t.elements > _FEW_VALUES}
     impure = _made_from(nodes, _reads(strangers))
     nodes = [node for node in nodes if node.outputs[0].name not in impure]
     flattened = _made_from(nodes, lambda node: node.op in _FLATTENING_OPS)
-    fewest_positions = min(height * width for height, width in planes.values())
+    fewest_positions = min(height * width for height, width in head_sizes.values())
     with_boxes = _made_from(nodes, lambda node: node.op == "NonMaxSuppression")
     with_boxes |= flattened.intersection(*_geometry(nodes, fewest_positions))
     boxes = [tensor for tensor in graph.outputs if tensor.name in with_boxes]
-    box_planes = {planes[t.name] for t in read_from_outside(leading_to(nodes, boxes)) if t.name in planes}
-    if not box_planes:
+    box_head_sizes = {head_sizes[t.name] for t in read_from_outside(leading_to(nodes, boxes)) if t.name in head_sizes}
+    if not box_head_sizes:
         return []
-    other_heads = {name for name, plane in planes.items() if plane not in box_planes}
+    other_heads = {name for name, size in head_sizes.items() if size not in box_head_sizes}
     wanted = with_boxes | (flattened - _made_from(nodes, _reads(other_heads)))
     return [tensor for tensor in graph.outputs if tensor.name in wanted]
 
@@ -176,11 +176,11 @@ def _geometry(nodes: Sequence[Node], fewest_positions: int) -> tuple[set[str], s
     return _made_from(nodes, adds_grid), _made_from(nodes, sizes_box)
 
 
-def _too_wide(graph: Graph, results: Sequence[Tensor]) -> Tensor | None:
+def _with_extra_values(graph: Graph, results: Sequence[Tensor]) -> Tensor | None:
     """After NMS, an output has one long axis, that of the detections, and may have the batch before it."""
     for tensor in results:
-        sides = tensor.shape[1:] if tensor.shape[:1] == graph.inputs[0].shape[:1] else tensor.shape
-        if prod(sorted(sides)[:-1]) > _VALUES_PER_DETECTION:
+        dims = tensor.shape[1:] if tensor.shape[:1] == graph.inputs[0].shape[:1] else tensor.shape
+        if prod(sorted(dims)[:-1]) > _VALUES_PER_DETECTION:
             return tensor
     return None
 
@@ -224,7 +224,7 @@ def _reads(names: set[str]) -> Callable[[Node], bool]:
 
 
 def _made_from(nodes: Sequence[Node], is_origin: Callable[[Node], bool]) -> set[str]:
-    """The names of the maps that the origins write, and of all that follow from those."""
+    """The names of the tensors that the origins write, and of all that follow from those."""
     names: set[str] = set()
     for node in nodes:
         if any(tensor.name in names for tensor in node.inputs) or is_origin(node):

@@ -1,8 +1,8 @@
 """From operators to the layers that run, by the fusions that TIDL makes.
 
-A convolution or matrix product takes in a zero pad and (if quantised symmetrically) a batch norm before it,
-and biases, batch norms and one ReLU or clip after it. An element-wise layer takes in a ReLU. A lone batch norm takes in
-any activation. Operators that move no data (reshapes, casts, quantisation markers) take no layer.
+A convolution or matrix product fuses with a zero pad and (if quantised symmetrically) a batch norm before it,
+and with biases, batch norms and one ReLU or clip after it. An element-wise layer fuses with a ReLU, and a lone batch
+norm with any activation. Operators that move no data (reshapes, casts, quantisation markers) take no layer.
 """
 
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ class Segment:
 
 @dataclass(slots=True, eq=False)
 class _Draft:
-    """A layer that may still take in more nodes."""
+    """A layer that more nodes may still be fused into."""
 
     node: Node
     kind: LayerKind
@@ -49,14 +49,14 @@ def fuse(graph: Graph, subgraph: int | None, deployment: Deployment) -> Segment:
     folds_scales = subgraph is not None and (deployment.release.is_early or not deployment.target.asymmetric)
     drafts: dict[_Draft, None] = {}
     writers: dict[str, _Draft] = {}
-    stored: dict[str, Tensor] = {}  # for a view, the map whose bytes it shows
-    private: set[str] = set()  # maps whose bytes one node alone reads, so that they need never be stored
+    stored: dict[str, Tensor] = {}  # for a view, the tensor whose bytes it shows
+    private: set[str] = set()  # tensors whose bytes one node alone reads, so that they need never be stored
     for node in graph.nodes:
-        maps = node.feature_inputs
-        sources = [stored.get(tensor.name, tensor) for tensor in maps]
+        features = node.feature_inputs
+        sources = [stored.get(tensor.name, tensor) for tensor in features]
         writer = writers.get(sources[0].name) if sources else None
-        only_reader = len(maps) == 1 and maps[0].name in private
-        is_a_view = len(maps) == 1 and is_view(node)
+        only_reader = len(features) == 1 and features[0].name in private
+        is_a_view = len(features) == 1 and is_view(node)
         # The Arm cores do convert a cast's values, and copy a view of what they did not write.
         if is_a_view and (subgraph is not None or (writer and node.op not in _CAST_OPS)):
             stored[node.outputs[0].name] = sources[0]
@@ -66,7 +66,7 @@ def fuse(graph: Graph, subgraph: int | None, deployment: Deployment) -> Segment:
                 private.add(node.outputs[0].name)
             continue
         kind = LayerKind.COPY if is_a_view else kind_of(node)
-        if writer and only_reader and _takes_in(writer, node, kind):
+        if writer and only_reader and _can_fuse(writer, node, kind):
             draft = writer
             draft.nodes.append(node)
             draft.outputs = node.outputs
@@ -111,7 +111,7 @@ def is_view(node: Node) -> bool:
     return node.op in _IDLE_WHEN_SAME_SIZE and node.feature_inputs[0].elements == node.outputs[0].elements
 
 
-def _takes_in(draft: _Draft, node: Node, kind: LayerKind) -> bool:
+def _can_fuse(draft: _Draft, node: Node, kind: LayerKind) -> bool:
     """Whether `node`, which alone reads `draft`'s output, runs as part of it."""
     if not draft.linear:
         return False
@@ -125,7 +125,7 @@ def _takes_in(draft: _Draft, node: Node, kind: LayerKind) -> bool:
 
 
 def _folds_into_conv(draft: _Draft, folds_scales: bool) -> bool:
-    """Whether `draft` is a zero pad of the planes or a bare batch norm, which the next convolution absorbs."""
+    """Whether `draft` is a zero pad of height and width or a bare batch norm, which the next convolution absorbs."""
     node = draft.node
     if node.op == "Pad":
         pads, rank = node.attributes["pads"], len(node.inputs[0].shape)

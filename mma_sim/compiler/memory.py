@@ -13,7 +13,7 @@ from mma_sim.targets import Target
 Span = tuple[int, int]  # the first and last layer that need a tensor
 
 
-def place(segment: Segment, precision: Precision, target: Target, excerpt: Excerpt) -> Iterator[Task]:
+def allocate_buffers(segment: Segment, precision: Precision, target: Target, excerpt: Excerpt) -> Iterator[Task]:
     """The segment's tasks, each with its buffers."""
     if segment.subgraph is None:
         for layer in segment.layers:
@@ -27,9 +27,9 @@ def place(segment: Segment, precision: Precision, target: Target, excerpt: Excer
     for tensor in segment.graph.inputs + segment.graph.outputs if excerpt.in_ddr else ():
         if tensor.name in excerpt.in_ddr:
             stored = segment.stored_as(tensor)
-            buffers[stored.name] = Buffer(stored, precision.map_bytes(stored))
+            buffers[stored.name] = Buffer(stored, precision.tensor_bytes(stored))
     spans = {name: span for name, span in spans.items() if name not in buffers}
-    sizes = {name: precision.map_bytes(tensors[name]) for name in spans}
+    sizes = {name: precision.tensor_bytes(tensors[name]) for name in spans}
     resident = _fit_into(target.l3_tensor_bytes, sizes, spans)
     buffers |= {name: Buffer(tensors[name], size, resident[name]) for name, size in sizes.items()}
     steps = len(segment.layers)

@@ -5,25 +5,25 @@ Without it, the same network would get different layers and times by different r
 
 from dataclasses import replace
 
-from mma_sim.compiler.patterns import Matcher, join_matches
+from mma_sim.compiler.patterns import Matcher, fuse_matches
 from mma_sim.graphs.graph import Graph, Node
 
-_MAX_READERS_SEARCHED = 64  # keeps the time in step with the nodes, however many read one map
+_MAX_READERS_SEARCHED = 64  # keeps the time in step with the nodes, however many read one tensor
 
 
 def normalise(graph: Graph) -> Graph:
-    return join_matches(graph, _MATCHERS)
+    return fuse_matches(graph, _MATCHERS)
 
 
 def _nested_concats(graph: Graph, outer: Node) -> Node | None:
     """A concatenation of concatenations along the same axis is one."""
-    if _joins_into_next(graph, outer):
+    if _merges_into_next(graph, outer):
         return None
     inputs, parts, pending = [], {outer.name: outer}, list(reversed(outer.inputs))
     while pending:
         tensor = pending.pop()
         inner = graph.producers.get(tensor.name)
-        if inner and _joins_into_next(graph, inner):
+        if inner and _merges_into_next(graph, inner):
             parts[inner.name] = inner
             pending += reversed(inner.inputs)
         else:
@@ -33,7 +33,7 @@ def _nested_concats(graph: Graph, outer: Node) -> Node | None:
     return replace(outer, inputs=tuple(inputs), parts=tuple(reversed(parts.values())))
 
 
-def _joins_into_next(graph: Graph, node: Node) -> bool:
+def _merges_into_next(graph: Graph, node: Node) -> bool:
     reader = graph.sole_consumer(node.outputs[0]) if node.op == "Concat" else None
     if reader is None or reader.op != "Concat" or reader.attributes["axis"] != node.attributes["axis"]:
         return False

@@ -1,4 +1,4 @@
-"""Grouping the nodes that run on the C7x into subgraphs, each of which is one call."""
+"""Grouping the nodes that run on the C7x into subgraphs, each of which is one call to the C7x."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -60,8 +60,8 @@ def partition(graph: Graph, support: Support, deployment: Deployment) -> Partiti
     runs = [piece for run in runs for piece in _within_node_limit(run, graph, rules)]
     offloaded = kept = [index for index, run in enumerate(runs) if not run.on_arm]
     if len(offloaded) > rules.max_subgraphs:
-        side = deployment.target.mma_side
-        kept = sorted(nlargest(rules.max_subgraphs, offloaded, key=lambda index: _cost_in_macs(runs[index], side)))
+        mma_side = deployment.target.mma_side
+        kept = sorted(nlargest(rules.max_subgraphs, offloaded, key=lambda index: _cost_in_macs(runs[index], mma_side)))
     numbers = {index: number for number, index in enumerate(kept)}
     past_the_limit = {
         source.name: _past_the_limit(source, rules, len(offloaded))
@@ -78,7 +78,7 @@ def partition(graph: Graph, support: Support, deployment: Deployment) -> Partiti
 
 
 def _cost_in_macs(run: _Run, mma_side: int) -> int:
-    """In a cycle the MMA does its side squared in MACs, and the vector unit writes its side in values."""
+    """In a cycle the MMA does `mma_side` squared MACs, and the vector unit writes `mma_side` values."""
     working = [node for node in run.nodes if not is_view(node)]
     return sum(macs_of(node, kind_of(node)) + node.outputs[0].elements * mma_side for node in working)
 
@@ -95,7 +95,7 @@ def _runs(graph: Graph, support: Support) -> list[_Run]:
     """The C7x's connected groups of nodes, with the Arm cores' nodes between them.
 
     A node's stage is the most returns from the Arm cores on any path to it. So no path between two nodes of one stage
-    passes through the Arm cores, and each connected part of a stage can be one call.
+    passes through the Arm cores, and each connected part of a stage can be one subgraph.
     """
     nodes, sources = graph.nodes, _sources(graph.nodes)
     on_arm = [
@@ -110,7 +110,7 @@ def _runs(graph: Graph, support: Support) -> list[_Run]:
         stages.append(stage)
         for source in sources[index]:
             if stages[source] == stage and not on_arm[index]:
-                groups.join(source, index)
+                groups.merge(source, index)
     _postpone(on_arm, sources, stages, groups)
     members: dict[int, list[Node]] = {}
     for index, node in enumerate(nodes):
@@ -168,7 +168,7 @@ class _Groups:
             self.parents[index] = index = self.parents[self.parents[index]]
         return index
 
-    def join(self, index: int, into: int) -> None:
+    def merge(self, index: int, into: int) -> None:
         self.parents[self.find(index)] = self.find(into)
 
 
@@ -189,4 +189,4 @@ def _postpone(on_arm: Sequence[bool], sources: Sequence[list[int]], stages: Sequ
         first = min(needed)
         for reader, stage in zip(readers[leader], needed, strict=True):
             if stage == first and not on_arm[reader]:
-                groups.join(leader, reader)
+                groups.merge(leader, reader)

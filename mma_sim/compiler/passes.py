@@ -5,14 +5,14 @@ from dataclasses import replace
 from mma_sim.compiler.added_layers import add_conversions, split_layers
 from mma_sim.compiler.decomposition import decompose
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.detection import join_detection_tail
+from mma_sim.compiler.detection import fuse_detection_tail
 from mma_sim.compiler.fusion import fuse
-from mma_sim.compiler.memory import place
+from mma_sim.compiler.memory import allocate_buffers
 from mma_sim.compiler.normal_forms import normalise
 from mma_sim.compiler.partition import partition
 from mma_sim.compiler.plan import Excerpt, ExecutionPlan
 from mma_sim.compiler.precision import assign_precision
-from mma_sim.compiler.support import join_fused_patterns, judge
+from mma_sim.compiler.support import fuse_supported_patterns, judge
 from mma_sim.graphs.graph import Graph
 
 WHOLE_NETWORK = Excerpt()
@@ -26,13 +26,13 @@ def compile_graph(
     `all_on_c7x` runs unsupported operators on the C7x too, as the MMANet paper's simulations did. The plan still lists
     them among its fallbacks.
     """
-    joined = join_detection_tail(join_fused_patterns(graph, deployment), deployment)
-    support = judge(joined, deployment)
-    parts = partition(joined, replace(support, fallbacks={}) if all_on_c7x else support, deployment)
+    fused = fuse_detection_tail(fuse_supported_patterns(graph, deployment), deployment)
+    support = judge(fused, deployment)
+    parts = partition(fused, replace(support, fallbacks={}) if all_on_c7x else support, deployment)
     segments = [fuse(decompose(normalise(part.graph)), part.subgraph, deployment) for part in parts.parts]
     segments = [add_conversions(split_layers(segment), excerpt) for segment in segments]
     precision = assign_precision(segments, deployment)
-    tasks = [task for segment in segments for task in place(segment, precision, deployment.target, excerpt)]
+    tasks = [task for segment in segments for task in allocate_buffers(segment, precision, deployment.target, excerpt)]
     return ExecutionPlan(
         graph,
         deployment,

@@ -15,28 +15,28 @@ _CONSTANT_TOLERANCE = 0.01  # a QDQ file rounds a formula's constants
 _TANH_GELU_OPS = ("Mul", "Mul", "Add", "Mul", "Tanh", "Add", "Mul", "Mul")  # after the one that squares x
 
 
-def join_patterns(graph: Graph, is_wanted: Callable[[Node], bool] = bool) -> Graph:
+def fuse_patterns(graph: Graph, is_wanted: Callable[[Node], bool] = bool) -> Graph:
     """Replace each decomposed GELU, SiLU, Mish or layer norm by one node. TIDL fuses only some of them."""
-    return join_matches(graph, _MATCHERS, is_wanted)
+    return fuse_matches(graph, _MATCHERS, is_wanted)
 
 
 def find_patterns(graph: Graph) -> list[Node]:
-    """The nodes that `join_patterns` would make."""
+    """The nodes that `fuse_patterns` would make."""
     matches = (_MATCHERS[node.op](graph, node) for node in graph.nodes if node.op in _MATCHERS)
     return [match for match in matches if match]
 
 
-def join_matches(graph: Graph, matchers: Mapping[str, Matcher], is_wanted: Callable[[Node], bool] = bool) -> Graph:
+def fuse_matches(graph: Graph, matchers: Mapping[str, Matcher], is_wanted: Callable[[Node], bool] = bool) -> Graph:
     """Try each node on its operator's matcher. A match runs in the place of the part whose name it takes."""
-    joined: dict[str, Node | None] = {}
+    fused: dict[str, Node | None] = {}
     for node in graph.nodes:
-        if node.op in matchers and node.name not in joined:
+        if node.op in matchers and node.name not in fused:
             whole = matchers[node.op](graph, node)
-            if whole and not any(part.name in joined for part in whole.parts) and is_wanted(whole):
-                joined |= {part.name: None for part in whole.parts} | {whole.name: whole}
-    if not joined:
+            if whole and not any(part.name in fused for part in whole.parts) and is_wanted(whole):
+                fused |= {part.name: None for part in whole.parts} | {whole.name: whole}
+    if not fused:
         return graph
-    return replace(graph, nodes=tuple(filter(None, (joined.get(node.name, node) for node in graph.nodes))))
+    return replace(graph, nodes=tuple(filter(None, (fused.get(node.name, node) for node in graph.nodes))))
 
 
 def _chain(graph: Graph, first: Node, ops: Sequence[str]) -> list[Node]:

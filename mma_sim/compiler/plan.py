@@ -100,7 +100,7 @@ class ExecutionPlan:
         rows: list[dict[str, object]] = []
         for node in self.graph.nodes:
             subgraph, fallback = self.node_subgraphs.get(node.name, 0), self.fallbacks.get(node.name)
-            place = {"runs_on": "arm" if subgraph is None else "c7x", "subgraph": subgraph}
-            rows.append({"name": node.name, "op": node.op, "layer": owners.get(node.name), **place})
+            device = {"runs_on": "arm" if subgraph is None else "c7x", "subgraph": subgraph}
+            rows.append({"name": node.name, "op": node.op, "layer": owners.get(node.name), **device})
             rows[-1]["rule"] = fallback and fallback.rule
         return rows

@@ -1,4 +1,4 @@
-"""Which maps and weights are 16 bits wide."""
+"""Which feature maps and weights are 16-bit."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -30,14 +30,14 @@ class Precision:
     def value_bytes(self, tensor: Tensor) -> int:
         return 2 if tensor.name in self.tensors_16bit else self.default_bytes
 
-    def map_bytes(self, tensor: Tensor) -> int:
+    def tensor_bytes(self, tensor: Tensor) -> int:
         return tensor.elements * self.value_bytes(tensor)
 
     def weight_value_bytes(self, layer: Layer) -> int:
         return 2 if layer.name in self.weights_16bit else self.default_bytes
 
     def lane_bytes(self, layer: Layer) -> int:
-        """The width that a layer computes at: that of its widest operand."""
+        """The bytes per value that a layer computes with: the most among its operands."""
         if self.tensors_16bit and any(tensor.name in self.tensors_16bit for tensor in layer.inputs + layer.outputs):
             return 2
         return self.weight_value_bytes(layer)
@@ -47,7 +47,7 @@ def assign_precision(segments: Sequence[Segment], deployment: Deployment) -> Pre
     """16 bits for the named layers, and for what a QDQ file quantises so.
 
     A layer that cannot change precision spreads it to its other inputs and outputs. The Arm cores work in floats, so
-    their layers neither take a width nor pass one on.
+    their layers neither take a precision nor pass one on.
     """
     layers = [layer for segment in segments for layer in segment.layers]
     on_c7x = {layer.name: layer for segment in segments if segment.subgraph is not None for layer in segment.layers}

@@ -34,7 +34,7 @@ NEWEST_RELEASE = list(RELEASES)[-1]
 
 
 def release_name(written: object) -> str:
-    """A release's name in `RELEASES`, from any of TI's spellings: 11.02, 11.2, 11_02_17_00 or 11.02.17."""
+    """A release's name in `RELEASES`, from any way that TI writes it: 11.02, 11.2, 11_02_17_00 or 11.02.17."""
     by_numbers = {_numbers(name): name for name in RELEASES}
     if (name := by_numbers.get(_numbers(str(written)))) is None:
         raise InputError(f"unknown TIDL release '{written}'; choose from {', '.join(RELEASES)}")

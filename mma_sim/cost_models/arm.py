@@ -33,7 +33,7 @@ def arm_work(task: LayerTask, deployment: Deployment) -> Work:
 
 
 def _values_moved(layer: Layer) -> int:
-    read, written = (sum([tensor.elements for tensor in side]) for side in (layer.inputs, layer.outputs))
+    read, written = (sum([tensor.elements for tensor in tensors]) for tensors in (layer.inputs, layer.outputs))
     if layer.kind is not LayerKind.COPY:
         return (read + written) * _PASSES.get(layer.kind, 1) + layer.weights
     node = layer.node
@@ -51,8 +51,8 @@ def _conv(layer: Layer) -> Counts:
     if Window.of(node)[:4] == (1, 1, 1, 1):
         return _product(layer)
     # The unfolded matrix is the input's of a convolution, and the output's of a transposed one.
-    other_side = node.inputs[1].shape[0] // node.attributes.get("group", 1)
-    return {"arm_mac": layer.macs, "arm_unfold": layer.macs / other_side}
+    group_channels = node.inputs[1].shape[0] // node.attributes.get("group", 1)
+    return {"arm_mac": layer.macs, "arm_unfold": layer.macs / group_channels}
 
 
 def _depthwise(layer: Layer) -> Counts:

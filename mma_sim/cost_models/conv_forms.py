@@ -57,7 +57,7 @@ class ConvChoice:
         return "dsc" if self.saving >= self.min_saving else "standard"
 
 
-class ConvSite(NamedTuple):
+class ConvMatch(NamedTuple):
     """A standard convolution, or a depthwise one and the 1x1 after it, that could take the other form."""
 
     layers: tuple[Layer, ...]
@@ -143,20 +143,20 @@ def conv_node(
     groups = channels if out_channels is None else 1
     weights = Tensor(f"{name}.weight", (out_channels or channels, channels // groups, *kernel), constant=True)
     result = Tensor(f"{name}.output", (batch, weights.shape[0], -(-height // strides[0]), -(-width // strides[1])))
-    dilations = tuple(dilation if side > 1 else 1 for side in kernel)
-    # Patches that tile the plane need no padding, and TIDL runs most of them only without it.
-    tiles_plane = kernel == strides and height % kernel[0] == width % kernel[1] == 0
-    reach = [0 if tiles_plane and dilation == 1 else (side - 1) * dilation for side in kernel]
+    dilations = tuple(dilation if size > 1 else 1 for size in kernel)
+    # Patches that tile the input need no padding, and TIDL runs most of them only without it.
+    tiles_input = kernel == strides and height % kernel[0] == width % kernel[1] == 0
+    reach = [0 if tiles_input and dilation == 1 else (size - 1) * dilation for size in kernel]
     pads = (*(span // 2 for span in reach), *(span - span // 2 for span in reach))
     attributes = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": pads, "group": groups}
     return Node(name, "Conv", (source, weights), (result,), attributes)
 
 
-def conv_sites(estimate: Estimate) -> list[ConvSite]:
+def conv_matches(estimate: Estimate) -> list[ConvMatch]:
     """Every square, ungrouped convolution above 1x1, and every depthwise one that only a 1x1 reads."""
     layers = [item.layer for item in estimate.layers]
     following_layers = next_layers(estimate)
-    sites = []
+    matches = []
     for layer in layers:
         if not _is_square_2d(layer) or Window.of(layer.node).width == 1:
             continue
@@ -172,8 +172,8 @@ def conv_sites(estimate: Estimate) -> list[ConvSite]:
             shape = ConvShape(
                 Size(width, height), channels, out_channels, window.stride_x, window.width, window.dilation_x, batch
             )
-            sites.append(ConvSite(members, shape))
-    return sites
+            matches.append(ConvMatch(members, shape))
+    return matches
 
 
 def next_layers(estimate: Estimate) -> dict[str, Layer]:

@@ -11,7 +11,7 @@ from mma_sim.cost_models.c7x import c7x_work
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.runtime import call_work
 from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate, TaskEstimate, Timeline
-from mma_sim.cost_models.work import Work, cycles_of, prices_in_cycles
+from mma_sim.cost_models.work import Work, cycles_of, cycles_per_unit
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.layers import LayerKind
@@ -36,26 +36,28 @@ def estimate_graphs(graphs: Sequence[Graph], deployment: Deployment) -> list[Est
 
 def estimate_plan(plan: ExecutionPlan) -> Estimate:
     deployment = plan.deployment
-    prices, given_us = prices_in_cycles(deployment), _given_arm_times_us(plan)
+    unit_cycles, given_us = cycles_per_unit(deployment), _given_arm_times_us(plan)
     tasks: list[TaskEstimate] = []
     for task in plan.tasks:
         if isinstance(task, CallTask):
             work = call_work(task)
-            tasks.append(CallEstimate(task, work, deployment.target.microseconds(cycles_of(work.arm, prices))))
+            tasks.append(CallEstimate(task, work, deployment.target.microseconds(cycles_of(work.arm, unit_cycles))))
         else:
-            tasks.append(_layer_estimate(task, plan, prices, given_us.get(task.layer.node.name)))
+            tasks.append(_layer_estimate(task, plan, unit_cycles, given_us.get(task.layer.node.name)))
     return Estimate(plan, Timeline(tuple(tasks)))
 
 
 def _layer_estimate(
-    task: LayerTask, plan: ExecutionPlan, prices: Mapping[str, float], given_us: float | None
+    task: LayerTask, plan: ExecutionPlan, unit_cycles: Mapping[str, float], given_us: float | None
 ) -> LayerEstimate:
     layer, target = task.layer, plan.deployment.target
     if given_us is not None:
         work = Work()
     else:
         work = arm_work(task, plan.deployment) if task.on_arm else c7x_work(task, target)
-    setup, fill, compute, transfer, dispatch, arm = [cycles_of(counts, prices) if counts else 0.0 for counts in work]
+    setup, fill, compute, transfer, dispatch, arm = [
+        cycles_of(counts, unit_cycles) if counts else 0.0 for counts in work
+    ]
     cycles, macs = round(setup + fill + max(compute, transfer)), layer.macs
     broken = [plan.fallbacks.get(node.name) for node in layer.source_nodes] if plan.fallbacks else ()
     return LayerEstimate(
@@ -72,7 +74,9 @@ def _layer_estimate(
         macs=macs + layer.folded_macs,
         utilisation=macs * (task.bits / 8) ** 2 / (target.peak_macs_per_cycle * cycles) if cycles else 0.0,
         fallbacks=tuple(filter(None, broken)),
-        refetched_bytes=work.transfer.get("refetched_byte", 0) * prices["refetched_byte"] / prices["ddr_byte"],
+        refetched_bytes=work.transfer.get("refetched_byte", 0)
+        * unit_cycles["refetched_byte"]
+        / unit_cycles["ddr_byte"],
         measured=given_us is not None or _is_measured(task, target),
     )
 

@@ -1,7 +1,8 @@
 """One function a kernel family, from a layer's shapes to the steps it takes.
 
-In the formulas S is the lanes of a vector (the MMA's side, halved at 16 bits), h x w the output plane, kh x kw the
-window, and Ni and No the channels of one group.
+In the formulas S is the lanes of a vector (`mma_side`, halved at 16 bits), h x w the output's size, kh x kw the
+window, and Ni and No the channels of one group. The count `plane` is of the channels that a kernel starts on one by
+one, each of which has a fixed overhead.
 """
 
 from collections import Counter
@@ -25,27 +26,27 @@ class Lanes(NamedTuple):
         return -(-values // self.count)
 
 
-def dense_block_steps(depth: int, outputs: int, side: int) -> int:
-    """MMA steps to turn one block of `side` pixels, `depth` values each, into `outputs` channels.
+def dense_block_steps(depth: int, outputs: int, lanes: int) -> int:
+    """MMA steps to turn one block of `lanes` pixels, `depth` values each, into `outputs` channels.
 
     The features load into the S x S panel a row a step while the weights pass through the panel before it, a channel
     a step. A depth within one panel has a path that stops early; a deeper one always goes through whole panels.
     """
-    whole_passes, last_outputs = divmod(outputs, side)
-    if depth < side:
-        return whole_passes * side + (max(depth, last_outputs) if last_outputs else 0)
-    return -(-outputs // side) * -(-depth // side) * side
+    whole_passes, last_outputs = divmod(outputs, lanes)
+    if depth < lanes:
+        return whole_passes * lanes + (max(depth, last_outputs) if last_outputs else 0)
+    return -(-outputs // lanes) * -(-depth // lanes) * lanes
 
 
-def pixel_blocks(planes: NchwShape, window: Window, lanes: Lanes) -> int:
+def pixel_blocks(shape: NchwShape, window: Window, lanes: Lanes) -> int:
     """Rows lie end to end, with their padding if memory holds it."""
     padding = (window.width - 1) * window.dilation_x // 2 * lanes.target.pads_in_memory
-    return planes.batch * lanes.vectors(planes.height * (planes.width + padding) - padding)
+    return shape.batch * lanes.vectors(shape.height * (shape.width + padding) - padding)
 
 
-def _row_flow(planes: NchwShape, window: Window, inputs: int, outputs: int, groups: int, lanes: Lanes) -> Counts:
+def _row_flow(shape: NchwShape, window: Window, inputs: int, outputs: int, groups: int, lanes: Lanes) -> Counts:
     depth = inputs * window.height * window.width + lanes.target.bias_in_weights
-    steps = groups * pixel_blocks(planes, window, lanes) * dense_block_steps(depth, outputs, lanes.count)
+    steps = groups * pixel_blocks(shape, window, lanes) * dense_block_steps(depth, outputs, lanes.count)
     counts = {"mma_step": steps}
     if window.height != window.width and inputs > 1:
         counts["oblong_step"] = steps
@@ -58,33 +59,33 @@ def _row_flow(planes: NchwShape, window: Window, inputs: int, outputs: int, grou
 def conv(layer: Layer, lanes: Lanes) -> Counts:
     """groups x blocks x ceil(No / S) x S ceil((Ni kh kw + bias) / S)."""
     node = layer.node
-    groups, planes = node.attributes.get("group", 1), NchwShape.of(node.outputs[0].shape)
-    return _row_flow(planes, Window.of(node), node.inputs[1].shape[1], planes.channels // groups, groups, lanes)
+    groups, shape = node.attributes.get("group", 1), NchwShape.of(node.outputs[0].shape)
+    return _row_flow(shape, Window.of(node), node.inputs[1].shape[1], shape.channels // groups, groups, lanes)
 
 
 def deconv(layer: Layer, lanes: Lanes) -> Counts:
     """A convolution at the input's size, with kernel ceil(k / stride) and stride^2 x No outputs."""
     node = layer.node
-    groups, planes, window = node.attributes["group"], NchwShape.of(node.inputs[0].shape), Window.of(node)
+    groups, shape, window = node.attributes["group"], NchwShape.of(node.inputs[0].shape), Window.of(node)
     phase = Window(-(-window.height // window.stride_y), -(-window.width // window.stride_x), 1, 1, 1, 1)
     outputs = node.inputs[1].shape[1] * prod(node.attributes["strides"])
-    return _row_flow(planes, phase, planes.channels // groups, outputs, groups, lanes)
+    return _row_flow(shape, phase, shape.channels // groups, outputs, groups, lanes)
 
 
 def depthwise(layer: Layer, lanes: Lanes) -> Counts:
-    """Column flow: planes x h x ceil(w / S) x stride x the rows that the window spans.
+    """Column flow: channels x h x ceil(w / S) x stride x the rows that the window spans.
 
     A dilated window runs as a square one with zeros between its taps. An undilated column has no such kernel, and
     runs in row flow as groups of one channel.
     """
-    planes, window = NchwShape.of(layer.node.outputs[0].shape), Window.of(layer.node)
+    shape, window = NchwShape.of(layer.node.outputs[0].shape), Window.of(layer.node)
     rows = (window.height - 1) * window.dilation_y + 1
     if window.width == 1 < window.height == rows:
         return conv(layer, lanes)
-    if window.dilation_x > 1 and planes.height > 1:
+    if window.dilation_x > 1 and shape.height > 1:
         rows = max(rows, (window.width - 1) * window.dilation_x + 1)
-    count = planes.batch * planes.channels
-    strips = count * planes.height * lanes.vectors(planes.width) * window.stride_x
+    count = shape.batch * shape.channels
+    strips = count * shape.height * lanes.vectors(shape.width) * window.stride_x
     counts = {"column_step": strips * window.height, "plane": count}
     return counts if rows == window.height else counts | {"dilated_step": strips * (rows - window.height)}
 
@@ -99,10 +100,10 @@ def matmul(layer: Layer, lanes: Lanes) -> Counts:
 
 def pool(layer: Layer, lanes: Lanes) -> Counts:
     """Along each input row in 1 + log2(kw) steps a vector, then down the columns in kh steps an output vector."""
-    source, planes = NchwShape.of(layer.node.inputs[0].shape), NchwShape.of(layer.node.outputs[0].shape)
-    count, window = planes.batch * planes.channels, Window.of(layer.node)
+    source, shape = NchwShape.of(layer.node.inputs[0].shape), NchwShape.of(layer.node.outputs[0].shape)
+    count, window = shape.batch * shape.channels, Window.of(layer.node)
     along_rows = source.height * lanes.vectors(source.width) * (1 + (window.width - 1).bit_length())
-    down_columns = planes.height * lanes.vectors(planes.width) * window.height
+    down_columns = shape.height * lanes.vectors(shape.width) * window.height
     step = "max_pool_step" if layer.node.op == "MaxPool" else "average_pool_step"
     return {step: count * (along_rows + down_columns), "plane": count}
 
@@ -130,13 +131,13 @@ def lookup(layer: Layer, lanes: Lanes) -> Counts:
 
 
 def resize(layer: Layer, lanes: Lanes) -> Counts:
-    """planes x h x ceil(w / S) by a power of two; any other scale goes value by value."""
-    planes = NchwShape.of(layer.node.outputs[0].shape)
-    count = planes.batch * planes.channels
+    """channels x h x ceil(w / S) by a power of two; any other scale goes value by value."""
+    shape = NchwShape.of(layer.node.outputs[0].shape)
+    count = shape.batch * shape.channels
     if resize_factor(layer.node) is None:
-        return {"scalar_step": prod(planes), "plane": count}
+        return {"scalar_step": prod(shape), "plane": count}
     step = "nearest_step" if layer.node.attributes["mode"] == "nearest" else "bilinear_step"
-    return {step: count * planes.height * lanes.vectors(planes.width), "plane": count}
+    return {step: count * shape.height * lanes.vectors(shape.width), "plane": count}
 
 
 def concat(layer: Layer, lanes: Lanes) -> Counts:

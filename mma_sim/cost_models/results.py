@@ -8,7 +8,7 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.plan import ExecutionPlan
 from mma_sim.cost_models.timeline import LAYER_KEYS, Breakdown, LayerEstimate, Timeline
 from mma_sim.cost_models.uncertainty import Interval, interval
-from mma_sim.cost_models.work import prices_in_cycles
+from mma_sim.cost_models.work import cycles_per_unit
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.graphs.layers import MATRIX_KINDS, learned_tensors
@@ -229,9 +229,9 @@ class Estimate:
 
     def terms(self, layer: LayerEstimate) -> list[Term]:
         """How a layer's cycles add up."""
-        prices = prices_in_cycles(self.deployment)
+        unit_cycles = cycles_per_unit(self.deployment)
         return [
-            Term(phase, item, count, prices[item])
+            Term(phase, item, count, unit_cycles[item])
             for phase, counts in layer.work._asdict().items()
             for item, count in counts.items()
             if count

@@ -128,7 +128,7 @@ class LayerEstimate(NamedTuple):
 
     @property
     def time_is_given(self) -> bool:
-        """Whether its Arm time is the user's own figure."""
+        """Whether its Arm time was given by the user."""
         return not any(self.work)
 
     @property

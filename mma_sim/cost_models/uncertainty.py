@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate, Timeline
-from mma_sim.cost_models.work import Total, price_powers, prices_in_cycles
+from mma_sim.cost_models.work import Total, constant_powers, cycles_per_unit
 from mma_sim.targets.constants import ADJUSTMENTS
 
 _SPREADS_EACH_SIDE = 1.2816  # of a normal distribution, to hold four values in five
@@ -69,7 +69,7 @@ class _Exposure(NamedTuple):
 
 
 def _exposure(timeline: Timeline, deployment: Deployment, total: Total) -> _Exposure:
-    prices, cycles_per_us = prices_in_cycles(deployment), deployment.target.clock_mhz
+    unit_cycles, cycles_per_us = cycles_per_unit(deployment), deployment.target.clock_mhz
     cycles_by_item: dict[str, float] = defaultdict(float)
     arm_cycles = other_cycles = unmeasured_cycles = 0.0
     for task in timeline.tasks:
@@ -80,16 +80,16 @@ def _exposure(timeline: Timeline, deployment: Deployment, total: Total) -> _Expo
         cycles = 0.0
         for counts in (setup, fill, compute if hides_transfer else transfer, dispatch, arm):
             for item, count in counts.items():
-                cycles_by_item[item] += count * prices[item]
-                cycles += count * prices[item]
+                cycles_by_item[item] += count * unit_cycles[item]
+                cycles += count * unit_cycles[item]
         if isinstance(task, LayerEstimate) and task.on_arm:
             arm_cycles += cycles
         else:
             other_cycles += cycles
         if isinstance(task, LayerEstimate) and not task.measured:
-            unmeasured_cycles += cycles - sum([count * prices[item] for item, count in dispatch.items()])
+            unmeasured_cycles += cycles - sum([count * unit_cycles[item] for item, count in dispatch.items()])
     by_constant_us: dict[str, float] = defaultdict(float)
-    powers = price_powers(deployment)
+    powers = constant_powers(deployment)
     for item, cycles in cycles_by_item.items():
         for constant, power in powers[item].items():
             by_constant_us[constant] += power * cycles / cycles_per_us

@@ -1,7 +1,7 @@
-"""Work as counts of things that each have one price in cycles.
+"""Work as counts of things that each take a fixed number of cycles.
 
-Kernels and placement only count; a target's constants set the prices. So a layer's cycles can be added up by hand,
-and a fit can try new constants without going through the graph again.
+Kernels and the memory model only count; a target's constants set the cycles per unit. So a layer's cycles can be added
+up by hand, and a fit can try new constants without going through the graph again.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ Counts = Mapping[str, float]
 Total = Literal["simulator_us", "board_us", "arm_us", "latency_us"]  # the sums of a timeline's breakdown
 
 _NONE: Counts = {}
-_PRICED_DIRECTLY = [(name.removesuffix("_cycles"), name) for name in CONSTANTS if name.endswith("_cycles")]
+_ITEM_CONSTANTS = [(name.removesuffix("_cycles"), name) for name in CONSTANTS if name.endswith("_cycles")]
 _ARM_ITEMS = [name.removesuffix("_cycles") for name in ARM_CONSTANTS]
 
 
@@ -37,14 +37,14 @@ class Work(NamedTuple):
         return self._replace(arm=_NONE, dispatch=self.dispatch if total == "board_us" else _NONE)
 
 
-def prices_in_cycles(deployment: Deployment) -> dict[str, float]:
+def cycles_per_unit(deployment: Deployment) -> dict[str, float]:
     """The cost of one of each thing that is counted, in cycles of the C7x's clock."""
     target, constants = deployment.target, deployment.constants
-    prices = {item: constants[name] for item, name in _PRICED_DIRECTLY}
+    unit_cycles = {item: constants[name] for item, name in _ITEM_CONSTANTS}
     for item in _ARM_ITEMS:
-        prices[item] *= target.clock_mhz / target.arm_clock_mhz
+        unit_cycles[item] *= target.clock_mhz / target.arm_clock_mhz
     ddr_byte = 1 / min(_ddr_rates(deployment).values())
-    return prices | {
+    return unit_cycles | {
         "l3_byte": 1 / constants["l3_bytes_per_cycle"],
         "ddr_byte": ddr_byte,
         "refetched_byte": ddr_byte * constants["refetch_share"],
@@ -54,12 +54,12 @@ def prices_in_cycles(deployment: Deployment) -> dict[str, float]:
     }
 
 
-def price_powers(deployment: Deployment) -> dict[str, Mapping[str, int]]:
-    """For each price, the power of each constant in it. A fit and an interval take their derivatives from these."""
+def constant_powers(deployment: Deployment) -> dict[str, Mapping[str, int]]:
+    """The power of each constant in each item's cycles per unit. Fits and intervals take derivatives from these."""
     rates = _ddr_rates(deployment)
     ddr_byte = {min(rates, key=rates.__getitem__): -1}
     return {
-        **{item: {name: 1} for item, name in _PRICED_DIRECTLY},
+        **{item: {name: 1} for item, name in _ITEM_CONSTANTS},
         "l3_byte": {"l3_bytes_per_cycle": -1},
         "ddr_byte": ddr_byte,
         "refetched_byte": ddr_byte | {"refetch_share": 1},
@@ -78,8 +78,8 @@ def _ddr_rates(deployment: Deployment) -> dict[str, float]:
     }
 
 
-def cycles_of(counts: Counts, prices: Mapping[str, float]) -> float:
+def cycles_of(counts: Counts, unit_cycles: Mapping[str, float]) -> float:
     cycles = 0.0
     for name, count in counts.items():
-        cycles += count * prices[name]
+        cycles += count * unit_cycles[name]
     return cycles

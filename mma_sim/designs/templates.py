@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
+from mma_sim.graphs.graph import Graph, Node, Shape, Tensor, shape_text
 from mma_sim.graphs.names import UniqueNames
 from mma_sim.graphs.windows import adaptive_kernel_and_stride, window_count, window_extent
 
@@ -26,7 +26,7 @@ def graph_at_shape(template: Graph, input_shape: Shape) -> Graph:
     """The graph that capturing the template's design on an input of `input_shape` would give."""
     if len(input_shape) != 4 or input_shape[1] != 3:
         raise InputError(
-            f"{template.name} takes images of 3 channels, such as 1x3x480x640, not {'x'.join(map(str, input_shape))}"
+            f"{template.name} takes images of 3 channels, such as 1x3x480x640, not {shape_text(input_shape)}"
         )
     (image,), (output,) = template.inputs, template.outputs
     shapes = _output_shapes(template, input_shape)

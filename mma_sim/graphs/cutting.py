@@ -8,10 +8,10 @@ from mma_sim.graphs.graph import Graph, Node, Tensor
 
 
 def cut_graph(graph: Graph, start: Sequence[str] = (), end: Sequence[str] = ()) -> Graph:
-    """The nodes that follow from `start` and lead to `end`. An empty side stays open.
+    """The nodes that follow from `start` and lead to `end`. If either is empty, that end stays as it is.
 
     A name is a node's, a tensor's or a PyTorch module's path. A named node or module is kept, and a named tensor is
-    where the cut runs. Maps that come from outside become inputs; the maps at `end` become the outputs.
+    where the cut runs. Tensors that come from outside become inputs; those at `end` become the outputs.
     """
     nodes = _following(graph, start) if start else list(graph.nodes)
     written = {tensor.name for node in nodes for tensor in node.outputs}
@@ -49,7 +49,7 @@ def read_from_outside(nodes: Sequence[Node]) -> tuple[Tensor, ...]:
 
 
 def needed_outside(graph: Graph, nodes: Sequence[Node]) -> tuple[Tensor, ...]:
-    """The maps that `nodes` write for the rest of `graph`, or as its outputs."""
+    """The tensors that `nodes` write for the rest of `graph`, or as its outputs."""
     inside = {node.name for node in nodes}
     return tuple(
         tensor

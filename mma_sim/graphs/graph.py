@@ -30,7 +30,7 @@ names, in one dialect whatever the opset:
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from math import prod
@@ -42,12 +42,18 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 
+_MOST_DIMS_SHOWN = 32  # a damaged file can claim millions
+
+
+def shape_text(shape: Sequence[int | str]) -> str:
+    return "x".join(map(str, shape[:_MOST_DIMS_SHOWN])) or "a scalar"
+
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
     name: str
     shape: Shape
-    dtype: str = "float32"  # as numpy spells it
+    dtype: str = "float32"  # as numpy names it
     constant: bool = False
     scalar: float | None = None  # the value of a one-element constant, where it is known
     # For a constant, the trained tensors it is made from, as (name, elements); None where the source does not say.
@@ -123,7 +129,7 @@ class Graph:
 
     @cached_property
     def consumers(self) -> Mapping[str, list[Node]]:
-        """The nodes that read each feature map, in order, by its name. A map that nothing reads is absent."""
+        """The nodes that read each feature map, in order, by its name. One that nothing reads is absent."""
         readers: dict[str, list[Node]] = {}
         for node in self.nodes:
             for tensor in node.inputs:

@@ -65,7 +65,7 @@ _KINDS = {op: kind for kind, ops in _OPS_BY_KIND.items() for op in ops.split()}
 
 
 class NchwShape(NamedTuple):
-    """A feature map as the kernels see it. A 1-D map is one row, and a 3-D map's depth counts as batch."""
+    """A feature map as the kernels see it. A 1-D one is a single row, and a 3-D one's depth counts as batch."""
 
     batch: int
     channels: int
@@ -197,7 +197,7 @@ def resize_factor(node: Node) -> int | None:
 
 
 def is_affine(node: Node) -> bool:
-    """Whether `node` scales or shifts one map by constants along one axis at most, as a batch norm does."""
+    """Whether `node` scales or shifts one tensor by constants along one axis at most, as a batch norm does."""
     if node.op not in ("Add", "Sub", "Mul", "Div"):
         return node.op == "BatchNormalization"
     data, operand = node.inputs

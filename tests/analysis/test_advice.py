@@ -13,7 +13,7 @@ import pytest
 
 import mma_sim
 from mma_sim.compiler.releases import RELEASES
-from mma_sim.cost_models.conv_forms import conv_sites
+from mma_sim.cost_models.conv_forms import conv_matches
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.targets import load_target
 from mma_sim.targets.constants import CONSTANTS
@@ -93,7 +93,7 @@ def test_a_mean_is_not_respelled_as_the_product_that_tidl_makes_of_it():
 
 def test_sites_turn_into_the_other_form():
     before = estimate(separable, False)
-    assert layer_outline(with_other_forms(before, conv_sites(before))) == layer_outline(estimate(separable, True))
+    assert layer_outline(with_other_forms(before, conv_matches(before))) == layer_outline(estimate(separable, True))
 
 
 @pytest.mark.parametrize("reader", ["output", "groups", "reshape"])

@@ -12,7 +12,7 @@ import mma_sim
 from mma_sim.calibration.logs.layer_times import parse_log
 from mma_sim.calibration.logs.perfsim import row_work
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.work import cycles_of, prices_in_cycles
+from mma_sim.cost_models.work import cycles_of, cycles_per_unit
 from mma_sim.targets import load_target
 from tests.calibration.log_files import LAYER_INFO, board_table, perfsim_row, perfsim_table, sdk8_table, small_model
 from tests.onnx_builder import OnnxBuilder
@@ -23,8 +23,8 @@ AM62A = Deployment(load_target("am62a"))
 
 def predicted_cycles(*shape, deployment=AM62A, compute_factor=1, **settings):
     (row,) = parse_log(perfsim_table([perfsim_row(1, 1, *shape, **settings)]), Path()).tables[0].rows
-    work, prices = row_work(row, {}, deployment), prices_in_cycles(deployment)
-    setup, fill, compute, transfer = (cycles_of(counts, prices) for counts in work[:4])
+    work, unit_cycles = row_work(row, {}, deployment), cycles_per_unit(deployment)
+    setup, fill, compute, transfer = (cycles_of(counts, unit_cycles) for counts in work[:4])
     return setup + fill + max(compute * compute_factor, transfer)
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import mma_sim
-from mma_sim.compiler.patterns import join_patterns
+from mma_sim.compiler.patterns import fuse_patterns
 from tests.compiler.builds import (
     IMAGE,
     erf_gelu,
@@ -62,5 +62,5 @@ def test_of_a_gelu_that_is_not_fused_only_the_erf_falls_back(build, tidl):
 @pytest.mark.parametrize(("module", "name"), [(torch.nn.GELU("tanh"), "Gelu"), (torch.nn.Mish(), "Mish")])
 def test_patterns_that_no_release_fuses_are_still_recognised(module, name):
     graph = mma_sim.load_graph(module, IMAGE)
-    assert [node.op for node in join_patterns(graph).nodes] == [name]
+    assert [node.op for node in fuse_patterns(graph).nodes] == [name]
     assert name not in layer_ops(mma_sim.estimate(graph))

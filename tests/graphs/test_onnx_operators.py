@@ -127,7 +127,7 @@ def test_attributes_are_the_same_in_every_opset(opset, make, expected):
         (lambda net, x: net.op("Reshape", x, [7, -1]), "cannot reshape 1x4x10x12"),
         (lambda net, x: net.op("Add", x, net.weight(5)), "do not broadcast"),
         (lambda net, x: net.op("MatMul", x, net.weight(10, 3)), "cannot multiply"),
-        (lambda net, x: net.op("Concat", x, net.weight(1, 4, 9, 12), axis=1), "cannot join"),
+        (lambda net, x: net.op("Concat", x, net.weight(1, 4, 9, 12), axis=1), "cannot concatenate"),
         (lambda net, x: net.op("BatchNormalization", x, *[net.weight(3)] * 4), "it is for 3 channels"),
         (lambda net, x: net.op("Slice", x, [10], [20], [2]), "its output is empty"),
         (lambda net, x: net.op("Softmax", x, axis=4), "no axis 4"),

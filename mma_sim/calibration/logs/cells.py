@@ -17,7 +17,7 @@ _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
 class Header(NamedTuple):
-    """A table's column names as `key_of` spells them, and the delimiter between them."""
+    """A table's column names as `key_of` writes them, and the delimiter between them."""
 
     keys: list[str]
     delimiter: str
@@ -32,7 +32,7 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def numbered_records(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line and its cells, which may span lines inside quotes."""
-    lines = [f"{line}\n" for _, line in numbered_lines(text)] + ["\n"]  # only an open quote takes in the last
+    lines = [f"{line}\n" for _, line in numbered_lines(text)] + ["\n"]  # only an open quote reaches the last
     reader, line_number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
     try:
         for cells in reader:

@@ -17,7 +17,7 @@ _NUMBER_COLUMNS = (
     *("inw", "inh", "outw", "outh", "involkb", "outvolkb", "wtvolkb"),
 )
 _SDK8_COLUMNS = {"proccycle": "layercycles", "coreloopcycles": "kernelonlycycles"}
-_TYPE_SPELLINGS = {"conv": "convolution", "deconv": "deconv2d", "pool": "pooling", "argop": "argmax"}
+_TYPE_ALIASES = {"conv": "convolution", "deconv": "deconv2d", "pool": "pooling", "argop": "argmax"}
 _INDEX = re.compile(r"(?:^|[\s\]:>|'])(\d{1,9})(?:[.,]0+)?$")  # after any prefix that a console adds
 _INDEX_HEADING = re.compile(r"(?:^|[\s\]:>|])(?:layer|lyr[ _]?num)$", re.IGNORECASE)
 _SUM = re.compile(r"sum of layer cycles[\s,;:\"]*(\d[\d.,]*\d|\d)", re.IGNORECASE)
@@ -43,9 +43,9 @@ class Row:
 
     @property
     def layer_type(self) -> str:
-        """One spelling for all releases: `TIDL_ConvolutionLayer` and `Conv` are "convolution". A board gives none."""
+        """One name for all releases: `TIDL_ConvolutionLayer` and `Conv` are "convolution". A board gives none."""
         name = key_of(self.words.get("lyrtype", "")).removeprefix("tidl").removesuffix("layer")
-        return _TYPE_SPELLINGS.get(name, name)
+        return _TYPE_ALIASES.get(name, name)
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Log:
         ]
 
     def subgraphs(self, at_least: int) -> tuple[list[list[Row]], int]:
-        """Each subgraph's rows with their median cycles, and the number of calls. The slower first call is left out."""
+        """Each subgraph's rows with their median cycles, and the number of inferences. The slow first is skipped."""
         count = self._subgraph_count(min(at_least, len(self.tables)))
         return [_typical_rows(self.tables[first::count]) for first in range(count)], -(-len(self.tables) // count)
 

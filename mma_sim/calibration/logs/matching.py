@@ -19,7 +19,7 @@ _OUTPUT_KEYS = ("no", "outh", "outw")
 _CONV_KEYS = (*_OUTPUT_KEYS, "ni", "inh", "inw", "grp", "fr", "fc")
 _CONV_TYPES = ("convolution", "deconv2d")
 _DETECTION_TYPES = ("detectionoutput", "odoutputreformat")
-# As `Row.layer_type` spells them. Any other layer's type is its operator's name.
+# As `Row.layer_type` names them. Any other layer's type is its operator's name.
 _TYPES_BY_KIND = {
     LayerKind.CONV: "convolution",
     LayerKind.DEPTHWISE: "convolution",
@@ -90,7 +90,7 @@ def _other_output(row: Row, layer: LayerEstimate) -> str:
     if not (signature and signature[0] in _CONV_TYPES and layer.kind in CONV_KINDS):
         return ""
     measured, expected = (
-        "x".join(f"{side:.0f}" for side in sizes[:3]) for _, sizes in (signature, _layer_signature(layer))
+        "x".join(f"{dim:.0f}" for dim in sizes[:3]) for _, sizes in (signature, _layer_signature(layer))
     )
     return "" if measured == expected else f"its output is {measured}, and the model's {expected}"
 

@@ -83,12 +83,14 @@ _CONVERSIONS = ("DataConvert", "OdOutputReformat")
 def check_settings(log: Log, deployment: Deployment) -> list[str]:
     """Refuse a table that perfsim made for another MMA. Return notes on lesser differences from `deployment`."""
     target = deployment.target
-    side = log.settings.get("MATPANELSIZE", target.mma_side)
-    if side != target.mma_side:
-        alike = [soc for soc in map(load_target, SOC_NAMES) if soc.mma_side == side]
+    mma_side = log.settings.get("MATPANELSIZE", target.mma_side)
+    if mma_side != target.mma_side:
+        alike = [soc for soc in map(load_target, SOC_NAMES) if soc.mma_side == mma_side]
         names = [soc.name for soc in alike if soc.l3_kb == log.settings.get("MSMCSIZE_KB")] or [s.name for s in alike]
         advice = f"; give --target {' or '.join(names)}" if names else ""
-        raise InputError(f"{log.path} is for an MMA of side {side}, and {target.name}'s is {target.mma_side}{advice}")
+        raise InputError(
+            f"{log.path} is for a {mma_side}-lane MMA, and {target.name}'s has {target.mma_side} lanes{advice}"
+        )
     ours = {"CPUFREQ_MHZ": "clock_mhz", "L2MEMSIZE_KB": "l2_kb", "MSMCSIZE_KB": "l3_kb"}
     notes = [
         f"{log.path} has {key} = {log.settings[key]}, and {target.name} has {name} = {getattr(target, name):g}"
@@ -119,7 +121,7 @@ def row_work(row: Row, settings: Mapping[str, int], deployment: Deployment, orig
     precision = _precision(row, layer, settings)
 
     def buffers(memory_key: str, volume_key: str, tensors: tuple[Tensor, ...]) -> tuple[Buffer, ...]:
-        sizes = [precision.map_bytes(tensor) for tensor in tensors]
+        sizes = [precision.tensor_bytes(tensor) for tensor in tensors]
         if layer.kind is LayerKind.CONVERT:
             sizes = [tensor.elements * _value_bytes(row, volume_key, tensor) for tensor in tensors]
         in_l3 = row.words[memory_key].upper() != "DDR"
@@ -162,7 +164,7 @@ def _row_layer(row: Row, settings: Mapping[str, int], original: Node | None = No
 
 
 def _conversion(row: Row, node: Node) -> Layer:
-    """Its tensors have the application's type, which is that of the wider side."""
+    """Its tensors have the application's type, which is the larger of its input's and its output's."""
     (source,), (result,) = node.inputs, node.outputs
     dtype = _TYPES_BY_BYTES[max(_value_bytes(row, "involkb", source), _value_bytes(row, "outvolkb", result))]
     node = replace(node, inputs=(replace(source, dtype=dtype),), outputs=(replace(result, dtype=dtype),))
@@ -170,7 +172,7 @@ def _conversion(row: Row, node: Node) -> Layer:
 
 
 def _value_bytes(row: Row, volume_key: str, tensor: Tensor) -> int:
-    """The widest type whose values fit the row's volume."""
+    """The largest type whose values fit the row's volume."""
     if volume_key not in row.numbers:
         raise InputError(f"the row has no usable value under '{volume_key}'")
     room_bytes = row.numbers[volume_key] * BYTES_PER_KB / _LEAST_SHARE_OF_VOLUME
@@ -182,12 +184,14 @@ def _precision(row: Row, layer: Layer, settings: Mapping[str, int]) -> Precision
     if settings.get("DATATYPE") == 1:
         return Precision(2)
 
-    def is_wide(key: str, values: int) -> bool:
+    def is_16bit(key: str, values: int) -> bool:
         bytes_per_value = row.numbers.get(key, 0) * BYTES_PER_KB / max(values, 1)
         return values >= _TELLING_VALUES and 2 * _LEAST_SHARE_OF_VOLUME <= bytes_per_value < _MOST_16BIT_BYTES_PER_VALUE
 
-    sides = (("involkb", layer.inputs), ("outvolkb", layer.outputs))
-    wide_maps = [tensor.name for key, maps in sides if is_wide(key, sum(t.elements for t in maps)) for tensor in maps]
+    volumes = (("involkb", layer.inputs), ("outvolkb", layer.outputs))
+    tensors_16bit = [
+        tensor.name for key, tensors in volumes if is_16bit(key, sum(t.elements for t in tensors)) for tensor in tensors
+    ]
     # A bias takes four bytes beside the weights.
     weights = layer.weights + 3 * layer.outputs[0].shape[1] if layer.kind in CONV_KINDS else 0
-    return Precision(1, frozenset(wide_maps), frozenset([layer.name] if is_wide("wtvolkb", weights) else []))
+    return Precision(1, frozenset(tensors_16bit), frozenset([layer.name] if is_16bit("wtvolkb", weights) else []))

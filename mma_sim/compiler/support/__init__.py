@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.patterns import find_patterns, join_patterns
+from mma_sim.compiler.patterns import find_patterns, fuse_patterns
 from mma_sim.compiler.support.deny_list import DenyList
 from mma_sim.compiler.support.exporters import default_exporter_fallbacks
 from mma_sim.compiler.support.rules import Finding, later_releases, rules_for
@@ -39,10 +39,10 @@ class Support:
         return not node.parts and node.name in self.fallbacks
 
 
-def join_fused_patterns(graph: Graph, deployment: Deployment) -> Graph:
+def fuse_supported_patterns(graph: Graph, deployment: Deployment) -> Graph:
     """Make one node of each decomposition that the release fuses. One that holds a denied node stays apart."""
     rules, scope, deny_list = rules_for(deployment), Scope(graph, deployment), DenyList(graph, deployment)
-    return join_patterns(graph, lambda pattern: rules.fuses(pattern, scope) and not deny_list.denies(pattern))
+    return fuse_patterns(graph, lambda pattern: rules.fuses(pattern, scope) and not deny_list.denies(pattern))
 
 
 def judge(graph: Graph, deployment: Deployment) -> Support:

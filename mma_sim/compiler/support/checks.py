@@ -2,8 +2,8 @@
 
 from math import prod
 
-from mma_sim.compiler.support.scope import Scope, Test, gives_unsigned, sides_text
-from mma_sim.graphs.graph import Node, Shape
+from mma_sim.compiler.support.scope import Scope, Test, gives_unsigned
+from mma_sim.graphs.graph import Node, Shape, shape_text
 
 
 def never() -> Test:
@@ -18,7 +18,7 @@ def attributes(**allowed: list[object]) -> Test:
         for name, values in allowed.items():
             value = node.attributes.get(name)
             if value is not None and value not in values:
-                return f"{name} is {sides_text(value) if isinstance(value, tuple) else value}"
+                return f"{name} is {shape_text(value) if isinstance(value, tuple) else value}"
         return None
 
     return test
@@ -31,7 +31,7 @@ def axes(allowed: list[int]) -> Test:
         shape = node.inputs[0].shape
         for axis in _axes_worked_on(node):
             if axis % max(len(shape), 1) - len(shape) not in allowed:
-                return f"axis {axis} of {sides_text(shape)}"
+                return f"axis {axis} of {shape_text(shape)}"
         return None
 
     return test
@@ -47,7 +47,7 @@ def _axes_worked_on(node: Node) -> list[int]:
 def dimensions(operand: int = 0, least: int = 0, most: int = 64) -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         shape = node.inputs[operand].shape if operand < len(node.inputs) else ()  # a module's index may be a number
-        return None if least <= len(shape) <= most else f"an input is {sides_text(shape)}"
+        return None if least <= len(shape) <= most else f"an input is {shape_text(shape)}"
 
     return test
 
@@ -58,7 +58,7 @@ def rank(most: int) -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         for tensor in node.inputs + node.outputs:
             if len(tensor.shape) > most and len(tensor.shape) - tensor.shape.count(1) > most:
-                return f"a tensor is {sides_text(tensor.shape)}"
+                return f"a tensor is {shape_text(tensor.shape)}"
         return None
 
     return test
@@ -81,7 +81,7 @@ def constant_operands(row_bias: bool = False) -> Test:
                 return f"'{tensor.name}' is computed"
         if row_bias and len(node.inputs) > 2:
             columns, shape = node.outputs[0].shape[-1], node.inputs[2].shape
-            return None if shape in ((columns,), (1, columns)) else f"the bias is {sides_text(shape)}"
+            return None if shape in ((columns,), (1, columns)) else f"the bias is {shape_text(shape)}"
         return None
 
     return test
@@ -91,8 +91,8 @@ def eight_bits() -> Test:
     return lambda node, scope: None if scope.lane_bytes(node) == 1 else ""
 
 
-def plane_pixels(most: int) -> Test:
-    return lambda node, scope: sides_text(plane) if prod(plane := node.inputs[0].shape[2:]) > most else None
+def pixels_per_channel(most: int) -> Test:
+    return lambda node, scope: shape_text(image_size) if prod(image_size := node.inputs[0].shape[2:]) > most else None
 
 
 def bounds_hold_zero() -> Test:
@@ -107,8 +107,8 @@ def power_of_two_scale() -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         source, result = node.inputs[0].shape, node.outputs[0].shape
         scale = result[-1] // source[-1]
-        fits = scale.bit_count() == 1 and result == (*source[:-2], *(side * scale for side in source[-2:]))
-        return None if fits else f"{sides_text(source)} to {sides_text(result)}"
+        fits = scale.bit_count() == 1 and result == (*source[:-2], *(dim * scale for dim in source[-2:]))
+        return None if fits else f"{shape_text(source)} to {shape_text(result)}"
 
     return test
 
@@ -142,7 +142,7 @@ def unit_steps() -> Test:
     return test
 
 
-def pads_planes_only() -> Test:
+def pads_spatial_axes_only() -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         pads, count = node.attributes["pads"], len(node.inputs[0].shape)
         return next((f"axis {axis}" for axis in range(count - 2) if pads[axis] or pads[count + axis]), None)
@@ -159,7 +159,7 @@ def width_stays_within(last_axes: int) -> Test:
 
 
 def one_channel_updates() -> Test:
-    return lambda node, scope: sides_text(shape) if prod((shape := node.inputs[-1].shape)[:-2]) > 1 else None
+    return lambda node, scope: shape_text(shape) if prod((shape := node.inputs[-1].shape)[:-2]) > 1 else None
 
 
 def at_boundary() -> Test:
@@ -171,13 +171,13 @@ def inputs_up_to(most: int) -> Test:
 
 
 def leading_ones(before_last: int) -> Test:
-    return lambda node, scope: sides_text(shape) if prod((shape := node.inputs[0].shape)[:-before_last]) > 1 else None
+    return lambda node, scope: shape_text(shape) if prod((shape := node.inputs[0].shape)[:-before_last]) > 1 else None
 
 
 def flat_volume() -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         shape = node.inputs[0].shape
-        return sides_text(shape) if len(shape) > 4 and shape[0] * prod(shape[2:-2]) > 1 else None
+        return shape_text(shape) if len(shape) > 4 and shape[0] * prod(shape[2:-2]) > 1 else None
 
     return test
 
@@ -189,7 +189,7 @@ def vector_input() -> Test:
         source = node.inputs[0]
         length = prod(source.shape[node.attributes.get("axis", 1) :][:1])
         batch = prod(scope.graph.inputs[0].shape[:1]) if scope.graph.inputs else 1
-        return None if source.elements in (length, batch * length) else sides_text(source.shape)
+        return None if source.elements in (length, batch * length) else shape_text(source.shape)
 
     return test
 
@@ -200,11 +200,11 @@ def is_exported_as_gemm() -> Test:
 
 def _varying_axes(shape: Shape) -> list[int]:
     """Counted from the end, as broadcasting aligns them."""
-    return [axis - len(shape) for axis, side in enumerate(shape) if side > 1]
+    return [axis - len(shape) for axis, dim in enumerate(shape) if dim > 1]
 
 
 def scalar_operand() -> Test:
-    return lambda node, scope: f"it is {sides_text(node.inputs[1].shape)}" if node.inputs[1].elements > 1 else None
+    return lambda node, scope: f"it is {shape_text(node.inputs[1].shape)}" if node.inputs[1].elements > 1 else None
 
 
 def channel_slope() -> Test:
@@ -213,7 +213,7 @@ def channel_slope() -> Test:
         if slope.elements == 1 or _varying_axes(slope.shape) == [1 - len(data.shape)]:
             return None
         is_torchs_vector = slope.shape == data.shape[1:2]  # an exporter adds the axes that it lacks
-        return None if is_torchs_vector else f"it is {sides_text(slope.shape)}"
+        return None if is_torchs_vector else f"it is {shape_text(slope.shape)}"
 
     return test
 
@@ -226,7 +226,7 @@ def one_input_and_channel_constant() -> Test:
         if constant is None:
             return "both are computed"
         fits = _varying_axes(constant.shape) in ([], [-3], [-1])
-        return None if fits else f"the constant is {sides_text(constant.shape)}"
+        return None if fits else f"the constant is {shape_text(constant.shape)}"
 
     return test
 
@@ -236,7 +236,7 @@ def vector_fits() -> Test:
         for vector, other in zip(node.inputs, reversed(node.inputs), strict=True):
             is_vector = len(vector.shape) == 1 and vector.elements > 1 and len(other.shape) > 1
             if is_vector and vector.elements not in (other.shape[-1], *other.shape[-3:-2]):
-                return f"{vector.elements} against {sides_text(other.shape)}"
+                return f"{vector.elements} against {shape_text(other.shape)}"
         return None
 
     return test
@@ -246,7 +246,7 @@ def row_parameters() -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         width = node.inputs[0].shape[-1]
         odd = [each.shape for each in node.inputs[1:] if each.elements > 1 and each.shape not in ((width,), (1, width))]
-        return f"one is {sides_text(odd[0])}" if odd else None
+        return f"one is {shape_text(odd[0])}" if odd else None
 
     return test
 
@@ -270,10 +270,10 @@ def no_lookup_hardware() -> Test:
     return lambda node, scope: "" if scope.deployment.target.lookup_tables else None
 
 
-def resizes_planes_only() -> Test:
+def resizes_spatial_axes_only() -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         source, result = node.inputs[0].shape, node.outputs[0].shape
-        return None if source[:-2] == result[:-2] else f"{sides_text(source)} to {sides_text(result)}"
+        return None if source[:-2] == result[:-2] else f"{shape_text(source)} to {shape_text(result)}"
 
     return test
 
@@ -314,9 +314,9 @@ def gathers_after_ones() -> Test:
         if data.constant:
             return "the data is a constant"
         if len(node.inputs) > 1 and prod(indices.shape[:-1]) > 1:
-            return f"the indices are {sides_text(indices.shape)}"
+            return f"the indices are {shape_text(indices.shape)}"
         fits = len(data.shape) >= 2 and prod(data.shape[:axis]) == 1
-        return None if fits else f"axis {axis} of {sides_text(data.shape)}"
+        return None if fits else f"axis {axis} of {shape_text(data.shape)}"
 
     return test
 

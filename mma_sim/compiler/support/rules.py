@@ -21,7 +21,7 @@ _AGES = {name: age for age, name in enumerate(RELEASES)}
 
 @dataclass(frozen=True)
 class Finding:
-    """Why one node is left to the Arm cores or, as a warning, why its place on the C7x is in doubt."""
+    """Why one node is left to the Arm cores or, as a warning, why it may not be offloaded."""
 
     node: str
     op: str
@@ -117,6 +117,6 @@ def _judged_as(node: Node) -> str:
 
 def _changes_nothing(node: Node) -> bool:
     """A pool is judged even then."""
-    maps, result = node.feature_inputs, node.outputs[0]
-    is_same = len(maps) == 1 and (maps[0].shape, maps[0].dtype) == (result.shape, result.dtype)
+    features, result = node.feature_inputs, node.outputs[0]
+    is_same = len(features) == 1 and (features[0].shape, features[0].dtype) == (result.shape, result.dtype)
     return is_same and is_view(node) and not node.op.endswith("Pool")

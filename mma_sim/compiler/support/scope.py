@@ -4,7 +4,7 @@ A check takes a rule's arguments and returns a test of one node. A test returns 
 what it found, in a few words.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from mma_sim.compiler.deployment import Deployment
@@ -46,7 +46,7 @@ class Scope:
 
     @cached_property
     def patch_slices(self) -> frozenset[str]:
-        """The nodes of Swin's patch merging: slices, one or two deep, of which four are joined along the last axis."""
+        """Swin's patch merging: slices, one or two deep, of which four are concatenated along the last axis."""
         slices = {node.outputs[0].name: node for node in self.graph.nodes if node.op == "Slice"}
         found: list[Node] = []
         for node in self.graph.nodes:
@@ -95,10 +95,6 @@ def _names_in(nodes: Iterable[Node]) -> set[str]:
         path = node.module_path.split(".")
         names |= {node.name, node.outputs[0].name, *(".".join(path[: depth + 1]) for depth in range(len(path)))}
     return names
-
-
-def sides_text(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "a scalar"
 
 
 def gives_unsigned(node: Node) -> bool:

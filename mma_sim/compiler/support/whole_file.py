@@ -29,7 +29,7 @@ def file_problems(graph: Graph, deployment: Deployment) -> tuple[FileProblem, ..
 
 def _input_problems(declared: DeclaredInput) -> Iterator[FileProblem]:
     name, shape = declared.name, declared.shape
-    if shape is None or not all(isinstance(side, int) for side in shape):
+    if shape is None or not all(isinstance(dim, int) for dim in shape):
         stated = "no shape" if shape is None else f"symbolic dimensions [{', '.join(map(str, shape))}]"
         remedy = "fix them with `mmasim deploy`, or export without dynamic axes"
         yield FileProblem("symbolic-dimension", f"the input '{name}' has {stated}", remedy)

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from mma_sim.compiler.support.scope import Scope, Test, sides_text
-from mma_sim.graphs.graph import Node, Shape
+from mma_sim.compiler.support.scope import Scope, Test
+from mma_sim.graphs.graph import Node, Shape, shape_text
 
 _SUBSAMPLING_STRIDES = frozenset({(1, 2), (2, 1), (1, 3), (3, 1)})  # that a 1x1 MaxPool takes
 
@@ -11,9 +11,9 @@ _SUBSAMPLING_STRIDES = frozenset({(1, 2), (2, 1), (1, 3), (3, 1)})  # that a 1x1
 @lru_cache(maxsize=1024)
 def _window_text(kernel: Shape, strides: Shape, dilations: Shape) -> str:
     """Such as "3x3 s2", "1x2 s1x2" or "3x3 s1 dilated"."""
-    dilated = any(dilation > 1 and side > 1 for dilation, side in zip(dilations, kernel, strict=False))
-    stride = strides[0] if len(set(strides)) == 1 else sides_text(strides)
-    return f"{sides_text(kernel)} s{stride}" + " dilated" * dilated
+    dilated = any(dilation > 1 and size > 1 for dilation, size in zip(dilations, kernel, strict=False))
+    stride = strides[0] if len(set(strides)) == 1 else shape_text(strides)
+    return f"{shape_text(kernel)} s{stride}" + " dilated" * dilated
 
 
 def _window_of(node: Node) -> str:
@@ -27,10 +27,10 @@ def _window_of(node: Node) -> str:
 
 def _cuts_patches(node: Node) -> bool:
     """Whether it is an NxN convolution at stride N that tiles its input, which TIDL runs as a matrix product."""
-    found, side = node.attributes, node.attributes["kernel_shape"][0]
-    plain = side >= 3 and found["group"] == 1 and not any(found["pads"])
-    tiles = plain and not any(length % side for length in node.inputs[0].shape[2:])
-    return tiles and _window_of(node) == f"{side}x{side} s{side}"
+    found, size = node.attributes, node.attributes["kernel_shape"][0]
+    plain = size >= 3 and found["group"] == 1 and not any(found["pads"])
+    tiles = plain and not any(length % size for length in node.inputs[0].shape[2:])
+    return tiles and _window_of(node) == f"{size}x{size} s{size}"
 
 
 def window(allowed: str, dilated: bool = False, patches: bool = False, whole_square_up_to: int = 0) -> Test:
@@ -49,9 +49,9 @@ def window(allowed: str, dilated: bool = False, patches: bool = False, whole_squ
 
 def _pixels_of_global_pool(node: Node) -> int:
     """0 unless it averages the whole of a square feature map, which makes it a global pool."""
-    plane, found = node.inputs[0].shape[2:], node.attributes
-    is_global = node.op == "AveragePool" and found["kernel_shape"] == plane and not any(found["pads"])
-    return plane[0] ** 2 if is_global and len(set(plane)) == 1 else 0
+    image_size, found = node.inputs[0].shape[2:], node.attributes
+    is_global = node.op == "AveragePool" and found["kernel_shape"] == image_size and not any(found["pads"])
+    return image_size[0] ** 2 if is_global and len(set(image_size)) == 1 else 0
 
 
 def window_other_than(window: str) -> Test:
@@ -63,7 +63,7 @@ def cuts_no_patches() -> Test:
 
 
 def equal_strides() -> Test:
-    return lambda node, scope: sides_text(strides) if len(set(strides := node.attributes["strides"])) > 1 else None
+    return lambda node, scope: shape_text(strides) if len(set(strides := node.attributes["strides"])) > 1 else None
 
 
 def pool_pads() -> Test:
@@ -79,10 +79,10 @@ def pool_pads() -> Test:
     return test
 
 
-def deconv_window(sides: list[int]) -> Test:
+def deconv_window(sizes: list[int]) -> Test:
     def test(node: Node, scope: Scope) -> str | None:
         kernel, strides = node.attributes["kernel_shape"], node.attributes["strides"]
-        return None if len(set(kernel)) == 1 and kernel[0] in sides and set(strides) == {2} else _window_of(node)
+        return None if len(set(kernel)) == 1 and kernel[0] in sizes and set(strides) == {2} else _window_of(node)
 
     return test
 
@@ -91,13 +91,13 @@ def deconv_pads() -> Test:
     """A 3x3 kernel may have its padding on one side only, which is what doubles a size with no output padding."""
 
     def test(node: Node, scope: Scope) -> str | None:
-        side, pads = node.attributes["kernel_shape"][0], node.attributes["pads"]
-        if side > 2 and max(node.attributes["dilations"]) > 1:
+        size, pads = node.attributes["kernel_shape"][0], node.attributes["pads"]
+        if size > 2 and max(node.attributes["dilations"]) > 1:
             return _window_of(node)
-        if side == 3:
+        if size == 3:
             fits = set(map(max, pads[: len(pads) // 2], pads[len(pads) // 2 :])) == {1}
         else:
-            fits = set(pads) == {side // 2 - 1}
+            fits = set(pads) == {size // 2 - 1}
         return None if fits else f"{_window_of(node)} with pads {list(pads)}"
 
     return test
@@ -118,7 +118,7 @@ def pad_within_input() -> Test:
 
 def pad_within_mma() -> Test:
     def test(node: Node, scope: Scope) -> str | None:
-        pad, side = _width_pad(node), scope.deployment.target.mma_side // scope.lane_bytes(node)
-        return f"padding {pad} and a side of {side}" if pad > side else None
+        pad, lanes = _width_pad(node), scope.deployment.target.mma_side // scope.lane_bytes(node)
+        return f"padding {pad} on an MMA of {lanes} lanes" if pad > lanes else None
 
     return test

@@ -1,6 +1,6 @@
 """From an `nn.Module` to a Graph, with no export.
 
-forward() runs once on stand-ins: tensors with a shape and no data. The recorder intercepts each operator, works out
+forward() runs once on fake tensors, which have a shape and no data. The recorder intercepts each operator, works out
 the shapes of its results, and writes it down as ONNX's operator.
 """
 
@@ -154,7 +154,7 @@ def _refuse_lazy(submodules: list[tuple[str, nn.Module]]) -> None:
 
 
 def _swap_tensors(path: str, module: nn.Module, recorder: OperatorRecorder) -> None:
-    """Put stand-ins in the place of a module's own tensors, which names them and keeps forward() from changing them."""
+    """Replace a module's own tensors with fake ones, which names them and keeps forward() from changing them."""
     tables: list[Any] = [module._parameters, module._buffers, vars(module)]
     for table in tables:
         for key, tensor in list(table.items()):

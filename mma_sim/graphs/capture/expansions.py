@@ -112,9 +112,9 @@ def _roll(arguments: Arguments) -> Any:
     if not arguments["dims"]:
         return result.flatten().roll(arguments["shifts"], 0).view(result.shape)
     for shift, axis in zip(arguments["shifts"], arguments["dims"], strict=True):
-        side = result.size(axis)
-        shift %= side
-        result = torch.cat([result.narrow(axis, side - shift, shift), result.narrow(axis, 0, side - shift)], axis)
+        size = result.size(axis)
+        shift %= size
+        result = torch.cat([result.narrow(axis, size - shift, shift), result.narrow(axis, 0, size - shift)], axis)
     return result
 
 

@@ -70,7 +70,7 @@ class ViewOrigin(NamedTuple):
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class TensorState:
-    """A torch tensor's place in the recording. In-place operators change its content."""
+    """What the recorder knows of one torch tensor. In-place operators change its content."""
 
     layout: TensorLayout
     content: TensorContent
@@ -108,7 +108,7 @@ class FakeTensor(torch.Tensor):
         return self.read(self.state).real()
 
     def become(self, other: "FakeTensor") -> None:
-        """Take the shape and the place of `other`."""
+        """Take the shape and the state of `other`."""
         if other.state.layout != self.state.layout:
             with torch._C._DisableTorchDispatch():
                 torch._C.TensorBase.data.__set__(self, other)  # type: ignore[attr-defined]

@@ -51,7 +51,7 @@ class OperatorRecorder(TorchDispatchMode):
         return FakeTensor(TensorState(layout, TensorContent(layout.tensor(self._builder.names.take(name)))), self.read)
 
     def as_fake(self, tensor: torch.Tensor, name: str = "constant") -> FakeTensor:
-        """What takes the place of `tensor`, which is itself never written to."""
+        """The fake tensor that replaces `tensor`, which is itself never written to."""
         if isinstance(tensor, FakeTensor) and tensor.read == self.read:
             return tensor
         if id(tensor) not in self._real_tensors:

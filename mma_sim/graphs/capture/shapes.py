@@ -19,8 +19,8 @@ Arguments = dict[str, Any]
 
 
 def result_layouts(operator: Any, name: str, arguments: Arguments) -> Any:
-    """What `operator` returns, with a Layout in the place of each tensor, as in `arguments`."""
-    if (rule := _RULES.get(name)) and (shape := rule(arguments)) is not None and all(side > 0 for side in shape):
+    """What `operator` returns, with a TensorLayout in the place of each tensor, as in `arguments`."""
+    if (rule := _RULES.get(name)) and (shape := rule(arguments)) is not None and all(size > 0 for size in shape):
         first = next(iter(arguments.values()))
         dtype = first.dtype if isinstance(first, TensorLayout) else first[0].dtype
         if _keeps_dtype(dtype, arguments):
@@ -36,8 +36,8 @@ def result_layouts(operator: Any, name: str, arguments: Arguments) -> Any:
 
 
 def per_axis(value: int | Sequence[int], rank: int) -> Shape:
-    sides = (value,) if isinstance(value, int) else tuple(value)
-    return sides * rank if len(sides) == 1 else sides
+    sizes = (value,) if isinstance(value, int) else tuple(value)
+    return sizes * rank if len(sizes) == 1 else sizes
 
 
 def reduced_axes(dim: int | Sequence[int] | None, rank: int) -> Shape:
@@ -69,8 +69,8 @@ def _keeps_dtype(dtype: torch.dtype, arguments: Arguments) -> bool:
 
 
 def _broadcast(*shapes: Shape) -> Shape | None:
-    sides = [set(column) - {1} or {1} for column in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    return tuple([side.pop() for side in reversed(sides)]) if all(len(side) == 1 for side in sides) else None
+    sizes = [set(column) - {1} or {1} for column in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    return tuple([size.pop() for size in reversed(sizes)]) if all(len(size) == 1 for size in sizes) else None
 
 
 def _elementwise(arguments: Arguments) -> Shape | None:
@@ -105,26 +105,26 @@ def _convolution(arguments: Arguments) -> Shape | None:
     if shape[1] != (channels := weight[0] if transposed else weight[1] * groups):
         raise ValueError(f"the convolution takes {channels} channels, but its input {shape} has {shape[1]}")
     settings = [per_axis(arguments[key], len(shape) - 2) for key in ("stride", "padding", "dilation", "output_padding")]
-    sides = [
-        (side - 1) * stride - 2 * pad + window_extent(kernel, dilation) + extra
+    sizes = [
+        (size - 1) * stride - 2 * pad + window_extent(kernel, dilation) + extra
         if transposed
-        else window_count(side, window_extent(kernel, dilation), stride, pad, pad)
-        for side, kernel, stride, pad, dilation, extra in zip(shape[2:], weight[2:], *settings, strict=True)
+        else window_count(size, window_extent(kernel, dilation), stride, pad, pad)
+        for size, kernel, stride, pad, dilation, extra in zip(shape[2:], weight[2:], *settings, strict=True)
     ]
-    if min(sides) < 1:
+    if min(sizes) < 1:
         raise ValueError(f"the convolution's input {shape} is smaller than its kernel")
-    return (shape[0], weight[1] * groups if transposed else weight[0], *sides)
+    return (shape[0], weight[1] * groups if transposed else weight[0], *sizes)
 
 
 def _pool(arguments: Arguments) -> Shape | None:
     shape = arguments["self"].shape
     if len(shape) != 4:
         return None
-    sides = [
-        window_count(side, window_extent(kernel, dilation), stride, pad, pad, arguments["ceil_mode"])
-        for side, kernel, stride, pad, dilation in zip(shape[2:], *pool_window(arguments, 2), strict=True)
+    sizes = [
+        window_count(size, window_extent(kernel, dilation), stride, pad, pad, arguments["ceil_mode"])
+        for size, kernel, stride, pad, dilation in zip(shape[2:], *pool_window(arguments, 2), strict=True)
     ]
-    return (*shape[:2], *sides)
+    return (*shape[:2], *sizes)
 
 
 def _resized(arguments: Arguments) -> Shape | None:
@@ -148,8 +148,8 @@ def _reduction(arguments: Arguments) -> Shape | None:
     if not set(axes) <= set(range(len(shape))):
         return None
     if arguments.get("keepdim"):
-        return tuple(1 if axis in axes else side for axis, side in enumerate(shape))
-    return tuple(side for axis, side in enumerate(shape) if axis not in axes)
+        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
 def _linear(arguments: Arguments) -> Shape | None:
@@ -170,12 +170,12 @@ def _matrix_product(arguments: Arguments) -> Shape | None:
 
 
 def _padded(arguments: Arguments) -> Shape | None:
-    sides, pad = list(arguments["self"].shape), arguments["pad"]
-    if len(pad) % 2 or len(pad) > 2 * len(sides):
+    sizes, pad = list(arguments["self"].shape), arguments["pad"]
+    if len(pad) % 2 or len(pad) > 2 * len(sizes):
         return None
     for index, amount in enumerate(pad):
-        sides[-1 - index // 2] += amount
-    return tuple(sides)
+        sizes[-1 - index // 2] += amount
+    return tuple(sizes)
 
 
 _RULES: dict[str, Callable[[Arguments], Shape | None]] = {

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mma_sim.errors import InputError
 from mma_sim.graphs.cutting import leading_to
-from mma_sim.graphs.graph import DeclaredInput, Graph, Node, OnnxFile, Shape, Tensor
+from mma_sim.graphs.graph import DeclaredInput, Graph, Node, OnnxFile, Shape, Tensor, shape_text
 from mma_sim.graphs.onnx_reader import inputs
 from mma_sim.graphs.onnx_reader.constants import ConstantEvaluator
 from mma_sim.graphs.onnx_reader.control_flow import CONTROL_FLOW, function_expansions
@@ -19,7 +19,7 @@ from mma_sim.graphs.onnx_reader.protos import NodeSource, dtype_name, parsed_nod
 from mma_sim.graphs.onnx_reader.scopes import NameScope
 from mma_sim.graphs.onnx_reader.sequences import SEQUENCES, tensors_in
 from mma_sim.graphs.onnx_reader.tracer import ShapeTracer, opset_versions
-from mma_sim.graphs.onnx_reader.values import OnnxValue, shape_text
+from mma_sim.graphs.onnx_reader.values import OnnxValue
 from mma_sim.parsing import Size
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Nodes that are constants, and operators that are other spellings of those in the table of rules."""
+"""Nodes that are constants, and operators that decompose into those in the table of shape rules."""
 
 from collections.abc import Mapping
 from math import prod
@@ -33,8 +33,8 @@ def _constant(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scop
 
 
 def _shape(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
-    sides = call.shape()[call.attributes.get("start") : call.attributes.get("end")]
-    numbers, shape = (sides, (len(sides),)) if call.op == "Shape" else ((prod(sides),), ())
+    dims = call.shape()[call.attributes.get("start") : call.attributes.get("end")]
+    numbers, shape = (dims, (len(dims),)) if call.op == "Shape" else ((prod(dims),), ())
     return [listed_value(tracer.tensor_names.take(call.output_names[0]), numbers, shape, bounded=call.bounded)]
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from mma_sim.errors import InputError, unknown_name
-from mma_sim.graphs.graph import Shape
+from mma_sim.graphs.graph import Shape, shape_text
 from mma_sim.graphs.onnx_reader.ordering import FileNode
 from mma_sim.graphs.onnx_reader.protos import DeclaredShape, declared_shape
-from mma_sim.graphs.onnx_reader.values import checked_shape, shape_text
+from mma_sim.graphs.onnx_reader.values import checked_shape
 from mma_sim.parsing import Size
 
 if TYPE_CHECKING:
@@ -51,10 +51,10 @@ def weight_inputs(declared: Declared, stored: Iterable[str], file_nodes: Sequenc
         elif file_node.op in _PASSES_WEIGHTS and file_node.outputs[0] in used_as_weights:
             used_as_weights.update(file_node.inputs)
     if not used_as_weights.isdisjoint(stored):
-        used_as_weights.clear()  # the model has its weights, so an input in such a place is a kernel made at run time
+        used_as_weights.clear()  # the model has its weights, so an input used as a weight is a kernel made at run time
     weights: dict[str, Shape] = {}
     for index, (name, stated) in enumerate(declared.items()):
-        shape = tuple(side for side in stated or () if isinstance(side, int))
+        shape = tuple(dim for dim in stated or () if isinstance(dim, int))
         plain = name in used_as_weights or (index and _PARAMETER_NAME.search(str(name)))
         likely = re.search(r"\.|::|^val_", str(name)) or len(shape) <= 1 or (len(shape) == 2 and shape[0] > 1)
         if shape == stated and (plain or (index > 1 and weights and likely)):
@@ -65,7 +65,7 @@ def weight_inputs(declared: Declared, stored: Iterable[str], file_nodes: Sequenc
 def input_shapes(
     declared: Declared, given: Mapping[str, Shape], size: Size | None, file_nodes: Sequence[FileNode]
 ) -> tuple[dict[str, Shape], dict[str, int]]:
-    """The shape of each input, and the side that each named dimension took."""
+    """The shape of each input, and the size that each named dimension took."""
     asked: dict[str, DeclaredShape] = {**_by_name(given, declared)}
     if size:
         asked = {**_image_shapes(declared, size, file_nodes), **asked}
@@ -77,15 +77,15 @@ def input_shapes(
                 f"the input '{name}' has {len(stated)} axes ({shape_text(stated)}), "
                 f"but the shape given has {len(shape)} ({shape_text(shape)})"
             )
-        for symbol, side in zip(stated or (), shape, strict=False):
-            if isinstance(symbol, str) and symbol != "?" and isinstance(side, int):
-                symbols.setdefault(symbol, side)
+        for symbol, dim in zip(stated or (), shape, strict=False):
+            if isinstance(symbol, str) and symbol != "?" and isinstance(dim, int):
+                symbols.setdefault(symbol, dim)
     named = len(declared) > 1
     return {name: _settled(name, asked.get(name, stated), symbols, named) for name, stated in declared.items()}, symbols
 
 
 def differs(stated: DeclaredShape | None, shape: Shape) -> bool:
-    """Whether `shape` changes a side that the file fixes."""
+    """Whether `shape` changes a dimension that the file fixes."""
     return any(isinstance(old, int) and old != new for old, new in zip(stated or (), shape, strict=False))
 
 
@@ -116,7 +116,7 @@ def _image_shapes(declared: Declared, size: Size, file_nodes: Sequence[FileNode]
 
 
 def _channels_last(name: str, shape: DeclaredShape, file_nodes: Sequence[FileNode]) -> bool:
-    """Told by what first reads the image by axis, or else by which side looks like a count of colours."""
+    """Told by what first reads the image by axis, or else by which dimension looks like a count of colours."""
     reached = {name}
     for file_node in file_nodes:
         if reached.isdisjoint(file_node.inputs) or file_node.op == "Shape":
@@ -137,14 +137,14 @@ def _settled(name: str, stated: DeclaredShape | None, symbols: dict[str, int], n
     option = f"--input-shape {name}=" if named else "--input-shape "
     if stated is None:
         raise InputError(f"the input '{name}' has no shape in the file; give one, such as {option}1x3x480x640")
-    batch_axes = [axis for axis, side in enumerate(stated[:2]) if isinstance(side, str) and _BATCH_SYMBOL.search(side)]
-    sides = list(stated)
-    if sides and isinstance(batch := sides[axis := (batch_axes or [0])[0]], str):
-        sides[axis] = 1 if batch == "?" else symbols.setdefault(batch, 1)
-    sides = [symbols.get(side, side) if isinstance(side, str) else side for side in sides]
-    shape = tuple(side for side in sides if isinstance(side, int))
-    if len(shape) < len(sides):
-        pattern = shape_text(tuple(side if isinstance(side, int) else "N" for side in sides))
+    batch_axes = [axis for axis, dim in enumerate(stated[:2]) if isinstance(dim, str) and _BATCH_SYMBOL.search(dim)]
+    dims = list(stated)
+    if dims and isinstance(batch := dims[axis := (batch_axes or [0])[0]], str):
+        dims[axis] = 1 if batch == "?" else symbols.setdefault(batch, 1)
+    dims = [symbols.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
+    shape = tuple(dim for dim in dims if isinstance(dim, int))
+    if len(shape) < len(dims):
+        pattern = shape_text(tuple(dim if isinstance(dim, int) else "N" for dim in dims))
         raise InputError(
             f"the input '{name}' has dynamic dimensions [{', '.join(map(str, stated[:32]))}]; "
             f"fix them with {option}{pattern}, a number for each N"

@@ -174,9 +174,9 @@ def _varint(data: bytes, offset: int) -> tuple[int, int]:
 
 
 def _encoded_varint(number: int) -> bytes:
-    spelled = bytearray()
+    encoded = bytearray()
     while number > 0x7F:
-        spelled.append(number & 0x7F | 0x80)
+        encoded.append(number & 0x7F | 0x80)
         number >>= 7
-    spelled.append(number)
-    return bytes(spelled)
+    encoded.append(number)
+    return bytes(encoded)

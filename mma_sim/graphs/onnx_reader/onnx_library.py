@@ -42,10 +42,10 @@ def inferred_types(call: OperatorCall, domain: str, outer: Mapping[str, OnnxValu
     for name in node.output:
         info = helper.make_value_info(name, inferred.get(name, onnx.TypeProto()))
         shape = declared_shape(info) if name else ()
-        sides = tuple(side for side in shape or () if isinstance(side, int))
-        if sides != shape:
+        dims = tuple(dim for dim in shape or () if isinstance(dim, int))
+        if dims != shape:
             return None
-        results.append((sides, dtype_name(info.type.tensor_type.elem_type) if name else ""))
+        results.append((dims, dtype_name(info.type.tensor_type.elem_type) if name else ""))
     return results
 
 

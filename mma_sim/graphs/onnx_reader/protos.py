@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 NodeSource: TypeAlias = "NodeProto | bytes"  # parsed, a node takes ten times the memory of its bytes
 Numbers = tuple[Any, ...]  # a tensor's values, flattened
-DeclaredShape = tuple[int | str, ...]  # an open side is its symbol, or "?" if it has none
+DeclaredShape = tuple[int | str, ...]  # a dynamic dimension is its symbol, or "?" if it has none
 
-# By TensorProto.DataType, as numpy and ml_dtypes spell them.
+# By TensorProto.DataType, as numpy and ml_dtypes name them.
 DTYPES = dict(
     enumerate(
         "float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64 complex64 complex128 "  # noqa: SIM905
@@ -134,7 +134,7 @@ def attribute_values(attributes: Iterable["AttributeProto"], checked: bool) -> d
 
 
 def declared_shape(info: "ValueInfoProto") -> DeclaredShape | None:
-    """The shape that the file states for a tensor, if it states one. Some exporters write an open side as -1."""
+    """The shape that the file states for a tensor, if it states one. Some exporters write a dynamic dimension as -1."""
     if not info.type.tensor_type.HasField("shape"):
         return None
     return tuple(

@@ -70,13 +70,13 @@ class NameScope:
         Records go stale when an input is `resized` or the model is edited, so those of the node's own inputs must agree
         with what was worked out. A node recorded as keeping its input's shape keeps it at any size.
         """
-        sides, actual, agreements = dict(symbols), {}, []
+        dims, actual, agreements = dict(symbols), {}, []
         for name in filter(None, file_node.inputs):
             tensor = self.find(name).tensor
             if not tensor.constant and name in self._records:
                 recorded = self._records[name][0]
                 actual[recorded] = tensor.shape
-                agreements.append(_bind(recorded, tensor.shape, sides))
+                agreements.append(_bind(recorded, tensor.shape, dims))
         still_holds = all(agreements) and (bool(agreements) or not resized)
         batches = [shape[0] for stated, shape in actual.items() if shape and stated and isinstance(stated[0], str)]
         types: list[TensorType] = []
@@ -84,7 +84,7 @@ class NameScope:
             if name and name not in self._records:
                 return None
             recorded, dtype = self._records[name] if name else ((), "")
-            shape = tuple(sides.get(side, -1) if isinstance(side, str) else side for side in recorded)
+            shape = tuple(dims.get(dim, -1) if isinstance(dim, str) else dim for dim in recorded)
             if shape[:1] == (-1,) and batches:  # converters give every tensor's batch a symbol of its own
                 shape = (batches[0], *shape[1:])
             if still_holds and -1 not in shape:
@@ -96,8 +96,8 @@ class NameScope:
         return types
 
 
-def _bind(recorded: DeclaredShape, shape: Shape, sides: dict[str, int]) -> bool:
-    """Whether `shape` fits `recorded`. Its symbols are added to `sides`."""
+def _bind(recorded: DeclaredShape, shape: Shape, dims: dict[str, int]) -> bool:
+    """Whether `shape` fits `recorded`. Its symbols are added to `dims`."""
     pairs = list(zip(recorded, shape, strict=False))
-    sides.update((symbol, side) for symbol, side in pairs if isinstance(symbol, str) and symbol != "?")
-    return len(recorded) == len(shape) and all(isinstance(stated, str) or stated == side for stated, side in pairs)
+    dims.update((symbol, dim) for symbol, dim in pairs if isinstance(symbol, str) and symbol != "?")
+    return len(recorded) == len(shape) and all(isinstance(stated, str) or stated == dim for stated, dim in pairs)

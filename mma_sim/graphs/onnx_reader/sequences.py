@@ -68,12 +68,12 @@ def _length(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope:
 
 def _split(tracer: ShapeTracer, call: OperatorCall, file_node: FileNode, scope: NameScope) -> Results:
     name, axis = call.output_names[0], call.settle_axis(0, len(call.shape()))
-    side, sizes = call.shape()[axis], call.required_integers(1) if call.has(1) else (1,)
+    dim, sizes = call.shape()[axis], call.required_integers(1) if call.has(1) else (1,)
     if not call.has(1) or not call.shape(1):
         if (size := sizes[0]) < 1:
             raise InputError(f"it cannot split into parts of {size}")
-        _check_length(side // size)
-        sizes = tuple(min(size, side - start) for start in range(0, side, size))
+        _check_length(dim // size)
+        sizes = tuple(min(size, dim - start) for start in range(0, dim, size))
     tracer.count_nodes(len(sizes))
     names = [f"{name}/{index}" for index in range(len(sizes))]
     parts = tracer.apply(call, "Split", call.inputs[:1], names, axis=axis, split=sizes) if sizes else []

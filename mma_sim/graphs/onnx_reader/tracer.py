@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from onnx import GraphProto, OperatorSetIdProto
 
 Results = Sequence[OnnxValue | None]
-# Reads a node that is not one node of the Graph: a constant, a function, control flow, or another's spelling.
+# Reads a node that is not one node of the Graph: a constant, a function, control flow, or a decomposition.
 Expansion = Callable[["ShapeTracer", OperatorCall, FileNode, NameScope], Results]
 
 # A weight keeps its name through these, so that one shared by several layers counts once.
 _SAME_WEIGHT = frozenset({"Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Transpose"})
-# The output's shape says all that these need from their other operands, so a recorded shape can stand in for them.
+# The output's shape says all that these need from their other operands, so a recorded shape can replace them.
 _SETTLED_BY_SHAPE = frozenset(
     {"ConstantOfShape", "Expand", "OneHot", "Range", "Reshape", "Resize", "Split", "Squeeze", "Tile", "Unsqueeze"}
 )
@@ -46,7 +46,7 @@ class ShapeTracer:
     def __init__(self, constants: ConstantEvaluator, expansions: Mapping[tuple[str, str], Expansion]) -> None:
         self.constants = constants
         self.expansions = expansions  # by domain and operator
-        self.symbols: Mapping[str, int] = {}  # the sides that the inputs gave to named dimensions
+        self.symbols: Mapping[str, int] = {}  # the sizes that the inputs gave to named dimensions
         self.resized = False  # whether an input differs from the shape that the file fixes for it
         self.nodes: list[Node] = []
         self.node_names, self.tensor_names = FileNames(), FileNames()
@@ -125,7 +125,7 @@ class ShapeTracer:
                 results.append(OnnxValue(self._constant(call, operands, name, shape, dtype), call, None, call.bounded))
             else:
                 if call.bounded and not _has_empty_data(operands):  # room for one, where there may be none
-                    shape = tuple(max(side, 1) for side in shape)
+                    shape = tuple(max(dim, 1) for dim in shape)
                 outputs.append(Tensor(self.tensor_names.take(name), checked_shape(shape, name), dtype))
                 results.append(OnnxValue(outputs[-1], None, None, call.bounded))
         if constant:

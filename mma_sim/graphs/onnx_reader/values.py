@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Shape, Tensor
+from mma_sim.graphs.graph import Shape, Tensor, shape_text
 from mma_sim.graphs.onnx_reader.limits import (
     MAX_ELEMENTS,
     MAX_RANK,
@@ -118,10 +118,10 @@ def checked_shape(shape: Shape, name: str) -> Shape:
     if len(shape) > MAX_RANK:
         raise InputError(f"'{name}' has {len(shape)} axes, more than the limit of {MAX_RANK}")
     elements = 1
-    for side in shape:
-        if side < 0:
+    for dim in shape:
+        if dim < 0:
             raise InputError(f"'{name}' has a negative size: {shape_text(shape)}")
-        elements *= side or 1
+        elements *= dim or 1
     if elements > MAX_ELEMENTS:
         raise InputError(f"'{name}' is {shape_text(shape)}, more than the limit of {MAX_ELEMENTS:,} elements")
     return shape
@@ -138,7 +138,3 @@ def distinct_axes(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
     if len(set(settled)) < len(settled):
         raise InputError("it names an axis twice")
     return settled
-
-
-def shape_text(shape: tuple[int | str, ...]) -> str:
-    return "x".join(map(str, shape[: 2 * MAX_RANK])) or "a scalar"

@@ -5,7 +5,7 @@ from typing import Any
 
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
-from mma_sim.cost_models.work import prices_in_cycles
+from mma_sim.cost_models.work import cycles_per_unit
 from mma_sim.graphs.layers import LayerKind, Window
 from mma_sim.reports.explanation import layer_notes
 from mma_sim.reports.page.graph_layout import lay_out
@@ -27,7 +27,7 @@ _OP_TAGS = {"BatchNormalization": "bn", "LeakyRelu": "leaky", "DetectionOutput":
 
 def chart_data(estimate: Estimate) -> dict[str, Any]:
     target = estimate.deployment.target
-    prices = prices_in_cycles(estimate.deployment)
+    unit_cycles = cycles_per_unit(estimate.deployment)
     slots = timeline(estimate)
     layers = [_layer_data(estimate, slot.task, slot) for slot in slots if isinstance(slot.task, LayerEstimate)]
     precisions = sorted({layer.bits for layer in estimate.layers if layer.macs and not layer.on_arm})
@@ -41,10 +41,10 @@ def chart_data(estimate: Estimate) -> dict[str, Any]:
         "vertices": lay_out(estimate),
         "input_names": [printable(tensor.name) for tensor in estimate.graph.inputs],
         "tracks": {track: TRACK_TITLES[track] for track in used_tracks(slots)},
-        "items": {item: _item_data(item, cycles) for item, cycles in prices.items()},
+        "items": {item: _item_data(item, cycles) for item, cycles in unit_cycles.items()},
         "l3_bytes": target.l3_bytes,
         "peak_macs_per_cycle": {bits: target.peak_macs_per_cycle / (bits // 8) ** 2 for bits in precisions},
-        "bytes_per_cycle": {"L3": 1 / prices["l3_byte"], "DDR": 1 / prices["ddr_byte"]},
+        "bytes_per_cycle": {"L3": 1 / unit_cycles["l3_byte"], "DDR": 1 / unit_cycles["ddr_byte"]},
     }
 
 

@@ -13,7 +13,7 @@ from mma_sim.compiler.plan import Buffer, Excerpt
 from mma_sim.compiler.precision import named_layers
 from mma_sim.compiler.support import DENY_LIST, SUBGRAPH_LIMIT
 from mma_sim.compiler.support.deny_list import DenyList
-from mma_sim.cost_models.conv_forms import ConvSite, conv_sites
+from mma_sim.cost_models.conv_forms import ConvMatch, conv_matches
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
@@ -80,8 +80,8 @@ class Survey:
         return gone | self.widths_behind(tensor.name for node in edit.added for tensor in node.inputs + node.outputs)
 
     @cached_property
-    def conv_sites(self) -> Sequence[ConvSite]:
-        return conv_sites(self.estimate)
+    def conv_matches(self) -> Sequence[ConvMatch]:
+        return conv_matches(self.estimate)
 
     @cached_property
     def _nodes_by_op(self) -> Mapping[str, list[Node]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mma_sim.cost_models.conv_forms import ConvSite, choose_form, next_layers
+from mma_sim.cost_models.conv_forms import ConvMatch, choose_form, next_layers
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.layers import Window
@@ -14,7 +14,7 @@ from mma_sim.transforms.edits.survey import Change, Survey
 POINTWISE = {"kernel_shape": (1, 1), "strides": (1, 1), "dilations": (1, 1), "pads": (0, 0, 0, 0)}
 
 
-def with_other_forms(estimate: Estimate, sites: Iterable[ConvSite]) -> Estimate:
+def with_other_forms(estimate: Estimate, sites: Iterable[ConvMatch]) -> Estimate:
     """The whole network's estimate with each of `sites` in its other form: a DSC for a standard one, and back."""
     survey = Survey(estimate)
     return survey.after([_other_form(survey, site) for site in sites])
@@ -22,9 +22,9 @@ def with_other_forms(estimate: Estimate, sites: Iterable[ConvSite]) -> Estimate:
 
 def forms_by_the_rule(survey: Survey, min_saving: float) -> Iterator[tuple[Change, Edit]]:
     """The other form wherever the paper's rule picks it: a DSC only if that saves `min_saving` of the time."""
-    shapes = {site.shape for site in survey.conv_sites}
+    shapes = {site.shape for site in survey.conv_matches}
     decisions = {shape: choose_form(shape, survey.estimate.deployment, min_saving).decision for shape in shapes}
-    for site in survey.conv_sites:
+    for site in survey.conv_matches:
         if decisions[site.shape] != site.form:
             yield TO_DSC if site.form == "standard" else TO_STANDARD, _other_form(survey, site)
 
@@ -40,7 +40,7 @@ def window_of(node: Node) -> dict[str, Any]:
     return {name: node.attributes[name] for name in POINTWISE}
 
 
-def _other_form(survey: Survey, site: ConvSite) -> Edit:
+def _other_form(survey: Survey, site: ConvMatch) -> Edit:
     first, result = site.layers[0].node, site.layers[-1].node.outputs[0]
     source, sketch = first.inputs[0], Sketch(survey, first)
     if site.form == "standard":
@@ -53,14 +53,14 @@ def _other_form(survey: Survey, site: ConvSite) -> Edit:
 
 def _to_dsc(survey: Survey) -> Iterator[Edit]:
     """Only where the paper's rule chooses a DSC: a small saving is not worth most of a layer's MACs."""
-    sites = [site for site in survey.conv_sites if site.form == "standard"]
+    sites = [site for site in survey.conv_matches if site.form == "standard"]
     shapes = {site.shape for site in sites}
     decisions = {shape: choose_form(shape, survey.estimate.deployment).decision for shape in shapes}
     return (_other_form(survey, site) for site in sites if decisions[site.shape] == "dsc")
 
 
 def _to_standard(survey: Survey) -> Iterator[Edit]:
-    return (_other_form(survey, site) for site in survey.conv_sites if site.form == "dsc")
+    return (_other_form(survey, site) for site in survey.conv_matches if site.form == "dsc")
 
 
 def _to_square(survey: Survey) -> Iterator[Edit]:

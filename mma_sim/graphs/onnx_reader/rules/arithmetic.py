@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from string import ascii_letters
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Shape
-from mma_sim.graphs.onnx_reader.values import OperatorCall, distinct_axes, shape_text
+from mma_sim.graphs.graph import Shape, shape_text
+from mma_sim.graphs.onnx_reader.values import OperatorCall, distinct_axes
 
 
 def broadcast_shapes(shapes: Iterable[Shape], bounded: bool = False) -> Shape:
@@ -120,7 +120,7 @@ def einsum(call: OperatorCall) -> list[Shape]:
     equation = call.attributes["equation"] = call.required("equation").replace(" ", "")
     left, arrow, output = equation.replace("...", "*").partition("->")
     terms = left.split(",")
-    sides: dict[str, Shape] = {"*": ()}  # an ellipsis stands for any number of axes, and a letter for one
+    dims: dict[str, Shape] = {"*": ()}  # an ellipsis stands for any number of axes, and a letter for one
     for index, term in enumerate(terms):
         rest = call.shape(index)
         spare = len(rest) - len(term) + 1
@@ -128,12 +128,12 @@ def einsum(call: OperatorCall) -> list[Shape]:
             raise InputError(f"its equation '{equation}' does not suit an input of {shape_text(rest)}")
         for label in term:
             count = spare if label == "*" else 1
-            sides[label], rest = broadcast_shapes((sides.get(label, ()), rest[:count]), call.bounded), rest[count:]
+            dims[label], rest = broadcast_shapes((dims.get(label, ()), rest[:count]), call.bounded), rest[count:]
     if not arrow:
-        output = "*" + "".join(sorted(label for label in sides if label != "*" and left.count(label) == 1))
-    if len(terms) != len(call.inputs) or not set(output) <= set(sides):
+        output = "*" + "".join(sorted(label for label in dims if label != "*" and left.count(label) == 1))
+    if len(terms) != len(call.inputs) or not set(output) <= set(dims):
         raise InputError(f"its equation '{equation}' does not suit its inputs")
-    return [tuple(side for label in output for side in sides[label])]
+    return [tuple(dim for label in output for dim in dims[label])]
 
 
 def attention(call: OperatorCall) -> list[Shape]:
@@ -183,7 +183,7 @@ def _product(a: Shape, b: Shape, bounded: bool) -> Shape:
 
 def _reduced(call: OperatorCall, axes: tuple[int, ...]) -> Shape:
     keep = call.attributes.setdefault("keepdims", 1)
-    return tuple([1 if axis in axes else side for axis, side in enumerate(call.shape()) if keep or axis not in axes])
+    return tuple([1 if axis in axes else dim for axis, dim in enumerate(call.shape()) if keep or axis not in axes])
 
 
 def _check_fits(call: OperatorCall, index: int, shape: Shape) -> None:

@@ -1,28 +1,28 @@
-"""Shapes of the operators that move, join or resample data."""
+"""Shapes of the operators that move, concatenate or resample data."""
 
 import math
 from array import array
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Shape
+from mma_sim.graphs.graph import Shape, shape_text
 from mma_sim.graphs.onnx_reader.rules.arithmetic import broadcast_shapes
-from mma_sim.graphs.onnx_reader.values import OperatorCall, checked_shape, distinct_axes, from_front, shape_text
+from mma_sim.graphs.onnx_reader.values import OperatorCall, checked_shape, distinct_axes, from_front
 
 
 def reshape(call: OperatorCall) -> list[Shape]:
     shape, asked = call.shape(), call.required_integers(1)
-    sides = list(asked)
+    dims = list(asked)
     if not call.attributes.get("allowzero"):
-        sides = [shape[axis] if side == 0 and axis < len(shape) else side for axis, side in enumerate(asked)]
+        dims = [shape[axis] if dim == 0 and axis < len(shape) else dim for axis, dim in enumerate(asked)]
     elements = math.prod(shape)
-    if -1 in sides:
-        open_axis = sides.index(-1)
-        sides[open_axis] = 1
-        rest = math.prod(checked_shape(tuple(sides), call.output_names[0]))
-        sides[open_axis] = -(-elements // rest) if rest else 0
-    if math.prod(checked_shape(tuple(sides), call.output_names[0])) != elements and not call.bounded:
+    if -1 in dims:
+        open_axis = dims.index(-1)
+        dims[open_axis] = 1
+        rest = math.prod(checked_shape(tuple(dims), call.output_names[0]))
+        dims[open_axis] = -(-elements // rest) if rest else 0
+    if math.prod(checked_shape(tuple(dims), call.output_names[0])) != elements and not call.bounded:
         raise InputError(f"it cannot reshape {shape_text(shape)} to {list(asked)}")
-    return [tuple(sides)]
+    return [tuple(dims)]
 
 
 def flatten(call: OperatorCall) -> list[Shape]:
@@ -33,19 +33,19 @@ def flatten(call: OperatorCall) -> list[Shape]:
 
 def squeeze(call: OperatorCall) -> list[Shape]:
     shape = call.shape()
-    ones = tuple(axis for axis, side in enumerate(shape) if side == 1)
+    ones = tuple(axis for axis, dim in enumerate(shape) if dim == 1)
     axes = call.attributes["axes"] = distinct_axes(call.integers(1, "axes") or ones, len(shape))
     if not set(axes) <= set(ones) and not call.bounded:
         raise InputError(f"it cannot squeeze axes {list(axes)} of {shape_text(shape)}")
-    return [tuple(side for axis, side in enumerate(shape) if axis not in axes)]
+    return [tuple(dim for axis, dim in enumerate(shape) if axis not in axes)]
 
 
 def unsqueeze(call: OperatorCall) -> list[Shape]:
-    sides, asked = list(call.shape()), call.required_integers(1, "axes")
-    axes = call.attributes["axes"] = distinct_axes(asked, len(sides) + len(asked))
+    dims, asked = list(call.shape()), call.required_integers(1, "axes")
+    axes = call.attributes["axes"] = distinct_axes(asked, len(dims) + len(asked))
     for axis in sorted(axes):
-        sides.insert(axis, 1)
-    return [tuple(sides)]
+        dims.insert(axis, 1)
+    return [tuple(dims)]
 
 
 def transpose(call: OperatorCall) -> list[Shape]:
@@ -69,7 +69,7 @@ def concat(call: OperatorCall) -> list[Shape]:
         shape = part.tensor.shape
         if len(shape) != len(first) or shape[:axis] != before or shape[axis + 1 :] != after:
             if len(shape) != len(first) or not call.bounded:
-                raise InputError(f"it cannot join {shape_text(first)} and {shape_text(shape)} along axis {axis}")
+                raise InputError(f"it cannot concatenate {shape_text(first)} and {shape_text(shape)} along axis {axis}")
             before, after = tuple(map(max, before, shape)), tuple(map(max, after, shape[axis + 1 :]))
         total += shape[axis]
     return [(*before, total, *after)]
@@ -104,7 +104,7 @@ def pad(call: OperatorCall) -> list[Shape]:
     if not isinstance(value, int | float):
         raise InputError("its attribute 'value' has the wrong type")
     call.attributes.update(pads=tuple(pads), value=float(value), mode=call.attributes.get("mode", "constant"))
-    return [tuple(side + pads[axis] + pads[rank + axis] for axis, side in enumerate(shape))]
+    return [tuple(dim + pads[axis] + pads[rank + axis] for axis, dim in enumerate(shape))]
 
 
 def expand(call: OperatorCall) -> list[Shape]:
@@ -116,7 +116,7 @@ def tile(call: OperatorCall) -> list[Shape]:
     shape, repeats = call.shape(), call.required_integers(1)
     if len(repeats) != len(shape):
         raise InputError(f"it has {len(repeats)} repeats for an input of {shape_text(shape)}")
-    return [tuple(side * count for side, count in zip(shape, repeats, strict=True))]
+    return [tuple(dim * count for dim, count in zip(shape, repeats, strict=True))]
 
 
 def depth_and_space(call: OperatorCall) -> list[Shape]:
@@ -152,9 +152,9 @@ def resize(call: OperatorCall) -> list[Shape]:
     if by_sizes:
         new = _fitted_sizes(old, given, attributes.get("keep_aspect_ratio_policy", "stretch"))
     else:
-        new = [int(_float32(side * scale)) for side, scale in zip(old, given, strict=True)]
+        new = [int(_float32(dim * scale)) for dim, scale in zip(old, given, strict=True)]
     resized = dict(zip(axes, new, strict=True))
-    return [tuple(resized.get(axis, side) for axis, side in enumerate(shape))]
+    return [tuple(resized.get(axis, dim) for axis, dim in enumerate(shape))]
 
 
 def constant_of_shape(call: OperatorCall) -> list[Shape]:
@@ -180,11 +180,11 @@ def one_hot(call: OperatorCall) -> list[Shape]:
 def _fitted_sizes(old: list[int], sizes: tuple[int, ...], policy: str) -> list[int]:
     if policy == "stretch" or not old:
         return list(sizes)
-    ratios = [_float32(size / side) for size, side in zip(sizes, old, strict=True)]
+    ratios = [_float32(size / dim) for size, dim in zip(sizes, old, strict=True)]
     scale = min(ratios) if policy == "not_larger" else max(ratios)
-    return [int(_float32(side * scale) + 0.5) for side in old]
+    return [int(_float32(dim * scale) + 0.5) for dim in old]
 
 
 def _float32(number: float) -> float:
-    """Runtimes scale sides in single precision, where 10 x 0.7 is 7 and not just under it."""
+    """Runtimes scale dimensions in single precision, where 10 x 0.7 is 7 and not just under it."""
     return array("f", [number])[0]

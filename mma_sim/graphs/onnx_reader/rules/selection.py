@@ -3,16 +3,16 @@
 import math
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Shape
-from mma_sim.graphs.onnx_reader.values import OperatorCall, UnknownValueError, distinct_axes, shape_text
+from mma_sim.graphs.graph import Shape, shape_text
+from mma_sim.graphs.onnx_reader.values import OperatorCall, UnknownValueError, distinct_axes
 
 
 def slice_(call: OperatorCall) -> list[Shape]:
-    sides = list(call.shape())
+    dims = list(call.shape())
     count = call.input(1).tensor.elements if call.has(1) else len(call.required("starts"))
-    if count > len(sides):
+    if count > len(dims):
         raise InputError(f"it has {count} starts for an input of {shape_text(call.shape())}")
-    axes = distinct_axes(call.integers(3, "axes") or tuple(range(count)), len(sides))
+    axes = distinct_axes(call.integers(3, "axes") or tuple(range(count)), len(dims))
     steps = call.integers(4) or (1,) * count
     starts = _known_or(call, 1, "starts", tuple(0 if step > 0 else -1 for step in steps))
     ends = _known_or(call, 2, "ends", tuple(2**63 if step > 0 else -(2**63) for step in steps))
@@ -23,11 +23,11 @@ def slice_(call: OperatorCall) -> list[Shape]:
         if step < 0 and end in (2**31 - 1, 2**63 - 1):  # to onnxruntime, these mean "to the end" in either direction
             end = -(2**63)
         # Unlike Python, ONNX moves a backward start that lies before the first element onto it.
-        spans.append(range(sides[axis])[max(start, -sides[axis]) : end : step])
-        sides[axis] = len(spans[-1])
+        spans.append(range(dims[axis])[max(start, -dims[axis]) : end : step])
+        dims[axis] = len(spans[-1])
     starts, ends = tuple(span.start for span in spans), tuple(span.stop for span in spans)
     call.attributes.update(starts=starts, ends=ends, axes=axes, steps=steps)
-    return [tuple(sides)]
+    return [tuple(dims)]
 
 
 def gather(call: OperatorCall) -> list[Shape]:

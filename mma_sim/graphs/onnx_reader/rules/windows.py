@@ -1,8 +1,8 @@
 """Shapes of the operators that slide a window: convolutions and pools."""
 
 from mma_sim.errors import InputError
-from mma_sim.graphs.graph import Shape
-from mma_sim.graphs.onnx_reader.values import OperatorCall, shape_text
+from mma_sim.graphs.graph import Shape, shape_text
+from mma_sim.graphs.onnx_reader.values import OperatorCall
 from mma_sim.graphs.windows import window_count, window_extent
 
 
@@ -17,10 +17,10 @@ def conv(call: OperatorCall) -> list[Shape]:
 def deform_conv(call: OperatorCall) -> list[Shape]:
     shape, weights, group = _conv_operands(call)
     _check_channels(call, weights[1] * group, weights[0], bias_index=3)
-    sides = _slide(call, shape[2:], weights[2:])
-    if list(call.shape(2)[2:]) != sides:
+    dims = _slide(call, shape[2:], weights[2:])
+    if list(call.shape(2)[2:]) != dims:
         raise InputError(f"its offsets of {shape_text(call.shape(2))} do not suit an input of {shape_text(shape)}")
-    return [(shape[0], weights[0], *sides)]
+    return [(shape[0], weights[0], *dims)]
 
 
 def conv_transpose(call: OperatorCall) -> list[Shape]:
@@ -28,20 +28,20 @@ def conv_transpose(call: OperatorCall) -> list[Shape]:
     if weights[0] % group:
         raise InputError(f"its {weights[0]} input channels do not divide into {group} groups")
     _check_channels(call, weights[0], weights[1] * group)
-    sides, attributes, rank = shape[2:], call.attributes, len(shape) - 2
+    dims, attributes, rank = shape[2:], call.attributes, len(shape) - 2
     strides, extents, pads, auto_pad = _geometry(call, rank, weights[2:])
     extra = _per_axis(call, "output_padding", rank, 0)
-    unpadded = [(sides[axis] - 1) * strides[axis] + extents[axis] + extra[axis] for axis in range(rank)]
+    unpadded = [(dims[axis] - 1) * strides[axis] + extents[axis] + extra[axis] for axis in range(rank)]
     if "output_shape" in attributes:
         attributes["output_shape"] = attributes["output_shape"][-rank:]
         result = _per_axis(call, "output_shape", rank, 1)
         pads = _split_pads([unpadded[axis] - result[axis] for axis in range(rank)], auto_pad)
     else:
         if auto_pad.startswith("SAME"):
-            pads = _split_pads([unpadded[axis] - sides[axis] * strides[axis] for axis in range(rank)], auto_pad)
+            pads = _split_pads([unpadded[axis] - dims[axis] * strides[axis] for axis in range(rank)], auto_pad)
         result = tuple(unpadded[axis] - pads[axis] - pads[rank + axis] for axis in range(rank))
     if min(result) < 1:
-        raise InputError(f"its padding leaves nothing of its {shape_text(sides)} input")
+        raise InputError(f"its padding leaves nothing of its {shape_text(dims)} input")
     attributes["pads"] = pads
     return [(shape[0], weights[1] * group, *result)]
 
@@ -59,8 +59,8 @@ def max_unpool(call: OperatorCall) -> list[Shape]:
         return [(*shape[:2], *asked[2 - len(shape) :])]
     rank = len(shape) - 2
     strides, extents, pads, _ = _geometry(call, rank, _per_axis(call, "kernel_shape", rank, 1))
-    sides = [(shape[2 + axis] - 1) * strides[axis] + extents[axis] - sum(pads[axis::rank]) for axis in range(rank)]
-    return [(*shape[:2], *sides)]
+    dims = [(shape[2 + axis] - 1) * strides[axis] + extents[axis] - sum(pads[axis::rank]) for axis in range(rank)]
+    return [(*shape[:2], *dims)]
 
 
 def global_pool(call: OperatorCall) -> list[Shape]:
@@ -88,21 +88,21 @@ def _check_channels(call: OperatorCall, in_channels: int, out_channels: int, bia
         raise InputError(f"its bias is {shape_text(call.shape(bias_index))}, but it has {out_channels} output channels")
 
 
-def _slide(call: OperatorCall, sides: Shape, kernel: Shape) -> list[int]:
-    rank = len(sides)
+def _slide(call: OperatorCall, dims: Shape, kernel: Shape) -> list[int]:
+    rank = len(dims)
     strides, extents, pads, auto_pad = _geometry(call, rank, kernel)
     if auto_pad.startswith("SAME"):
         totals = [
-            (sides[axis] - 1) // strides[axis] * strides[axis] + extents[axis] - sides[axis] for axis in range(rank)
+            (dims[axis] - 1) // strides[axis] * strides[axis] + extents[axis] - dims[axis] for axis in range(rank)
         ]
         pads = call.attributes["pads"] = _split_pads(totals, auto_pad)
     ceil_mode = bool(call.attributes.get("ceil_mode"))
     counts = [
-        window_count(sides[axis], extents[axis], strides[axis], pads[axis], pads[rank + axis], ceil_mode)
+        window_count(dims[axis], extents[axis], strides[axis], pads[axis], pads[rank + axis], ceil_mode)
         for axis in range(rank)
     ]
     if min(counts) < 1:
-        raise InputError(f"its {shape_text(tuple(extents))} window is larger than its {shape_text(sides)} input")
+        raise InputError(f"its {shape_text(tuple(extents))} window is larger than its {shape_text(dims)} input")
     return counts
 
 
