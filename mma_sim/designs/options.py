@@ -141,8 +141,8 @@ class LadderOptions(DesignOptions):
     output_level: int = _option(FROM_PRESET, or_preset(count(1, 5)), "The scores are at 1/2^n size")
     residual: bool = _option(True, SWITCH, "Each block adds its input")
     upsampling: str = _option("nearest", choice("nearest", "bilinear"), "How the decoder doubles the size")
-    encoder: str = _option(NO_ENCODER, TIMM_NAME, "A timm backbone, in place of widths and blocks")
-    pretrained: bool = _option(True, SWITCH, "Train from the backbone's published weights")
+    encoder: str = _option(NO_ENCODER, TIMM_NAME, "A timm backbone to use as the encoder")
+    pretrained: bool = _option(True, SWITCH, "Train from its published weights")
 
     @property
     def has_pretrained_encoder(self) -> bool:
