@@ -19,6 +19,7 @@ from mma_sim.graphs.capture.module_state import preserved
 from mma_sim.graphs.capture.threads import running_user_code
 from mma_sim.graphs.capture.ultralytics import refuse_ultralytics_wrapper, switch_to_export
 from mma_sim.graphs.capture.user_code import describe_error
+from mma_sim.graphs.windows import adaptive_windows
 
 OPSET = 17  # TIDL takes up to 18 in release 10.00, and more since
 DYNAMO_OPSET = 18  # the lowest that the newer exporter writes
@@ -154,14 +155,10 @@ def _adaptive_average(input: Tensor, output_size: int | Sequence[int | None]) ->
     counts = [length if count is None else int(count) for length, count in zip(lengths, wanted, strict=True)]
     if counts == [1, 1]:
         return functional.adaptive_avg_pool2d(input, 1)
-    rows, columns = map(_bins, lengths, counts)
+    rows, columns = map(adaptive_windows, lengths, counts)
     if (down := _sliding_window(rows)) and (across := _sliding_window(columns)):
         return functional.avg_pool2d(input, (down[0], across[0]), (down[1], across[1]))
     return _average_along(_average_along(input, -2, rows), -1, columns)
-
-
-def _bins(length: int, count: int) -> list[range]:
-    return [range(index * length // count, -(-(index + 1) * length // count)) for index in range(count)]
 
 
 def _sliding_window(bins: Sequence[range]) -> tuple[int, int] | None:

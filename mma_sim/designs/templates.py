@@ -1,9 +1,9 @@
 """A design's graph at any input size, worked out without torch from one capture of it: its template.
 
-A template is captured at `TEMPLATE_SHAPE`. There, every Resize and every crop that the design can have is present, and
+A template is captured at `TEMPLATE_SHAPE`. There, every Resize, crop and Pad that the design can have is present, and
 two tensors have the same height or width only if they do at all sizes. So the first node that gives a height or width
-tells what it becomes, and every later tensor that has it follows. A Resize or crop that then changes nothing is
-dropped, as the PyTorch code skips it.
+tells what it becomes, and every other tensor that has it follows. A Resize, crop or Pad that then changes nothing is
+dropped, as the PyTorch code skips it. A design that follows the size in some other way needs a new rule here.
 """
 
 from collections.abc import Mapping
@@ -18,8 +18,7 @@ from mma_sim.graphs.windows import adaptive_kernel_and_stride, window_count, win
 # A power of two plus 3 is odd from its second halving on, and halves differently when rounded up and down.
 TEMPLATE_SHAPE = (1, 3, 2051, 4099)
 
-_SPATIAL_AXES = (2, 3)
-_OPTIONAL_OPS = ("Resize", "Slice")
+_OPTIONAL_OPS = ("Resize", "Slice", "Pad")
 
 
 def graph_at_shape(template: Graph, input_shape: Shape) -> Graph:
@@ -53,21 +52,33 @@ def graph_at_shape(template: Graph, input_shape: Shape) -> Graph:
 
 def _output_shapes(template: Graph, input_shape: Shape) -> dict[Shape, Shape]:
     """What the shape of each node's output becomes."""
-    batch = input_shape[0]
-    sizes = {axis: {template.inputs[0].shape[axis]: input_shape[axis]} for axis in _SPATIAL_AXES}
-    shapes: dict[Shape, Shape] = {}
+    heights, widths = (_sizes_along(axis, template, input_shape) for axis in (2, 3))
+    batch, shapes = input_shape[0], {tensor.shape for node in template.nodes for tensor in node.outputs}
+    return {
+        old: (batch, old[1], heights[old[2]], widths[old[3]]) if len(old) == 4 else (batch, *old[1:]) for old in shapes
+    }
+
+
+def _sizes_along(axis: int, template: Graph, input_shape: Shape) -> dict[int, int]:
+    """What each of the template's heights, or each of its widths, becomes."""
+    sizes = {template.inputs[0].shape[axis]: input_shape[axis]}
     for node in template.nodes:
-        for old in (tensor.shape for tensor in node.outputs if tensor.shape not in shapes):
-            axes = _SPATIAL_AXES if len(old) == 4 else ()
-            for axis in (axis for axis in axes if old[axis] not in sizes[axis]):
-                sizes[axis][old[axis]] = _output_size(node, axis, sizes[axis][node.inputs[0].shape[axis]])
-            shapes[old] = (batch, old[1], *(sizes[axis][old[axis]] for axis in axes))
-            if min(shapes[old]) < 1:
-                raise InputError(
-                    f"an image of {input_shape[3]}x{input_shape[2]} is too small for {template.name}: "
-                    f"its layer '{node.name}' would have no output"
-                )
-    return shapes
+        output = node.outputs[0]
+        if len(output.shape) != 4 or (old := output.shape[axis]) in sizes:
+            continue
+        if node.op == "Pad":
+            # It pads so that its reader gives an earlier size, or else to the size of that reader's other input.
+            wanted = template.consumers[output.name][0].outputs[0].shape[axis]
+            if wanted in sizes:
+                sizes[old] = sizes[wanted] + old - wanted
+            continue
+        sizes[old] = _output_size(node, axis, sizes[node.inputs[0].shape[axis]])
+        if sizes[old] < 1:
+            raise InputError(
+                f"an image of {input_shape[3]}x{input_shape[2]} is too small for {template.name}: "
+                f"its layer '{node.name}' would have no output"
+            )
+    return sizes
 
 
 def _output_size(node: Node, axis: int, input_size: int) -> int:
@@ -93,6 +104,10 @@ def _attributes(node: Node, input_shape: Shape, output_shape: Shape) -> Mapping[
     """Those of the template's `node`, at its new shapes."""
     if node.op == "Slice":
         return {**node.attributes, "ends": tuple(output_shape[axis] for axis in node.attributes["axes"])}
+    if node.op == "Pad":
+        starts = node.attributes["pads"][:4]
+        ends = (after - before - start for after, before, start in zip(output_shape, input_shape, starts, strict=True))
+        return {**node.attributes, "pads": (*starts, *ends)}
     if _is_adaptive_pool(node):
         kernel, strides = zip(*map(adaptive_kernel_and_stride, input_shape[2:], output_shape[2:]), strict=True)
         return {**node.attributes, "kernel_shape": kernel, "strides": strides}
