@@ -1,14 +1,15 @@
 """From whatever names a PyTorch network (a built-in, a function, a checkpoint, a module) to an ONNX file."""
 
-from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 from zipfile import is_zipfile
 
-from mma_sim.errors import InputError, require_extra
+from mma_sim.errors import InputError, require_extra, unknown_name
 from mma_sim.files import PathLike, atomic_output, check_output
-from mma_sim.models import load_module, module_shapes, shapes_or_size
+from mma_sim.models import ModelKeywords, as_model_options, load_module, module_shapes
+from mma_sim.parsing import InputShape
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -22,35 +23,34 @@ _CHECKPOINT_SUFFIXES = (".pt", ".pth")
 def export(
     model: "PathLike | nn.Module",
     path: PathLike | None = None,
-    input_shape: str | Sequence[int] | None = None,
+    input_shape: InputShape | None = None,
     *,
-    size: str | Sequence[int] | None = None,
-    options: Mapping[str, object] | None = None,
     weights: bool = True,
-    function: str | None = None,
+    **keywords: Unpack[ModelKeywords],
 ) -> Path:
     """Write a built-in design, `file.py:function`, `timm:NAME`, a checkpoint or a module as ONNX, and return the path.
 
-    `path` defaults to NAME.onnx, which is never written over a file that might hold trained weights. `options` go to
-    the design or the function. `function` is the `file.py:function` of a checkpoint of your own network.
+    `path` defaults to NAME.onnx, which is never written over a file that might hold trained weights. The other keywords
+    are those of `load_graph`.
     """
-    shapes, given_size = shapes_or_size(None if input_shape is None else {"": input_shape}, size)
+    model_options = as_model_options(input_shape, **keywords)
+    model_options.refuse_part("only a whole model can be exported, though deploy can write a part")
+    if len(model_options.input_shape) > 1:
+        raise InputError("only a module with one input can be exported here; give its ONNX file instead")
     require_extra("torch", "Exporting to ONNX")
     from onnx.helper import set_model_props
 
     from mma_sim.designs.export import onnx_model, seeded
 
     with seeded():
-        source = load_module(model, options or {}, function, weights=weights)
+        source = load_module(model, model_options.options, model_options.function, weights=weights)
     output = Path(f"{source.trained.path.stem if source.trained else source.name}.onnx" if path is None else path)
     check_output(output, source.files)
     if output.suffix.lower() in _CHECKPOINT_SUFFIXES or is_zipfile(output):  # PyTorch saves zip archives
         raise InputError(f"cannot write {output}: that is a checkpoint's name; choose one that ends in .onnx")
-    exported = onnx_model(
-        source.trained.module if source.trained else source.module,
-        module_shapes(shapes, given_size or source.size)[""],
-        weights=weights,
-    )
+    [(input_name, shape)] = module_shapes(model_options.input_shape, model_options.size or source.size).items()
+    _check_input_name(input_name, source.module)
+    exported = onnx_model(source.trained.module if source.trained else source.module, shape, weights=weights)
     mark = {_UNTRAINED_KEY: _graph_hash(exported)} if source.is_untrained or not weights else {}
     set_model_props(exported, {**(source.trained.metadata if source.trained else {}), **mark})
     if path is None and output.exists() and not _can_be_made_again(output, exported):
@@ -66,6 +66,12 @@ def is_untrained(model: "ModelProto") -> bool:
     """Whether it is an untouched export with no trained weights."""
     marks = {entry.key: entry.value for entry in model.metadata_props}
     return _UNTRAINED_KEY in marks and marks[_UNTRAINED_KEY] == _graph_hash(model)
+
+
+def _check_input_name(name: str, module: "nn.Module") -> None:
+    """The one input goes by its name in the export, or in forward()."""
+    if name not in ("", "image") and name not in (own := list(signature(module.forward).parameters)[:1]):
+        raise unknown_name("input", name, ["image", *own])
 
 
 def _graph_hash(model: "ModelProto") -> str:

@@ -4,11 +4,12 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeGuard, Unpack, cast
 
 from mma_sim.compiler.deployment import Deployment, DeploymentKeywords, TargetLike, as_deployment
+from mma_sim.compiler.support.deny_list import deployments_for
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, build_design, matching_shipped_graph
@@ -75,6 +76,13 @@ class ModelOptions:
         """The settings that are given, as keywords for an API function."""
         return {name: value for name, value in vars(self).items() if value}
 
+    def overridden_by(self, other: "ModelOptions") -> "ModelOptions":
+        """These settings, with each that `other` gives in their place. Design options are replaced one by one."""
+        changes = other.keywords | {"options": {**self.options, **other.options}}
+        if other.input_shape or other.size:
+            changes |= {"input_shape": other.input_shape, "size": other.size}
+        return replace(self, **changes)
+
     def refuse_all_but(self, honoured: Iterable[str], reason: str) -> None:
         """For a function that can honour only the settings in `honoured`."""
         refuse_settings((name for name in self.keywords if name not in honoured), reason)
@@ -93,6 +101,10 @@ class ModelOptions:
         from mma_sim.graphs.cutting import cut_graph
 
         return cut_graph(graph, self.start, self.end)
+
+    def capture(self, module: "nn.Module") -> Graph:
+        """The whole graph of a module that the caller has built."""
+        return load_module(module, self.options, self.function).graph(self.input_shape, self.size)
 
     def load_module(self, model: "PathLike | nn.Module", *, weights: bool = True) -> tuple[NamedModule, Graph]:
         """A PyTorch module and its whole graph. Random weights are the same every time."""
@@ -152,14 +164,23 @@ def estimate(
 
 def as_estimate(model: "Estimate | Model", **settings: Unpack[Settings]) -> Estimate:
     """The estimate of `model`. An Estimate keeps each of its own settings that `settings` does not replace."""
-    if isinstance(model, Estimate):
-        if not given_keywords(settings, Settings.__annotations__):
-            return model
-        if settings.get("deployment") is None and not isinstance(settings.get("target"), Deployment):
-            settings["deployment"] = model.deployment
-        model = model.graph
-    model_options, deployment = split_settings(**settings)
-    return estimate_graph(model_options.load(model), deployment)
+    return as_estimates([model], **settings)[0]
+
+
+def as_estimates(models: Sequence["Estimate | Model"], **settings: Unpack[Settings]) -> list[Estimate]:
+    """The same for several models. An entry of the deny list needs to name a node in only one of them."""
+    model_options, given = split_settings(**settings)
+    if not given_keywords(settings, Settings.__annotations__):
+        return [each if isinstance(each, Estimate) else estimate_graph(load_graph(each), given) for each in models]
+    graphs = [model_options.load(each.graph if isinstance(each, Estimate) else each) for each in models]
+    is_whole = settings.get("deployment") is not None or isinstance(settings.get("target"), Deployment)
+    estimates = []
+    for model, graph, deployment in zip(models, graphs, deployments_for(graphs, given), strict=True):
+        if isinstance(model, Estimate) and not is_whole:
+            replaced = [each.name for each in fields(Deployment) if settings.get(each.name) is not None]
+            deployment = replace(model.deployment, **{name: getattr(deployment, name) for name in replaced})
+        estimates.append(estimate_graph(graph, deployment))
+    return estimates
 
 
 def load_graph(model: Model, input_shape: InputShape | None = None, **keywords: Unpack[ModelKeywords]) -> Graph:
@@ -234,14 +255,6 @@ def build_module(model: str, options: Mapping[str, object]) -> "nn.Module":
     from mma_sim.graphs.capture.user_code import module_from_function
 
     return module_from_function(Path(match[1]), match[2], options)
-
-
-def shapes_or_size(
-    input_shape: InputShape | None, size: str | Sequence[int] | None
-) -> tuple[Mapping[str, Shape], Size | None]:
-    if input_shape is not None and size is not None:
-        raise InputError("give a size or an input shape, not both")
-    return shapes_by_name(input_shape), None if size is None else parse_size(size)
 
 
 def module_shapes(shapes: Mapping[str, Shape], size: Size | None) -> Mapping[str, Shape]:

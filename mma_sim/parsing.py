@@ -60,6 +60,19 @@ def listed_names(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
 
 
+def assignments(texts: Iterable[str], option: str, *, name_optional: bool = False) -> dict[str, str]:
+    """NAME=VALUE texts as a mapping. `option` is the option or column that they were typed in."""
+    values: dict[str, str] = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        if not name and not name_optional:
+            raise InputError(f"{option} takes NAME=VALUE, not '{text}'")
+        if name in values:
+            raise InputError(f"{option} is given twice for '{name}'" if name else f"name each input: {option} NAME=...")
+        values[name] = value
+    return values
+
+
 def as_names(names: object, name: str) -> tuple[str, ...]:
     """One name, or several."""
     listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, Unpack
 
 from torch import nn
 
@@ -18,17 +18,16 @@ from mma_sim.analysis.advice.planners import planner_for
 from mma_sim.analysis.advice.results import Plan
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.verdicts import check
-from mma_sim.compiler.deployment import Deployment, as_deployment
+from mma_sim.compiler.deployment import TargetLike
 from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike
 from mma_sim.graphs.capture import capture_module
 from mma_sim.graphs.capture.threads import in_turn
 from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
-from mma_sim.parsing import InputShape, shapes_by_name
-from mma_sim.targets import DEFAULT_TARGET, Target
+from mma_sim.models import OtherSettings, split_settings
+from mma_sim.parsing import InputShape
 from mma_sim.transforms.change_plan import ChangePlan, Times
 from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.edits.survey import Survey
@@ -47,7 +46,7 @@ IMAGENET: Normalization = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 def adapt_with_report(
     module: nn.Module,
     input_shape: InputShape | None = None,
-    target: PathLike | Target | Deployment = DEFAULT_TARGET,
+    target: "TargetLike | None" = None,
     *,
     budget: Budget | None = None,
     plan: "StoredPlan | None" = None,
@@ -55,9 +54,9 @@ def adapt_with_report(
     distil_steps: int = 0,
     changes: Iterable[str] | None = None,
     keep: Iterable[str] = (),
-    bits: int | None = None,
     min_saving: float = DEFAULT_MIN_SAVING,
     normalization: Normalization = IMAGENET,
+    **settings: Unpack[OtherSettings],
 ) -> Adaptation:
     """Change a copy of `module` so that it meets `budget`, or as `plan` says. `adapt` returns that copy alone.
 
@@ -65,16 +64,14 @@ def adapt_with_report(
     do, the new layers are fitted to the original, and `distil_steps` of training on its outputs follow. `changes` names
     the changes to choose from, and `keep` the submodules to leave alone. With no budget and no plan, activations become
     ReLU and each convolution becomes a DSC only if that saves `min_saving` of its time. `normalization` is the mean and
-    standard deviation for a module that is to take bytes.
+    standard deviation for a module that is to take bytes. The other keywords are those of `estimate`.
     """
     check_changeable(module)
     request = Request(budget, None if plan is None else as_change_plan(plan), changes, keep, min_saving, distil_steps)
-    shapes = shapes_by_name(input_shape) or (request.plan.input_shapes if request.plan else {})
-    if not shapes:
-        raise InputError("a PyTorch module has no input shape of its own; give one, such as (1, 3, 480, 640)")
-    deployment = as_deployment(target, bits=bits)
+    model_options, deployment = split_settings(input_shape=input_shape, target=target, **settings)
+    model_options = request.reading(model_options)
     with request.plan.naming_the_inputs() if request.plan else nullcontext():
-        graph = capture_module(module, shapes, type(module).__name__)
+        graph = model_options.capture(module)
     stored = None if samples is None else Samples.of(samples, of_images=len(graph.inputs[0].shape) == 4)
     return adapt_module(module, estimate_graph(graph, deployment), request, stored, normalization)
 

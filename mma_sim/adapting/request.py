@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from mma_sim.analysis.budgets import Budget
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
-from mma_sim.transforms.change_plan import ChangePlan, load_change_plan
+from mma_sim.models import ModelOptions
+from mma_sim.transforms.change_plan import WHOLE_MODELS_ONLY, ChangePlan, load_change_plan
 
 StoredPlan: TypeAlias = "ChangePlan | PathLike | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
 
@@ -29,6 +30,13 @@ class Request:
             raise InputError("a plan has its changes chosen already; give the changes and what to keep to advise")
         if type(self.distil_steps) is not int or self.distil_steps < 0:
             raise InputError(f"the number of distillation steps must be 0 or more, not {self.distil_steps!r}")
+
+    def reading(self, given: ModelOptions) -> ModelOptions:
+        """How to read the model: whole, and at the plan's input shapes unless others are given."""
+        given.refuse_part(WHOLE_MODELS_ONLY)
+        if self.plan and not (given.size or given.input_shape):
+            return replace(given, input_shape=self.plan.input_shapes)
+        return given
 
 
 def as_change_plan(plan: StoredPlan) -> ChangePlan:

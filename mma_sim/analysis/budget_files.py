@@ -1,20 +1,18 @@
 """Budgets as TOML: limits at the top, and a [[models]] entry for each model with limits and settings of its own."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from mma_sim.analysis.budgets import BUDGET_KEYS, SOC_KEYS, Budget
 from mma_sim.analysis.verdicts import Workload
-from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.deployment import TargetLike, as_deployment
 from mma_sim.compiler.support.deny_list import deployments_for
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError, located
 from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml, stored_model_path
-from mma_sim.models import design_name, load_graph
-from mma_sim.parsing import listed_names, parse_size, positive_count
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+from mma_sim.models import ModelOptions, OtherSettings, as_model_options, design_name, split_settings
+from mma_sim.parsing import InputShape, listed_names, parse_size, positive_count
 
 FORMAT_VERSION = 1
 MAX_MODELS = 64
@@ -85,7 +83,7 @@ _ENTRY_KEYS = ("model", "confident", *BUDGET_KEYS, *_GRAPH_SETTINGS, *_DEPLOYMEN
 class _Entry(NamedTuple):
     model: str | Path
     budget: Budget  # the file's limits, and its own over them
-    graph_settings: Mapping[str, Any]
+    model_options: ModelOptions
     deployment_settings: Mapping[str, Any]
 
 
@@ -99,38 +97,30 @@ def load_budget(path: PathLike) -> Budget:
 
 def load_workloads(
     path: PathLike,
-    target: PathLike | Target = DEFAULT_TARGET,
+    target: "TargetLike | None" = None,
     *,
-    tidl: str | None = None,
-    timing: str | None = None,
-    deny: Iterable[str] | None = None,
-    arm_threads: int | None = None,
-    detection_layer: bool | None = None,
+    input_shape: InputShape | None = None,
+    **settings: Unpack[OtherSettings],
 ) -> list[Workload]:
     """The models that a budget file lists, estimated and ready for `check`.
 
-    A setting that is given here applies to every model, in place of an entry's own.
+    The keywords are those of `estimate`. Each applies to every model, in place of an entry's own setting. So does each
+    setting of a given Deployment that is not at its default.
     """
-    settings = {
-        "tidl": tidl,
-        "timing": timing,
-        "deny": deny,
-        "arm_threads": arm_threads,
-        "detection_layer": detection_layer,
-    }
-    for_all: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
+    model_options, shared = split_settings(input_shape=input_shape, target=target, **settings)
+    replaced = {*shared.changed, *(name for name, value in settings.items() if value is not None)}
     entries = _read(path)[1]
     if not entries:
         raise InputError(f"{path} lists no models; name one, or add a [[models]] entry")
-    shared, graphs, workloads = Deployment(load_target(target), **for_all), [], []
+    graphs, workloads = [], []
     for number, entry in enumerate(entries, 1):
         with located(f"{path}: [[models]] entry {number}"):
-            graphs.append(load_graph(entry.model, **entry.graph_settings))
+            graphs.append(entry.model_options.overridden_by(model_options).load(entry.model))
     deployments = deployments_for(graphs, shared)
     for number, (entry, graph, deployment) in enumerate(zip(entries, graphs, deployments, strict=True), 1):
-        own = {key: value for key, value in entry.deployment_settings.items() if key not in for_all}
+        own = {key: value for key, value in entry.deployment_settings.items() if key not in replaced}
         with located(f"{path}: [[models]] entry {number}"):
-            workloads.append(Workload(estimate_graph(graph, replace(deployment, **own)), entry.budget))
+            workloads.append(Workload(estimate_graph(graph, as_deployment(deployment, **own)), entry.budget))
     return workloads
 
 
@@ -164,4 +154,6 @@ def _entry(written: Mapping[str, Any], number: int, shared: Budget, folder: Path
             for readers in (_GRAPH_SETTINGS, _DEPLOYMENT_SETTINGS)
         )
         source = model if design_name(model) else stored_model_path(model, folder)
-        return _Entry(source, shared.overridden_by(Budget(**table)), graph_settings, deployment_settings)
+        return _Entry(
+            source, shared.overridden_by(Budget(**table)), as_model_options(**graph_settings), deployment_settings
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from mma_sim.analysis.budgets import PAPER_BUDGET, SOC_KEYS, Budget
 from mma_sim.analysis.load import CoreLoad, Load, load_of
@@ -10,7 +10,7 @@ from mma_sim.analysis.naming import distinct_names
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.uncertainty import Interval
 from mma_sim.errors import InputError
-from mma_sim.models import Model, as_estimate
+from mma_sim.models import Model, Settings, as_estimates
 from mma_sim.targets import BYTES_PER_KB, Target
 
 _NO_LIMITS = Budget()
@@ -151,11 +151,14 @@ class Verdict:
 
 
 def check(
-    models: "Estimate | Model | Workload | Sequence[Estimate | Model | Workload]", budget: Budget | None = None
+    models: "Estimate | Model | Workload | Sequence[Estimate | Model | Workload]",
+    budget: Budget | None = None,
+    **settings: Unpack[Settings],
 ) -> Verdict:
     """Check one model, or several that share a SoC. With no limit at all, the MMANet paper's budget applies.
 
-    `budget` holds for every model, except where a `Workload` sets a limit of its own.
+    `budget` holds for every model, except where a `Workload` sets a limit of its own. The keywords are those of
+    `estimate`, and hold for every model too.
     """
     items = models if isinstance(models, list | tuple) and not isinstance(models, Workload) else [models]
     workloads = [item if isinstance(item, Workload) else Workload(item) for item in items]  # type: ignore[arg-type]
@@ -163,7 +166,7 @@ def check(
     if not any(applied.limits for applied in budgets):
         budgets = tuple(map(PAPER_BUDGET.overridden_by, budgets))
     require_consistent(budgets)
-    estimates = tuple(as_estimate(workload.model) for workload in workloads)
+    estimates = tuple(as_estimates([workload.model for workload in workloads], **settings))
     if any(estimate.deployment.target != estimates[0].deployment.target for estimate in estimates):
         raise InputError("models that share a SoC must be estimated for the same target")
     names = tuple(distinct_names([estimate.graph for estimate in estimates]))

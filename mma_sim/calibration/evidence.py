@@ -19,7 +19,7 @@ from mma_sim.errors import InputError, located
 from mma_sim.files import stored_model_path
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.graphs.layers import MATRIX_KINDS
-from mma_sim.models import design_name, load_graph
+from mma_sim.models import design_name
 
 _LAYER_SPREAD = 0.2  # one layer's time is less regular than a network's
 # How many times slower or faster than predicted a measurement can be. A slipped decimal point is beyond all three.
@@ -111,7 +111,7 @@ class Evidence:
 
     def _estimate(self, path: Path, time: ModelTime) -> Estimate:
         model = time.model if design_name(time.model) else stored_model_path(time.model, path.parent)
-        graph = load_graph(model, time.input_shape, size=time.size)
+        graph = time.model_options.load(model)
         self.files += graph.source_files
         return estimate_graph(graph, replace(self.deployment, **time.settings))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Unpack
 
 from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
 from mma_sim.calibration.logs.layer_times import Log, Row, parse_log
@@ -20,7 +20,7 @@ from mma_sim.cost_models.uncertainty import Interval
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, read_text
 from mma_sim.graphs.layers import LayerKind
-from mma_sim.models import Model, as_estimate
+from mma_sim.models import Model, Settings, as_estimate
 from mma_sim.targets import Target
 
 # A layer is slow if it takes this many times its prediction, and the difference is more than a layer's setup varies.
@@ -136,12 +136,17 @@ class Profile:
         }
 
 
-def profile(model: "Estimate | Model", log: PathLike, layer_info: PathLike | Iterable[PathLike] = ()) -> Profile:
+def profile(
+    model: "Estimate | Model",
+    log: PathLike,
+    layer_info: PathLike | Iterable[PathLike] = (),
+    **settings: Unpack[Settings],
+) -> Profile:
     """Match a board's cycle log or a perfsim CSV to a model's layers. `layer_info` is one file for each subgraph."""
     parsed = parse_log(read_log_text(log), Path(log))
     if parsed is None:
         raise InputError(f"{log} {NO_TABLE}")
-    return match_log(as_estimate(model), parsed, [read_layer_info(path) for path in as_paths(layer_info)])
+    return match_log(as_estimate(model, **settings), parsed, [read_layer_info(path) for path in as_paths(layer_info)])
 
 
 def read_log_text(path: PathLike) -> str:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from math import isclose
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any
+from typing import Any, Unpack
 
 from mma_sim.calibration.board_speed import scaled_constants
 from mma_sim.calibration.evidence import Evidence, MeasuredTime, UnusedRow, named_rows
@@ -14,11 +14,12 @@ from mma_sim.calibration.logs.layer_info import read_layer_info
 from mma_sim.calibration.logs.layer_times import parse_log
 from mma_sim.calibration.logs.model_times import parse_model_times
 from mma_sim.calibration.profiling import NO_TABLE, as_paths, read_log_text
-from mma_sim.compiler.deployment import Deployment, as_deployment
+from mma_sim.compiler.deployment import Deployment, TargetLike
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, write_text
-from mma_sim.models import Model, load_graph
-from mma_sim.targets import DEFAULT_TARGET, Target, target_text
+from mma_sim.models import Model, OtherSettings, split_settings
+from mma_sim.parsing import InputShape
+from mma_sim.targets import Target, target_text
 from mma_sim.targets.constants import CONSTANTS
 
 _PRIOR_SPREAD = 0.5  # a constant may move by a factor of about 1.6 before the data has to insist
@@ -86,19 +87,23 @@ class Calibration:
 
 def calibrate(
     files: PathLike | Iterable[PathLike],
-    target: PathLike | Target | Deployment = DEFAULT_TARGET,
+    target: "TargetLike | None" = None,
     *,
     model: "Model | None" = None,
     layer_info: PathLike | Iterable[PathLike] = (),
+    input_shape: InputShape | None = None,
+    **settings: Unpack[OtherSettings],
 ) -> Calibration:
     """Fit `target`'s constants to perfsim CSVs, tables of whole-model times, or a board's logs of one `model`.
 
-    A board's log also needs `layer_info`. Give a Deployment for `target` to say how the models were compiled; a row
-    of a table may override it.
+    A board's log also needs `layer_info`. The other keywords are those of `estimate`. They say how to read `model` and
+    how the models were compiled, and a row of a table may override them.
     """
-    deployment = as_deployment(target)
+    model_options, deployment = split_settings(input_shape=input_shape, target=target, **settings)
+    if model is None:
+        model_options.refuse_all_but((), "there is no --model to read, and a table of models has columns of its own")
     paths, info_paths = as_paths(files), as_paths(layer_info)
-    graph = None if model is None else load_graph(model)
+    graph = None if model is None else model_options.load(model)
     infos = [read_layer_info(path) for path in info_paths]
     other_sources = deployment.target.source_files + (graph.source_files if graph else ())
     evidence = Evidence(deployment, [*paths, *info_paths, *other_sources])

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Unpack
 
 from mma_sim.calibration.measurements import BOARD_LATENCIES, Measurement
 from mma_sim.calibration.refit import Refit, refit_published
-from mma_sim.compiler.releases import RELEASES, release_name
+from mma_sim.compiler.deployment import Deployment, DeploymentKeywords, TargetLike, as_deployment
 from mma_sim.cost_models.estimating import estimate_plan
 from mma_sim.cost_models.uncertainty import Interval
 from mma_sim.errors import InputError
@@ -104,16 +104,20 @@ def _summaries(by: str, items: Iterable[Comparison], group_of: Callable[[Compari
     return (ErrorSummary.of(by, group, groups[doubtful, group]) for doubtful, group in sorted(groups))
 
 
-def validate(target: str | None = None, tidl: str | None = None) -> Validation:
+def validate(target: "TargetLike | None" = None, **settings: Unpack[DeploymentKeywords]) -> Validation:
     """Predicted beside published for every measurement, or for those of one SoC or one release's group.
 
     The held-out fits run afresh.
     """
-    chosen = None if target is None else load_target(target)
-    if chosen and chosen.source_files:
-        raise InputError(f"the published times are of the built-in SoCs, and not of {target}; give {chosen.soc}")
-    soc = chosen and chosen.soc
-    releases = None if tidl is None else _RELEASE_GROUPS[RELEASES[release_name(tidl)].is_early]
+    deployment = as_deployment(target, **settings)
+    deployment.refuse_all_but(["tidl"], "each published time has its own compile options")
+    chosen = deployment.target
+    if chosen.source_files:
+        file = chosen.source_files[0]
+        raise InputError(f"the published times are of the built-in SoCs, and not of {file}; give {chosen.soc}")
+    is_whole = isinstance(target, Deployment) or settings.get("deployment") is not None
+    soc = chosen.soc if is_whole or target is not None else None
+    releases = _RELEASE_GROUPS[deployment.release.is_early] if is_whole or settings.get("tidl") is not None else None
     whole = _validation(refit_published())
     shown = [item for item in whole.comparisons if soc in (None, item.soc) and releases in (None, item.releases)]
     if not shown:

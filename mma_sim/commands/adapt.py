@@ -1,7 +1,6 @@
 """`mmasim adapt`."""
 
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -68,15 +67,12 @@ def command(
     """
     from rich.console import Console
 
-    if model_options.start or model_options.end:
-        raise InputError("only a whole model can be adapted; leave out --start and --end, and see --keep")
     if distil_steps and not data:
         raise InputError("--distil needs a folder of images, given with --data")
     plan = load_change_plan(plan_file) if plan_file else None
     request = Request(budget, plan, changes or None, keep, distil_steps=distil_steps)
+    model_options = request.reading(model_options)
     check_new_folder(output)
-    if plan and not (model_options.size or model_options.input_shape):
-        model_options = replace(model_options, input_shape=plan.input_shapes)
     with (
         Console(stderr=True).status("Reading the model") as status,
         plan.naming_the_inputs() if plan else nullcontext(),

@@ -13,7 +13,7 @@ from mma_sim.commands.options import (
     ModelOptions,
     deployment_options,
     format_option,
-    model_options_without_alias,
+    model_option_group,
 )
 from mma_sim.commands.profile import layer_info_option
 from mma_sim.compiler.deployment import Deployment
@@ -31,7 +31,7 @@ from mma_sim.targets import target_text
 @click.option("--published", is_flag=True, help="Fit to the published times instead, as the built-in targets were.")
 @click.option("--model", type=MODEL, metavar="MODEL", help="The network that the logs are of.")
 @layer_info_option
-@model_options_without_alias
+@model_option_group(has_own_model_option=True)
 @deployment_options
 @format_option
 def command(
@@ -51,10 +51,8 @@ def command(
     """
     if published == bool(files):
         raise InputError("give files of measured times, or else --published")
-    if published and (model or layer_info or deployment.changed):
+    if published and (model or layer_info or model_options.keywords or deployment.changed):
         raise InputError("the published times have their own models and precisions; give only --target and -o")
-    if not model and model_options.keywords:
-        raise InputError("sizes, shapes and design options go with --model; a table of models has columns for them")
     if output:
         check_output(output, (*files, *layer_info, *deployment.target.source_files))
     if published:
@@ -63,7 +61,7 @@ def command(
             write_text(output, target_text(target))
         print_result(output_format, validation.to_dict(), validation.rows(), lambda: print_validation(validation))
     else:
-        result = calibrate(files, deployment, model=model_options.load(model) if model else None, layer_info=layer_info)
+        result = calibrate(files, deployment, model=model, layer_info=layer_info, **model_options.keywords)
         if output:
             result.save(output)
         for note in result.notes:

@@ -1,18 +1,22 @@
 """`mmasim check`."""
 
 import click
-from click.core import ParameterSource
 
 from mma_sim.analysis.verdicts import Workload, check
 from mma_sim.commands.budget_options import BudgetOptions, budget_options_by_model
-from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
+from mma_sim.commands.options import (
+    MODEL,
+    ModelOptions,
+    deployment_options,
+    format_option,
+    model_options,
+    typed_settings,
+)
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graphs
 from mma_sim.errors import InputError
 from mma_sim.reports.tables import print_message, print_result
 from mma_sim.reports.verdicts import budget_text, print_verdict
-
-_SETTINGS_FOR_ALL = ("tidl", "timing", "deny", "arm_threads", "detection_layer")  # of the models that a file lists
 
 
 @click.command()
@@ -54,12 +58,8 @@ def _listed_workloads(typed: BudgetOptions, model_options: ModelOptions, deploym
     """The budget file's models, with the limits and settings that were typed over the file's."""
     if not typed.file:
         raise InputError("give a MODEL, or a --budget file that lists models")
-    source_of = click.get_current_context().get_parameter_source
-    for_all = {key: getattr(deployment, key) for key in _SETTINGS_FOR_ALL if source_of(key) != ParameterSource.DEFAULT}
-    if any(vars(model_options).values()) or deployment != Deployment(deployment.target, **for_all):
-        raise InputError(f"set each model's size, precision and layer options in its entry in {typed.file}")
     from mma_sim.analysis.budget_files import load_workloads
 
-    listed = load_workloads(typed.file, deployment.target, **for_all)
+    listed = load_workloads(typed.file, **typed_settings(deployment), **model_options.keywords)
     budgets = typed.typed_budgets(len(listed))
     return [Workload(item.model, item.budget.overridden_by(own)) for item, own in zip(listed, budgets, strict=True)]

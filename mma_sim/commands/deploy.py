@@ -45,17 +45,12 @@ def command(
     result = deploy(
         model,
         output,
-        model_options.input_shape or None,
-        deployment,
-        size=model_options.size,
-        options=model_options.options,
-        start=model_options.start,
-        end=model_options.end,
-        function=model_options.function,
+        target=deployment,
         uint8_input=uint8_input,
         mean=mean,
         scale=scale,
         uint8_labels=uint8_labels,
         budget=budget,
+        **model_options.keywords,
     )
     print_result(output_format, result.to_dict(), deployed_rows(result), lambda: print_deployed(result))

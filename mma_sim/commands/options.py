@@ -1,18 +1,19 @@
 """Options that several commands share. Each group reaches its command as one value."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from mma_sim.compiler.deployment import TIMINGS, Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES
 from mma_sim.designs import DESIGN_NAMES
-from mma_sim.errors import InputError
 from mma_sim.models import ModelOptions as ModelOptions
 from mma_sim.models import as_model_options
+from mma_sim.parsing import assignments as assignments
 from mma_sim.parsing import listed_names
 from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES, load_target
 
@@ -85,18 +86,23 @@ detection_layer_option = click.option(
 )
 _FUNCTION_HELP = "The function that builds a checkpoint's network, if it is your own."
 function_option = click.option("--model", "--function", "function", metavar="FILE.py:FUNCTION", help=_FUNCTION_HELP)
-size_option = click.option("--size", metavar="WIDTHxHEIGHT", help="The input image's size.")
+size_option = click.option("--size", metavar="WIDTHxHEIGHT", help="The input image's size.  [default: the model's own]")
 
 
-def option_group(argument: str, build: Callable[..., object], options: Iterable[Decorator]) -> Decorator:
-    """A decorator that adds `options` and passes the command `argument`: `build` of the values its parameters name."""
-    names = build.__code__.co_varnames[: build.__code__.co_argcount]
+def option_group(
+    argument: str, build: Callable[..., object], options: Iterable[Decorator], names: Sequence[str] = ()
+) -> Decorator:
+    """A decorator that adds `options` and passes the command `argument`, which `build` makes of their values.
+
+    `names` are those values' names, and by default all the parameters of `build`.
+    """
+    names = names or build.__code__.co_varnames[: build.__code__.co_argcount]
     options = list(options)
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_group(**values: Any) -> Any:
-            values[argument] = build(*[values.pop(name) for name in names])
+            values[argument] = build(**{name: values.pop(name) for name in names})
             return command(**values)
 
         decorated: Command = with_group
@@ -107,17 +113,10 @@ def option_group(argument: str, build: Callable[..., object], options: Iterable[
     return decorate
 
 
-def assignments(texts: Iterable[str], option: str, *, name_optional: bool = False) -> dict[str, str]:
-    """Repeated NAME=VALUE options as a mapping."""
-    values: dict[str, str] = {}
-    for text in texts:
-        name, _, value = (part.strip() for part in text.rpartition("="))
-        if not name and not name_optional:
-            raise InputError(f"{option} takes NAME=VALUE, not '{text}'")
-        if name in values:
-            raise InputError(f"{option} is given twice for '{name}'" if name else f"name each input: {option} NAME=...")
-        values[name] = value
-    return values
+def typed_settings(deployment: Deployment) -> dict[str, Any]:
+    """The settings of the command's `deployment` that the user typed, even at their defaults, as API keywords."""
+    source_of = click.get_current_context().get_parameter_source
+    return {name: value for name, value in vars(deployment).items() if source_of(name) is ParameterSource.COMMANDLINE}
 
 
 def _design_options(classes: int | None, head: str | None, settings: tuple[str, ...]) -> dict[str, object]:
@@ -126,12 +125,12 @@ def _design_options(classes: int | None, head: str | None, settings: tuple[str, 
 
 
 def _model_options(
-    input_shape: tuple[str, ...],
-    size: str | None,
-    design_options: Mapping[str, object],
-    start: tuple[str, ...],
-    end: tuple[str, ...],
-    function: str | None,
+    input_shape: tuple[str, ...] = (),
+    size: str | None = None,
+    design_options: Mapping[str, object] | None = None,
+    start: tuple[str, ...] = (),
+    end: tuple[str, ...] = (),
+    function: str | None = None,
 ) -> ModelOptions:
     shapes = assignments(input_shape, "--input-shape", name_optional=True)
     return as_model_options(
@@ -144,20 +143,20 @@ def _deployment(
     bits: int,
     layers_16bit: tuple[str, ...],
     weights_16bit: tuple[str, ...],
-    arm_time_us: tuple[str, ...],
+    arm_times_us: tuple[str, ...],
     tidl: str,
     timing: str,
     deny: tuple[str, ...],
     arm_threads: int | None,
     detection_layer: bool | None,
 ) -> Deployment:
-    arm_times_us: Mapping[str, Any] = assignments(arm_time_us, "--arm-time-us")  # Deployment reads the numbers
+    times_us: Mapping[str, Any] = assignments(arm_times_us, "--arm-time-us")  # Deployment reads the numbers
     return Deployment(
         load_target(target),
         bits,
         listed_names(layers_16bit),
         listed_names(weights_16bit),
-        arm_times_us,
+        times_us,
         tidl,
         timing,
         listed_names(deny),
@@ -187,26 +186,26 @@ design_options = option_group(
 )
 
 
-def _model_option_group(function: Decorator) -> Decorator:
-    return option_group(
-        "model_options",
-        _model_options,
-        [
-            size_option,
-            click.option("--input-shape", multiple=True, metavar="[NAME=]SHAPE", help="Such as 1x3x480x640."),
-            design_options,
-            click.option("--start", multiple=True, metavar="NAMES", help="Keep the part from these nodes or tensors."),
-            click.option("--end", multiple=True, metavar="NAMES", help="Keep the part up to these nodes or tensors."),
-            function,
-        ],
-    )
+_MODEL_OPTIONS: Mapping[str, Decorator] = {
+    "size": size_option,
+    "input_shape": click.option("--input-shape", multiple=True, metavar="[NAME=]SHAPE", help="Such as 1x3x480x640."),
+    "options": design_options,
+    "start": click.option("--start", multiple=True, metavar="NAMES", help="Keep the part from these nodes or tensors."),
+    "end": click.option("--end", multiple=True, metavar="NAMES", help="Keep the part up to these nodes or tensors."),
+    "function": function_option,
+}
 
 
-model_options = _model_option_group(function_option)
-# For `calibrate`, whose --model is the network itself.
-model_options_without_alias = _model_option_group(
-    click.option("--function", metavar="FILE.py:FUNCTION", help=_FUNCTION_HELP)
-)
+def model_option_group(*fields: str, has_own_model_option: bool = False) -> Decorator:
+    """The options for these `fields` of ModelOptions, or for all. A command offers only those that it can honour."""
+    options = {field: _MODEL_OPTIONS[field] for field in fields or _MODEL_OPTIONS}
+    if has_own_model_option:
+        options["function"] = click.option("--function", metavar="FILE.py:FUNCTION", help=_FUNCTION_HELP)
+    names = ["design_options" if field == "options" else field for field in options]
+    return option_group("model_options", _model_options, options.values(), names)
+
+
+model_options = model_option_group()
 
 deployment_options = option_group(
     "deployment",
@@ -219,7 +218,11 @@ deployment_options = option_group(
         click.option("--layers-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit output and weights."),
         click.option("--weights-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit weights only."),
         click.option(
-            "--arm-time-us", multiple=True, metavar="NAME=US", help="The measured time of a layer on the Arm cores."
+            "--arm-time-us",
+            "arm_times_us",
+            multiple=True,
+            metavar="NAME=US",
+            help="The measured time of a layer on the Arm cores.",
         ),
         deny_option,
         arm_threads_option,

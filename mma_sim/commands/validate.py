@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Show the error, bias and interval coverage against published times, by SoC, release and family."""
     check_outputs(outputs)
-    validation = validate(target, tidl)
+    validation = validate(target, tidl=tidl)
     rows = validation.rows()
     write_outputs(outputs, lambda: validation_figure(validation), rows, ())
     print_result(output_format, validation.to_dict(), rows, lambda: print_validation(validation, every_time=every_time))

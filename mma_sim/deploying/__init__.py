@@ -1,16 +1,16 @@
 """From any model to a folder that TI's tools can compile, and that a board can time. See docs/deploy.md."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
+from typing import Unpack
 
 import onnx_ir as ir
 
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.optimizer import Optimization, optimize
 from mma_sim.analysis.verdicts import check
-from mma_sim.compiler.deployment import Deployment, as_deployment
+from mma_sim.compiler.deployment import Deployment, TargetLike
 from mma_sim.compiler.passes import compile_graph
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
@@ -30,9 +30,8 @@ from mma_sim.deploying.sources import Deployable, load_source
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.graphs.onnx_reader import graph_from_proto
-from mma_sim.models import load_graph
+from mma_sim.models import OtherSettings, split_settings
 from mma_sim.parsing import InputShape
-from mma_sim.targets import DEFAULT_TARGET, Target
 from mma_sim.transforms.onnx.editing import standard_opset
 from mma_sim.transforms.pixels import Numbers, image_input, normalisation_for
 
@@ -41,32 +40,27 @@ def deploy(
     model: Deployable,
     folder: PathLike,
     input_shape: InputShape | None = None,
-    target: PathLike | Target | Deployment = DEFAULT_TARGET,
+    target: "TargetLike | None" = None,
     *,
-    size: str | Sequence[int] | None = None,
-    options: Mapping[str, object] | None = None,
-    start: Iterable[str] = (),
-    end: Iterable[str] = (),
-    function: str | None = None,
     uint8_input: bool = False,
     mean: Numbers | None = None,
     scale: Numbers | None = None,
     uint8_labels: bool = False,
     budget: Budget | None = None,
+    **settings: Unpack[OtherSettings],
 ) -> DeployedModel:
     """Write `folder` with model.onnx, TIDL's options, and the scripts that compile the model and time it.
 
-    `model` is an ONNX file or ModelProto, a built-in, `file.py:function`, a checkpoint or an `nn.Module`. Give a
-    Deployment as `target` to set the release, the precision or the deny list. The network's input is
-    (pixel - `mean`) * `scale`, with pixels from 0 to 255; with `uint8_input` the model works that out itself. With
-    `uint8_labels` it returns each position's best class. No rewrite breaks a limit of `budget` that the model met.
-    See `load_graph` and `export` for the other arguments.
+    `model` is an ONNX file or ModelProto, a built-in, `file.py:function`, a checkpoint or an `nn.Module`. The network's
+    input is (pixel - `mean`) * `scale`, with pixels from 0 to 255; with `uint8_input` the model works that out itself.
+    With `uint8_labels` it returns each position's best class. No rewrite breaks a limit of `budget` that the model met.
+    The other keywords are those of `estimate`.
     """
-    folder, deployment = Path(folder), as_deployment(target)
-    source = load_source(model, input_shape, size, options or {}, function)
+    model_options, deployment = split_settings(input_shape=input_shape, target=target, **settings)
+    folder, source = Path(folder), load_source(model, replace(model_options, start=(), end=()))
     inputs = source.graph.source_files + deployment.target.source_files
     layout.check_folder(folder, inputs)
-    part = load_graph(source.graph, start=start, end=end)
+    part = model_options.cut(source.graph)
     image = image_input(part)
     normalisation = normalisation_for(image, source.metadata, mean, scale)
     bytes_in = bytes_in_of(source.graph, image, normalisation) if uint8_input else None

@@ -1,7 +1,7 @@
 """From whatever names a network to an ONNX model with its weights."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,8 +17,7 @@ from mma_sim.errors import InputError
 from mma_sim.exporting import export, is_untrained
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import checkpoint_name, design_name, load_graph, names_checkpoint, names_module, shapes_or_size
-from mma_sim.parsing import InputShape
+from mma_sim.models import ModelOptions, checkpoint_name, design_name, load_graph, names_checkpoint, names_module
 from mma_sim.transforms.onnx.weights import load_with_weights
 
 if TYPE_CHECKING:
@@ -59,18 +58,10 @@ class Source:
         return tuple(rooted[name] if any(p.startswith(f"{rooted[name]}.") for p in paths) else name for name in names)
 
 
-def load_source(
-    model: Deployable,
-    input_shape: InputShape | None,
-    size: str | Sequence[int] | None,
-    options: Mapping[str, object],
-    function: str | None,
-) -> Source:
+def load_source(model: Deployable, model_options: ModelOptions) -> Source:
     if not _is_onnx(model):
-        return _exported(model, input_shape, size, options, function)
-    if function:
-        raise InputError("--model applies only to a checkpoint")
-    graph = load_graph(model, input_shape, size=size, options=options)
+        return _exported(model, model_options)
+    graph = model_options.load(model)
     if isinstance(model, onnx.ModelProto):
         return Source(model, graph)
     proto, data_files = load_with_weights(graph.source_files[0])
@@ -96,22 +87,13 @@ def _is_checkpoint(model: Deployable) -> bool:
     return isinstance(model, str | os.PathLike) and names_checkpoint(model)
 
 
-def _exported(
-    model: Deployable,
-    input_shape: InputShape | None,
-    size: str | Sequence[int] | None,
-    options: Mapping[str, object],
-    function: str | None,
-) -> Source:
-    shapes = list(shapes_or_size(input_shape, size)[0].values())
-    if len(shapes) > 1:
-        raise InputError("only a module with one input can be exported here; give its ONNX file instead")
+def _exported(model: Deployable, model_options: ModelOptions) -> Source:
     with TemporaryDirectory() as scratch:
         path = Path(scratch) / "model.onnx"
-        export(model, path, shapes[0] if shapes else None, size=size, options=options, function=function)
+        export(model, path, **model_options.keywords)
         proto = onnx.load(path)
     graph = replace(load_graph(proto), name=_name_of(model))
-    capture = partial(load_graph, model, input_shape, size=size, options=options, function=function)
+    capture = partial(model_options.load, model)
     return Source(proto, graph, is_untrained(proto), _CHECKPOINT_MODULE if _is_checkpoint(model) else "", capture)
 
 

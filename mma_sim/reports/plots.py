@@ -1,6 +1,6 @@
 """Plots of depth against width, and of one network's layers."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from mma_sim.analysis.conv_choice import FORM_TITLES
 from mma_sim.analysis.depth import DepthCurves
@@ -8,7 +8,7 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate
 from mma_sim.files import PathLike
 from mma_sim.graphs.layers import LayerKind
-from mma_sim.models import Model, as_estimate
+from mma_sim.models import Model, Settings, as_estimate
 from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, MUTED_COLOUR, new_figure, save_figure
 from mma_sim.reports.phrases import likely_text, shortened
 from mma_sim.reports.summary import title
@@ -74,9 +74,9 @@ def print_depth(curves: DepthCurves) -> None:
     )
 
 
-def plot_layers(model: "Estimate | Model", path: PathLike | None = None) -> "Figure":
+def plot_layers(model: "Estimate | Model", path: PathLike | None = None, **settings: Unpack[Settings]) -> "Figure":
     """Draw what each layer adds to the latency, and the use of L3, along a network. Save it to any `path`."""
-    estimate = as_estimate(model)
+    estimate = as_estimate(model, **settings)
     latency = likely_text(estimate.call_time_us, estimate.call_time_interval_us, estimate.complete)
     heading = f"{shortened(title(estimate), 100)}\nPredicted latency {latency}"
     figure, (times, memory) = new_figure(2, title=heading, size_inches=(11, 6), share_x=True)

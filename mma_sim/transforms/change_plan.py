@@ -18,6 +18,7 @@ from mma_sim.transforms.edits.screening import Screen, Site
 from mma_sim.transforms.edits.sizes import FixedSizeError
 from mma_sim.transforms.edits.survey import Survey
 
+WHOLE_MODELS_ONLY = "only a whole model can be adapted, though --keep protects parts of it"
 FORMAT_VERSION = 2  # version 1 is a bare list of {"change", "modules"}, for a PyTorch module
 _TYPE_NAMES = {str: "text", bool: "true or false", dict: "an object", list: "a list", int: "a whole number"}
 

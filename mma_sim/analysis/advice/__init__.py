@@ -1,6 +1,7 @@
 """What to change in a network, ranked by the time that each change saves."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Unpack
 
 from mma_sim.analysis.advice.limits import limited_times
 from mma_sim.analysis.advice.options import Damage, Obstacle, Options
@@ -8,7 +9,7 @@ from mma_sim.analysis.advice.plans import make_plan
 from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
 from mma_sim.analysis.budgets import Budget
 from mma_sim.cost_models.results import Estimate
-from mma_sim.models import Model, as_estimate
+from mma_sim.models import Model, Settings, as_estimate
 from mma_sim.transforms.changes import named_changes
 from mma_sim.transforms.edits.screening import LATENCY, Saving, Screen, Site, best_together, by_change, find_sites
 from mma_sim.transforms.edits.survey import Survey
@@ -25,13 +26,14 @@ def advise(
     damage: Damage | None = None,
     keep: Iterable[str] = (),
     changes: Iterable[str] | None = None,
+    **settings: Unpack[Settings],
 ) -> Advice:
     """Rank the changes that would make `model` faster and, given a budget, choose a set as `choose_changes` does.
 
     They are ranked by the time that the budget limits most tightly, and by latency without a budget.
-    Give an Estimate to set the target, the precision or the input's size.
+    The other keywords are those of `estimate`.
     """
-    survey = Survey(as_estimate(model))
+    survey = Survey(as_estimate(model, **settings))
     screen, options = Screen(survey), Options(survey, obstacle, damage, keep)
     asked = None if changes is None else named_changes(changes)
     keys = {change.key for change in asked or named_changes("all")}
@@ -56,6 +58,7 @@ def choose_changes(
     keep: Iterable[str] = (),
     changes: Iterable[str] | None = None,
     allows_odd_widths: bool = True,
+    **settings: Unpack[Settings],
 ) -> Plan:
     """The set of changes that meets `budget` for the least damage.
 
@@ -67,7 +70,7 @@ def choose_changes(
     alter the model's interface are used only if nothing else meets the budget. Without `allows_odd_widths`, a layer is
     pruned to 64 channels where 63 would be faster.
     """
-    survey = Survey(as_estimate(model), allows_odd_widths)
+    survey = Survey(as_estimate(model, **settings), allows_odd_widths)
     asked = None if changes is None else named_changes(changes)
     return make_plan(Screen(survey), budget, Options(survey, obstacle, damage, keep), asked)
 

@@ -1,19 +1,18 @@
 """The planner that suits a PyTorch module, and its plan without a budget. This module loads torch."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from mma_sim.analysis.advice.modules import ModulePlanner
 from mma_sim.analysis.advice.ultralytics import UltralyticsPlanner
-from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.deployment import TargetLike
 from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
-from mma_sim.files import PathLike
-from mma_sim.graphs.capture import capture_module
 from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
-from mma_sim.parsing import InputShape, shapes_by_name
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
+from mma_sim.models import OtherSettings, split_settings
+from mma_sim.parsing import InputShape
+from mma_sim.transforms.change_plan import WHOLE_MODELS_ONLY
 from mma_sim.transforms.pytorch import Record
 from mma_sim.transforms.pytorch.records import check_changeable
 
@@ -28,17 +27,18 @@ def planner_for(module: "nn.Module", estimate: Estimate) -> ModulePlanner:
 
 def plan_changes(
     module: "nn.Module",
-    input_shape: InputShape,
-    target: PathLike | Target = DEFAULT_TARGET,
+    input_shape: InputShape | None = None,
+    target: "TargetLike | None" = None,
     *,
     changes: Iterable[str] | None = None,
     keep: Iterable[str] = (),
-    bits: int = 8,
     min_saving: float = DEFAULT_MIN_SAVING,
+    **settings: Unpack[OtherSettings],
 ) -> Record:
     """What `adapt` changes in `module` without a budget, as data that JSON can hold and `apply_changes` takes."""
     check_changeable(module)
-    graph = capture_module(module, shapes_by_name(input_shape), type(module).__name__)
-    planner = planner_for(module, estimate_graph(graph, Deployment(load_target(target), bits)))
+    model_options, deployment = split_settings(input_shape=input_shape, target=target, **settings)
+    model_options.refuse_part(WHOLE_MODELS_ONLY)
+    planner = planner_for(module, estimate_graph(model_options.capture(module), deployment))
     plan = planner.part_in_module(planner.by_the_rule(changes, keep, min_saving), None)
     return planner.editor.apply(plan.sites).record

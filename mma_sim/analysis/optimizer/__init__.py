@@ -2,19 +2,16 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.optimizer.results import Optimization as Optimization
 from mma_sim.analysis.optimizer.selection import Selection
 from mma_sim.analysis.verdicts import check
-from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, check_output
-from mma_sim.models import Model, is_onnx_model, load_graph
-from mma_sim.parsing import InputShape
+from mma_sim.models import Model, Settings, as_estimate, is_onnx_model
 
 if TYPE_CHECKING:
     from mma_sim.transforms.onnx.editable_model import EditableModel
@@ -25,22 +22,15 @@ def optimize(
     output: PathLike | None = None,
     *,
     budget: Budget | None = None,
-    deployment: Deployment | None = None,
-    input_shape: InputShape | None = None,
+    **settings: Unpack[Settings],
 ) -> Optimization:
     """Make each rewrite that keeps `model`'s function, cuts its latency, and breaks no limit of `budget` that it met.
 
     An ONNX file or ModelProto with weights is rewritten, lowered to the release's opset, checked in onnxruntime, and
     written to `output` if that is given; the original is never changed. For any other model, only the gain is worked
-    out. An Estimate brings its own deployment and input shape.
+    out. The other keywords are those of `estimate`.
     """
-    if not isinstance(model, Estimate):
-        before = estimate_graph(load_graph(model, input_shape), deployment or Deployment())
-    elif deployment is None and input_shape is None:
-        before = model
-    else:
-        raise InputError("an Estimate has its own deployment and input shape; give these with the model itself")
-    budget = asked_for(budget)
+    before, budget = as_estimate(model, **settings), asked_for(budget)
     verdict_before = check(before, budget) if budget else None
     if output is not None:
         settings_files = before.deployment.target.source_files + (budget.source_files if budget else ())
@@ -49,7 +39,7 @@ def optimize(
     if output is not None and file is None and before.graph.onnx_file:
         raise InputError(
             f"cannot write {output}: an Estimate or Graph does not keep the ModelProto that it was read from; "
-            "give the ModelProto itself, with deployment= for the settings"
+            "give the ModelProto itself"
         )
     if file and file.has_weights:
         from mma_sim.analysis.optimizer.rewriting import rewrite_model

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from mma_sim.calibration.logs.cells import DELIMITERS, key_of, may_be_grouped, number, numbered_records
 from mma_sim.cost_models.work import Total
 from mma_sim.errors import InputError, located
-from mma_sim.parsing import listed_names
+from mma_sim.models import ModelOptions, as_model_options
+from mma_sim.parsing import assignments, listed_names
 
 _TOTALS: dict[str, Total] = {"call_time": "latency_us", "board_time": "board_us", "time": "simulator_us"}
 _US_PER_UNIT = {"ms": 1e3, "us": 1.0}
@@ -26,8 +27,7 @@ class ModelTime:
     model: str  # an ONNX file's path from the table's folder, or a built-in's name
     column: str  # that the time is under
     time_us: float
-    size: str | None
-    input_shape: str | None
+    model_options: ModelOptions
     settings: Mapping[str, Any]  # the fields of the Deployment that the row sets
 
     @property
@@ -58,7 +58,19 @@ def _yes_or_no(cell: str) -> bool | str:
     return _YES_OR_NO.get(cell.lower(), cell)
 
 
-# Each column is named after the field of the Deployment that it sets.
+def _values_by_name(cell: str, column: str) -> dict[str, str]:
+    """NAME=VALUE pairs between semicolons, since a value may hold commas."""
+    return assignments(filter(str.strip, re.split(r"[;\n]", cell)), column)
+
+
+# Each column is named after the field of ModelOptions or of Deployment that it sets. A table runs no `function`.
+_MODEL_OPTIONS: dict[str, Callable[[str], Any]] = {
+    "size": str,
+    "input_shape": str,
+    "options": lambda cell: _values_by_name(cell, "options"),
+    "start": _names,
+    "end": _names,
+}
 _SETTINGS: dict[str, Callable[[str], object]] = {
     "bits": _count,
     "tidl": lambda cell: cell.replace(",", "."),
@@ -67,8 +79,9 @@ _SETTINGS: dict[str, Callable[[str], object]] = {
     "detection_layer": _yes_or_no,
     "layers_16bit": _names,
     "weights_16bit": _names,
+    "arm_times_us": lambda cell: _values_by_name(cell, "arm_times_us"),
 }
-_COLUMNS = {key_of(name): name for name in ("model", *_TIME_COLUMNS, "size", "input_shape", *_SETTINGS)}
+_COLUMNS = {key_of(name): name for name in ("model", *_TIME_COLUMNS, *_MODEL_OPTIONS, *_SETTINGS)}
 _COLUMNS |= {"latencyms": "call_time_ms", "latencyus": "call_time_us"}
 _NOTE_KEYS = ("", "note", "notes", "comment", "comments", "remark", "remarks")
 
@@ -166,9 +179,9 @@ def _times_of(row: Mapping[str, str], line: int, separates_thousands: Mapping[st
     if "model" not in row or not any(name in row for name in _TIME_COLUMNS):
         raise InputError("a row needs a model, and a time")
     settings = {name: read(row[name]) for name, read in _SETTINGS.items() if name in row}
-    sizes = row.get("size"), row.get("input_shape")
+    options = as_model_options(**{name: read(row[name]) for name, read in _MODEL_OPTIONS.items() if name in row})
     return [
-        ModelTime(line, row["model"], column, _time_us(row[column], column, separates_thousands), *sizes, settings)
+        ModelTime(line, row["model"], column, _time_us(row[column], column, separates_thousands), options, settings)
         for column in _TIME_COLUMNS
         if column in row
     ]

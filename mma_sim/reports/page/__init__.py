@@ -3,6 +3,7 @@
 from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
+from typing import Unpack
 
 from mma_sim import __version__
 from mma_sim.analysis.advice import advise
@@ -10,7 +11,7 @@ from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
 from mma_sim.files import PathLike, check_output, write_text
-from mma_sim.models import Model, as_estimate
+from mma_sim.models import Model, Settings, as_estimate
 from mma_sim.reports.findings import offload_findings
 from mma_sim.reports.page import sections
 from mma_sim.reports.page.chart_data import chart_data
@@ -22,9 +23,11 @@ _FOLDER = Path(__file__).parent
 _SCRIPTS = ("common.js", "timeline.js", "roofline.js", "table.js", "graph.js", "details.js")
 
 
-def report(model: "Estimate | Model", path: PathLike, budget: Budget | None = None) -> None:
+def report(
+    model: "Estimate | Model", path: PathLike, budget: Budget | None = None, **settings: Unpack[Settings]
+) -> None:
     """Write the HTML report on `model`. With a `budget`, it has a verdict."""
-    estimate, budget = as_estimate(model), asked_for(budget)
+    estimate, budget = as_estimate(model, **settings), asked_for(budget)
     inputs = [*estimate.graph.source_files, *estimate.deployment.target.source_files]
     inputs += budget.source_files if budget else ()
     check_output(path, inputs)
