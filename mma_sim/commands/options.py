@@ -13,8 +13,7 @@ from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.models import ModelOptions as ModelOptions
 from mma_sim.models import as_model_options
-from mma_sim.parsing import assignments as assignments
-from mma_sim.parsing import listed_names
+from mma_sim.parsing import assignments, listed_names
 from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES, load_target
 
 Command = Callable[..., Any]

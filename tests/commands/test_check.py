@@ -125,7 +125,9 @@ def test_a_file_lists_models_beside_itself_and_options_override_it(mmasim):
     assert (second["budget"], second["bits"]) == ({"cameras": 1, "fps": 10, "max_load": 0.8}, 16)
     assert "layers of a are 2" in mmasim("check", "--budget", "project/budget.toml", "--min-layers", 3, status=1).stdout
     assert "lists its own models" in mmasim("check", "mmanet", "--budget", "project/budget.toml", status=2).stderr
-    assert "in its entry" in mmasim("check", "--budget", "project/budget.toml", "--bits", 16, status=2).stderr
+    for bits in (8, 16):
+        typed = json.loads(mmasim("check", "--budget", "project/budget.toml", "--bits", bits, "--format=json").stdout)
+        assert [model["bits"] for model in typed["models"]] == [bits, bits]
 
 
 @pytest.mark.parametrize(
