@@ -233,7 +233,7 @@ def test_a_boards_log(mmasim, tmp_path):
         ("model,time_ms,tidl\nmmanet,9,7.3", (), "line 2: unknown TIDL release"),
         ("model,time_ms,detection_layer\nmmanet,9,maybe", (), "line 2: detection_layer must be"),
         (perfsim_table([perfsim_row(1, 4e7, 32, 32, 32)]), ("--target", "am62a"), "its median layer takes"),
-        ("model,time_ms\nmmanet,1", ("--size", "64x64"), "go with --model"),
+        ("model,time_ms\nmmanet,1", ("--size", "64x64"), "no --model to read"),
         ("model,time_ms\nmmanet,1", ("--published",), "or else --published"),
         ("model,time_ms\nmmanet,1", ("-o", "times.csv"), "it is an input"),
         (perfsim_table(), (), "give --target am62a"),
