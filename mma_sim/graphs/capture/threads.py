@@ -20,7 +20,7 @@ _Result = TypeVar("_Result")
 @contextmanager
 def running_user_code() -> Iterator[None]:
     """Wait for this thread's turn. What it prints meanwhile goes to standard error, and so stays out of a result."""
-    with _TURN, redirect_stdout(_StdoutByThread()):  # type: ignore[type-var]
+    with _TURN, redirect_stdout(_StdoutByThread()):
         yield
 
 
