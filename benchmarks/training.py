@@ -1,151 +1,106 @@
-"""Training's speed, and the accuracy of MMANet, LMFFNet and the adapted LMFFNet on CamVid.
+"""The ladder's presets beside the papers' networks on CamVid, and training's speed.
 
-    python benchmarks/training.py CAMVID OUT                  on a GPU: all three parts
-    python benchmarks/training.py CAMVID OUT --size 160x120 --epochs 20 --batch-size 4 --no-speed      on a CPU
+\b
+    python -m benchmarks.training CAMVID OUT                                          on a GPU
+    python -m benchmarks.training CAMVID OUT --size 240x180 --epochs 20 --no-speed    on a CPU
 
-1. Images a second: a plain eager loop with a DataLoader, beside `mmasim train` with and without --compile.
-2. LMFFNet-3-8 in ten minutes: without --epochs, it gets as many epochs as its measured speed allows.
-3. The three designs, trained alike and selected on the validation set. Each is scored once on the test set.
+The default ladder's run trains the teacher, which then teaches the other presets and LMFFNet for as many epochs.
+LMFFNet and MMANet are also trained alone, by their default recipe. Each run's best epoch is chosen on the validation
+set, and scored once on the test set.
 
 OUT gets the runs, results.json and accuracy.png. Repeating the command goes on where it stopped.
 """
 
 import json
-import os
-import random
 import time
 from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory
 
 import click
 import torch
-from torch.nn import functional
-from torch.utils.data import DataLoader, Dataset
 
 import mma_sim
-from mma_sim.designs import DEFAULT_SIZE
+from benchmarks.training_speed import own_images_per_s, plain_images_per_s
 from mma_sim.files import write_text
 from mma_sim.reports.figures import save_figure
 from mma_sim.reports.tables import Column, print_line, print_message, print_table
 from mma_sim.reports.training_plots import AccuracyPoint, accuracy_figure
-from mma_sim.training.augmentation import augmented
-from mma_sim.training.batches import Pairs
-from mma_sim.training.devices import inference_device
-from mma_sim.training.images import IGNORED, normalized
-from mma_sim.training.losses import class_weights
-from mma_sim.training.recipes import Recipe
-from mma_sim.training.training_data import checked_data
+from mma_sim.training.runs import TEACHER_FOLDER
 
-DESIGNS = {
-    "LMFFNet-3-8": ("lmffnet", {"model": "lmffnet"}),
-    "MMANet": ("mmanet", {"model": "mmanet"}),
-    "Adapted LMFFNet": (
-        "adapted",
-        {
-            "model": "lmffnet",
-            "options": {"ffm": False, "dilation": False},
-            "adapt_to": "tda4vm",
-            "adapt_size": DEFAULT_SIZE,
-        },
-    ),
-}
-SPEED_EPOCHS = 4  # the first warms up, and is not counted
-STEPS_S = 400  # of the ten minutes; the rest is for compiling, validating and saving
+BACKBONE = "resnet18.a1_in1k"
+TIMED_SIZE = "640x480"
+TEACHER = "teacher"
+SPEED_DESIGNS = {"ResNet-18 ladder": ("ladder", {"encoder": BACKBONE}), "LMFFNet": ("lmffnet", {})}
 
 
-class PlainData(Dataset):
-    """Reads and augments each image on the CPU when it is asked for."""
-
-    def __init__(self, pairs: Pairs, recipe: Recipe) -> None:
-        self.pairs, self.recipe = pairs, recipe
-
-    def __len__(self) -> int:
-        return len(self.pairs)
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return augmented(*self.pairs[index], self.recipe, random.Random())
-
-
-def plain_images_per_s(data: Path, size: str | None, recipe: Recipe) -> float:
-    """The usual loop, given the same network, augmentation, loss and precision, and up to 8 workers."""
-    checked, device = checked_data(data, size, {}), inference_device()
-    on_gpu = device.type == "cuda"
-    pairs = Pairs(checked.data_set.split("train"), checked.size, resize_masks=True)
-    loader = DataLoader(
-        PlainData(pairs, recipe),
-        recipe.batch_size,
-        shuffle=True,
-        drop_last=True,
-        num_workers=min(8, os.cpu_count() or 1),
-        persistent_workers=True,
-        pin_memory=on_gpu,
-    )
-    options = {"classes": len(checked.data_set.class_names), "head": "resize"}
-    module = mma_sim.build_design("lmffnet", options).to(device)
-    optimizer = torch.optim.AdamW(module.parameters(), recipe.learning_rate)
-    weights = class_weights(checked.train.class_pixels, recipe.class_weight_offset).to(device)
-    torch.backends.cudnn.benchmark = True
-    rates = []
-    for _ in range(SPEED_EPOCHS):
-        started_at = time.monotonic()
-        for images, labels in loader:
-            with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
-                scores = module(normalized(images.to(device, non_blocking=True)))
-            loss = functional.cross_entropy(
-                scores.float(), labels.to(device, non_blocking=True).long(), weights, ignore_index=IGNORED
-            )
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-        loss.item()  # waits for the GPU
-        rates.append(len(loader) * recipe.batch_size / (time.monotonic() - started_at))
-    return median(rates[1:])
+def runs(out: Path) -> dict[str, tuple[Path, dict]]:
+    """Each run's folder and settings, by title."""
+    taught = {"teacher": out / "wide" / TEACHER_FOLDER, "recipe": "long"}
+    return {
+        "ladder, wide": (out / "wide", {"model": "ladder", "teacher": f"timm:{BACKBONE}"}),
+        "ladder, small": (out / "small", {"model": "ladder", "options": {"preset": "small"}, **taught}),
+        "ladder, tiny": (out / "tiny", {"model": "ladder", "options": {"preset": "tiny"}, **taught}),
+        "LMFFNet, taught": (out / "lmffnet-taught", {"model": "lmffnet", **taught}),
+        "LMFFNet, alone": (out / "lmffnet", {"model": "lmffnet"}),
+        "MMANet, alone": (out / "mmanet", {"model": "mmanet"}),
+    }
 
 
-def own_images_per_s(data: Path, size: str | None, recipe: Recipe, acceleration: mma_sim.Acceleration) -> float:
-    with TemporaryDirectory() as folder:
-        run = mma_sim.train(
-            "lmffnet", data, folder, recipe=recipe, epochs=SPEED_EPOCHS, size=size, acceleration=acceleration
-        )
-    return median(epoch.images_per_s for epoch in run.history[1:])
+def scores(folder: Path, data: Path) -> dict:
+    validation = mma_sim.evaluate(folder, data, "val", quantized=False)
+    test = mma_sim.evaluate(folder, data, "test", suggest_16bit=False)
+    return {
+        "val_miou": validation.accuracy.miou,
+        "test_miou": test.accuracy.miou,
+        "test_miou_8bit": test.accuracy_8bit.miou,
+    }
 
 
-def score(data: Path, folder: Path, settings: dict) -> dict:
+def training_time_s(data: Path, folder: Path, settings: dict) -> float:
+    """Carries out the run. The time includes reading the data and training a teacher, unless it was resumed."""
     started_at = time.monotonic()
     run = mma_sim.train(data=data, out=folder, resume=True, progress=True, **settings)
-    # The call also reads the data; the history also covers what was trained before a stop.
-    wall_s = max(time.monotonic() - started_at, run.history[-1].wall_s)
-    test = mma_sim.evaluate(run.checkpoint, data, "test", suggest_16bit=False)
-    scores = {"val_miou": run.best.val_miou, "test_miou": test.accuracy.miou, "test_miou_8bit": test.accuracy_8bit.miou}
-    return {"epochs": len(run.history), "wall_s": wall_s, **scores}
+    return max(time.monotonic() - started_at, run.history[-1].wall_s)
+
+
+def print_speeds(speeds: dict) -> None:
+    rows = [{"design": title, **rates, "ratio": rates["mmasim"] / rates["plain"]} for title, rates in speeds.items()]
+    rates = [Column("plain", "Plain loop, images/s", ".1f"), Column("mmasim", "mmasim", ".1f")]
+    print_table([Column("design", "Design"), *rates, Column("ratio", "Ratio", ".2f")], rows)
+    print_line()
 
 
 def report(results: dict, out: Path) -> None:
     """Times are predicted afresh, so that repeating the command follows the cost model without scoring again."""
-    print_line(f"Device: {results['device']}")
-    if speeds := results.get("images_per_s"):
-        rows = [{"loop": name, "rate": rate, "ratio": rate / speeds["plain"]} for name, rate in speeds.items()]
-        print_table([Column("loop", "Loop"), Column("rate", "Images/s", ".1f"), Column("ratio", "Ratio", ".2f")], rows)
-        print_line()
-    rows, points = [], []
-    for title, (folder, _) in DESIGNS.items():
-        estimate = mma_sim.estimate(mma_sim.load_trained(out / folder).module, size=DEFAULT_SIZE)
-        time_text = f"{'' if estimate.complete else '>='}{estimate.call_time_us / 1e3:.2f}"
-        rows.append({"design": title, "time": time_text, **results[title]})
-        points.append(
-            AccuracyPoint(
-                title,
-                estimate.call_time_us,
-                results[title]["test_miou"],
-                estimate.complete,
-                estimate.call_time_interval_us,
-            )
-        )
-    scores = {"val_miou": "Val mIoU", "test_miou": "Test mIoU", "test_miou_8bit": "8-bit"}
-    columns = [Column("design", "Design"), Column("epochs", "Epochs", "d"), Column("wall_s", "Trained, s", ".0f")]
-    print_table([*columns, *(Column(*each, ".1f") for each in scores.items()), Column("time", "Latency ms", "s")], rows)
-    title = f"Trained for {rows[0]['epochs']} epochs at {results['size']}; timed at {DEFAULT_SIZE} on tda4vm"
+    folders = {title: folder for title, (folder, _) in runs(out).items()} | {TEACHER: out / "wide" / TEACHER_FOLDER}
+    estimates = {title: mma_sim.estimate(folder, size=TIMED_SIZE) for title, folder in folders.items()}
+    rows = [
+        {
+            "design": title,
+            "trained_s": None,
+            **results[title],
+            "board_ms": estimate.board_time_us / 1000,
+            "share": estimate.board_time_us / estimates["LMFFNet, alone"].board_time_us,
+            "latency_ms": estimate.call_time_us / 1000,
+        }
+        for title, estimate in estimates.items()
+    ]
+    columns = [
+        Column("design", "Design"),
+        Column("trained_s", "Trained, s", ".0f"),
+        Column("val_miou", "Val mIoU", ".1f"),
+        Column("test_miou", "Test mIoU", ".1f"),
+        Column("test_miou_8bit", "8-bit", ".1f"),
+        Column("board_ms", "Board ms", ".2f"),
+        Column("share", "Of LMFFNet's", ".1%"),
+        Column("latency_ms", "Latency ms", ".2f"),
+    ]
+    print_table(columns, rows)
+    points = [
+        AccuracyPoint(title, each.call_time_us, results[title]["test_miou"], each.complete, each.call_time_interval_us)
+        for title, each in estimates.items()
+    ]
+    schedule = f"{results['epochs']} epochs" if results["epochs"] else "full recipes"
+    title = f"CamVid at {results['size'] or '480x360'}, {schedule}; timed at {TIMED_SIZE} on a TDA4VM"
     save_figure(accuracy_figure(points, title, "latency", "test", label_all=True), out / "accuracy.png")
 
 
@@ -153,39 +108,37 @@ def report(results: dict, out: Path) -> None:
 @click.argument("data", type=click.Path(path_type=Path))
 @click.argument("out", type=click.Path(path_type=Path))
 @click.option("--size", help="Train at this size, and not the images' own.")
-@click.option("--epochs", type=int, help="Needed with --no-speed.")
-@click.option("--batch-size", type=int)
+@click.option("--epochs", type=int, help="For every run, in place of its recipe's.")
 @click.option("--speed/--no-speed", default=True, help="Measure images a second.")
-@click.option("--compile/--no-compile", "compiled", default=torch.cuda.is_available(), help="[default: on a GPU]")
-def main(
-    data: Path, out: Path, size: str | None, epochs: int | None, batch_size: int | None, speed: bool, compiled: bool
-) -> None:
-    if not speed and not epochs:
-        raise click.UsageError("--no-speed needs --epochs")
-    checked, recipe = checked_data(data, size, {}), mma_sim.load_recipe(batch_size=batch_size)
-    acceleration, path = mma_sim.Acceleration(compile=compiled), out / "results.json"
+def main(data: Path, out: Path, size: str | None, epochs: int | None, speed: bool) -> None:
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"CPU, {torch.get_num_threads()} threads"
-    asked = {"size": str(checked.size), "batch_size": recipe.batch_size, "epochs": epochs}
+    asked, path = {"size": size, "epochs": epochs}, out / "results.json"
     out.mkdir(parents=True, exist_ok=True)
     results = json.loads(path.read_text()) if path.exists() else {"device": device, **asked}
     if any(results[key] != value for key, value in asked.items()):
         raise click.UsageError(f"{out} holds results for other settings")
-    if speed and "images_per_s" not in results:
-        speeds = {"plain": plain_images_per_s(data, size, recipe)}
-        speeds["mmasim"] = own_images_per_s(data, size, recipe, mma_sim.Acceleration())
-        if compiled:
-            speeds["mmasim --compile"] = own_images_per_s(data, size, recipe, acceleration)
-        results["images_per_s"] = speeds
+
+    def record(key: str, value: dict) -> None:
+        results[key] = value
         write_text(path, json.dumps(results, indent=2))
-    if not epochs:
-        *_, images_per_s = results["images_per_s"].values()
-        epochs = max(1, int(STEPS_S * images_per_s / len(checked.data_set.split("train"))))
-    for title, (folder, settings) in DESIGNS.items():
+
+    if speed and "images_per_s" not in results:
+        loops = {"plain": plain_images_per_s, "mmasim": own_images_per_s}
+        rates = {
+            title: {name: loop(*design, data, size) for name, loop in loops.items()}
+            for title, design in SPEED_DESIGNS.items()
+        }
+        record("images_per_s", rates)
+    for title, (folder, settings) in runs(out).items():
         if title not in results:
-            print_message(f"{title}: {epochs} epochs")
-            shared = {"recipe": recipe, "epochs": epochs, "size": size, "acceleration": acceleration}
-            results[title] = score(data, out / folder, settings | shared)
-            write_text(path, json.dumps(results, indent=2))
+            print_message(f"Training {title}")
+            trained_s = training_time_s(data, folder, settings | asked)
+            record(title, {"trained_s": trained_s, **scores(folder, data)})
+    if TEACHER not in results:
+        record(TEACHER, scores(out / "wide" / TEACHER_FOLDER, data))
+    print_line(f"Device: {results['device']}")
+    if "images_per_s" in results:
+        print_speeds(results["images_per_s"])
     report(results, out)
 
 
