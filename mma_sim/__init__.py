@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from mma_sim.analysis.conv_choice import choose_conv as choose_conv
     from mma_sim.analysis.conv_choice import choose_convs as choose_convs
     from mma_sim.analysis.depth import depth_curves as depth_curves
+    from mma_sim.analysis.diffing import diff as diff
+    from mma_sim.analysis.diffing.results import ModelDiff as ModelDiff
     from mma_sim.analysis.optimizer import Optimization as Optimization
     from mma_sim.analysis.optimizer import optimize as optimize
     from mma_sim.analysis.sweeps import sweep as sweep
@@ -97,6 +99,8 @@ _HOME_MODULES = {
     "compare": "analysis.comparison",
     "deploy": "deploying",
     "depth_curves": "analysis.depth",
+    "diff": "analysis.diffing",
+    "ModelDiff": "analysis.diffing.results",
     "estimate": "models",
     "evaluate": "training.evaluation",
     "export": "exporting",

@@ -12,29 +12,41 @@ from mma_sim.errors import InputError, unknown_name
 from mma_sim.reports.text import printable
 
 # Kept here so that `mmasim --help` imports no command.
-_SUMMARIES = {
-    "estimate": "Predict a network's time, and show where it goes.",
-    "check": "Check networks against time, weight, L3 and layer budgets.",
-    "choose-conv": "Choose between a standard and a depthwise separable convolution.",
-    "compare": "Put networks, or one network on several SoCs, side by side.",
-    "plot": "Draw channels against depth, or time along a network.",
-    "report": "Write an HTML page about a network.",
-    "advise": "Rank the changes that would make a network faster.",
-    "adapt": "Change a network to meet a budget, and keep what accuracy it can.",
-    "optimize": "Rewrite an ONNX file into a faster one with the same function.",
-    "sweep": "Vary a design's options, size, precision or target.",
-    "designs": "List the built-in designs, or one design's options.",
-    "export": "Write a built-in design or a checkpoint as ONNX.",
-    "deploy": "Write a folder that TI's tools can compile, with scripts to compile and time it.",
-    "targets": "List the SoCs and their validation error.",
-    "validate": "Show predicted beside published times.",
-    "profile": "Show a board's or perfsim's layer times beside the predicted ones.",
-    "calibrate": "Fit a target to measured times.",
-    "train": "Train a segmentation network.",
-    "evaluate": "Score a checkpoint's accuracy beside its predicted time.",
-    "predict": "Draw a checkpoint's labels over images.",
-    "search": "Search a design's options for accuracy within a time budget.",
+_SUMMARIES_BY_TASK = {
+    "See whether a network fits": {
+        "estimate": "Predict a network's latency, and show where the time goes.",
+        "check": "Check networks against a budget of frame rate, latency or memory.",
+        "report": "Write an HTML page about a network.",
+        "plot": "Draw each layer's time, or how many convolutions fit a time budget.",
+        "targets": "List the SoCs, and how accurate the predictions are for each.",
+    },
+    "Compare networks and changes": {
+        "compare": "Rank networks, or put one network on several SoCs.",
+        "diff": "Show what a change did to each layer, and fail a pull request that is slower.",
+        "sweep": "Vary a network's options, size, precision or SoC.",
+    },
+    "Make a network faster": {
+        "advise": "Rank the changes that would make a network faster.",
+        "optimize": "Rewrite an ONNX file into a faster one with the same outputs.",
+        "adapt": "Change a network to meet a budget, and keep what accuracy it can.",
+        "choose-conv": "Choose between a standard and a depthwise separable convolution.",
+    },
+    "Check it on a board": {
+        "export": "Write a PyTorch module, a built-in design or a checkpoint as ONNX.",
+        "deploy": "Write a folder that TI's tools can compile, with scripts to compile and time it.",
+        "profile": "Show measured layer times, from a board or TI's simulator, beside the predicted ones.",
+        "calibrate": "Fit the predictions to the times that you measured.",
+        "validate": "Show predicted times beside published ones.",
+    },
+    "Train a segmentation network": {
+        "designs": "List the built-in designs, or one design's options.",
+        "search": "Search a design's options for accuracy within a time budget.",
+        "train": "Train a network on a folder of images and masks.",
+        "evaluate": "Score a checkpoint's accuracy beside its predicted latency.",
+        "predict": "Draw a checkpoint's labels over images.",
+    },
 }
+_SUMMARIES = {name: summary for summaries in _SUMMARIES_BY_TASK.values() for name, summary in summaries.items()}
 _INTERRUPTED = 130  # as a shell reports Ctrl-C; click's 1 would read as a failed budget
 
 
@@ -63,8 +75,10 @@ class _LazyGroup(click.Group):
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_SUMMARIES.items()))
+        width = max(map(len, _SUMMARIES))
+        for task, summaries in _SUMMARIES_BY_TASK.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -83,5 +97,7 @@ class _LazyGroup(click.Group):
 def main() -> None:
     """Predict how a neural network runs on TI's C7x and its matrix accelerator, without a board.
 
-    Exit status: 0 done, 1 a budget failed, 2 bad input.
+    Start with `mmasim estimate model.onnx`, or try a built-in design: `mmasim estimate mmanet`.
+
+    Exit status: 0 done, 1 a budget or a limit on the slowdown is not met, 2 bad input.
     """

@@ -1,10 +1,11 @@
 """What TIDL's rules say of a network, in words: file problems, fallbacks, the detection layer and warnings."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from mma_sim.analysis.fallback_causes import FallbackCause, fallback_causes
 from mma_sim.compiler.detection import unmakeable_output
-from mma_sim.compiler.support import DENY_LIST, SUBGRAPH_LIMIT, FileProblem, Finding, default_exporter_fallbacks
+from mma_sim.compiler.support import DENY_LIST, FileProblem, Finding, default_exporter_fallbacks
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.reports.phrases import counted, listed, shortened, time_text
@@ -41,25 +42,17 @@ class OffloadFindings(NamedTuple):
 def offload_findings(estimate: Estimate, *, in_full: bool = True) -> OffloadFindings:
     """Unless `in_full`, a note names only the first few of its layers."""
     plan, release = estimate.plan, estimate.deployment.release.title
-    times_us: dict[str, float] = {}
-    for layer in estimate.layers:
-        if layer.fallbacks:
-            times_us[layer.fallbacks[0].node] = times_us.get(layer.fallbacks[0].node, 0) + layer.arm_time_us
-    fallbacks = sorted(
-        _by_rule(plan.fallbacks.values()),
-        key=lambda own: (own[0].rule == SUBGRAPH_LIMIT, -sum(times_us.get(why.node, 0) for why in own)),
-    )
-    warnings = sorted(_by_rule(plan.warnings.values()), key=len, reverse=True)
+    warnings = sorted(fallback_causes(estimate, plan.warnings.values()), key=lambda cause: -len(cause.findings))
     on_arm = counted(sum(layer.on_arm for layer in estimate.layers), "layer")
     arm_time = time_text(estimate.arm_time_us)
     return OffloadFindings(
         file_heading=f"{release} cannot compile this file as it is",
         file_problems=[f"{each.problem}: {_remedy(each)}" for each in plan.file_problems],
         fallback_heading=f"CPU fallbacks: {release} leaves {on_arm} ({arm_time}) on the Arm cores",
-        fallbacks=[_broken_rule(own, times_us) for own in fallbacks],
+        fallbacks=list(map(_broken_rule, fallback_causes(estimate))),
         notes=[*_lower_bound_notes(estimate, in_full), *_assumption_notes(estimate)],
         warning_heading=f"TIDL offloads {counted(len(plan.warnings), 'node')} with a warning",
-        warnings=[_broken_rule(own, {}) for own in warnings],
+        warnings=list(map(_broken_rule, warnings)),
     )
 
 
@@ -84,22 +77,15 @@ def finding_lines(estimate: Estimate, *, in_full: bool) -> list[str]:
     return [*_fallback_lines(found, in_full), *notes, *_warning_lines(found, in_full)]
 
 
-def _by_rule(findings: Iterable[Finding]) -> list[list[Finding]]:
-    members: dict[tuple[str, str | None], list[Finding]] = {}
-    for why in findings:
-        members.setdefault((why.rule, why.cured_in), []).append(why)
-    return list(members.values())
-
-
-def _broken_rule(findings: Sequence[Finding], times_us: Mapping[str, float]) -> BrokenRule:
-    first = findings[0]
-    operators = list(dict.fromkeys(shortened(why.op, _NAME_WIDTH) for why in findings))
+def _broken_rule(cause: FallbackCause) -> BrokenRule:
+    first = cause.findings[0]
+    operators = [shortened(op, _NAME_WIDTH) for op in cause.operators]
     return BrokenRule(
-        subject="Further subgraphs" if first.rule == SUBGRAPH_LIMIT else listed(operators, 3),
-        constraint=first.constraint,
+        subject="Further subgraphs" if cause.is_subgraph_limit else listed(operators, 3),
+        constraint=cause.constraint,
         remedy="" if first.rule == DENY_LIST else _remedy(first),
-        nodes={why.node: why.found for why in findings},
-        arm_time_us=sum(times_us.get(why.node, 0.0) for why in findings),
+        nodes={why.node: why.found for why in cause.findings},
+        arm_time_us=cause.arm_time_us,
     )
 
 
