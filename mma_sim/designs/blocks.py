@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from mma_sim.designs.options import DesignOptions
 
-Kernel = int | tuple[int, int]  # a side, or (height, width)
+Kernel = int | tuple[int, int]  # one size for both, or (height, width)
 
 # Residual branches and the classifier start weak, so that a deep network starts out nearly shallow and undecided.
 _STARTING_GAIN = 0.2
@@ -22,7 +22,7 @@ def series(**steps: nn.Module | None) -> nn.Sequential:
 
 
 @dataclass(frozen=True)
-class Style:
+class LayerStyle:
     """What all the layers of one network share. Its methods settle padding, bias, batch norm and activation."""
 
     activation: str = "relu"
@@ -81,10 +81,10 @@ class Style:
         )
 
     def down(self, channels: int, out_channels: int) -> nn.Sequential:
-        """Half the size. Where the map widens, a max pool carries the old channels and a convolution adds the rest."""
+        """Half the size. Where channels grow, a max pool carries the old channels and a convolution adds the rest."""
         if channels >= out_channels:
             return self.layer(channels, out_channels, 3, stride=2)
-        # Rounding up matches the convolution's size where a side is odd.
+        # Rounding up matches the convolution's size where a dimension is odd.
         both = Branches(self.conv(channels, out_channels - channels, 3, stride=2), nn.MaxPool2d(2, ceil_mode=True))
         return self.norm_act(out_channels, both)
 
@@ -94,13 +94,13 @@ class Style:
 
 
 class Branches(nn.ModuleList):
-    """Modules that read the same map side by side. Their outputs are joined along the channels."""
+    """Modules that read the same input side by side. Their outputs are concatenated."""
 
     def __init__(self, *branches: nn.Module) -> None:
         super().__init__(branches)
 
     def forward(self, x: Tensor) -> Tensor:
-        return join(*(branch(x) for branch in self))
+        return concatenate(*(branch(x) for branch in self))
 
 
 class Halves(Branches):
@@ -108,11 +108,11 @@ class Halves(Branches):
 
     def forward(self, x: Tensor) -> Tensor:
         half = int(x.shape[1]) // 2
-        return join(*(branch(part) for branch, part in zip(self, x.split(half, dim=1), strict=True)))
+        return concatenate(*(branch(part) for branch, part in zip(self, x.split(half, dim=1), strict=True)))
 
 
 class Sum(Branches):
-    """Two modules that read the same map side by side. Their outputs are added."""
+    """Two modules that read the same input side by side. Their outputs are added."""
 
     def forward(self, x: Tensor) -> Tensor:
         first, second = self
@@ -132,7 +132,7 @@ class Residual(nn.Module):
 
 
 class Stage(nn.Module):
-    """Downsampling and a run of blocks; `fuse` then reads their output, their input and any other maps, joined."""
+    """Downsampling and a run of blocks; `fuse` reads their output, their input and any `others`, concatenated."""
 
     def __init__(self, down: nn.Module, blocks: Iterable[nn.Module], skip: nn.Module | None, fuse: nn.Module) -> None:
         super().__init__()
@@ -143,12 +143,12 @@ class Stage(nn.Module):
 
     def forward(self, x: Tensor, *others: Tensor) -> Tensor:
         x = self.down(x)
-        maps = [self.blocks(x)] if self.skip is None else [self.blocks(x), self.skip(x)]
-        return self.fuse(join(*maps, *others))
+        features = [self.blocks(x)] if self.skip is None else [self.blocks(x), self.skip(x)]
+        return self.fuse(concatenate(*features, *others))
 
 
 class ChannelAttention(nn.Module):
-    """Squeeze and excite: scales each channel by a weight worked out from `pool` of the whole map."""
+    """Squeeze and excite: scales each channel by a weight worked out from `pool` of the whole input."""
 
     def __init__(self, pool: nn.Module, channels: int, reduction: int, activation: nn.Module, *, bias: bool) -> None:
         super().__init__()
@@ -163,8 +163,8 @@ class ChannelAttention(nn.Module):
         return x * weights.reshape(-1, int(x.shape[1]), 1, 1)
 
 
-def join(*maps: Tensor) -> Tensor:
-    return torch.cat(maps, dim=1) if len(maps) > 1 else maps[0]
+def concatenate(*features: Tensor) -> Tensor:
+    return torch.cat(features, dim=1) if len(features) > 1 else features[0]
 
 
 def halved(x: Tensor) -> Tensor:
@@ -173,20 +173,20 @@ def halved(x: Tensor) -> Tensor:
 
 def pyramid(x: Tensor, levels: int) -> list[Tensor]:
     """`x` at 1/2, 1/4 and so on of its size."""
-    maps = [x]
+    features = [x]
     for _ in range(levels):
-        maps.append(halved(maps[-1]))
-    return maps[1:]
+        features.append(halved(features[-1]))
+    return features[1:]
 
 
-def sides(x: Tensor) -> tuple[int, int]:
+def height_and_width(x: Tensor) -> tuple[int, int]:
     """Height and width as plain numbers, so that an export holds no shape arithmetic."""
     return int(x.shape[2]), int(x.shape[3])
 
 
 def resize(x: Tensor, size: Sequence[int], *, align_corners: bool = False) -> Tensor:
     """Bilinear resize to (height, width). A whole scale is given as a scale, which is the form TIDL takes."""
-    height, width = sides(x)
+    height, width = height_and_width(x)
     scale = size[0] // height
     if tuple(size) != (height * scale, width * scale):
         return functional.interpolate(x, tuple(size), mode="bilinear", align_corners=align_corners)
@@ -196,15 +196,15 @@ def resize(x: Tensor, size: Sequence[int], *, align_corners: bool = False) -> Te
 
 
 def crop(x: Tensor, size: Sequence[int]) -> Tensor:
-    """Drop the last rows and columns, which upsampling adds where a side did not halve evenly."""
-    height, width = sides(x)
+    """Drop the last rows and columns, which upsampling adds where a dimension did not halve evenly."""
+    height, width = height_and_width(x)
     x = x[:, :, : size[0]] if height > size[0] else x
     return x[:, :, :, : size[1]] if width > size[1] else x
 
 
 def upsample(x: Tensor, scale: int, size: Sequence[int], mode: str = "bilinear") -> Tensor:
     """To (height, width). TIDL resizes only by powers of two, so a size that did not halve evenly is cropped."""
-    if any(side * scale < wanted for side, wanted in zip(sides(x), size, strict=True)):
+    if any(length * scale < wanted for length, wanted in zip(height_and_width(x), size, strict=True)):
         return resize(x, size)  # after strides that round down
     return crop(functional.interpolate(x, scale_factor=float(scale), mode=mode), size)
 
@@ -229,7 +229,7 @@ class Segmenter(nn.Module):
         scores = self.scores(image)
         if self.options.head == "scores":
             return scores
-        scores = self.to_image_size(scores, sides(image))
+        scores = self.to_image_size(scores, height_and_width(image))
         return scores if self.options.head == "resize" else scores.argmax(dim=1, keepdim=True)
 
     @torch.no_grad()

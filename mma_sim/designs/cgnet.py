@@ -2,7 +2,17 @@
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Branches, ChannelAttention, Residual, Segmenter, Stage, Style, join, pyramid, series
+from mma_sim.designs.blocks import (
+    Branches,
+    ChannelAttention,
+    LayerStyle,
+    Residual,
+    Segmenter,
+    Stage,
+    concatenate,
+    pyramid,
+    series,
+)
 from mma_sim.designs.options import CGNetOptions
 
 
@@ -13,7 +23,7 @@ class CGNet(Segmenter):
 
     def __init__(self, **options: object) -> None:
         super().__init__(CGNetOptions.from_mapping(options))
-        self.style = style = Style(self.options.activation, norm_epsilon=1e-3)
+        self.style = style = LayerStyle(self.options.activation, norm_epsilon=1e-3)
         self.stem = style.stem()
         self.fuse1 = style.norm_act(35)
         blocks = [self._block(64, dilation=2, reduction=8) for _ in range(2)]
@@ -30,7 +40,7 @@ class CGNet(Segmenter):
 
     def scores(self, image: Tensor) -> Tensor:
         half, quarter = pyramid(image, 2)
-        x = self.fuse1(join(self.stem(image), half))
+        x = self.fuse1(concatenate(self.stem(image), half))
         return self.classifier(self.stage3(self.stage2(x, quarter)))
 
     def _down(self, channels: int, out_channels: int, dilation: int, reduction: int) -> nn.Module:
@@ -51,7 +61,7 @@ class CGNet(Segmenter):
         )
 
     def _context(self, channels: int, dilation: int) -> nn.Module:
-        """Local and surrounding context: a plain and a dilated depthwise 3x3, joined."""
+        """Local and surrounding context: a plain and a dilated depthwise 3x3, concatenated."""
         both = (self.style.conv(channels, channels, 3, dilation=each, groups=channels) for each in (1, dilation))
         return self.style.norm_act(2 * channels, Branches(*both))
 

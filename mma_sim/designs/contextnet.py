@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Segmenter, resize, series, sides
+from mma_sim.designs.blocks import Segmenter, height_and_width, resize, series
 from mma_sim.designs.options import ContextNetOptions
 from mma_sim.designs.two_branch import STYLE, FusionHead, bottleneck_stages, first_layer
 
@@ -25,6 +25,6 @@ class ContextNet(Segmenter):
 
     def scores(self, image: Tensor) -> Tensor:
         detail = self.detail(image)
-        height, width = sides(image)
+        height, width = height_and_width(image)
         quarter = resize(image, (height // 4, width // 4), align_corners=True)
         return self.fusion(detail, self.context(quarter))

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Residual, Segmenter, Stage, Style, Sum, join, pyramid, series
+from mma_sim.designs.blocks import LayerStyle, Residual, Segmenter, Stage, Sum, concatenate, pyramid, series
 from mma_sim.designs.options import DABNetOptions
 
 
@@ -13,7 +13,7 @@ class DABNet(Segmenter):
 
     def __init__(self, **options: object) -> None:
         super().__init__(DABNetOptions.from_mapping(options))
-        style = Style(self.options.activation, norm_epsilon=1e-3)
+        style = LayerStyle(self.options.activation, norm_epsilon=1e-3)
         self.stem = style.stem()
         self.fuse1 = style.norm_act(35)
         self.stage2 = _stage(style, 35, 64, dilations=(2, 2, 2))
@@ -23,16 +23,16 @@ class DABNet(Segmenter):
 
     def scores(self, image: Tensor) -> Tensor:
         half, quarter, eighth = pyramid(image, 3)
-        x = self.fuse1(join(self.stem(image), half))
+        x = self.fuse1(concatenate(self.stem(image), half))
         return self.classifier(self.stage3(self.stage2(x, quarter), eighth))
 
 
-def _stage(style: Style, channels: int, width: int, dilations: tuple[int, ...]) -> Stage:
+def _stage(style: LayerStyle, channels: int, width: int, dilations: tuple[int, ...]) -> Stage:
     blocks = [dab_block(style, width, dilation) for dilation in dilations]
     return Stage(style.down(channels, width), blocks, nn.Identity(), style.norm_act(2 * width + 3))
 
 
-def dab_block(style: Style, channels: int, dilation: int) -> nn.Module:
+def dab_block(style: LayerStyle, channels: int, dilation: int) -> nn.Module:
     """The depthwise asymmetric bottleneck."""
     half = channels // 2
     branches = (

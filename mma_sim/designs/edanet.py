@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Branches, Segmenter, Style, series
+from mma_sim.designs.blocks import Branches, LayerStyle, Segmenter, series
 from mma_sim.designs.options import EDANetOptions
 
-_STYLE = Style(bias=True)
+_STYLE = LayerStyle(bias=True)
 _GROWTH_CHANNELS = 40
 
 

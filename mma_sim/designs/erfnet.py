@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Residual, Segmenter, Style, crop, series, sides
+from mma_sim.designs.blocks import LayerStyle, Residual, Segmenter, crop, height_and_width, series
 from mma_sim.designs.options import ERFNetOptions
 
-_STYLE = Style(norm_epsilon=1e-3, bias=True)
+_STYLE = LayerStyle(norm_epsilon=1e-3, bias=True)
 
 
 class ERFNet(Segmenter):
@@ -22,7 +22,7 @@ class ERFNet(Segmenter):
         self.initialise()
 
     def scores(self, image: Tensor) -> Tensor:
-        return crop(self.decoder(self.stage3(self.stage2(self.stage1(image)))), sides(image))
+        return crop(self.decoder(self.stage3(self.stage2(self.stage1(image)))), height_and_width(image))
 
 
 def erfnet_decoder(channels: int, widths: Sequence[int], classes: int) -> nn.Module:
@@ -39,7 +39,7 @@ def _blocks(channels: int, dilations: Sequence[int], dropout: float) -> nn.Modul
     return nn.Sequential(*(non_bottleneck(_STYLE, channels, dilation, dropout) for dilation in dilations))
 
 
-def non_bottleneck(style: Style, channels: int, dilation: int, dropout: float = 0) -> nn.Module:
+def non_bottleneck(style: LayerStyle, channels: int, dilation: int, dropout: float = 0) -> nn.Module:
     """The non-bottleneck-1D block."""
     body = factorised_convs(style, channels, dilation)
     if dropout:
@@ -47,7 +47,7 @@ def non_bottleneck(style: Style, channels: int, dilation: int, dropout: float = 
     return Residual(body, style.act(channels))
 
 
-def factorised_convs(style: Style, channels: int, dilation: int, first: tuple[int, int] = (3, 1)) -> nn.Sequential:
+def factorised_convs(style: LayerStyle, channels: int, dilation: int, first: tuple[int, int] = (3, 1)) -> nn.Sequential:
     """Two 3x3 convolutions, plain and then dilated, each split into the kernel `first` and its transpose."""
     second = first[1], first[0]
     return nn.Sequential(

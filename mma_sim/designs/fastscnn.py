@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Segmenter, join, resize, series, sides
+from mma_sim.designs.blocks import Segmenter, concatenate, height_and_width, resize, series
 from mma_sim.designs.options import FastSCNNOptions
 from mma_sim.designs.two_branch import STYLE, FusionHead, bottleneck_stages, first_layer
 
@@ -35,4 +35,6 @@ class _PyramidPooling(nn.Module):
         self.merge = STYLE.layer(256, 128)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.merge(join(x, *(resize(branch(x), sides(x), align_corners=True) for branch in self.branches)))
+        return self.merge(
+            concatenate(x, *(resize(branch(x), height_and_width(x), align_corners=True) for branch in self.branches))
+        )

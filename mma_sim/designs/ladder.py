@@ -11,12 +11,12 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mma_sim.designs.blocks import Residual, Segmenter, Style, series, sides, upsample
+from mma_sim.designs.blocks import LayerStyle, Residual, Segmenter, height_and_width, series, upsample
 from mma_sim.designs.options import NO_ENCODER, LadderOptions
 from mma_sim.designs.timm_models import build_timm_model
 from mma_sim.errors import InputError
 
-_STYLE = Style()
+_STYLE = LayerStyle()
 _DEEPEST_LEVEL = 5
 
 
@@ -46,7 +46,7 @@ class Ladder(Segmenter):
 
     @classmethod
     def to_image_size(cls, scores: Tensor, size: Sequence[int]) -> Tensor:
-        return upsample(scores, 2 ** round(math.log2(max(size) / max(sides(scores)))), size)
+        return upsample(scores, 2 ** round(math.log2(max(size) / max(height_and_width(scores)))), size)
 
     def load_pretrained_encoder(self) -> None:
         """Have timm fetch the backbone's published weights. Only the start of a training run needs them."""
@@ -72,10 +72,10 @@ class _Blend(nn.Module):
         self.act = nn.ReLU()
 
     def forward(self, level: Tensor, deeper: Tensor) -> Tensor:
-        extra_rows, extra_columns = (dimension % 2 for dimension in sides(level))
+        extra_rows, extra_columns = (dimension % 2 for dimension in height_and_width(level))
         if extra_rows or extra_columns:
             level = functional.pad(level, (0, extra_columns, 0, extra_rows))
-        total = level + upsample(deeper, 2, sides(level), self.upsampling)
+        total = level + upsample(deeper, 2, height_and_width(level), self.upsampling)
         return self.act(self.norm(self.conv(functional.pad(total, (1, 1 - extra_columns, 1, 1 - extra_rows)))))
 
 

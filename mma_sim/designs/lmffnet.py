@@ -7,17 +7,17 @@ from torch import Tensor, nn
 from mma_sim.designs.blocks import (
     ChannelAttention,
     Halves,
+    LayerStyle,
     Residual,
     Segmenter,
     Stage,
-    Style,
     Sum,
+    concatenate,
     crop,
-    join,
+    height_and_width,
     pyramid,
     resize,
     series,
-    sides,
 )
 from mma_sim.designs.dabnet import dab_block
 from mma_sim.designs.erfnet import erfnet_decoder, factorised_convs, non_bottleneck
@@ -36,7 +36,7 @@ class LMFFNet(Segmenter):
 
     def __init__(self, **options: object) -> None:
         super().__init__(LMFFNetOptions.from_mapping(options))
-        self.style = Style(self.options.activation, norm_epsilon=1e-3)
+        self.style = LayerStyle(self.options.activation, norm_epsilon=1e-3)
         self.stem = self.style.stem()
         self.ffm_a = self._ffm(35)
         self.stages = nn.ModuleList()
@@ -52,14 +52,14 @@ class LMFFNet(Segmenter):
         x, shrunken_images = self.stem(image), []
         if self.options.ffm:
             half, *shrunken_images = pyramid(image, 1 + (self.options.stages if self.options.long_connection else 0))
-            x = self.ffm_a(join(x, half))
+            x = self.ffm_a(concatenate(x, half))
         features = []
         for index, stage in enumerate(self.stages):
             x = stage(x, *shrunken_images[index : index + 1])
             features.append(x)
         if self.options.decoder == "mad":
             return self.decoder(features[0], x)
-        return crop(self.decoder(x), sides(image))
+        return crop(self.decoder(x), height_and_width(image))
 
     def _stage(self, index: int, channels: int) -> tuple[Stage, int]:
         """A stage with its FFM-B, and the channels that it gives."""
@@ -99,7 +99,7 @@ class LMFFNet(Segmenter):
 class _Mad(nn.Module):
     """The multiscale attention decoder: a gate made from two stages multiplies the deeper one's class scores."""
 
-    def __init__(self, style: Style, fine_channels: int, coarse_channels: int, classes: int) -> None:
+    def __init__(self, style: LayerStyle, fine_channels: int, coarse_channels: int, classes: int) -> None:
         super().__init__()
         self.fine = style.conv(fine_channels, 16)
         self.coarse = style.conv(coarse_channels, 32)
@@ -107,11 +107,11 @@ class _Mad(nn.Module):
         self.classifier = nn.Sequential(style.depthwise(coarse_channels), style.conv(coarse_channels, classes))
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        gate = self.gate(join(self.fine(fine), resize(self.coarse(coarse), sides(fine))))
-        return resize(self.classifier(coarse), sides(fine)) * gate
+        gate = self.gate(concatenate(self.fine(fine), resize(self.coarse(coarse), height_and_width(fine))))
+        return resize(self.classifier(coarse), height_and_width(fine)) * gate
 
 
-def _sem_block(style: Style, channels: int, dilation: int) -> nn.Module:
+def _sem_block(style: LayerStyle, channels: int, dilation: int) -> nn.Module:
     """SEM-B, the split-extract-merge bottleneck."""
     half, quarter = channels // 2, channels // 4
     body = series(
@@ -123,7 +123,7 @@ def _sem_block(style: Style, channels: int, dilation: int) -> nn.Module:
     return Residual(body, style.norm_act(channels))
 
 
-def _resnet_bottleneck(style: Style, channels: int, dilation: int) -> nn.Module:
+def _resnet_bottleneck(style: LayerStyle, channels: int, dilation: int) -> nn.Module:
     quarter = channels // 4
     body = series(
         reduce=style.layer(channels, quarter),
@@ -133,7 +133,7 @@ def _resnet_bottleneck(style: Style, channels: int, dilation: int) -> nn.Module:
     return Residual(body, style.act(channels))
 
 
-def _split_shuffle_block(style: Style, channels: int, dilation: int) -> nn.Module:
+def _split_shuffle_block(style: LayerStyle, channels: int, dilation: int) -> nn.Module:
     """LEDNet's SS-nbt."""
     halves = (factorised_convs(style, channels // 2, dilation, first) for first in ((3, 1), (1, 3)))
     return Residual(Halves(*halves), series(act=style.act(channels), shuffle=_ShuffleHalves()))
@@ -141,11 +141,11 @@ def _split_shuffle_block(style: Style, channels: int, dilation: int) -> nn.Modul
 
 class _ShuffleHalves(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        channels, size = int(x.shape[1]), sides(x)
+        channels, size = int(x.shape[1]), height_and_width(x)
         return x.reshape(-1, 2, channels // 2, *size).transpose(1, 2).reshape(-1, channels, *size)
 
 
-_BLOCKS: dict[str, Callable[[Style, int, int], nn.Module]] = {
+_BLOCKS: dict[str, Callable[[LayerStyle, int, int], nn.Module]] = {
     "sem": _sem_block,
     "bottleneck": _resnet_bottleneck,
     "dab": dab_block,

@@ -1,6 +1,6 @@
 """MMANet (Lee, "Embedded Semantic Segmentation Network Optimized for Matrix Multiplication Accelerator").
 
-The paper's text leaves the module counts, dilations and exact joins open. docs/designs/mmanet.md says what is inferred.
+The paper's text leaves the module counts, dilations and connections open. docs/designs.md says what is inferred.
 """
 
 from collections.abc import Iterable, Sequence
@@ -8,10 +8,20 @@ from itertools import cycle, islice
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Branches, Residual, Segmenter, Style, join, pyramid, series, sides, upsample
+from mma_sim.designs.blocks import (
+    Branches,
+    LayerStyle,
+    Residual,
+    Segmenter,
+    concatenate,
+    height_and_width,
+    pyramid,
+    series,
+    upsample,
+)
 from mma_sim.designs.options import INJECTED_CHANNELS, MMANetOptions
 
-_STYLE = Style()
+_STYLE = LayerStyle()
 _ASPP_DILATIONS = (6, 12, 18)
 
 
@@ -30,8 +40,10 @@ class MMANet(Segmenter):
         self.level3 = _Level(options.level2_conv, width2, width3, _level3_modules(options), options.l3_long_path)
         self.level4 = _Level(options.level3_conv, width3, width4, _level4_modules(options), options.l4_long_path)
         self.l4_aspp = _level4_aspp(options) if options.l4_aspp else nn.Identity()
-        joined3 = width4 + (width3 if options.l3_path else 0)
-        self.l3_aspp = _level3_aspp(options, joined3) if options.l3_aspp else _STYLE.layer(joined3, width3)
+        decoder_channels = width4 + (width3 if options.l3_path else 0)
+        self.l3_aspp = (
+            _level3_aspp(options, decoder_channels) if options.l3_aspp else _STYLE.layer(decoder_channels, width3)
+        )
         self.head = series(
             merge=_STYLE.layer(width3 + (width2 if options.l2_path else 0), options.head_channels),
             classifier=nn.Conv2d(options.head_channels, options.classes, 1),
@@ -43,9 +55,9 @@ class MMANet(Segmenter):
         injected2, injected3, injected4 = pyramid(self.thin(level1), 3)
         level2 = self.level2(level1, injected2)
         level3 = self.level3(level2, injected3)
-        x = upsample(self.l4_aspp(self.level4(level3, injected4)), 2, sides(level3))
-        x = upsample(self.l3_aspp(join(x, level3) if self.options.l3_path else x), 2, sides(level2))
-        return self.head(join(x, level2) if self.options.l2_path else x)
+        x = upsample(self.l4_aspp(self.level4(level3, injected4)), 2, height_and_width(level3))
+        x = upsample(self.l3_aspp(concatenate(x, level3) if self.options.l3_path else x), 2, height_and_width(level2))
+        return self.head(concatenate(x, level2) if self.options.l2_path else x)
 
     @classmethod
     def to_image_size(cls, scores: Tensor, size: Sequence[int]) -> Tensor:
@@ -53,7 +65,7 @@ class MMANet(Segmenter):
 
 
 class _Level(nn.Module):
-    """Halves the size, joins the injected map and runs the modules, with a long path around them if asked."""
+    """Halves the size, appends the injected channels and runs the modules, with an optional long path round them."""
 
     def __init__(self, form: str, channels: int, width: int, modules: Iterable[nn.Module], long_path: bool) -> None:
         super().__init__()
@@ -62,8 +74,8 @@ class _Level(nn.Module):
         self.merge = _STYLE.layer(2 * width, width) if long_path else None
 
     def forward(self, x: Tensor, injected: Tensor) -> Tensor:
-        x = join(self.down(x), injected)
-        return self.blocks(x) if self.merge is None else self.merge(join(self.blocks(x), x))
+        x = concatenate(self.down(x), injected)
+        return self.blocks(x) if self.merge is None else self.merge(concatenate(self.blocks(x), x))
 
 
 def _conv(
@@ -132,7 +144,7 @@ def _level3_aspp(options: MMANetOptions, channels: int) -> nn.Module:
     def branch(dilation: int) -> nn.Module:
         if options.level3_conv == "standard":
             return _STYLE.layer(channels, width, 3, dilation=dilation)
-        # An IDSC: with the 1x1 first, the depthwise layer runs at the level's width and not the join's.
+        # With the 1x1 first (the paper's IDSC), the depthwise layer runs on fewer channels.
         return series(pointwise=_STYLE.layer(channels, width), depthwise=_STYLE.depthwise(width, dilation=dilation))
 
     return _aspp(channels, width, [branch(dilation) for dilation in _ASPP_DILATIONS])

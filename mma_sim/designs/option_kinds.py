@@ -14,7 +14,7 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 
 
 @dataclass(frozen=True)
-class Kind:
+class OptionKind:
     accepts: str  # as help and error messages word it
     convert: Callable[[Any], object]  # returns None, or raises InputError, for what it does not accept
 
@@ -28,15 +28,15 @@ class Kind:
         return converted
 
 
-def count(low: int, high: int, *, even: bool = False) -> Kind:
+def count(low: int, high: int, *, even: bool = False) -> OptionKind:
     def convert(value: object) -> int | None:
         number = 0 if str(value).strip() == "0" else positive_count(str(value), "")
         return number if number in range(low, high + 1, 2 if even else 1) else None
 
-    return Kind(f"{'an even' if even else 'a whole'} number from {low} to {high}", convert)
+    return OptionKind(f"{'an even' if even else 'a whole'} number from {low} to {high}", convert)
 
 
-def counts(high: int, shortest: int, longest: int, *, low: int = 1) -> Kind:
+def counts(high: int, shortest: int, longest: int, *, low: int = 1) -> OptionKind:
     each = count(low, high)
 
     def convert(value: object) -> tuple[object, ...] | None:
@@ -46,20 +46,20 @@ def counts(high: int, shortest: int, longest: int, *, low: int = 1) -> Kind:
         return numbers if shortest <= len(numbers) <= longest else None
 
     length = f"{shortest} to {longest}" if shortest < longest else longest
-    return Kind(f"{length} numbers from {low} to {high}", convert)
+    return OptionKind(f"{length} numbers from {low} to {high}", convert)
 
 
-def choice(*names: str) -> Kind:
+def choice(*names: str) -> OptionKind:
     def convert(value: object) -> str | None:
         name = re.sub(r"[-_\s]", "", str(value).lower())
         return name if name in names else None
 
-    return Kind(f"{', '.join(names[:-1])} or {names[-1]}", convert)
+    return OptionKind(f"{', '.join(names[:-1])} or {names[-1]}", convert)
 
 
-def or_preset(kind: Kind) -> Kind:
+def or_preset(kind: OptionKind) -> OptionKind:
     """For an option that a preset decides unless it is given."""
-    return Kind(kind.accepts, lambda value: FROM_PRESET if value == FROM_PRESET else kind.convert(value))
+    return OptionKind(kind.accepts, lambda value: FROM_PRESET if value == FROM_PRESET else kind.convert(value))
 
 
 def _timm_name(value: object) -> str | None:
@@ -67,6 +67,6 @@ def _timm_name(value: object) -> str | None:
     return name if re.fullmatch(r"[\w.]+", name) else None
 
 
-TIMM_NAME = Kind("none, or a timm model's name", _timm_name)
-SWITCH = Kind("true or false", lambda value: _TRUTH.get(str(value).strip().lower()))
-SIZE = Kind("WIDTHxHEIGHT", parse_size)
+TIMM_NAME = OptionKind("none, or a timm model's name", _timm_name)
+SWITCH = OptionKind("true or false", lambda value: _TRUTH.get(str(value).strip().lower()))
+SIZE = OptionKind("WIDTHxHEIGHT", parse_size)

@@ -5,12 +5,22 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 from mma_sim.designs import DEFAULT_SIZE
-from mma_sim.designs.option_kinds import FROM_PRESET, SIZE, SWITCH, TIMM_NAME, Kind, choice, count, counts, or_preset
+from mma_sim.designs.option_kinds import (
+    FROM_PRESET,
+    SIZE,
+    SWITCH,
+    TIMM_NAME,
+    OptionKind,
+    choice,
+    count,
+    counts,
+    or_preset,
+)
 from mma_sim.errors import InputError
 from mma_sim.files import checked_keys
 from mma_sim.parsing import Size
 
-INJECTED_CHANNELS = 3  # of the thinned map that MMANet joins to each level
+INJECTED_CHANNELS = 3  # that MMANet takes from its first layer to each level
 
 NO_ENCODER = "none"
 
@@ -26,7 +36,7 @@ _WIDTH = count(4, 256)
 _CONV_FORM = choice("auto", "standard", "dsc")
 
 
-def _option(default: object, kind: Kind, meaning: str) -> Any:
+def _option(default: object, kind: OptionKind, meaning: str) -> Any:
     return field(default=default, metadata={"kind": kind, "meaning": meaning})
 
 
@@ -87,7 +97,7 @@ class ContextNetOptions(DesignOptions):
 
 
 class EDANetOptions(DesignOptions):
-    summary = "Densely joined blocks of 3x1 and 1x3 convolutions"
+    summary = "Densely connected blocks of 3x1 and 1x3 convolutions"
 
 
 class ERFNetOptions(DesignOptions):
@@ -123,9 +133,9 @@ class LMFFNetOptions(_PReluOptions):
     deep_blocks: tuple[int, ...] = _option((4, 1), counts(32, 2, 2), "Blocks in stages 3 and 4")
     block: str = _option("sem", choice("sem", "bottleneck", "dab", "ssnbt", "erfnet"), "The repeated block")
     dilation: bool = _option(True, SWITCH, "Dilation in the blocks")
-    ffm: bool = _option(True, SWITCH, "FFM-A, and each stage's FFM-B")
-    short_connection: bool = _option(True, SWITCH, "FFM-B joins its blocks' input")
-    long_connection: bool = _option(True, SWITCH, "FFM-B joins the shrunken image")
+    ffm: bool = _option(True, SWITCH, "The feature fusion modules")
+    short_connection: bool = _option(True, SWITCH, "Fusion reads its blocks' input")
+    long_connection: bool = _option(True, SWITCH, "Fusion reads the downscaled image")
     attention: str = _option("pmca", choice("pmca", "se", "none"), "Attention on the short connection")
     decoder: str = _option("mad", choice("mad", "erfnet", "none"), "What turns features into scores")
 
@@ -173,17 +183,17 @@ class MMANetOptions(DesignOptions):
     level4_modules: int = _option(34, _DEPTH, "Modules at 1/16 size")
     level3_dilations: tuple[int, ...] = _option((4,), counts(32, 1, 8), "Level 3's modules take these in turn")
     level4_dilations: tuple[int, ...] = _option((1, 2, 4), counts(32, 1, 8), "A level 4 module has a branch of each")
-    entry1_conv: str = _option("auto", _CONV_FORM, "Form of the first convolution")
-    entry2_conv: str = _option("auto", _CONV_FORM, "Form of the second convolution")
-    level2_conv: str = _option("auto", _CONV_FORM, "Form of those that read level 2")
-    level3_conv: str = _option("auto", _CONV_FORM, "Form of those that read level 3")
-    level4_conv: str = _option("auto", _CONV_FORM, "Form of those that read level 4")
+    entry1_conv: str = _option("auto", _CONV_FORM, "First layer; dsc is depthwise separable")
+    entry2_conv: str = _option("auto", _CONV_FORM, "Second layer; auto asks choose-conv")
+    level2_conv: str = _option("auto", _CONV_FORM, "Layers that read level 2 (1/4 size)")
+    level3_conv: str = _option("auto", _CONV_FORM, "Layers that read level 3 (1/8 size)")
+    level4_conv: str = _option("auto", _CONV_FORM, "Layers that read level 4 (1/16 size)")
     l2_path: bool = _option(True, SWITCH, "Level 2 feeds the decoder")
     l3_path: bool = _option(True, SWITCH, "Level 3 feeds the decoder")
     l3_long_path: bool = _option(True, SWITCH, "A skip around level 3's modules")
     l4_long_path: bool = _option(True, SWITCH, "A skip around level 4's modules")
-    l3_aspp: bool = _option(True, SWITCH, "The ASPP at level 3")
-    l4_aspp: bool = _option(True, SWITCH, "The ASPP at level 4")
+    l3_aspp: bool = _option(True, SWITCH, "Pyramid of dilations (ASPP) at level 3")
+    l4_aspp: bool = _option(True, SWITCH, "Pyramid of dilations (ASPP) at level 4")
     extended_path: bool = _option(True, SWITCH, "The 5x5 and 7x7 path in level 4's ASPP")
     l3_serial: bool = _option(False, SWITCH, "Level 3's branches in series, undilated")
     l4_serial: bool = _option(False, SWITCH, "Level 4's branches in series, undilated")
@@ -205,5 +215,5 @@ class MMANetOptions(DesignOptions):
     def _chosen_form(self, level: int, channels: int, out_channels: int, stride: int) -> str:
         from mma_sim.cost_models.conv_forms import choose_conv_form
 
-        size = Size(*(-(-side // 2**level) for side in self.size))
+        size = Size(*(-(-length // 2**level) for length in self.size))
         return choose_conv_form(size, channels, out_channels, stride).decision

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
-from mma_sim.designs.blocks import Residual, Style, resize, series, sides
+from mma_sim.designs.blocks import LayerStyle, Residual, height_and_width, resize, series
 
-STYLE = Style()
-_BIASED = Style(bias=True)
+STYLE = LayerStyle()
+_BIASED = LayerStyle(bias=True)
 
 
 def first_layer() -> nn.Module:
@@ -46,5 +46,5 @@ class FusionHead(nn.Module):
         )
 
     def forward(self, detail: Tensor, context: Tensor) -> Tensor:
-        context = self.context(resize(context, sides(detail), align_corners=True))
+        context = self.context(resize(context, height_and_width(detail), align_corners=True))
         return self.classifier(self.act(self.detail(detail) + context))

@@ -30,12 +30,12 @@ _DEPLOY_OPTIONS = {BYTE_INPUT.key: "--uint8-input", ARGMAX.key: "--uint8-labels"
 
 
 @dataclass(frozen=True)
-class Adaptation:
+class PendingAdaptation:
     summary: str  # what a resumed run must repeat
     apply: Callable[[nn.Module], tuple[nn.Module, Record]]  # gives a changed copy, and the record that rebuilds it
 
 
-def adaptation_to(target: PathLike | Target, size: Size) -> Adaptation:
+def adaptation_to(target: PathLike | Target, size: Size) -> PendingAdaptation:
     """ReLU for other activations, and the faster of a standard convolution and a DSC for each layer."""
     target = load_target(target)
 
@@ -43,10 +43,10 @@ def adaptation_to(target: PathLike | Target, size: Size) -> Adaptation:
         record = plan_changes(network, (1, 3, size.height, size.width), target)
         return rebuild(network, record), record
 
-    return Adaptation(f"--adapt-to {target.name} at {size}", apply)
+    return PendingAdaptation(f"--adapt-to {target.name} at {size}", apply)
 
 
-def adaptation_by(plan: ChangePlan) -> Adaptation:
+def adaptation_by(plan: ChangePlan) -> PendingAdaptation:
     """The plan's steps. New layers get their weights from those that they replace, and pruning keeps the largest."""
 
     def apply(network: nn.Module) -> tuple[nn.Module, Record]:
@@ -64,7 +64,7 @@ def adaptation_by(plan: ChangePlan) -> Adaptation:
 
     steps = [step.identity for step in plan.steps] or plan.module_record
     checksum = zlib.crc32(json.dumps([steps, list(plan.input_shapes.values())], sort_keys=True).encode())
-    return Adaptation(f"--plan (checksum {checksum:08x})", apply)
+    return PendingAdaptation(f"--plan (checksum {checksum:08x})", apply)
 
 
 def size_after(plan: ChangePlan, size: Size) -> Size:

@@ -27,7 +27,7 @@ _BOX_SHARES = (0.25, 0.75)  # of the crop's width and of its height
 _Number = TypeVar("_Number", float, Tensor)
 
 
-class Draw(NamedTuple, Generic[_Number]):
+class AugmentationDraw(NamedTuple, Generic[_Number]):
     """The random numbers of one image, or a tensor of each for a batch."""
 
     first_x: _Number  # where the centre of the crop's first pixel lies in the image
@@ -52,7 +52,7 @@ def crop_size(recipe: Recipe, size: Size) -> Size:
 
 
 def draw_changes(recipe: Recipe, size: Size, random: Random) -> Tensor:
-    """The `Draw` for one image of `size`, as a row of numbers."""
+    """The `AugmentationDraw` for one image of `size`, as a row of numbers."""
     crop, step = crop_size(recipe, size), 1 / random.choice(recipe.scales)
     left, top = (
         random.randint(0, max(0, whole - math.ceil(kept * step))) for whole, kept in zip(size, crop, strict=True)
@@ -64,7 +64,7 @@ def draw_changes(recipe: Recipe, size: Size, random: Random) -> Tensor:
     shifts = [sum(amount * direction[channel] for amount, direction in amounts) for channel in range(3)]
     pastes = random.random() < recipe.paste
     box = (*_span(crop.width, random), *_span(crop.height, random)) if pastes else (0, 0, 0, 0)
-    return torch.tensor(Draw._make([*columns, top + 0.5 * step, step, *jitters, *shifts, *box]))
+    return torch.tensor(AugmentationDraw._make([*columns, top + 0.5 * step, step, *jitters, *shifts, *box]))
 
 
 def augmented(images: Tensor, masks: Tensor, draws: Tensor, recipe: Recipe) -> tuple[Tensor, Tensor]:
@@ -72,7 +72,7 @@ def augmented(images: Tensor, masks: Tensor, draws: Tensor, recipe: Recipe) -> t
 
     Where a crop reaches past its image, it has the mean colour and pixels to ignore.
     """
-    size, draw = size_of(images), Draw(*draws.T[..., None, None])
+    size, draw = size_of(images), AugmentationDraw(*draws.T[..., None, None])
     crop = crop_size(recipe, size)
     columns = torch.arange(crop.width, device=images.device)
     rows = torch.arange(crop.height, device=images.device)[:, None]
@@ -108,7 +108,7 @@ def _nearest(masks: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return rows.gather(2, x.long().clamp(max=width - 1).expand(count, y.shape[1], -1))
 
 
-def _recolored(crops: Tensor, draw: Draw[Tensor], recipe: Recipe) -> Tensor:
+def _recolored(crops: Tensor, draw: AugmentationDraw[Tensor], recipe: Recipe) -> Tensor:
     """Saturation blends each pixel with its grey, contrast with the crop's mean grey, and brightness with black."""
     if not recipe.color_jitter and not recipe.lighting_noise:
         return crops

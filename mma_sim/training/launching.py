@@ -1,4 +1,4 @@
-"""From what the user asks for to a checked Plan, and to the run of a teacher that has yet to be trained."""
+"""From what the user asks for to a checked RunPlan, and to the run of a teacher that has yet to be trained."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from mma_sim.training.augmentation import crop_size
 from mma_sim.training.devices import processes
 from mma_sim.training.loop import OnSave, check_plan, run_plan
 from mma_sim.training.networks import stored_options
-from mma_sim.training.plans import Plan
+from mma_sim.training.plans import RunPlan
 from mma_sim.training.recipe_choice import default_recipe, teacher_recipe
 from mma_sim.training.recipes import DEFAULT_ACCELERATION, Acceleration, Recipe, load_recipe
 from mma_sim.training.runs import TEACHER_FOLDER, TrainingResult, check_folder, check_inputs_kept
@@ -94,7 +94,7 @@ def train(
     if change_plan:
         adaptation, smaller = adaptation_by(change_plan), size_after(change_plan, checked.size)
         checked = checked if size else replace(checked, size=smaller)
-    run = Plan(model, options, checked, recipe, seed, adaptation, start)
+    run = RunPlan(model, options, checked, recipe, seed, adaptation, start)
     carry_out = partial(run_plan, acceleration=acceleration, progress=progress)
     if encoder is not None:
         check_plan(run)  # or a fault in the student would show only once the teacher is trained
@@ -108,12 +108,12 @@ def train(
     return carry_out(run, Path(out), resume=resume, on_save=on_save)
 
 
-def _teacher_plan(student: Plan, encoder: str, epochs: int | None) -> Plan:
+def _teacher_plan(student: RunPlan, encoder: str, epochs: int | None) -> RunPlan:
     options = stored_options("ladder", {**_TEACHER_OPTIONS, "encoder": encoder}, len(student.data.data_set.class_names))
-    return Plan("ladder", options, student.data, teacher_recipe(student.recipe, epochs), student.seed)
+    return RunPlan("ladder", options, student.data, teacher_recipe(student.recipe, epochs), student.seed)
 
 
-def _teacher_for(student: Plan, checkpoint: PathLike, function: str | None = None) -> Teacher:
+def _teacher_for(student: RunPlan, checkpoint: PathLike, function: str | None = None) -> Teacher:
     data = student.data
     return load_teacher(
         checkpoint, function, student.model, data.data_set, data.size, crop_size(student.recipe, data.size)

@@ -28,7 +28,7 @@ from mma_sim.training.failures import out_of_memory_worded
 from mma_sim.training.losses import SegmentationLoss
 from mma_sim.training.metrics import accuracy_from, confusion_matrix
 from mma_sim.training.networks import WithHead, build_network, check_network
-from mma_sim.training.plans import Plan
+from mma_sim.training.plans import RunPlan
 from mma_sim.training.recipes import Acceleration
 from mma_sim.training.runs import (
     Epoch,
@@ -49,11 +49,17 @@ OnSave = Callable[[Sequence[Epoch]], None]
 
 
 def run_plan(
-    plan: Plan, folder: Path, *, resume: bool, acceleration: Acceleration, progress: bool, on_save: OnSave | None = None
+    plan: RunPlan,
+    folder: Path,
+    *,
+    resume: bool,
+    acceleration: Acceleration,
+    progress: bool,
+    on_save: OnSave | None = None,
 ) -> TrainingResult:
     is_main = processes().is_main_process
     with out_of_memory_worded("--batch-size, the size to train at or the recipe's crop"):
-        run = _Run(plan, folder, is_resumed=resume and (folder / LAST).exists())
+        run = _TrainingRun(plan, folder, is_resumed=resume and (folder / LAST).exists())
         with claimed_folder(folder, resume) if is_main else nullcontext() as found:
             # Only the first process needs to see the folder.
             if checkpoint := broadcast_object_list([found])[0]:
@@ -69,15 +75,15 @@ def run_plan(
     return TrainingResult(folder, tuple(run.history))
 
 
-def check_plan(plan: Plan) -> None:
+def check_plan(plan: RunPlan) -> None:
     """Refuse what `run_plan` would refuse of the network. Nothing is downloaded or written."""
-    _Run(plan, Path(), is_resumed=True)
+    _TrainingRun(plan, Path(), is_resumed=True)
 
 
-class _Run:
+class _TrainingRun:
     """The state that changes as a plan is carried out."""
 
-    def __init__(self, plan: Plan, folder: Path, *, is_resumed: bool) -> None:
+    def __init__(self, plan: RunPlan, folder: Path, *, is_resumed: bool) -> None:
         self.plan, self.folder, self.group = plan, folder, processes()
         if plan.recipe.batch_size % self.group.num_processes:
             raise InputError(
@@ -247,7 +253,7 @@ def _forget_earlier_runs(acceleration: Acceleration, device: torch.device) -> No
         release_memory()  # or an old CUDA graph would count as used memory, and might be freed during a capture
 
 
-def _progress_bar(run: _Run, shown: bool) -> Progress:
+def _progress_bar(run: _TrainingRun, shown: bool) -> Progress:
     """A bar of steps, on standard error if that is a terminal."""
     console, steps = Console(stderr=True), run.plan.steps_per_epoch
     bar = Progress(console=console, transient=True, disable=not (shown and console.is_terminal))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mma_sim.designs import resolved_options
-from mma_sim.designs.blocks import Segmenter, sides
+from mma_sim.designs.blocks import Segmenter, height_and_width
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.models import build_module, design_name
 from mma_sim.parsing import Size
@@ -29,7 +29,9 @@ class WithHead(nn.Module):
     def resized(self, scores: Tensor, image: Tensor) -> Tensor:
         """`scores` at the size of `image`. A built-in design knows how it aligns corners."""
         return (
-            self.design.to_image_size(scores, sides(image)) if self.design else resized_scores(scores, size_of(image))
+            self.design.to_image_size(scores, height_and_width(image))
+            if self.design
+            else resized_scores(scores, size_of(image))
         )
 
     def forward(self, image: Tensor) -> Tensor:

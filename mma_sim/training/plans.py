@@ -5,22 +5,22 @@ from typing import Any
 
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
-from mma_sim.training.adaptations import Adaptation
+from mma_sim.training.adaptations import PendingAdaptation
 from mma_sim.training.recipes import Recipe
-from mma_sim.training.starts import Start
+from mma_sim.training.starts import StartingWeights
 from mma_sim.training.teachers import Teacher
 from mma_sim.training.training_data import TrainingData
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     model: str
     options: dict[str, Any]
     data: TrainingData
     recipe: Recipe
     seed: int
-    adaptation: Adaptation | None = None
-    start: Start | None = None
+    adaptation: PendingAdaptation | None = None
+    start: StartingWeights | None = None
     teacher: Teacher | None = None
 
     @property

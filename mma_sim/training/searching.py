@@ -29,7 +29,7 @@ from mma_sim.training.largest import find_largest
 from mma_sim.training.loop import run_plan
 from mma_sim.training.networks import stored_options
 from mma_sim.training.objectives import i_auto
-from mma_sim.training.plans import Plan
+from mma_sim.training.plans import RunPlan
 from mma_sim.training.recipes import DEFAULT_ACCELERATION, DEFAULT_RECIPE, Acceleration, Recipe, load_recipe
 from mma_sim.training.runs import make_folder
 from mma_sim.training.studies import (
@@ -93,7 +93,7 @@ def search(
     checked = checked_data(data, train_size, problem.options)
     if problem.is_built_in:
         problem = replace(problem, options={**problem.options, "classes": len(checked.data_set.class_names)})
-    plan = Plan(problem.model, dict(problem.options), checked, recipe, seed)
+    plan = RunPlan(problem.model, dict(problem.options), checked, recipe, seed)
     make_folder(out)
     with database_errors():
         with FileLock(out / _STUDY_LOCK):  # workers that start together would both create the tables
@@ -103,7 +103,7 @@ def search(
         return replace(ranked(opened, min_miou), retimed=retimed)
 
 
-def _settings(problem: Problem, plan: Plan, objective: str) -> dict[str, Any]:
+def _settings(problem: Problem, plan: RunPlan, objective: str) -> dict[str, Any]:
     """What every worker of a study must agree on, as JSON gives it back. Lists are compared whole, and in order."""
     budget, deployment = problem.budget or Budget(), problem.deployment
     settings = {
@@ -126,7 +126,7 @@ def _settings(problem: Problem, plan: Plan, objective: str) -> dict[str, Any]:
 class _Worker:
     study: optuna.Study
     problem: Problem
-    plan: Plan
+    plan: RunPlan
     out: Path
     acceleration: Acceleration
     progress: bool

@@ -29,7 +29,7 @@ _LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingWeights:
     """The checkpoint given as `--init`."""
 
     path: Path
@@ -81,12 +81,12 @@ class Start:
         _LOG.warning("%s, so the classifier (%s) starts from fresh weights.", counts, layers)
 
 
-def read_start(model: str, init: PathLike | None) -> Start | None:
+def read_start(model: str, init: PathLike | None) -> StartingWeights | None:
     """The checkpoint that `init` or else `model` names, if either does."""
     if init is None and not names_checkpoint(model):
         return None
     path = checkpoint_path(model if init is None else init)
-    start = Start(path, read_checkpoint(path), checksum(path))
+    start = StartingWeights(path, read_checkpoint(path), checksum(path))
     if names_checkpoint(model) and checkpoint_path(model).resolve() != path.resolve():
         raise InputError(f"{model} and --init {init} are two checkpoints to start from; give one")
     return start

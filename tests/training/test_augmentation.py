@@ -6,7 +6,7 @@ from torchvision.transforms.v2 import functional
 
 from mma_sim import load_recipe
 from mma_sim.parsing import Size
-from mma_sim.training.augmentation import Draw, augmented, draw_changes
+from mma_sim.training.augmentation import AugmentationDraw, augmented, draw_changes
 from mma_sim.training.batches import Pairs, training_batches
 from mma_sim.training.images import size_of
 from mma_sim.training.layouts import open_data_set
@@ -43,7 +43,7 @@ def test_a_mirror_image_is_exact_and_about_half_are():
     recipe, (images, masks) = load_recipe(**NOTHING | {"flip": True}), scenes(16)
     draws = draws_for(images, recipe)
     crops, labels = augmented(images, masks, draws, recipe)
-    mirrored = Draw(*draws.T).step_x < 0
+    mirrored = AugmentationDraw(*draws.T).step_x < 0
     assert 4 <= mirrored.sum() <= 12
     assert torch.equal(labels, torch.where(mirrored[:, None, None], masks.flip(-1), masks))
     assert torch.equal(crops.round().byte(), torch.where(mirrored[:, None, None, None], images.flip(-1), images))
@@ -56,7 +56,7 @@ def test_colour_jitter_is_torchvisions():
     crops, labels = augmented(images, masks, draws, recipe)
     assert torch.equal(labels, masks)
     for image, crop, row in zip(images, crops, draws.tolist(), strict=True):
-        draw = Draw(*row)
+        draw = AugmentationDraw(*row)
         expected = functional.adjust_contrast(functional.adjust_saturation(image / 255, draw.saturation), draw.contrast)
         torch.testing.assert_close(
             crop, 255 * functional.adjust_brightness(expected, draw.brightness), rtol=0, atol=0.1
