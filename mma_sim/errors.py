@@ -37,10 +37,15 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {what} '{name}'; " + (f"choose from {listed}" if choices else "there are none"))
 
 
+def option_name(setting: str) -> str:
+    """The command line's name for a field of ModelOptions or of Deployment."""
+    return _FLAGS.get(setting, f"--{setting.replace('_', '-')}")
+
+
 def refuse_settings(given: Iterable[str], reason: str) -> None:
     """Refuse the settings in `given`, if there are any. They are fields of ModelOptions or of Deployment."""
     if names := list(given):
-        flags = " and ".join(_FLAGS.get(name, f"--{name.replace('_', '-')}") for name in names)
+        flags = " and ".join(map(option_name, names))
         raise InputError(f"{reason}; leave out {flags} ({', '.join(f'{name}=' for name in names)} in Python)")
 
 

@@ -3,12 +3,12 @@
 import codecs
 import io
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mma_sim.errors import InputError, unknown_name
+from mma_sim.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
@@ -35,10 +35,24 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     import tomllib
 
     text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
-    try:
+    with _parsing(path, "TOML"):
         return tomllib.loads(text)
+
+
+def read_json(path: PathLike) -> Any:
+    import json
+
+    text = read_text(path)
+    with _parsing(path, "JSON"):
+        return json.loads(text)
+
+
+@contextmanager
+def _parsing(path: PathLike, language: str) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid {language}: {error}") from None
     except RecursionError:
         raise InputError(f"{path} nests its values too deeply") from None
 
@@ -50,19 +64,6 @@ def stored_model_path(name: str, folder: Path) -> Path:
     if "\0" in name:
         raise InputError(f"{name!r} is not a file's name")
     return folder / name
-
-
-def checked_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> dict[str, Any]:
-    """`table` with its keys spelled as in `known`, whatever their case, hyphens or spaces. Others are an error."""
-    result = {}
-    for written, value in table.items():
-        key = written.strip().lower().replace("-", "_").replace(" ", "_")
-        if key not in known:
-            raise InputError(f"{where}: {unknown_name('key', written, known)}")
-        if key in result:
-            raise InputError(f"{where}: '{key}' is given twice")
-        result[key] = value
-    return result
 
 
 def check_format_version(version: object, newest: int, where: str) -> None:
@@ -106,8 +107,7 @@ def atomic_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[P
     scratch = final.with_name(f".{os.urandom(6).hex()}.partial{final.suffix}")
     try:
         yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
+        _flush(scratch)
         if final.exists():
             _check_same_kind(path, scratch)
             scratch.chmod(final.stat().st_mode)
@@ -130,3 +130,57 @@ def _check_same_kind(path: PathLike, replacement: Path) -> None:
 def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> None:
     with atomic_output(path, inputs) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file's name may not be UTF-8
+
+
+def check_output_folder(folder: Path) -> None:
+    """Refuse a folder that cannot be made or written in. Call it before slow work."""
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            obstacle = "not a writable folder" if nearest.is_dir() else "not a folder"
+            raise InputError(f"cannot write {folder}: {'it' if nearest == folder else nearest} is {obstacle}")
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {error.strerror}") from None
+
+
+@contextmanager
+def staged_folder(folder: Path, replacing: Iterable[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder, whose files appear in `folder` only if the block finishes: all of them or none.
+
+    The files of `folder` that `replacing` names are removed in the same step.
+    """
+    from tempfile import TemporaryDirectory
+
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".partial", ".", folder if folder.exists() else folder.parent) as scratch:
+            staged = Path(scratch) / "new"
+            staged.mkdir()
+            yield staged
+            for path in staged.iterdir():
+                _flush(path)
+            if folder.exists():
+                moves = [(folder / name, Path(scratch) / name) for name in replacing if (folder / name).exists()]
+                _move_all(moves + [(path, folder / path.name) for path in staged.iterdir()])
+            else:
+                staged.rename(folder)
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {error.strerror or error}") from None
+
+
+def _move_all(moves: Iterable[tuple[Path, Path]]) -> None:
+    """If this is interrupted, it moves them all back."""
+    done = []
+    try:
+        for source, destination in moves:
+            source.rename(destination)
+            done.append((source, destination))
+    except BaseException:
+        for source, destination in reversed(done):
+            destination.rename(source)
+        raise
+
+
+def _flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeGuard, Unpack, cast
 
+from mma_sim import stored
 from mma_sim.compiler.deployment import Deployment, DeploymentKeywords, TargetLike, as_deployment
 from mma_sim.compiler.support.deny_list import deployments_for
 from mma_sim.cost_models.estimating import estimate_graph
@@ -124,6 +125,16 @@ class ModelKeywords(TypedDict, total=False):
     start: Iterable[str] | None
     end: Iterable[str] | None
     function: str | None
+
+
+# The fields of ModelOptions as keys of a stored file. There is no `function`, since reading a file runs no code.
+MODEL_OPTION_READERS: Mapping[str, stored.Reader] = {
+    "input_shape": stored.anything,
+    "size": stored.image_size,
+    "options": stored.table,
+    "start": stored.names,
+    "end": stored.names,
+}
 
 
 class OtherSettings(ModelKeywords, DeploymentKeywords, total=False):

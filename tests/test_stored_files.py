@@ -1,10 +1,13 @@
-"""Budgets and recipes that an earlier release accepted must open with the same meaning."""
+"""The scheme of stored files. What an earlier release accepted must open with the same meaning."""
 
 import shutil
 import tomllib
 from pathlib import Path
 
+import pytest
+
 import mma_sim
+from mma_sim import InputError, stored
 from tests.small_models import chain, with_arm_layers
 
 TESTS = Path(__file__).parent
@@ -25,6 +28,56 @@ def test_a_version_1_budget_opens_whole(tmp_path):
 
 def test_a_version_1_recipe_opens_whole():
     path = TESTS / "training/stored/recipe-v1.toml"
-    stored, recipe = tomllib.loads(path.read_text()), mma_sim.load_recipe(path).to_dict()
-    del stored["format_version"]
-    assert {key: recipe[key] for key in stored} == stored
+    written, recipe = tomllib.loads(path.read_text()), mma_sim.load_recipe(path).to_dict()
+    del written["format_version"]
+    assert {key: recipe[key] for key in written} == written
+
+
+def renaming(old, new):
+    return lambda values: {new if key == old else key: value for key, value in values.items()}
+
+
+THIRD_VERSION = stored.FileFormat(
+    stored.StoredTable({"last_name": stored.text, "flags": stored.list_of(stored.switch)}, required=["last_name"]),
+    migrations=[renaming("first_name", "second_name"), renaming("second_name", "last_name")],
+    is_hand_typed=True,
+)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"First Name": "x"}, {"Format-Version": "2", "second-name": "x"}, {**THIRD_VERSION.header, "last_name": "x"}],
+)
+def test_a_file_takes_each_migration_after_its_own_version(values):
+    assert THIRD_VERSION.read(values, "file") == {"last_name": "x"}
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"format_version": 4, "newer": 1}, "it has format version 4, and this mmasim reads up to 3; upgrade mmasim"),
+        ({"format_version": True}, "format_version must be a whole number from 1, not True"),
+        ({"format_version": 3, "first_name": "x"}, "unknown key 'first_name'; did you mean 'last_name'?"),
+        ({"last_name": "x", "Last-Name": "y"}, "'last_name' is given twice"),
+        ({"flags": []}, "it lacks last_name"),
+        ({"flags": [True, "no"]}, "flags entry 2 must be true or false, without quotes, not 'no'"),
+        ({"last_name": [0] * 10**5}, "last_name must be text in quotes, not [0, 0, 0, 0, 0, 0, ...]"),
+    ],
+)
+def test_a_message_names_the_file_the_key_and_the_cause(values, message):
+    with pytest.raises(InputError) as raised:
+        THIRD_VERSION.read(values, "file")
+    assert str(raised.value) == f"file: {message}"
+
+
+def test_a_version_1_constant_at_the_edge_of_its_range_still_opens(tmp_path):
+    (tmp_path / "old.toml").write_text('base = "am62a"\n[constants]\nhost_ns_per_value = 1e-6')
+    assert mma_sim.load_target(tmp_path / "old.toml").constants["host_ns_per_byte"] == 1e-6
+
+
+def test_a_plan_keeps_every_setting_that_it_was_made_with(tmp_path):
+    settings = {"deny": ("Relu",), "layers_16bit": ("conv0",), "arm_threads": 1, "detection_layer": False}
+    plan = mma_sim.choose_changes(chain(tmp_path / "chain.onnx"), target="am62a", tidl="10.0", **settings).change_plan
+    plan.save(tmp_path / "plan.json")
+    assert mma_sim.load_change_plan(tmp_path / "plan.json") == plan
+    assert plan.deployment == {"target": "am62a", "tidl": "10.0", "bits": 8, **settings}

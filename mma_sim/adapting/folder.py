@@ -1,11 +1,9 @@
 """From whatever names a model to a folder with the adapted model, its plan and its weights."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from mma_sim.adapting.request import Request
@@ -13,6 +11,7 @@ from mma_sim.adapting.results import Adaptation
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs.timm_models import timm_normalization
 from mma_sim.errors import InputError
+from mma_sim.files import check_output_folder, staged_folder
 from mma_sim.models import NamedModule
 from mma_sim.parsing import Size
 
@@ -24,31 +23,18 @@ PLAN, MODEL, WEIGHTS, CHECKPOINT = "plan.json", "model.onnx", "weights.safetenso
 
 def check_new_folder(folder: Path) -> None:
     """Refuse a folder that holds anything, so that no input and no earlier result is ever replaced."""
+    check_output_folder(folder)
     try:
-        if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} exists and is not an empty folder; choose another, or delete it first")
-        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(f"cannot write {folder}: {nearest} is not a writable folder")
     except OSError as error:
         raise InputError(f"cannot write {folder}: {error.strerror}") from None
 
 
-@contextmanager
-def staged_folder(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder, whose files appear in `folder` only if the block finishes."""
+def new_folder(folder: Path) -> AbstractContextManager[Path]:
+    """A scratch folder, whose files appear in the new `folder` only if the block finishes."""
     check_new_folder(folder)
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        existed = folder.exists()
-        with TemporaryDirectory(".partial", ".", folder if existed else folder.parent) as scratch:
-            staged = Path(scratch) / "new"
-            staged.mkdir()
-            yield staged
-            for path in staged.iterdir() if existed else [staged]:
-                path.rename(folder / path.name if existed else folder)
-    except OSError as error:
-        raise InputError(f"cannot write {folder}: {error.strerror or error}") from None
+    return staged_folder(folder)
 
 
 def adapt_named_module(
@@ -71,7 +57,7 @@ def adapt_named_module(
     result = adapt_module(source.module, estimate, request, samples, normalization, progress)
     notes = ["The model's weights are random, so it needs training in any case."] * source.is_untrained
     progress("Writing the files")
-    with staged_folder(folder) as staged:
+    with new_folder(folder) as staged:
         result.plan.save(staged / PLAN)
         notes += _write_checkpoint(source, result, staged) if source.trained else _write_weights(result, staged)
         notes += _write_onnx(source, result, staged)

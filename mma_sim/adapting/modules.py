@@ -18,7 +18,7 @@ from mma_sim.analysis.advice.planners import planner_for
 from mma_sim.analysis.advice.results import Plan
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.verdicts import check
-from mma_sim.compiler.deployment import TargetLike
+from mma_sim.compiler.deployment import TargetLike, as_options
 from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
@@ -188,8 +188,7 @@ def _notes(
     given: ChangePlan | None, made: ChangePlan, sites: Sequence[Site], after: Estimate, normalization: Normalization
 ) -> Iterator[str]:
     if given and given.deployment and given.deployment != made.deployment:
-        settings = " ".join(f"--{name} {value}" for name, value in given.deployment.items())
-        yield f"The plan was made with {settings}, and these times are not."
+        yield f"The plan was made with {as_options(given.deployment)}, and these times are not."
     elif given and given.after and abs(after.call_time_us / (given.after.call_time_us or 1) - 1) > TOLERANCE:
         yield f"The plan predicted a latency of {given.after.call_time_us / 1e3:,.2f} ms."
     if any(site.edit.inputs and site.edit.added for site in sites):

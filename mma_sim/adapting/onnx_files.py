@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from mma_sim.adapting.folder import MODEL, PLAN, staged_folder
+from mma_sim.adapting.folder import MODEL, PLAN, new_folder
 from mma_sim.adapting.request import Request
 from mma_sim.adapting.results import Adaptation
 from mma_sim.analysis.advice import choose_changes
@@ -41,7 +41,7 @@ def adapt_onnx_file(
     except InputError:  # the deployment names a layer that has been replaced, and the plan knows its heirs
         after = choice.estimate
     plan = replace(choice.change_plan, after=Times.of(after))
-    with staged_folder(folder) as staged:
+    with new_folder(folder) as staged:
         plan.save(staged / PLAN)
         (staged / MODEL).write_bytes(model.SerializeToString())
     notes = ["To train it, adapt the PyTorch module that it was exported from; --changes exact needs no training."]

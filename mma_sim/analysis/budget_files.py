@@ -1,86 +1,58 @@
 """Budgets as TOML: limits at the top, and a [[models]] entry for each model with limits and settings of its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, NoReturn, Unpack
 
+from mma_sim import stored
 from mma_sim.analysis.budgets import BUDGET_KEYS, SOC_KEYS, Budget
 from mma_sim.analysis.verdicts import Workload
-from mma_sim.compiler.deployment import TargetLike, as_deployment
+from mma_sim.compiler.deployment import DEPLOYMENT_READERS, TargetLike, as_deployment
 from mma_sim.compiler.support.deny_list import deployments_for
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError, located
-from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml, stored_model_path
-from mma_sim.models import ModelOptions, OtherSettings, as_model_options, design_name, split_settings
-from mma_sim.parsing import InputShape, listed_names, parse_size, positive_count
+from mma_sim.files import PathLike, read_toml, stored_model_path
+from mma_sim.models import (
+    MODEL_OPTION_READERS,
+    ModelOptions,
+    OtherSettings,
+    as_model_options,
+    design_name,
+    split_settings,
+)
+from mma_sim.parsing import InputShape
 
-FORMAT_VERSION = 1
 MAX_MODELS = 64
 
 
-def _table(value: object, name: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"{name} must be a table such as {{ name = 1 }}, not {value!r}")
-    return value
+def _misplaced(_value: object, name: str) -> NoReturn:
+    raise InputError(f"{name} limits all the models together, so move it above the first entry")
 
 
-def _by_name(value: object, name: str) -> dict[str, Any]:
-    """TOML reads a name with dots and no quotes, such as `layer1.pool`, as tables within tables."""
-    flat: dict[str, Any] = {}
-    pending = list(_table(value, name).items())
-    while pending:
-        key, item = pending.pop()
-        if isinstance(item, dict):
-            pending += [(f"{key}.{inner}", rest) for inner, rest in item.items()]
-        else:
-            flat[key] = item
-    return flat
+def _entries(value: object, name: str) -> list[dict[str, Any]]:
+    if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        raise InputError("give each model an entry of its own, headed [[models]]")
+    if len(value) > MAX_MODELS:
+        raise InputError(f"it lists {len(value):,} models, and the limit is {MAX_MODELS}")
+    return stored.list_of(_ENTRY, "[[models]] entry")(value, name)
 
 
-def _names(value: object, name: str) -> tuple[str, ...]:
-    if isinstance(value, str):
-        return listed_names([value])
-    if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
-        raise InputError(f"{name} must be a list of names in quotes, not {value!r}")
-    return tuple(value)
+_LIMITS = {"confident": stored.switch, **BUDGET_KEYS}
+_ENTRY = stored.StoredTable(
+    {
+        "model": stored.some_text,
+        **_LIMITS,
+        **dict.fromkeys(SOC_KEYS, _misplaced),
+        **MODEL_OPTION_READERS,
+        **DEPLOYMENT_READERS,
+    },
+    required=["model"],
+    example='model = "network.onnx"',
+)
+_FORMAT = stored.FileFormat(stored.StoredTable({"models": _entries, **_LIMITS}), is_hand_typed=True)
 
 
-def _release(value: object, name: str) -> str:
-    """TOML reads 11.0 without quotes as a number."""
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise InputError(f'{name} must be a release such as "11.0", not {value!r}')
-    return str(value)
-
-
-def _switch(value: object, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} must be true or false, not {value!r}")
-    return value
-
-
-# The arguments of `load_graph` and of `Deployment` that an entry may set, and how each is read.
-_GRAPH_SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
-    "size": lambda value, _: parse_size(value),
-    "input_shape": lambda value, _: value,
-    "options": _table,
-    "start": _names,
-    "end": _names,
-}
-_DEPLOYMENT_SETTINGS: Mapping[str, Callable[[Any, str], object]] = {
-    "bits": positive_count,
-    "layers_16bit": _names,
-    "weights_16bit": _names,
-    "arm_times_us": _by_name,
-    "tidl": _release,
-    "timing": lambda value, _: value,
-    "deny": _names,
-    "arm_threads": positive_count,
-    "detection_layer": _switch,
-}
-_ENTRY_KEYS = ("model", "confident", *BUDGET_KEYS, *_GRAPH_SETTINGS, *_DEPLOYMENT_SETTINGS)
-
-
-class _Entry(NamedTuple):
+class _ListedModel(NamedTuple):
     model: str | Path
     budget: Budget  # the file's limits, and its own over them
     model_options: ModelOptions
@@ -124,36 +96,23 @@ def load_workloads(
     return workloads
 
 
-def _read(path: PathLike) -> tuple[Budget, list[_Entry]]:
+def _read(path: PathLike) -> tuple[Budget, list[_ListedModel]]:
     path = Path(path)
-    table = checked_keys(read_toml(path), ("format_version", "models", "confident", *BUDGET_KEYS), str(path))
-    check_format_version(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, str(path))
+    limits = _FORMAT.read(read_toml(path), str(path))
+    entries = limits.pop("models", [])
     with located(str(path)):
-        tables = table.pop("models", [])
-        if not (isinstance(tables, list) and all(isinstance(item, dict) for item in tables)):
-            raise InputError("give each model an entry of its own, headed [[models]]")
-        if len(tables) > MAX_MODELS:
-            raise InputError(f"it lists {len(tables):,} models, and the limit is {MAX_MODELS}")
-        if not tables and not table.keys() & BUDGET_KEYS:
+        if not entries and not limits.keys() & BUDGET_KEYS:
             raise InputError("it sets no limit; add one such as fps = 30")
-        budget = Budget(**table, source_files=(path,))
-        return budget, [_entry(item, number, budget, path.parent) for number, item in enumerate(tables, 1)]
+        budget = Budget(**limits, source_files=(path,))
+        return budget, [_entry(values, number, budget, path.parent) for number, values in enumerate(entries, 1)]
 
 
-def _entry(written: Mapping[str, Any], number: int, shared: Budget, folder: Path) -> _Entry:
-    where = f"[[models]] entry {number}"
-    table = checked_keys(written, _ENTRY_KEYS, where)
-    with located(where):
-        if misplaced := [key for key in SOC_KEYS if key in table]:
-            raise InputError(f"{misplaced[0]} limits all the models together, so move it above the first entry")
-        model = table.pop("model", None)
-        if not (isinstance(model, str) and model):
-            raise InputError('name its model, as in model = "network.onnx"')
-        graph_settings, deployment_settings = (
-            {key: read(table.pop(key), key) for key, read in readers.items() if key in table}
-            for readers in (_GRAPH_SETTINGS, _DEPLOYMENT_SETTINGS)
-        )
-        source = model if design_name(model) else stored_model_path(model, folder)
-        return _Entry(
-            source, shared.overridden_by(Budget(**table)), as_model_options(**graph_settings), deployment_settings
-        )
+def _entry(values: Mapping[str, Any], number: int, shared: Budget, folder: Path) -> _ListedModel:
+    limits, reading, deployment_settings = (
+        {key: values[key] for key in keys if key in values}
+        for keys in (_LIMITS, MODEL_OPTION_READERS, DEPLOYMENT_READERS)
+    )
+    with located(f"[[models]] entry {number}"):
+        model = values["model"] if design_name(values["model"]) else stored_model_path(values["model"], folder)
+        budget = shared.overridden_by(Budget(**limits))
+        return _ListedModel(model, budget, as_model_options(**reading), deployment_settings)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeAlias, TypedDict, Unpack
 
+from mma_sim import stored
 from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES, Release, release_name
-from mma_sim.errors import InputError, refuse_settings, unknown_name
+from mma_sim.errors import InputError, option_name, refuse_settings, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.parsing import as_names, given_keywords, number_within, positive_count
 from mma_sim.targets import DEFAULT_TARGET, Target, load_target
@@ -13,7 +14,6 @@ from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 TargetLike: TypeAlias = "PathLike | Target | Deployment"  # a str is a SoC's name or a target file
 
 TIMINGS = ("board", "simulator")
-LAYER_SETTINGS = ("layers_16bit", "weights_16bit", "arm_times_us")  # these name the layers of one network
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,27 @@ class DeploymentKeywords(TypedDict, total=False):
     detection_layer: bool | None
 
 
+def _stored_release(value: object, name: str) -> str:
+    """TOML reads 11.0 without quotes as a number."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise stored.wrong_value(name, 'a release such as "11.0"', value)
+    return str(value)
+
+
+# The same fields as keys of a stored file.
+DEPLOYMENT_READERS: Mapping[str, stored.Reader] = {
+    "bits": positive_count,
+    "layers_16bit": stored.names,
+    "weights_16bit": stored.names,
+    "arm_times_us": stored.table_by_layer,
+    "tidl": _stored_release,
+    "timing": stored.text,
+    "deny": stored.names,
+    "arm_threads": positive_count,
+    "detection_layer": stored.switch,
+}
+
+
 def as_deployment(target: "TargetLike | None" = None, **keywords: Unpack[DeploymentKeywords]) -> Deployment:
     """The Deployment that an API function's arguments describe. A keyword replaces a given Deployment's own setting."""
     changes: dict[str, Any] = given_keywords(keywords, DeploymentKeywords.__annotations__)
@@ -111,3 +132,16 @@ def as_deployment(target: "TargetLike | None" = None, **keywords: Unpack[Deploym
     if base is None:
         return Deployment(**changes)
     return replace(base, **changes) if changes else base
+
+
+def as_options(settings: Mapping[str, Any]) -> str:
+    """Settings of a Deployment, by their fields' names, as they are typed on the command line."""
+    words = []
+    for name, value in settings.items():
+        if name == "detection_layer":
+            words.append("--detection-layer" if value else "--no-detection-layer")
+        elif name == "arm_times_us":
+            words += [f"{option_name(name)} {layer}={time_us}" for layer, time_us in value.items()]
+        else:
+            words.append(f"{option_name(name)} {','.join(value) if isinstance(value, tuple) else value}")
+    return " ".join(words)

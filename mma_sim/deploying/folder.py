@@ -5,11 +5,11 @@ import os
 from collections.abc import Collection, Mapping
 from hashlib import file_digest, sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from mma_sim import stored
 from mma_sim.errors import InputError
-from mma_sim.files import check_output, read_text
+from mma_sim.files import check_output, check_output_folder, read_json, staged_folder
 
 MODEL = "model.onnx"
 OPTIONS = "options.json"
@@ -22,8 +22,8 @@ ARTIFACTS = "artifacts"
 _OWN_FILES = (MODEL, OPTIONS, META_ARCHITECTURE, COMPILE_SCRIPT, TIMING_SCRIPT)
 _COMPILED_FROM = (MODEL, OPTIONS, META_ARCHITECTURE)
 _SCRIPTS_RESULTS = (ARTIFACTS, "times.csv", "board.log")
-_FORMAT = "mmasim deploy"
-_FORMAT_VERSION = 1
+# The other keys of the settings are for the scripts beside them, which the same release wrote.
+_FORMAT = stored.FileFormat(stored.StoredTable({"sha256": stored.table}, required=["sha256"]), mark="mmasim deploy")
 _CHANGED = "has been changed since mmasim deploy wrote it"
 _NOT_OURS = "exists, and mmasim deploy did not write it"
 
@@ -34,14 +34,10 @@ def json_bytes(document: Mapping[str, Any]) -> bytes:
 
 def check_folder(folder: Path, inputs: Collection[Path]) -> None:
     """Refuse a folder in which anything but an earlier run's own, unchanged files would be replaced."""
+    check_output_folder(folder)
+    if not folder.exists():
+        return
     try:
-        if not os.path.lexists(folder):
-            parent = next(parent for parent in folder.absolute().parents if os.path.lexists(parent))
-            if not parent.is_dir() or not os.access(parent, os.W_OK):
-                raise InputError(f"cannot write {folder}: {parent} is not a writable folder")
-            return
-        if not folder.is_dir():
-            raise InputError(f"cannot write {folder}: it is not a folder")
         for name in (*_OWN_FILES, SETTINGS):
             check_output(folder / name, inputs)
         hashes = _recorded_hashes(folder)
@@ -59,41 +55,12 @@ def write_folder(
     check_folder(folder, inputs)
     hashes = {name: sha256(content).hexdigest() for name, content in files.items()}
     earlier = _recorded_hashes(folder)
-    marks = {"format": _FORMAT, "format_version": _FORMAT_VERSION}
-    contents = {**files, SETTINGS: json_bytes({**marks, **settings, "sha256": hashes})}
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(".partial", ".", folder if folder.exists() else folder.parent) as scratch:
-            staged = Path(scratch) / "new"
-            staged.mkdir()
-            for name, content in contents.items():
-                with (staged / name).open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-            if folder.exists():
-                _swap_files(folder, staged, Path(scratch))
-            else:
-                staged.rename(folder)
-    except OSError as error:
-        raise InputError(f"cannot write {folder}: {error.strerror or error}") from None
+    contents = {**files, SETTINGS: json_bytes({**_FORMAT.header, **settings, "sha256": hashes})}
+    with staged_folder(folder, replacing=(*_OWN_FILES, SETTINGS)) as staged:
+        for name, content in contents.items():
+            (staged / name).write_bytes(content)
     is_the_same = all(earlier.get(name) == hashes.get(name) for name in _COMPILED_FROM)
     return [] if is_the_same else [name for name in _SCRIPTS_RESULTS if (folder / name).exists()]
-
-
-def _swap_files(folder: Path, staged: Path, discarded: Path) -> None:
-    """Move an earlier run's files out and the new ones in. If that is interrupted, move them all back."""
-    moves = [(folder / name, discarded / name) for name in (*_OWN_FILES, SETTINGS) if (folder / name).exists()]
-    moves += [(path, folder / path.name) for path in staged.iterdir()]
-    done = []
-    try:
-        for source, destination in moves:
-            source.rename(destination)
-            done.append((source, destination))
-    except BaseException:
-        for source, destination in reversed(done):
-            destination.rename(source)
-        raise
 
 
 def _recorded_hashes(folder: Path) -> dict[str, Any]:
@@ -101,12 +68,13 @@ def _recorded_hashes(folder: Path) -> dict[str, Any]:
     if not os.path.lexists(path):
         return {}
     try:
-        settings = json.loads(read_text(path))
-        if settings["format"] == _FORMAT:
-            return dict(settings["sha256"])
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
-    raise _in_the_way(path, _NOT_OURS)
+        settings = read_json(path)
+    except InputError:
+        settings = None
+    if not _FORMAT.recognises(settings):
+        raise _in_the_way(path, _NOT_OURS)
+    own = {key: value for key, value in settings.items() if key in ("format_version", "sha256")}
+    return _FORMAT.read(own, str(path))["sha256"]
 
 
 def _file_hash(path: Path) -> str:

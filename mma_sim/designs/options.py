@@ -17,8 +17,8 @@ from mma_sim.designs.option_kinds import (
     or_preset,
 )
 from mma_sim.errors import InputError
-from mma_sim.files import checked_keys
 from mma_sim.parsing import Size
+from mma_sim.stored import StoredTable, anything
 
 INJECTED_CHANNELS = 3  # that MMANet takes from its first layer to each level
 
@@ -54,8 +54,8 @@ class DesignOptions:
     @classmethod
     def from_mapping(cls, values: Mapping[str, object]) -> Self:
         """Options by name, in any letter case and with hyphens or underscores."""
-        names = [option.name for option in fields(cls)]
-        return cls(**checked_keys(values, names, f"the options of {cls.__name__.removesuffix('Options')}"))
+        options = StoredTable({option.name: anything for option in fields(cls)})
+        return cls(**options(dict(values), f"the options of {cls.__name__.removesuffix('Options')}"))
 
     def resolved(self) -> Self:
         """The same options, with every choice that was left to the simulator made."""

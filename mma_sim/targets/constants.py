@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+from mma_sim.parsing import number_within
+
+STORED_RANGE = (1e-6, 1e9)  # a target file may set a constant far beyond the bounds of a fit
+
 # How far a prior may be off: the spread of the constant's logarithm around it.
 MEASURED = 0.15  # timed on a board by itself
 DOCUMENTED = 0.35  # read from TI's simulator settings or its per-layer output
@@ -94,3 +98,9 @@ ADJUSTMENTS = {
     # It runs in order, and its vector unit is half as wide.
     "a53": Adjustment(tuple(ARM_CONSTANTS), "a53", prior=1.6),
 }
+
+
+def read_constant(value: object, name: str) -> float:
+    """As a target file gives it."""
+    low, high = STORED_RANGE
+    return number_within(value, name, low, 1 if name == "ddr_efficiency" else high)

@@ -2,36 +2,28 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
 
+from mma_sim import stored
 from mma_sim.errors import InputError, located, unknown_name
-from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml
+from mma_sim.files import PathLike, read_toml
 from mma_sim.parsing import number_within, positive_count, share
-from mma_sim.targets.constants import CONSTANTS
-from mma_sim.targets.migrations import VERSION_1_CONSTANTS, constants_from_version_1, is_whole_fit
+from mma_sim.targets.constants import CONSTANTS, read_constant
+from mma_sim.targets.migrations import from_version_1
 from mma_sim.targets.published_fit import shipped_fit
 from mma_sim.targets.target import Target
 
-FORMAT_VERSION = 2
 DEFAULT_TARGET = "tda4vm"
 SOC_NAMES = ("tda4vm", "am62a", "am67a", "am68a", "am69a")
 _FOLDER = Path(__file__).parent
 
 
-def _text(value: object, name: str) -> str:
-    if not (isinstance(value, str) and value.strip()):
-        raise InputError(f"{name} must be some text in quotes, not {value!r}")
-    return value
-
-
 # The ranges are wide, but catch a figure given in the wrong unit.
-_USER_KEYS: dict[str, Callable[[object, str], object]] = {
-    "name": _text,
+_USER_KEYS: dict[str, stored.Reader] = {
+    "name": stored.some_text,
     "cores": partial(positive_count, most=64),
     "clock_mhz": partial(number_within, low=10, high=10_000),
     "l2_kb": partial(number_within, low=16, high=16_384),
@@ -41,8 +33,18 @@ _USER_KEYS: dict[str, Callable[[object, str], object]] = {
     "arm_clock_mhz": partial(number_within, low=10, high=10_000),
     "ddr_gb_per_s": partial(number_within, low=0.1, high=1000),
     "error_band": share,
-    "error_basis": _text,
+    "error_basis": stored.some_text,
 }
+_CONSTANTS = stored.StoredTable(dict.fromkeys(CONSTANTS, read_constant))
+_FORMAT = stored.FileFormat(
+    stored.StoredTable(
+        {"base": stored.some_text, "constants": _CONSTANTS, "early_constants": _CONSTANTS, **_USER_KEYS},
+        required=["base"],
+        example=f'base = "{DEFAULT_TARGET}", which names the SoC that it starts from',
+    ),
+    migrations=[from_version_1],
+    is_hand_typed=True,
+)
 
 
 def load_target(target: PathLike | Target) -> Target:
@@ -68,7 +70,7 @@ def target_text(target: Target) -> str:
         for key in ("constants", "early_constants")
         if (constants := getattr(target, key))
     }
-    return tomli_w.dumps({"format_version": FORMAT_VERSION, "base": base.name, **changes, **tables})
+    return tomli_w.dumps({**_FORMAT.header, "base": base.name, **changes, **tables})
 
 
 def _named_soc(name: str) -> Target:
@@ -90,36 +92,13 @@ def _soc(name: str) -> Target:
 
 
 def _user_target(path: Path) -> Target:
-    keys = ("format_version", "base", "constants", "early_constants", *_USER_KEYS)
-    table = checked_keys(read_toml(path), keys, str(path))
-    version = table.pop("format_version", 1)
-    check_format_version(version, FORMAT_VERSION, str(path))
+    changes = _FORMAT.read(read_toml(path), str(path))
     with located(str(path)):
-        if "base" not in table:
-            raise InputError(f'name the SoC that it starts from, as in base = "{DEFAULT_TARGET}"')
-        base = _named_soc(_text(table.pop("base"), "base"))
-        is_version_1 = int(version) == 1
-        own = _user_constants(table, "constants", VERSION_1_CONSTANTS if is_version_1 else ())
-        early = _user_constants(table, "early_constants")
-        changes: dict[str, Any] = {key: _USER_KEYS[key](value, key) for key, value in table.items()}
-    if is_version_1:
-        if is_whole_fit(own):
-            changes.setdefault("l3_tensor_share", 1.0)  # as its fit assumed
-        own = constants_from_version_1(own)
+        base = _named_soc(changes.pop("base"))
+    own, early = changes.pop("constants", {}), changes.pop("early_constants", {})
     changes.setdefault("name", path.stem)
     changes.setdefault("error_basis", f"that of the {base.name}, unchecked with this file's changes")
     # What a file sets holds on every release, unless it says otherwise.
     early = {name: value for name, value in base.early_constants.items() if name not in own} | early
     constants = MappingProxyType({**base.constants, **own})
     return replace(base, aliases=(), constants=constants, early_constants=early, source_files=(path,), **changes)
-
-
-def _user_constants(file: dict[str, Any], key: str, older_names: Sequence[str] = ()) -> dict[str, float]:
-    """Take the table of constants under `key` out of `file`."""
-    table = file.pop(key, {})
-    if not isinstance(table, Mapping):
-        raise InputError(f"{key} must be a table, headed [{key}]")
-    return {
-        name: number_within(value, name, high=1 if name == "ddr_efficiency" else 1e9)
-        for name, value in checked_keys(table, [*CONSTANTS, *older_names], f"[{key}]").items()
-    }

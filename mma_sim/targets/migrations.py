@@ -1,6 +1,10 @@
-"""The constants of a version 1 target file, in today's terms."""
+"""A version 1 target file, in today's terms."""
 
 from collections.abc import Mapping
+from typing import Any
+
+from mma_sim.stored import StoredTable
+from mma_sim.targets.constants import CONSTANTS, STORED_RANGE, read_constant
 
 # Each constant of version 1, and today's that it sets, as multiples of it.
 _HEIRS: Mapping[str, Mapping[str, float]] = {
@@ -25,7 +29,7 @@ _HEIRS: Mapping[str, Mapping[str, float]] = {
     "call_us": {"call_us": 1},
     "host_ns_per_value": {"host_ns_per_byte": 1 / 4},  # a float's four bytes
 }
-VERSION_1_CONSTANTS = tuple(_HEIRS)
+_VERSION_1_CONSTANTS = StoredTable(dict.fromkeys([*CONSTANTS, *_HEIRS], read_constant))
 
 # Version 1 did not count this work, so a fit to a board spread its time over the other constants.
 _ALREADY_IN_A_FIT = {
@@ -41,16 +45,23 @@ _ALREADY_IN_A_FIT = {
 _ROOM_FOR_NEW_TRANSFERS = {"host_ns_per_byte": 0.62, "l3_bytes_per_cycle": 1.25}
 
 
-def constants_from_version_1(stored: Mapping[str, float]) -> dict[str, float]:
+def from_version_1(file: dict[str, Any]) -> dict[str, Any]:
+    stored, (low, high) = _VERSION_1_CONSTANTS(file.get("constants", {}), "constants"), STORED_RANGE
+    constants = {name: min(max(value, low), high) for name, value in _todays_constants(stored).items()}
+    assumed_by_its_fit = {"l3_tensor_share": 1.0} if _is_whole_fit(stored) else {}
+    return assumed_by_its_fit | file | {"constants": constants}
+
+
+def _todays_constants(stored: Mapping[str, float]) -> dict[str, float]:
     """A file that `calibrate` wrote sets every constant, and must go on predicting the times that it was fitted to."""
     constants: dict[str, float] = {}
     for name, value in stored.items():
         constants |= {heir: value * multiple for heir, multiple in _HEIRS.get(name, {}).items()}
-    if is_whole_fit(stored):
+    if _is_whole_fit(stored):
         constants |= _ALREADY_IN_A_FIT
         constants |= {name: constants[name] * factor for name, factor in _ROOM_FOR_NEW_TRANSFERS.items()}
     return constants | {name: value for name, value in stored.items() if name not in _HEIRS}
 
 
-def is_whole_fit(stored: Mapping[str, float]) -> bool:
+def _is_whole_fit(stored: Mapping[str, float]) -> bool:
     return stored.keys() >= _HEIRS.keys()

@@ -10,13 +10,12 @@ from torch import nn
 
 from mma_sim.analysis.advice.modules import ModulePlanner
 from mma_sim.analysis.advice.planners import plan_changes
-from mma_sim.compiler.deployment import Deployment
+from mma_sim.compiler.deployment import Deployment, TargetLike, as_deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike
 from mma_sim.graphs.capture import capture_module
 from mma_sim.parsing import Size
-from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES, Target, load_target
+from mma_sim.targets import SOC_NAMES
 from mma_sim.training.images import rounded_size
 from mma_sim.transforms.change_plan import ChangePlan
 from mma_sim.transforms.edits.survey import Survey
@@ -35,15 +34,15 @@ class PendingAdaptation:
     apply: Callable[[nn.Module], tuple[nn.Module, Record]]  # gives a changed copy, and the record that rebuilds it
 
 
-def adaptation_to(target: PathLike | Target, size: Size) -> PendingAdaptation:
+def adaptation_to(target: TargetLike, size: Size) -> PendingAdaptation:
     """ReLU for other activations, and the faster of a standard convolution and a DSC for each layer."""
-    target = load_target(target)
+    deployment = as_deployment(target)
 
     def apply(network: nn.Module) -> tuple[nn.Module, Record]:
-        record = plan_changes(network, (1, 3, size.height, size.width), target)
+        record = plan_changes(network, (1, 3, size.height, size.width), deployment)
         return rebuild(network, record), record
 
-    return PendingAdaptation(f"--adapt-to {target.name} at {size}", apply)
+    return PendingAdaptation(f"--adapt-to {deployment.target.name} at {size}", apply)
 
 
 def adaptation_by(plan: ChangePlan) -> PendingAdaptation:
@@ -90,6 +89,6 @@ def _for_training(plan: ChangePlan) -> ChangePlan:
 
 def _deployment_of(plan: ChangePlan) -> Deployment:
     """A plan holds only the name of a target file, so the default SoC stands in for one."""
-    stored, default = plan.deployment, Deployment()
-    target = stored["target"] if stored.get("target") in SOC_NAMES else DEFAULT_TARGET
-    return Deployment(load_target(target), stored.get("bits", default.bits), tidl=str(stored.get("tidl", default.tidl)))
+    settings = dict(plan.deployment)
+    target = settings.pop("target", None)
+    return as_deployment(target if target in SOC_NAMES else None, **settings)

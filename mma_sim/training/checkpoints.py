@@ -3,44 +3,30 @@
 import hashlib
 import io
 import json
-import math
 import pickle
 import warnings
 import zipfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from mma_sim import stored
 from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike, atomic_output, check_format_version
+from mma_sim.files import PathLike, atomic_output
 from mma_sim.graphs.capture.threads import in_turn
 from mma_sim.models import design_name
-from mma_sim.parsing import Size, parse_size
+from mma_sim.parsing import Size
 from mma_sim.training.images import IMAGENET, Normalization
 from mma_sim.training.networks import WithHead, build_network
 from mma_sim.transforms.pytorch import Record
 
-FORMAT = "mmasim checkpoint"
-FORMAT_VERSION = 2
 BEST, LAST = "best.pt", "last.pt"
 ADAPTED = "model.pt"
-
-_STORED_KINDS = {
-    "model": str,
-    "options": dict,
-    "records": list,
-    "normalization": dict,
-    "size": list,
-    "class_names": list,
-    "epoch": int,
-    "weights": dict,
-    "run": dict,
-}
 
 
 @dataclass(frozen=True)
@@ -99,7 +85,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, inputs: Iterable[PathLi
     }
     with atomic_output(path, inputs) as scratch, scratch.open("wb") as file:
         try:
-            torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **content}, file)
+            torch.save({**_FORMAT.header, **content}, file)
         except RuntimeError as error:
             # After a write fails, as on a full disk, torch fails again in closing its archive and hides the reason.
             if isinstance(error.__context__, OSError):
@@ -137,31 +123,19 @@ def write_adapted_checkpoint(
 
 def check_storable(network: nn.Module) -> None:
     """Refuse, before it is trained, a module whose checkpoints could be written but never read."""
-    stored = io.BytesIO()
+    saved = io.BytesIO()
     try:
-        torch.save({key: value for key, value in network.state_dict().items() if type(value) is not Tensor}, stored)
-        torch.load(io.BytesIO(stored.getvalue()), weights_only=True)
+        torch.save({key: value for key, value in network.state_dict().items() if type(value) is not Tensor}, saved)
+        torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
     except (pickle.PickleError, AttributeError, TypeError):
         raise InputError("the module's state_dict() holds Python objects; keep to tensors and plain values") from None
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     content = _load(path)
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
+    if not _FORMAT.recognises(content):
         raise InputError(f"{path} is a PyTorch file, but not a checkpoint written by mmasim train")
-    check_format_version(content.get("format_version"), FORMAT_VERSION, str(path))
-    if int(content["format_version"]) == 1:
-        content = _from_version_1(content)
-    if wrong := [key for key, kind in _STORED_KINDS.items() if not isinstance(content.get(key), kind)]:
-        raise InputError(f"the checkpoint {path} is damaged: its '{wrong[0]}' is missing or of the wrong kind")
-    if not all(isinstance(record, list) for record in content["records"]):
-        raise InputError(f"the checkpoint {path} is damaged: each of its 'records' must be a list")
-    values: dict[str, Any] = content | {
-        "size": parse_size(content["size"]),
-        "class_names": tuple(map(str, content["class_names"])),
-        "normalization": _stored_normalization(content["normalization"], path),
-    }
-    return Checkpoint(**{field.name: values[field.name] for field in fields(Checkpoint)})
+    return Checkpoint(**_FORMAT.read(content, str(path)))
 
 
 def load_trained(path: PathLike, head: str = "scores", model: str | None = None) -> TrainedModel:
@@ -203,7 +177,7 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """Version 1 had at most one adaptation, as a list of `changes`, one normalisation, and no --init or --teacher."""
-    changes = content.get("changes")
+    changes = content.pop("changes", None)
     match content.get("run"):
         case {"settings": dict(settings)}:
             settings |= {"init": None, "teacher": None}
@@ -212,16 +186,32 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     return content | {"records": [changes] if changes else changes, "normalization": IMAGENET._asdict()}
 
 
-def _stored_normalization(stored: dict[str, Any], path: Path) -> Normalization:
-    match stored:
-        case {"mean": [_, _, _] as mean, "std": [_, _, _] as std}:
-            if all(type(value) in (int, float) and math.isfinite(value) for value in (*mean, *std)) and all(std):
-                return Normalization(tuple(mean), tuple(std))
-    raise InputError(f"the checkpoint {path} is damaged: its 'normalization' needs three means and three deviations")
+def _normalization(value: object, name: str) -> Normalization:
+    numbers = stored.list_of(stored.finite_number)
+    match stored.StoredTable({"mean": numbers, "std": numbers})(value, name):
+        case {"mean": [_, _, _] as mean, "std": [_, _, _] as std} if all(std):
+            return Normalization(tuple(mean), tuple(std))
+    raise stored.wrong_value(name, "three means and three standard deviations", value)
+
+
+_READERS: Mapping[str, stored.Reader] = {
+    "model": stored.text,
+    "options": stored.table,
+    "records": stored.list_of(stored.list_of(stored.anything)),
+    "size": stored.image_size,
+    "class_names": stored.tuple_of(lambda value, _: str(value)),
+    "epoch": stored.whole_number,
+    "weights": stored.table,
+    "run": stored.table,
+    "normalization": _normalization,
+}
+_FORMAT = stored.FileFormat(
+    stored.StoredTable(_READERS, required=_READERS), [_from_version_1], mark="mmasim checkpoint"
+)
 
 
 @in_turn
-def _load(path: Path) -> object:
+def _load(path: Path) -> Any:
     try:
         with path.open("rb") as file, warnings.catch_warnings():
             # torch checks neither: it would load flipped bits as weights, and inflate a compressed file without limit.

@@ -6,11 +6,11 @@ from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from mma_sim.errors import InputError, unknown_name
-from mma_sim.files import PathLike, check_format_version, checked_keys, read_toml
-from mma_sim.parsing import parse_size, positive_count, positive_number
+from mma_sim import stored
+from mma_sim.errors import InputError, located, unknown_name
+from mma_sim.files import PathLike, read_toml
+from mma_sim.parsing import positive_count, positive_number
 
-FORMAT_VERSION = 1
 DEFAULT_RECIPE = "quick"
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 OPTIMIZERS = ("sgd", "adam", "adamw")
@@ -59,7 +59,7 @@ class Recipe:
 
     def to_dict(self) -> dict[str, Any]:
         """The recipe as its file holds it."""
-        return {"format_version": FORMAT_VERSION, **asdict(self), "scales": list(self.scales)}
+        return {**_FORMAT.header, **asdict(self), "scales": list(self.scales)}
 
 
 @dataclass(frozen=True)
@@ -91,13 +91,11 @@ def load_recipe(recipe: PathLike | Recipe = DEFAULT_RECIPE, **overrides: object)
         where, table = "the recipe", recipe.to_dict()
     else:
         where, table = str(recipe), read_toml(recipe_path(recipe))
-    known = [*_READERS, "format_version"]
     given = {key: value for key, value in overrides.items() if value is not None}
-    table = checked_keys(table, known, where) | checked_keys(given, known, where)
-    check_format_version(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, where)
-    if missing := [field.name for field in fields(Recipe) if field.default is MISSING and field.name not in table]:
-        raise InputError(f"{where} lacks {', '.join(missing)}")
-    result = Recipe(**{key: _READERS[key](value, f"{where}: {key}") for key, value in table.items()})
+    values = _FORMAT.read(table, where) | _FORMAT.table.read(given)
+    with located(where):
+        stored.require(values, [field.name for field in fields(Recipe) if field.default is MISSING])
+    result = Recipe(**values)
     if (result.ohem_min_pixels or result.ohem_min_share) and not result.ohem_threshold:
         raise InputError(f"{where}: ohem_min_pixels and ohem_min_share need an ohem_threshold, such as 0.7")
     return result
@@ -143,19 +141,10 @@ def _scales(value: object, name: str) -> tuple[float, ...]:
 
 
 def _crop(value: Any, name: str) -> str:
-    try:
-        return "" if value == "" else str(parse_size(value))
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+    return "" if value == "" else str(stored.image_size(value, name))
 
 
-def _switch(value: object, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} must be true or false, without quotes, not {value!r}")
-    return value
-
-
-_READERS: Mapping[str, Callable[[Any, str], Any]] = {
+_READERS: Mapping[str, stored.Reader] = {
     "epochs": positive_count,
     "batch_size": positive_count,
     "optimizer": _optimizer,
@@ -171,10 +160,11 @@ _READERS: Mapping[str, Callable[[Any, str], Any]] = {
     "ohem_min_share": _or_zero(_fraction),
     "scales": _scales,
     "crop": _crop,
-    "flip": _switch,
+    "flip": stored.switch,
     "color_jitter": _or_zero(_fraction),
     "lighting_noise": _or_zero(_fraction),
     "paste": _or_zero(_fraction),
     "teacher_temperature": positive_number,
     "teacher_weight": positive_number,
 }
+_FORMAT = stored.FileFormat(stored.StoredTable(_READERS), is_hand_typed=True)

@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from math import isfinite
 from typing import Any, NamedTuple
 
+from mma_sim import stored
+from mma_sim.compiler.deployment import DEPLOYMENT_READERS, as_options
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError, located
-from mma_sim.files import PathLike, check_format_version, checked_keys, read_text, write_text
+from mma_sim.files import PathLike, read_json, write_text
 from mma_sim.graphs.graph import Graph, Shape
 from mma_sim.parsing import MAX_SIDE
 from mma_sim.transforms.changes import CHANGES
@@ -19,8 +20,6 @@ from mma_sim.transforms.edits.sizes import FixedSizeError
 from mma_sim.transforms.edits.survey import Survey
 
 WHOLE_MODELS_ONLY = "only a whole model can be adapted, though --keep protects parts of it"
-FORMAT_VERSION = 2  # version 1 is a bare list of {"change", "modules"}, for a PyTorch module
-_TYPE_NAMES = {str: "text", bool: "true or false", dict: "an object", list: "a list", int: "a whole number"}
 
 
 class Step(NamedTuple):
@@ -63,7 +62,7 @@ class ChangePlan:
 
     model: str = ""
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the original network, by name
-    deployment: Mapping[str, Any] = field(default_factory=dict)  # the target's name, tidl and bits that it is for
+    deployment: Mapping[str, Any] = field(default_factory=dict)  # the settings that it was made with
     steps: tuple[Step, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
     before: Times | None = None
@@ -146,14 +145,13 @@ class ChangePlan:
                 f"the plan is for another network ({self.model}): this one has no node '{step.subject}'. "
                 "A module and its ONNX export name their nodes differently, so make the plan from the one to adapt"
             )
-        settings = " ".join(f"--{name} {value}" for name, value in self.deployment.items())
         is_alike = self.deployment == _deployment(survey.estimate)
-        remedy = "make a new plan" if is_alike else f"it was made with {settings}"
+        remedy = "make a new plan" if is_alike else f"it was made with {as_options(self.deployment)}"
         return f"the plan does not fit this network: '{step.change}' cannot be made at '{step.subject}'; {remedy}"
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "format_version": FORMAT_VERSION,
+            **_FORMAT.header,
             "model": self.model,
             "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
             "deployment": dict(self.deployment),
@@ -165,26 +163,14 @@ class ChangePlan:
         }
 
     @classmethod
-    def from_dict(cls, stored: object, where: str = "the plan") -> "ChangePlan":
+    def from_dict(cls, document: Any, where: str = "the plan") -> "ChangePlan":
         """From what `to_dict` gave, or from the list that a plan of format 1 is."""
-        if isinstance(stored, list):
+        if isinstance(document, list):
             with located(where):
-                return cls(module_record=[_version_1_entry(entry) for entry in stored])
-        if not isinstance(stored, dict) or "format_version" not in stored:
+                document = {"format_version": 1, "module_record": list(map(_version_1_entry, document))}
+        if not _FORMAT.recognises(document):
             raise InputError(f"{where} is not a plan; `mmasim advise MODEL -o plan.json` writes one")
-        check_format_version(stored["format_version"], FORMAT_VERSION, where)
-        table = checked_keys(stored, list(cls().to_dict()), where)
-        with located(where):
-            return cls(
-                _typed(table, "model", str, ""),
-                {name: _shape(name, shape) for name, shape in _typed(table, "input_shapes", dict).items()},
-                _typed(table, "deployment", dict, {}),
-                tuple(_step(entry, f"step {number}") for number, entry in enumerate(_typed(table, "steps", list), 1)),
-                tuple(map(_left_out, _typed(table, "left_out", list, []))),
-                _times(table, "before"),
-                _times(table, "after"),
-                table.get("module_record"),
-            )
+        return cls(**_FORMAT.read(document, where))
 
     def save(self, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
         """Write it as JSON, never over one of `inputs`."""
@@ -195,14 +181,7 @@ _RESIZING = ("input-size", "output-stride")
 
 
 def load_change_plan(path: PathLike) -> ChangePlan:
-    text = read_text(path)
-    try:
-        stored = json.loads(text)
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
-    except RecursionError:
-        raise InputError(f"{path} nests its values too deeply") from None
-    return ChangePlan.from_dict(stored, str(path))
+    return ChangePlan.from_dict(read_json(path), str(path))
 
 
 def _settings(edit: Edit) -> dict[str, Any]:
@@ -220,52 +199,34 @@ def _input_shapes(graph: Graph) -> dict[str, Shape]:
 
 
 def _deployment(estimate: Estimate) -> dict[str, Any]:
-    return {"target": estimate.target, "tidl": estimate.tidl, "bits": estimate.bits}
+    """The target by its name, the release, the precision, and each other setting that is not at its default."""
+    changed = {name: getattr(estimate.deployment, name) for name in estimate.deployment.changed}
+    return {"target": estimate.target, "tidl": estimate.tidl, "bits": estimate.bits} | changed
 
 
-def _typed(table: Mapping[str, Any], key: str, kind: type, default: Any = None) -> Any:
-    value = table.get(key, default)
-    if type(value) is not kind:
-        raise InputError(f"'{key}' must be {_TYPE_NAMES[kind]}" if key in table else f"'{key}' is missing")
-    return value
+def _read_step(value: object, name: str) -> Step:
+    values = {"what": "", "settings": {}} | _STEP(value, name)
+    with located(name):
+        if (change := CHANGES.get(values["change"])) is None:
+            raise InputError(f"this mmasim has no change '{values['change']}'; upgrade it, or make a new plan")
+        if change.key == "input-size":
+            _read_shape([values["settings"].get(key) for key in ("height", "width")], "the new height and width")
+    return Step(**values | {"exact": change.exact})
 
 
-def _entry(stored: object, keys: Sequence[str], where: str) -> dict[str, Any]:
-    if not isinstance(stored, dict):
-        raise InputError(f"{where} must be an object with {', '.join(keys)}")
-    return checked_keys(stored, keys, where)
+def _read_shape(value: object, name: str) -> Shape:
+    if not isinstance(value, list) or not all(type(each) is int and 0 < each <= MAX_SIDE for each in value):
+        raise stored.wrong_value(name, f"a list of whole numbers from 1 to {MAX_SIDE:,}", value)
+    return tuple(value)
 
 
-def _step(stored: object, where: str) -> Step:
-    table = _entry(stored, Step._fields, where)
-    with located(where):
-        key, settings = _typed(table, "change", str), _typed(table, "settings", dict, {})
-        if key not in CHANGES:
-            raise InputError(f"this mmasim has no change '{key}'; upgrade it, or make a new plan")
-        if key == "input-size":
-            _shape("the new size", [_typed(settings, "height", int), _typed(settings, "width", int)])
-        return Step(key, _typed(table, "subject", str), _typed(table, "what", str, ""), CHANGES[key].exact, settings)
+def _read_shapes(value: object, name: str) -> dict[str, Shape]:
+    return {key: _read_shape(shape, f"the shape of '{key}'") for key, shape in stored.table(value, name).items()}
 
 
-def _left_out(stored: object) -> LeftOut:
-    table = _entry(stored, LeftOut._fields, "each entry of 'left_out'")
-    return LeftOut(*(_typed(table, key, str) for key in LeftOut._fields))
-
-
-def _shape(name: str, stored: object) -> Shape:
-    if not isinstance(stored, list) or not all(type(side) is int and 0 < side <= MAX_SIDE for side in stored):
-        raise InputError(f"the shape of '{name}' must be a list of whole numbers from 1 to {MAX_SIDE:,}")
-    return tuple(stored)
-
-
-def _times(table: Mapping[str, Any], key: str) -> Times | None:
-    if table.get(key) is None:
-        return None
-    stored = _entry(table[key], Times._fields, f"'{key}'")
-    values: list[Any] = [stored.get(name) for name in Times._fields]
-    if not all(type(value) is int or (type(value) is float and isfinite(value)) for value in values):
-        raise InputError(f"'{key}' must hold the numbers {' and '.join(Times._fields)}")
-    return Times(*values)
+def _from_version_1(values: dict[str, Any]) -> dict[str, Any]:
+    """It is a bare list of {"change", "modules"} for a PyTorch module, which is now the `module_record`."""
+    return {"input_shapes": {}, "steps": []} | values
 
 
 def _version_1_entry(entry: object) -> dict[str, Any]:
@@ -273,3 +234,33 @@ def _version_1_entry(entry: object) -> dict[str, Any]:
         case {"change": str(change), "modules": [*paths]} if paths and all(isinstance(path, str) for path in paths):
             return {"change": change, "modules": paths}
     raise InputError('a plan that is a list has entries like {"change": "dsc", "modules": ["conv1"]}')
+
+
+_STEP = stored.StoredTable(
+    {
+        "change": stored.text,
+        "subject": stored.text,
+        "what": stored.text,
+        "exact": stored.anything,
+        "settings": stored.table,
+    },
+    required=["change", "subject"],
+)
+_LEFT_OUT = stored.record_of(LeftOut, stored.text)
+_TIMES = stored.or_none(stored.record_of(Times, stored.finite_number))
+_FORMAT = stored.FileFormat(
+    stored.StoredTable(
+        {
+            "model": stored.text,
+            "input_shapes": _read_shapes,
+            "deployment": stored.StoredTable({"target": stored.text, **DEPLOYMENT_READERS}),
+            "before": _TIMES,
+            "after": _TIMES,
+            "steps": stored.tuple_of(_read_step, "step"),
+            "left_out": stored.tuple_of(_LEFT_OUT),
+            "module_record": stored.anything,
+        },
+        required=["input_shapes", "steps"],
+    ),
+    migrations=[_from_version_1],
+)

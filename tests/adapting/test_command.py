@@ -110,7 +110,7 @@ def test_a_version_1_plan_is_taken(mmasim, budget):
     ("arguments", "message"),
     [
         (("-o", "."), "is not an empty folder"),
-        (("-o", "net.py/out"), "not a writable folder"),
+        (("-o", "net.py/out"), "net.py is not a folder"),
         (("-o", "out", "--distil", 5), "needs a folder of images"),
         (("-o", "out", "--data", "nowhere"), "nowhere"),
         (("-o", "out", "--plan", "net.py"), "not valid JSON"),

@@ -152,7 +152,7 @@ def test_a_file_reads_the_same_however_it_was_saved(mmasim, text):
         ("[[models]]\nmodel = 'mmanet'\ntidl = ['11.0']", "must be a release"),
         ("fps = 30", "lists no models"),
         ("[models]\nmodel = 'mmanet'", "[[models]]"),
-        ("[[models]]\nfps = 3", "entry 1: name its model"),
+        ("[[models]]\nfps = 3", "entry 1: it lacks model"),
         ("[[models]]\nmodel = 'net.py:build'", "runs no code"),
         ("[[models]]\nmodel = 'mmanet'\nmax_load = 0.5", "move it above"),
         ("[[models]]\nmodel = 'mmanet'\nsize = 640", "whole numbers"),

@@ -77,7 +77,7 @@ def test_a_migrated_file_is_saved_whole(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("clock_mhz = 850", "name the SoC"),
+        ("clock_mhz = 850", "it lacks base; add a line such as"),
         ('base = "am63a"', "did you mean"),
         ('base = "am62a"\nclock_mzh = 850', "did you mean 'clock_mhz'"),
         ('base = "am62a"\nclock_mhz = 0.85', "clock_mhz must be from 10 to 10,000"),

@@ -58,7 +58,7 @@ def flip_a_weight(path):
         (lambda path: torch.save(torch.load(path)["weights"], path), "not a checkpoint written by mmasim train"),
         (lambda path: torch.save(torch.load(path) | {"format_version": 3}, path), "upgrade mmasim"),
         (lambda path: torch.save(torch.load(path) | {"options": {"width": 4}}, path), "do not fit the network"),
-        (lambda path: torch.save(torch.load(path) | {"size": None}, path), "its 'size' is missing"),
+        (lambda path: torch.save(torch.load(path) | {"size": None}, path), "best.pt: size: 'None' is not"),
         (lambda path: torch.save(torch.load(path) | {"normalization": {"mean": [0]}}, path), "three means"),
         (lambda path: torch.save(torch.load(path) | {"records": [3]}, path), "must be a list"),
         (lambda path: torch.save(torch.load(path) | {"records": [[{"change": 3}]]}, path), "lists entries like"),

@@ -73,9 +73,12 @@ def test_steps_that_clash_are_refused(document):
         ('{"steps": []}', "is not a plan"),
         ('[{"change": "dsc"}]', "entries like"),
         ('{"format_version": 3, "new": 1}', "upgrade mmasim"),
-        ('{"format_version": 2, "input_shapes": {}}', "'steps' is missing"),
+        ('{"format_version": 2, "input_shapes": {}}', "it lacks steps"),
         ('{"format_version": 2, "input_shapes": {}, "step": []}', "did you mean 'steps'"),
-        ('{"format_version": 2, "input_shapes": {}, "steps": [{"change": "x"}]}', "step 1: this mmasim has no change"),
+        (
+            '{"format_version": 2, "input_shapes": {}, "steps": [{"change": "x", "subject": ""}]}',
+            "step 1: this mmasim has no change",
+        ),
     ],
     ids=lambda value: value[:20],
 )
