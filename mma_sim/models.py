@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeGuard, Unpack, 
 
 from mma_sim import stored
 from mma_sim.compiler.deployment import Deployment, DeploymentKeywords, TargetLike, as_deployment
-from mma_sim.compiler.support.deny_list import deployments_for
+from mma_sim.compiler.shared_names import deployment_for_each
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, build_design, matching_shipped_graph
-from mma_sim.designs.timm_models import build_timm_model, timm_name, timm_size
+from mma_sim.designs.timm_models import build_timm_model, timm_model_for_shapes, timm_name, timm_size
 from mma_sim.errors import InputError, refuse_settings, require_extra, unknown_name
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph, Shape
@@ -92,7 +92,21 @@ class ModelOptions:
         """For a function that takes only a whole model."""
         refuse_settings((name for name in ("start", "end") if name in self.keywords), reason)
 
-    def load(self, model: Model) -> Graph:
+    def for_each(self, models: Sequence["Estimate | Model"]) -> list["ModelOptions"]:
+        """Design options go to the models that are built by name, and `function` to checkpoints, if there are any."""
+        is_built = [isinstance(model, str | os.PathLike) and names_module(model) for model in models]
+        is_checkpoint = [isinstance(model, str | os.PathLike) and names_checkpoint(model) for model in models]
+        return [
+            replace(
+                self,
+                options=self.options if built or not any(is_built) else {},
+                function=self.function if checkpoint or not any(is_checkpoint) else None,
+            )
+            for built, checkpoint in zip(is_built, is_checkpoint, strict=True)
+        ]
+
+    def load(self, model: "Estimate | Model") -> Graph:
+        model = model.graph if isinstance(model, Estimate) else model
         return self.cut(_read(model, self.input_shape, self.size, self.options, self.function))
 
     def cut(self, graph: Graph) -> Graph:
@@ -179,19 +193,27 @@ def as_estimate(model: "Estimate | Model", **settings: Unpack[Settings]) -> Esti
 
 
 def as_estimates(models: Sequence["Estimate | Model"], **settings: Unpack[Settings]) -> list[Estimate]:
-    """The same for several models. An entry of the deny list needs to name a node in only one of them."""
+    """The same for several models. A setting that only some of them can take goes to those."""
     model_options, given = split_settings(**settings)
     if not given_keywords(settings, Settings.__annotations__):
         return [each if isinstance(each, Estimate) else estimate_graph(load_graph(each), given) for each in models]
-    graphs = [model_options.load(each.graph if isinstance(each, Estimate) else each) for each in models]
+    graphs = list(map(ModelOptions.load, model_options.for_each(models), models))
+    return list(map(estimate_graph, graphs, deployments_of(models, graphs, **settings)))
+
+
+def deployments_of(
+    models: Sequence["Estimate | Model"], graphs: Sequence[Graph], **settings: Unpack[Settings]
+) -> list[Deployment]:
+    """How each of `models`, read as `graphs`, is to run. A layer or node needs to be in only one of them."""
+    _, given = split_settings(**settings)
     is_whole = settings.get("deployment") is not None or isinstance(settings.get("target"), Deployment)
-    estimates = []
-    for model, graph, deployment in zip(models, graphs, deployments_for(graphs, given), strict=True):
+    deployments = []
+    for model, deployment in zip(models, deployment_for_each(graphs, given), strict=True):
         if isinstance(model, Estimate) and not is_whole:
             replaced = [each.name for each in fields(Deployment) if settings.get(each.name) is not None]
             deployment = replace(model.deployment, **{name: getattr(deployment, name) for name in replaced})
-        estimates.append(estimate_graph(graph, deployment))
-    return estimates
+        deployments.append(deployment)
+    return deployments
 
 
 def load_graph(model: Model, input_shape: InputShape | None = None, **keywords: Unpack[ModelKeywords]) -> Graph:
@@ -328,6 +350,9 @@ def _load_checkpoint(path: Path, options: Mapping[str, object], function: str | 
 def _read(
     model: Model, shapes: Mapping[str, Shape], size: Size | None, options: Mapping[str, object], function: str | None
 ) -> Graph:
+    if (name := timm_name(model)) is not None and not function:
+        module = timm_model_for_shapes(name, options)
+        return _capture(module, name, shapes, size or timm_size(module))
     if names_module(model) and (function or not design_name(model)):
         return load_module(cast("PathLike | nn.Module", model), options, function, weights=False).graph(shapes, size)
     refuse_function(function)

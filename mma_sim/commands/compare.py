@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from mma_sim.analysis.budgets import Budget
-from mma_sim.analysis.comparison import compare
+from mma_sim.analysis.comparison import SORT_KEYS, compare
 from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.options import (
     MODEL,
@@ -22,10 +22,10 @@ from mma_sim.commands.options import (
 from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.releases import NEWEST_RELEASE
-from mma_sim.cost_models.estimating import estimate_graphs
+from mma_sim.designs.timm_models import is_timm_pattern
 from mma_sim.parsing import listed_names
 from mma_sim.reports.comparison import plot_comparison, print_comparison
-from mma_sim.reports.tables import print_result
+from mma_sim.reports.tables import print_message, print_result
 from mma_sim.targets import DEFAULT_TARGET
 
 
@@ -46,6 +46,12 @@ from mma_sim.targets import DEFAULT_TARGET
     metavar="RELEASE|all",
     help=f"Repeat it, or use commas, for several.  [default: {NEWEST_RELEASE}]",
 )
+@click.option(
+    "--sort",
+    type=click.Choice(list(SORT_KEYS), case_sensitive=False),
+    help="Put the smallest first.  [default: the order given; with a timm pattern, latency]",
+)
+@click.option("--optimize", is_flag=True, help="Score each model after the exact rewrites of `mmasim optimize`.")
 @timing_option
 @deny_option
 @arm_threads_option
@@ -59,6 +65,8 @@ def command(
     targets: tuple[str, ...],
     bits: tuple[int, ...],
     tidl: tuple[str, ...],
+    sort: str | None,
+    optimize: bool,
     timing: str,
     deny: tuple[str, ...],
     arm_threads: int | None,
@@ -70,19 +78,39 @@ def command(
 ) -> None:
     """Put models side by side, or one model on several SoCs or TIDL releases.
 
+    \b
+    mmasim compare 'timm:mobilenetv4*' 'timm:resnet1?' mine.onnx --size 224x224 --optimize
+    mmasim compare mine.onnx --cameras 2 --fps 30
+
     With a budget, set as for `mmasim check`, each row gets a verdict. A failed one does not change the exit status.
+    If a model cannot be read, the others are still shown, and the exit status is 2.
     """
     check_outputs(outputs)
     names = [name.strip() for text in targets for name in ([text] if lexists(text) else text.split(","))]
     releases = listed_names(tidl)
     varies_release = len(releases) > 1 or "all" in map(str.lower, releases)
-    if not names and len(models) == 1 and len(bits) < 2 and not varies_release:
+    if not names and len(models) == 1 and not is_timm_pattern(models[0]) and len(bits) < 2 and not varies_release:
         names = ["all"]
     shared = Deployment(
         timing=timing, deny=listed_names(deny), arm_threads=arm_threads, detection_layer=detection_layer
     )
-    estimates = estimate_graphs([model_options.load(model) for model in models], shared)
-    comparison = compare(estimates, names, bits=bits, tidl=releases, budget=budget)
+    comparison = compare(
+        models,
+        names,
+        bits=bits,
+        tidl=releases,
+        budget=budget,
+        sort=sort,
+        optimize=optimize,
+        skip_failures=True,
+        deployment=shared,
+        **model_options.keywords,
+    )
     rows = comparison.rows()
-    write_outputs(outputs, lambda: plot_comparison(comparison), rows, comparison.source_files)
+    inputs = [*comparison.source_files, *(Path(failure.model) for failure in comparison.failures)]
+    write_outputs(outputs, lambda: plot_comparison(comparison), rows, inputs)
     print_result(output_format, comparison.to_dict(), rows, lambda: print_comparison(comparison))
+    for failure in comparison.failures:
+        print_message(f"Left out {failure.model}: {failure.error}")
+    if comparison.failures:
+        click.get_current_context().exit(2)

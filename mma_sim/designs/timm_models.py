@@ -18,15 +18,35 @@ def timm_name(model: object) -> str | None:
     return match[1] if match else None
 
 
+def is_timm_pattern(model: str) -> bool:
+    return any(wildcard in (timm_name(model) or "") for wildcard in "*?[")
+
+
+def timm_matches(model: str) -> list[str]:
+    """`timm:NAME` for each NAME that matches the shell's kind of pattern. With a dot, those are pretrained weights."""
+    pattern = (timm_name(model) or "").strip().lower()
+    timm = _import_timm(pattern)
+    names = timm.list_pretrained(pattern) if "." in pattern else timm.list_models(pattern)
+    if not names:
+        raise InputError(f"no timm model matches '{pattern}'")
+    return [f"timm:{name}" for name in names]
+
+
+def timm_model_for_shapes(name: str, options: Mapping[str, object]) -> "nn.Module":
+    """The model with its weights unset, so that even the largest is quick to build and takes little memory."""
+    _import_timm(name)  # outside the block, which would slow the import
+    from mma_sim.designs.unset_weights import UnsetWeights
+
+    with UnsetWeights():
+        return build_timm_model(name, options, pretrained=False)[0]
+
+
 def build_timm_model(name: str, options: Mapping[str, object], *, pretrained: bool) -> tuple["nn.Module", bool]:
     """The model, and whether it has trained weights. With `pretrained`, timm downloads them if there are any.
 
     `options` go to `timm.create_model`; `pretrained=false` among them asks for random weights.
     """
-    if not find_spec("timm"):
-        raise InputError(f"timm:{name} needs timm: run pip install timm")
-    import timm
-
+    timm = _import_timm(name)
     from mma_sim.graphs.capture.user_code import describe_error, literal
 
     architecture, _, tag = name.partition(".")
@@ -52,6 +72,14 @@ def build_timm_model(name: str, options: Mapping[str, object], *, pretrained: bo
         raise InputError(
             f"cannot get the weights of timm:{name} ({describe_error(error)}); --set pretrained=false uses random ones"
         ) from error
+
+
+def _import_timm(name: str) -> Any:
+    if not find_spec("timm"):
+        raise InputError(f"timm:{name} needs timm: run pip install timm")
+    import timm
+
+    return timm
 
 
 def timm_size(module: "nn.Module") -> Size:

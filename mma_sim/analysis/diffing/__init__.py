@@ -7,11 +7,10 @@ from mma_sim.analysis.diffing.matching import match_layers
 from mma_sim.analysis.diffing.results import ModelDiff
 from mma_sim.analysis.diffing.slowdown import slowdown_limit
 from mma_sim.analysis.naming import distinct_names
-from mma_sim.analysis.shared_settings import deployment_of, options_for_each, read_shared, without_others_names
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import located
-from mma_sim.models import Model, Settings, split_settings
+from mma_sim.models import Model, Settings, deployments_of, split_settings
 
 _SIDES = ("the old model", "the new model")
 
@@ -31,13 +30,13 @@ def diff(
     limit = None if max_slowdown is None else slowdown_limit(max_slowdown)
     models, graphs, estimates = (old, new), [], []
     model_options, _ = split_settings(**settings)
-    for side, model, options in zip(_SIDES, models, options_for_each(models, model_options), strict=True):
+    for side, model, options in zip(_SIDES, models, model_options.for_each(models), strict=True):
         with located(side):
-            graphs.append(read_shared(model, options))
-    for side, graph, model, other in zip(_SIDES, graphs, models, models[::-1], strict=True):
-        deployment = deployment_of(model if isinstance(model, Estimate) else other, **settings)
+            graphs.append(options.load(model))
+    deployed_as = [old if isinstance(old, Estimate) else new, new if isinstance(new, Estimate) else old]
+    for side, graph, deployment in zip(_SIDES, graphs, deployments_of(deployed_as, graphs, **settings), strict=True):
         with located(side):
-            estimates.append(estimate_graph(graph, without_others_names(deployment, graph, graphs)))
+            estimates.append(estimate_graph(graph, deployment))
     (old_name, new_name), (before, after) = distinct_names(graphs, ("(old)", "(new)")), estimates
     layers = tuple(LayerDiff(*pair) for pair in match_layers(before, after))
     return ModelDiff(old_name, new_name, before, after, layers, limit)
