@@ -79,7 +79,7 @@ class ModelOptions:
 
     def overridden_by(self, other: "ModelOptions") -> "ModelOptions":
         """These settings, with each that `other` gives in their place. Design options are replaced one by one."""
-        changes = other.keywords | {"options": {**self.options, **other.options}}
+        changes: dict[str, Any] = other.keywords | {"options": {**self.options, **other.options}}
         if other.input_shape or other.size:
             changes |= {"input_shape": other.input_shape, "size": other.size}
         return replace(self, **changes)

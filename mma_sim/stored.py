@@ -7,7 +7,8 @@ returns the value that the program uses or raises an InputError. The readers of 
 import math
 import reprlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from mma_sim.errors import InputError, located, unknown_name
 from mma_sim.parsing import Size, listed_names, parse_size
@@ -16,7 +17,8 @@ Reader = Callable[[Any, str], Any]
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-class StoredTable(NamedTuple):
+@dataclass(frozen=True)
+class StoredTable:
     """The keys of a TOML table or a JSON object, each with its reader. It is a reader too, for a table in a table."""
 
     readers: Mapping[str, Reader]
@@ -39,7 +41,8 @@ class StoredTable(NamedTuple):
         return values
 
 
-class FileFormat(NamedTuple):
+@dataclass(frozen=True)
+class FileFormat:
     """A kind of stored file. To change its format, change `table` and add a migration; the version follows."""
 
     table: StoredTable  # of the newest version

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mma_sim.adapting.request import Request
+from mma_sim.adapting.request import AdaptRequest
 from mma_sim.adapting.results import Adaptation
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs.timm_models import timm_normalization
@@ -16,7 +16,7 @@ from mma_sim.models import NamedModule
 from mma_sim.parsing import Size
 
 if TYPE_CHECKING:
-    from mma_sim.adapting.modules import Normalization
+    from mma_sim.adapting.modules import MeanAndStd
 
 PLAN, MODEL, WEIGHTS, CHECKPOINT = "plan.json", "model.onnx", "weights.safetensors", "model.pt"
 
@@ -40,7 +40,7 @@ def new_folder(folder: Path) -> AbstractContextManager[Path]:
 def adapt_named_module(
     source: NamedModule,
     estimate: Estimate,
-    request: Request,
+    request: AdaptRequest,
     folder: Path,
     data: Path | None,
     mean_and_std: tuple[Sequence[float] | None, Sequence[float] | None],
@@ -77,7 +77,7 @@ def _image_size(estimate: Estimate) -> Size:
 
 def _normalization(
     source: NamedModule, estimate: Estimate, mean: Sequence[float] | None, std: Sequence[float] | None
-) -> "Normalization":
+) -> "MeanAndStd":
     """What the user gave, with the rest as the model was trained, or else as for ImageNet."""
     from mma_sim.adapting.modules import IMAGENET
     from mma_sim.graphs.capture.ultralytics import is_ultralytics_model

@@ -10,12 +10,12 @@ from typing import Any, ParamSpec, Unpack
 from torch import nn
 
 from mma_sim.adapting.recovery import DamageMeter, Samples, feed_for, recover
-from mma_sim.adapting.request import Request, StoredPlan, as_change_plan
+from mma_sim.adapting.request import AdaptRequest, StoredPlan, as_change_plan
 from mma_sim.adapting.results import Adaptation
 from mma_sim.adapting.ultralytics import for_ultralytics, from_stored_record, judged_as_deployed
 from mma_sim.analysis.advice.modules import TOLERANCE, ModulePlanner, new_input_shapes
 from mma_sim.analysis.advice.planners import planner_for
-from mma_sim.analysis.advice.results import Plan
+from mma_sim.analysis.advice.results import EstimatedPlan
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.verdicts import check
 from mma_sim.compiler.deployment import TargetLike, as_options
@@ -28,18 +28,18 @@ from mma_sim.graphs.capture.threads import in_turn
 from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
 from mma_sim.models import OtherSettings, split_settings
 from mma_sim.parsing import InputShape
-from mma_sim.transforms.change_plan import ChangePlan, Times
+from mma_sim.transforms.change_plan import ChangePlan, PlanTimes
 from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.edits.survey import Survey
-from mma_sim.transforms.pytorch import Applied, rebuild
+from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.pytorch import AppliedChanges, rebuild
 from mma_sim.transforms.pytorch.interface import with_pixel_values
 from mma_sim.transforms.pytorch.records import check_changeable
 
-Normalization = tuple[Sequence[float], Sequence[float]]  # the input is (RGB / 255 - mean) / std
+MeanAndStd = tuple[Sequence[float], Sequence[float]]  # the input is (RGB / 255 - mean) / std
 Progress = Callable[[str], None]
-Arguments = ParamSpec("Arguments")
+AdaptArguments = ParamSpec("AdaptArguments")
 
-IMAGENET: Normalization = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+IMAGENET: MeanAndStd = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 @in_turn
@@ -55,7 +55,7 @@ def adapt_with_report(
     changes: Iterable[str] | None = None,
     keep: Iterable[str] = (),
     min_saving: float = DEFAULT_MIN_SAVING,
-    normalization: Normalization = IMAGENET,
+    normalization: MeanAndStd = IMAGENET,
     **settings: Unpack[OtherSettings],
 ) -> Adaptation:
     """Change a copy of `module` so that it meets `budget`, or as `plan` says. `adapt` returns that copy alone.
@@ -67,7 +67,9 @@ def adapt_with_report(
     standard deviation for a module that is to take bytes. The other keywords are those of `estimate`.
     """
     check_changeable(module)
-    request = Request(budget, None if plan is None else as_change_plan(plan), changes, keep, min_saving, distil_steps)
+    request = AdaptRequest(
+        budget, None if plan is None else as_change_plan(plan), changes, keep, min_saving, distil_steps
+    )
     model_options, deployment = split_settings(input_shape=input_shape, target=target, **settings)
     model_options = request.reading(model_options)
     with request.plan.naming_the_inputs() if request.plan else nullcontext():
@@ -76,9 +78,9 @@ def adapt_with_report(
     return adapt_module(module, estimate_graph(graph, deployment), request, stored, normalization)
 
 
-def _module_alone(function: Callable[Arguments, Adaptation]) -> Callable[Arguments, nn.Module]:
+def _module_alone(function: Callable[AdaptArguments, Adaptation]) -> Callable[AdaptArguments, nn.Module]:
     @wraps(function)
-    def adapt(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> nn.Module:
+    def adapt(*arguments: AdaptArguments.args, **keywords: AdaptArguments.kwargs) -> nn.Module:
         result = function(*arguments, **keywords)
         if result.verdict is not None and not result.meets_budget:
             warnings.warn(f"the adapted module misses the budget ({result.verdict.summary})", stacklevel=2)
@@ -113,9 +115,9 @@ def apply_changes(module: nn.Module, plan: StoredPlan) -> nn.Module:
 def adapt_module(
     module: nn.Module,
     estimate: Estimate,
-    request: Request,
+    request: AdaptRequest,
     samples: Samples | None = None,
-    normalization: Normalization = IMAGENET,
+    normalization: MeanAndStd = IMAGENET,
     progress: Progress = lambda _: None,
 ) -> Adaptation:
     """`estimate` is of the module's capture. `progress` is told of each slow step as it begins."""
@@ -126,7 +128,7 @@ def adapt_module(
     progress("Measuring the damage of each change" if meter and budget and not request.plan else "Choosing the changes")
     choice = planner.part_in_module(_choice(planner, replace(request, budget=budget), meter), budget)
     if request.plan and not request.plan.steps and (record := request.plan.module_record):
-        applied, is_changed = Applied(rebuild(module, record), record, {}), True
+        applied, is_changed = AppliedChanges(rebuild(module, record), record, {}), True
     else:
         scores = meter.channel_scores if meter and any(site.edit.widths for site in choice.sites) else None
         sites = [replace(site, edit=with_pixel_values(site.edit, *normalization)) for site in choice.sites]
@@ -147,7 +149,7 @@ def adapt_module(
     if is_ultralytics_model(module):
         adapted = (for_ultralytics if choice.sites else from_stored_record)(module, adapted)
     after = _estimate_of(adapted, choice)
-    stored = replace(choice.change_plan, after=Times.of(after), module_record=applied.record)
+    stored = replace(choice.change_plan, after=PlanTimes.of(after), module_record=applied.record)
     result = Adaptation(
         adapted,
         stored,
@@ -162,10 +164,10 @@ def adapt_module(
     return judged_as_deployed(result, budget) if is_ultralytics_model(module) else result
 
 
-def _choice(planner: ModulePlanner, request: Request, meter: DamageMeter | None) -> Plan:
+def _choice(planner: ModulePlanner, request: AdaptRequest, meter: DamageMeter | None) -> EstimatedPlan:
     budget, plan = request.budget, request.plan
     if plan:
-        return planner.of_sites(plan.sites(Survey(planner.estimate)) if plan.steps else (), budget)
+        return planner.of_sites(plan.sites(NetworkSurvey(planner.estimate)) if plan.steps else (), budget)
     if budget and check(planner.estimate, budget).passed:
         return planner.of_sites((), budget)
     if budget is None and request.min_saving is not None:
@@ -175,7 +177,7 @@ def _choice(planner: ModulePlanner, request: Request, meter: DamageMeter | None)
     )
 
 
-def _estimate_of(module: nn.Module, choice: Plan) -> Estimate:
+def _estimate_of(module: nn.Module, choice: EstimatedPlan) -> Estimate:
     before = choice.before
     graph = capture_module(module, new_input_shapes(before.graph, choice.sites), before.graph.name)
     try:
@@ -185,7 +187,7 @@ def _estimate_of(module: nn.Module, choice: Plan) -> Estimate:
 
 
 def _notes(
-    given: ChangePlan | None, made: ChangePlan, sites: Sequence[Site], after: Estimate, normalization: Normalization
+    given: ChangePlan | None, made: ChangePlan, sites: Sequence[Site], after: Estimate, normalization: MeanAndStd
 ) -> Iterator[str]:
     if given and given.deployment and given.deployment != made.deployment:
         yield f"The plan was made with {as_options(given.deployment)}, and these times are not."

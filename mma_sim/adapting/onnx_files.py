@@ -4,32 +4,32 @@ from dataclasses import replace
 from pathlib import Path
 
 from mma_sim.adapting.folder import MODEL, PLAN, new_folder
-from mma_sim.adapting.request import Request
+from mma_sim.adapting.request import AdaptRequest
 from mma_sim.adapting.results import Adaptation
 from mma_sim.analysis.advice import choose_changes
-from mma_sim.analysis.advice.results import Plan
+from mma_sim.analysis.advice.results import EstimatedPlan
 from mma_sim.analysis.budgets import asked_for
 from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.graphs.onnx_reader import graph_from_proto
-from mma_sim.transforms.change_plan import ChangePlan, LeftOut, Times
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.change_plan import ChangePlan, LeftOut, PlanTimes
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.onnx.applying import OnnxEditor
 
 _MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit
 
 
 def adapt_onnx_file(
-    estimate: Estimate, request: Request, folder: Path, mean: str | None, scale: str | None
+    estimate: Estimate, request: AdaptRequest, folder: Path, mean: str | None, scale: str | None
 ) -> Adaptation:
     """`estimate` is of the whole file. `mean` and `scale` are for a model that is to take bytes."""
     editor, budget = OnnxEditor(estimate.graph, mean=mean, scale=scale), asked_for(request.budget)
     if request.plan:
         choice = _possible_part(request.plan, estimate, editor)
     elif budget and check(estimate, budget).passed:
-        choice = Plan(estimate, (), estimate)
+        choice = EstimatedPlan(estimate, (), estimate)
     else:
         choice = choose_changes(estimate, budget, obstacle=editor.obstacle, keep=request.keep, changes=request.changes)
     model = editor.apply(choice.sites)
@@ -40,7 +40,7 @@ def adapt_onnx_file(
         after = estimate_graph(graph, estimate.deployment)
     except InputError:  # the deployment names a layer that has been replaced, and the plan knows its heirs
         after = choice.estimate
-    plan = replace(choice.change_plan, after=Times.of(after))
+    plan = replace(choice.change_plan, after=PlanTimes.of(after))
     with new_folder(folder) as staged:
         plan.save(staged / PLAN)
         (staged / MODEL).write_bytes(model.SerializeToString())
@@ -58,8 +58,8 @@ def adapt_onnx_file(
     )
 
 
-def _possible_part(plan: ChangePlan, estimate: Estimate, editor: OnnxEditor) -> Plan:
-    survey = Survey(estimate)
+def _possible_part(plan: ChangePlan, estimate: Estimate, editor: OnnxEditor) -> EstimatedPlan:
+    survey = NetworkSurvey(estimate)
     reasons = {site: editor.obstacle(site) for site in plan.sites(survey)}
     for site, reason in reasons.items():
         if reason and (site.edit.resizes or site.edit.inputs):
@@ -67,4 +67,4 @@ def _possible_part(plan: ChangePlan, estimate: Estimate, editor: OnnxEditor) -> 
             raise InputError(f"the file cannot take the plan's '{site.change.key}': {reason}{remedy}")
     sites = tuple(site for site, reason in reasons.items() if not reason)
     left_out = tuple(LeftOut(site.change.key, site.edit.subject, reason) for site, reason in reasons.items() if reason)
-    return Plan(estimate, sites, survey.after([site.edit for site in sites]), left_out=left_out)
+    return EstimatedPlan(estimate, sites, survey.after([site.edit for site in sites]), left_out=left_out)

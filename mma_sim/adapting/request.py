@@ -15,7 +15,7 @@ StoredPlan: TypeAlias = "ChangePlan | PathLike | Mapping[str, Any] | Sequence[Ma
 
 
 @dataclass(frozen=True)
-class Request:
+class AdaptRequest:
     budget: Budget | None = None
     plan: ChangePlan | None = None  # with a plan, a budget only judges the result
     changes: Iterable[str] | None = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mma_sim.analysis.advice.results import Plan, outcome
+from mma_sim.analysis.advice.results import EstimatedPlan, outcome
 from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.transforms.change_plan import ChangePlan
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Adaptation:
     module: Any = field(repr=False)  # the adapted nn.Module; None for an ONNX file
     plan: ChangePlan = field(repr=False)  # to store; `apply_changes` rebuilds the module from it
-    choice: Plan = field(repr=False)  # the sites that were made, and the estimate that was planned for them
+    choice: EstimatedPlan = field(repr=False)  # the sites that were made, and the estimate that was planned for them
     after: Estimate = field(repr=False)  # of the result itself
     verdict: Verdict | None  # on `after`; None without a budget
     needs_training: bool  # a change altered what the network computes, and no samples were there to recover it

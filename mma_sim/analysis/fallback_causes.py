@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from mma_sim.compiler.support import SUBGRAPH_LIMIT, Finding
+from mma_sim.compiler.support import SUBGRAPH_LIMIT, RuleFinding
 from mma_sim.cost_models.results import Estimate
 
 
 class FallbackCause(NamedTuple):
     """The nodes that break one rule."""
 
-    findings: tuple[Finding, ...]
+    findings: tuple[RuleFinding, ...]
     arm_time_us: float
 
     @property
@@ -40,13 +40,13 @@ class FallbackCause(NamedTuple):
         }
 
 
-def fallback_causes(estimate: Estimate, findings: Iterable[Finding] | None = None) -> list[FallbackCause]:
+def fallback_causes(estimate: Estimate, findings: Iterable[RuleFinding] | None = None) -> list[FallbackCause]:
     """Of `findings`, or else of all its fallbacks. The slowest is first, and the subgraph limit last."""
     times_us: dict[str, float] = defaultdict(float)
     for layer in estimate.layers:
         if layer.fallbacks:
             times_us[layer.fallbacks[0].node] += layer.arm_time_us
-    groups: dict[tuple[str, str | None], list[Finding]] = {}
+    groups: dict[tuple[str, str | None], list[RuleFinding]] = {}
     for finding in estimate.plan.fallbacks.values() if findings is None else findings:
         groups.setdefault((finding.rule, finding.cured_in), []).append(finding)
     causes = [FallbackCause(tuple(own), sum(times_us[finding.node] for finding in own)) for own in groups.values()]

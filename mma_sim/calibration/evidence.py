@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from mma_sim.calibration.fitting import Fit, Observation, Problem, unknowns_near
+from mma_sim.calibration.fitting import ConstantFitter, Fit, Observation, unknowns_near
 from mma_sim.calibration.logs.layer_info import LayerInfo
-from mma_sim.calibration.logs.layer_times import Log
+from mma_sim.calibration.logs.layer_times import LayerLog
 from mma_sim.calibration.logs.model_times import ModelTime, ModelTimes
 from mma_sim.calibration.logs.perfsim import check_settings, row_work
 from mma_sim.calibration.profiling import match_log
@@ -62,7 +62,7 @@ class Evidence:
     unused: list[UnusedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def add_perfsim(self, log: Log, graph: Graph | None) -> None:
+    def add_perfsim(self, log: LayerLog, graph: Graph | None) -> None:
         self.notes += check_settings(log, self.deployment)
         originals = self._nodes_by_row(log, graph) if graph else {}
         layers = []
@@ -77,7 +77,7 @@ class Evidence:
                 self.unused.append(UnusedRow(str(log.path), row.line, name, str(error)))
         self._add_layers(log.path, layers)
 
-    def add_board_log(self, log: Log, graph: Graph | None, infos: Sequence[LayerInfo]) -> None:
+    def add_board_log(self, log: LayerLog, graph: Graph | None, infos: Sequence[LayerInfo]) -> None:
         if graph is None or not infos:
             raise InputError(f"{log.path} is a board's log, which has no shapes; give --model and --layer-info too")
         matched = match_log(estimate_graph(graph, self.deployment), log, infos)
@@ -115,7 +115,7 @@ class Evidence:
         self.files += graph.source_files
         return estimate_graph(graph, replace(self.deployment, **time.settings))
 
-    def _nodes_by_row(self, log: Log, graph: Graph) -> dict[int, Node]:
+    def _nodes_by_row(self, log: LayerLog, graph: Graph) -> dict[int, Node]:
         """Rows' numbers start again in each subgraph, so they tell nothing in a file of several."""
         if len(log.tables) > 1:
             return {}
@@ -130,7 +130,7 @@ class Evidence:
         """A compiler's fault can make a layer a hundred times slower, which no constant should be bent to explain."""
         if not layers:
             return
-        problem = Problem([observation for _, observation in layers], unknowns_near(self.deployment.constants))
+        problem = ConstantFitter([observation for _, observation in layers], unknowns_near(self.deployment.constants))
         times = [
             MeasuredTime(str(path), line, observation, predicted_us)
             for (line, observation), predicted_us in zip(layers, problem.predict_us(Fit({})).tolist(), strict=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.work import Total, Work, constant_powers, cycles_per_unit
+from mma_sim.cost_models.work import TimeTotal, Work, constant_powers, cycles_per_unit
 from mma_sim.targets import Target
 from mma_sim.targets.constants import ADJUSTMENTS, CONSTANTS
 from mma_sim.targets.published_fit import adjusted
@@ -32,7 +32,7 @@ class Observation:
     spread: float = 0.07  # how far, as a fraction, a perfect model might still miss it
 
     @classmethod
-    def of(cls, estimate: Estimate, name: str, group: str, time_us: float, total: Total) -> "Observation":
+    def of(cls, estimate: Estimate, name: str, group: str, time_us: float, total: TimeTotal) -> "Observation":
         works = tuple(task.work.timed_as(total) for task in estimate.timeline.tasks)
         return cls(name, group, estimate.deployment, works, time_us)
 
@@ -45,7 +45,7 @@ class Observation:
         return replace(self, spread=np.inf)
 
 
-class Unknown(NamedTuple):
+class FitVariable(NamedTuple):
     """A constant or an adjustment to fit."""
 
     name: str
@@ -65,15 +65,15 @@ class Fit:
         return replace(target, constants=constants, early_constants={})
 
 
-def unknowns_near(priors: Mapping[str, float], spread: float | None = None) -> list[Unknown]:
+def unknowns_near(priors: Mapping[str, float], spread: float | None = None) -> list[FitVariable]:
     """Every constant, held near `priors` by `spread` or else by its own."""
     return [
-        Unknown(name, priors[name], constant.spread if spread is None else spread)
+        FitVariable(name, priors[name], constant.spread if spread is None else spread)
         for name, constant in CONSTANTS.items()
     ]
 
 
-class _Block:
+class _ObservationArrays:
     """The observations of one chip and group of releases, as arrays of counts."""
 
     def __init__(self, deployment: Deployment, observations: Mapping[int, Observation]) -> None:
@@ -102,10 +102,10 @@ class _Block:
         return counts * unit_cycles / fitted.target.clock_mhz
 
 
-class Problem:
+class ConstantFitter:
     """Observations as arrays of counts, so that trying a set of constants needs no graph."""
 
-    def __init__(self, observations: Sequence[Observation], unknowns: Sequence[Unknown]) -> None:
+    def __init__(self, observations: Sequence[Observation], unknowns: Sequence[FitVariable]) -> None:
         self._names = [unknown.name for unknown in unknowns]
         self._log_priors = np.log([unknown.prior for unknown in unknowns])
         self._prior_spreads = np.array([unknown.spread for unknown in unknowns])
@@ -115,7 +115,7 @@ class Problem:
         by_setting: dict[tuple[int, bool], dict[int, Observation]] = {}
         for row, item in enumerate(observations):
             by_setting.setdefault((id(item.target), item.deployment.release.is_early), {})[row] = item
-        self._blocks = [_Block(next(iter(rows.values())).deployment, rows) for rows in by_setting.values()]
+        self._blocks = [_ObservationArrays(next(iter(rows.values())).deployment, rows) for rows in by_setting.values()]
 
     def predict_us(self, fit: Fit) -> Floats:
         return self._times_and_derivatives(fit)[0]

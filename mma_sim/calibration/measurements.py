@@ -14,7 +14,7 @@ from mma_sim.cost_models.conv_forms import conv_node, conv_shape, time_form
 from mma_sim.cost_models.estimating import estimate_graph, estimate_plan
 from mma_sim.cost_models.kernels import KERNELS, Lanes
 from mma_sim.cost_models.results import Estimate
-from mma_sim.cost_models.work import Total, Work
+from mma_sim.cost_models.work import TimeTotal, Work
 from mma_sim.designs import shipped_graph
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.graph_file import read_graph_file
@@ -31,7 +31,7 @@ _PAPER_SOC, _PAPER_RELEASE = "tda4vm", "8.6"  # the oldest release here; the pap
 _KERNELS_RELEASE = "9.2"
 
 # By the `kind` of a row: its source, the total that it timed, and how far a perfect model might still miss it.
-_KINDS: dict[str, tuple[str, Total, float]] = {
+_KINDS: dict[str, tuple[str, TimeTotal, float]] = {
     "board_call": (BOARD_LATENCIES, "latency_us", 0.07),
     "board_c7x": ("board C7x times", "board_us", 0.09),
     "perfsim": (SIMULATOR_TIMES, "simulator_us", 0.09),
@@ -74,7 +74,7 @@ def _graph_facts(network: str) -> dict[str, str]:
     return next(row for row in published_rows("graphs") if row["network"] == network)
 
 
-def _observation(row: dict[str, str], estimate: Estimate, total: Total, spread: float) -> Observation:
+def _observation(row: dict[str, str], estimate: Estimate, total: TimeTotal, spread: float) -> Observation:
     name = row["network"] + (", 16-bit" if estimate.bits == 16 else "")
     family = _graph_facts(row["network"])["family"]
     return replace(Observation.of(estimate, name, family, float(row["time_ms"]) * 1e3, total), spread=spread)

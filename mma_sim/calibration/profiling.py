@@ -8,8 +8,8 @@ from statistics import median
 from typing import Any, Unpack
 
 from mma_sim.calibration.logs.layer_info import LayerInfo, read_layer_info
-from mma_sim.calibration.logs.layer_times import Log, Row, parse_log
-from mma_sim.calibration.logs.matching import Match, match_rows
+from mma_sim.calibration.logs.layer_times import LayerLog, LogRow, parse_log
+from mma_sim.calibration.logs.matching import RowMatch, match_rows
 from mma_sim.calibration.logs.perfsim import check_settings, row_bits
 from mma_sim.calibration.logs.tidl_names import CONVERTED, converted_tensor
 from mma_sim.compiler.plan import Excerpt
@@ -158,7 +158,7 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
 
 
-def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profile:
+def match_log(estimate: Estimate, log: LayerLog, infos: Sequence[LayerInfo]) -> Profile:
     target = estimate.deployment.target
     notes = check_settings(log, estimate.deployment) + log.notes
     subgraphs, calls = log.subgraphs(max(len(infos), 1))
@@ -168,7 +168,7 @@ def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profi
         notes.append(f"{log.path} was compiled with no conversion layers, so the prediction has none either")
     notes += _size_notes(estimate, log, subgraphs)
     matches, match_notes = match_rows(estimate, log, subgraphs, infos)
-    found: dict[str, tuple[LayerEstimate, list[Match]]] = {}
+    found: dict[str, tuple[LayerEstimate, list[RowMatch]]] = {}
     unmatched = []
     for match in matches:
         if match.layer:
@@ -183,7 +183,7 @@ def match_log(estimate: Estimate, log: Log, infos: Sequence[LayerInfo]) -> Profi
     return Profile(estimate, layers, tuple(unmatched), log.is_perfsim, calls, (*notes, *match_notes))
 
 
-def _lacks_conversions(log: Log, infos: Sequence[LayerInfo]) -> bool:
+def _lacks_conversions(log: LayerLog, infos: Sequence[LayerInfo]) -> bool:
     """Whether the files show that TIDL added none, as with add_data_convert_ops at 0."""
     if not log.is_perfsim:
         return bool(infos) and not any(name.endswith(CONVERTED) for info in infos for name in info.names.values())
@@ -192,7 +192,7 @@ def _lacks_conversions(log: Log, infos: Sequence[LayerInfo]) -> bool:
     return starts_at_first_layer and all(row.layer_type != "dataconvert" for row in rows)
 
 
-def _size_notes(estimate: Estimate, log: Log, subgraphs: Sequence[Sequence[Row]]) -> list[str]:
+def _size_notes(estimate: Estimate, log: LayerLog, subgraphs: Sequence[Sequence[LogRow]]) -> list[str]:
     notes = []
     if len(subgraphs) != estimate.subgraph_count:
         notes.append(f"{log.path} holds {len(subgraphs)} subgraph(s), and {estimate.subgraph_count} were predicted")
@@ -205,7 +205,7 @@ def _size_notes(estimate: Estimate, log: Log, subgraphs: Sequence[Sequence[Row]]
     return notes
 
 
-def _precision_notes(log: Log, matches: Iterable[tuple[LayerEstimate, Row]]) -> list[str]:
+def _precision_notes(log: LayerLog, matches: Iterable[tuple[LayerEstimate, LogRow]]) -> list[str]:
     predicted_8bit = [(layer, row) for layer, row in matches if layer.bits == 8 and layer.kind is not LayerKind.CONVERT]
     missed = [layer.layer.outputs[0].name for layer, row in predicted_8bit if row_bits(row, log.settings) == 16]
     option = "--bits 16" if log.settings.get("DATATYPE") == 1 else f"--layers-16bit {','.join(missed)}"
@@ -214,7 +214,7 @@ def _precision_notes(log: Log, matches: Iterable[tuple[LayerEstimate, Row]]) -> 
     )
 
 
-def _measured(layer: LayerEstimate, matches: Sequence[Match], target: Target, is_perfsim: bool) -> MeasuredLayer:
+def _measured(layer: LayerEstimate, matches: Sequence[RowMatch], target: Target, is_perfsim: bool) -> MeasuredLayer:
     """Several rows may run one layer, as when TIDL does not fuse an activation."""
     rows = [match.row for match in matches]
     kernel_cycles = [row.numbers["kernelonlycycles"] for row in rows if "kernelonlycycles" in row.numbers]

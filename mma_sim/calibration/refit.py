@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from mma_sim.calibration.fitting import Fit, Problem, Unknown, unknowns_near
+from mma_sim.calibration.fitting import ConstantFitter, Fit, FitVariable, unknowns_near
 from mma_sim.calibration.measurements import (
     ARM_LATENCIES,
     BOARD_LATENCIES,
@@ -23,7 +23,7 @@ from mma_sim.targets.published_fit import FIT_FILE, PublishedFit
 
 _UNKNOWNS = [
     *unknowns_near({name: constant.prior for name, constant in CONSTANTS.items()}),
-    *(Unknown(name, adjustment.prior, adjustment.spread) for name, adjustment in ADJUSTMENTS.items()),
+    *(FitVariable(name, adjustment.prior, adjustment.spread) for name, adjustment in ADJUSTMENTS.items()),
 ]
 # A value rests on one family if, without that family, its variance would be this many times larger, and
 # it would be weakly known.
@@ -44,7 +44,7 @@ class Refit:
 def refit_published() -> Refit:
     measurements = published_measurements()
     observations = [item.observation if item.in_fit else item.observation.ignored() for item in measurements]
-    problem = Problem(observations, _UNKNOWNS)
+    problem = ConstantFitter(observations, _UNKNOWNS)
     whole = problem.fit()
     folds = {family: problem.fit(family) for family in dict.fromkeys(item.group for item in observations)}
     by_family_us = {family: problem.predict_us(fit).tolist() for family, fit in folds.items()}
@@ -59,7 +59,9 @@ def refit_published() -> Refit:
     )
 
 
-def _with_covariance(errors: PublishedFit, problem: Problem, fit: Fit, held_out: str | None = None) -> PublishedFit:
+def _with_covariance(
+    errors: PublishedFit, problem: ConstantFitter, fit: Fit, held_out: str | None = None
+) -> PublishedFit:
     """One family may be unlike others, so a value that rests on one gets a variance halfway to that without it."""
     covariance, variances_without = problem.covariances(fit, held_out)
     sole_sources = {}

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from mma_sim.calibration.board_speed import scaled_constants
 from mma_sim.calibration.evidence import Evidence, MeasuredTime, UnusedRow, named_rows
-from mma_sim.calibration.fitting import Fit, Problem, unknowns_near
+from mma_sim.calibration.fitting import ConstantFitter, Fit, unknowns_near
 from mma_sim.calibration.logs.layer_info import read_layer_info
 from mma_sim.calibration.logs.layer_times import parse_log
 from mma_sim.calibration.logs.model_times import parse_model_times
@@ -152,12 +152,12 @@ def _fit(times: Sequence[MeasuredTime], deployment: Deployment) -> Fit:
         return median([time.ratio for time in times if time.is_whole_model and time.mostly_on_arm == on_arm] or [1])
 
     priors = scaled_constants(deployment, c7x_factor=factor(on_arm=False), arm_factor=factor(on_arm=True))
-    return Problem([time.observation for time in times], unknowns_near(priors, _PRIOR_SPREAD)).fit()
+    return ConstantFitter([time.observation for time in times], unknowns_near(priors, _PRIOR_SPREAD)).fit()
 
 
 def _predict_us(times: Sequence[MeasuredTime], fit: Fit) -> list[float]:
     observations = [time.observation for time in times]
-    problem = Problem(observations, unknowns_near(observations[0].deployment.constants))
+    problem = ConstantFitter(observations, unknowns_near(observations[0].deployment.constants))
     return list(map(float, problem.predict_us(fit)))
 
 

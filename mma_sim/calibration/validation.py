@@ -19,7 +19,7 @@ _RELEASE_GROUPS = {True: "SDK 8 and 9", False: "SDK 10 and 11"}
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ValidatedTime:
     """One published time beside the prediction, and beside that of a fit that saw nothing of its family."""
 
     source: str
@@ -62,7 +62,7 @@ class ErrorSummary:
     coverage: float | None  # the share of the published times that their held-out intervals hold
 
     @classmethod
-    def of(cls, by: str, group: str, items: Sequence[Comparison]) -> "ErrorSummary":
+    def of(cls, by: str, group: str, items: Sequence[ValidatedTime]) -> "ErrorSummary":
         held_out = [item.held_out_error for item in items]
         covered = [item.covered for item in items if item.covered is not None]
         errors = fmean(abs(item.error) for item in items), fmean(map(abs, held_out)), max(held_out, key=abs)
@@ -73,7 +73,7 @@ class ErrorSummary:
 
 @dataclass(frozen=True)
 class Validation:
-    comparisons: tuple[Comparison, ...]
+    comparisons: tuple[ValidatedTime, ...]
     sole_sources: dict[str, str]  # the constants that rest on one family, with that family
 
     @property
@@ -97,8 +97,10 @@ class Validation:
         return {"summaries": summaries, "sole_sources": self.sole_sources, "comparisons": self.rows()}
 
 
-def _summaries(by: str, items: Iterable[Comparison], group_of: Callable[[Comparison], str]) -> Iterator[ErrorSummary]:
-    groups: dict[tuple[bool, str], list[Comparison]] = {}
+def _summaries(
+    by: str, items: Iterable[ValidatedTime], group_of: Callable[[ValidatedTime], str]
+) -> Iterator[ErrorSummary]:
+    groups: dict[tuple[bool, str], list[ValidatedTime]] = {}
     for item in items:
         groups.setdefault((not item.in_fit, group_of(item)), []).append(item)
     return (ErrorSummary.of(by, group, groups[doubtful, group]) for doubtful, group in sorted(groups))
@@ -140,7 +142,7 @@ def _validation(result: Refit) -> Validation:
         setting = seen.target.soc, _RELEASE_GROUPS[seen.deployment.release.is_early], seen.group
         times_us = seen.time_us, predicted_us, held_out_us
         interval = _interval(item, result.held_out_fits[seen.group])
-        comparisons.append(Comparison(item.source, *setting, seen.name, item.in_fit, *times_us, interval))
+        comparisons.append(ValidatedTime(item.source, *setting, seen.name, item.in_fit, *times_us, interval))
     return Validation(tuple(comparisons), dict(result.fit.sole_sources))
 
 

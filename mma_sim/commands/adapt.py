@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from mma_sim.adapting.folder import adapt_named_module, check_new_folder
-from mma_sim.adapting.request import Request
+from mma_sim.adapting.request import AdaptRequest
 from mma_sim.analysis.budgets import Budget
 from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.change_options import change_options
@@ -70,7 +70,7 @@ def command(
     if distil_steps and not data:
         raise InputError("--distil needs a folder of images, given with --data")
     plan = load_change_plan(plan_file) if plan_file else None
-    request = Request(budget, plan, changes or None, keep, distil_steps=distil_steps)
+    request = AdaptRequest(budget, plan, changes or None, keep, distil_steps=distil_steps)
     model_options = request.reading(model_options)
     check_new_folder(output)
     with (

@@ -19,7 +19,7 @@ def decompose(graph: Graph) -> Graph:
 
 
 @dataclass
-class _Steps:
+class _Decomposition:
     whole: Node
     nodes: list[Node] = field(default_factory=list)
 
@@ -38,7 +38,7 @@ class _Steps:
 
 def _steps_of(node: Node) -> list[Node]:
     """The last step takes the operator's name and outputs. With no step, the operator stays."""
-    steps = _Steps(node)
+    steps = _Decomposition(node)
     if node.op in _DECOMPOSITIONS:
         _DECOMPOSITIONS[node.op](node, steps)
     return (
@@ -46,7 +46,7 @@ def _steps_of(node: Node) -> list[Node]:
     )
 
 
-def _attention(node: Node, steps: _Steps) -> None:
+def _attention(node: Node, steps: _Decomposition) -> None:
     """softmax(queries x keys + mask) x values. The queries of heads that share their keys are just more rows."""
     queries, keys, values, *optional = node.inputs
     masked, past = node.attributes["masked"], node.attributes["past"]
@@ -66,7 +66,7 @@ def _attention(node: Node, steps: _Steps) -> None:
     steps.product(shares, values, count, rows, length, values.elements // (count * length))
 
 
-def _einsum(node: Node, steps: _Steps) -> None:
+def _einsum(node: Node, steps: _Decomposition) -> None:
     """Two operands at a time from the left, as torch takes them. An axis that only one of them has is summed first."""
     equation, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
     operands = [
@@ -90,7 +90,7 @@ def _einsum(node: Node, steps: _Steps) -> None:
         left_axes = {label: dim for label, dim in dims.items() if label in needed}
 
 
-def _summed(steps: _Steps, tensor: Tensor, axes: _Axes, needed: set[str]) -> tuple[Tensor, _Axes]:
+def _summed(steps: _Decomposition, tensor: Tensor, axes: _Axes, needed: set[str]) -> tuple[Tensor, _Axes]:
     remaining = {label: dim for label, dim in axes.items() if label in needed}
     shape = tuple(remaining.values())
     if remaining == axes or tensor.constant:
@@ -107,4 +107,4 @@ def _axes(term: str, shape: Shape) -> _Axes:
     return {label: dim for label, dim in zip([*before, *unnamed, *after], shape, strict=False) if dim > 1}
 
 
-_DECOMPOSITIONS: dict[str, Callable[[Node, _Steps], None]] = {"Attention": _attention, "Einsum": _einsum}
+_DECOMPOSITIONS: dict[str, Callable[[Node, _Decomposition], None]] = {"Attention": _attention, "Einsum": _einsum}

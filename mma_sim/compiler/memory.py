@@ -10,7 +10,7 @@ from mma_sim.compiler.precision import Precision
 from mma_sim.graphs.graph import Tensor
 from mma_sim.targets import Target
 
-Span = tuple[int, int]  # the first and last layer that need a tensor
+Lifetime = tuple[int, int]  # the first and last layer that need a tensor
 
 
 def allocate_buffers(segment: Segment, precision: Precision, target: Target, excerpt: Excerpt) -> Iterator[Task]:
@@ -54,10 +54,10 @@ def _in_ddr(tensors: tuple[Tensor, ...]) -> tuple[Buffer, ...]:
     return tuple([Buffer(tensor, tensor.size_bytes) for tensor in tensors])
 
 
-def _lifetimes(segment: Segment) -> tuple[dict[str, Tensor], dict[str, Span]]:
+def _lifetimes(segment: Segment) -> tuple[dict[str, Tensor], dict[str, Lifetime]]:
     """Each tensor by name, and its life from its writer to its last reader, in order of birth."""
     tensors: dict[str, Tensor] = {}
-    spans: dict[str, Span] = {}
+    spans: dict[str, Lifetime] = {}
     for step, layer in enumerate(segment.layers):
         for tensor in layer.inputs:
             first_step = spans[tensor.name][0] if tensor.name in spans else 0
@@ -69,7 +69,7 @@ def _lifetimes(segment: Segment) -> tuple[dict[str, Tensor], dict[str, Span]]:
     return tensors, dict(sorted(spans.items(), key=lambda item: item[1][0]))
 
 
-def _fit_into(capacity_bytes: int, sizes: Mapping[str, int], spans: Mapping[str, Span]) -> dict[str, int]:
+def _fit_into(capacity_bytes: int, sizes: Mapping[str, int], spans: Mapping[str, Lifetime]) -> dict[str, int]:
     """The bytes of each tensor that stay in L3.
 
     When it overflows, the tensor that is needed longest gives way first, and of two such the older one.
@@ -94,7 +94,7 @@ def _fit_into(capacity_bytes: int, sizes: Mapping[str, int], spans: Mapping[str,
     return resident
 
 
-def _occupancy(sizes: Mapping[str, int], spans: Mapping[str, Span], steps: int) -> tuple[int, ...]:
+def _occupancy(sizes: Mapping[str, int], spans: Mapping[str, Lifetime], steps: int) -> tuple[int, ...]:
     changes = [0] * (steps + 2)
     for name, (first, last) in spans.items():
         changes[first] += sizes[name]

@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.fusion import is_view
-from mma_sim.compiler.support import SUBGRAPH_LIMIT, Finding, Support
-from mma_sim.compiler.support.rules import Rules, rules_for
+from mma_sim.compiler.support import SUBGRAPH_LIMIT, NodeSupport, RuleFinding
+from mma_sim.compiler.support.rules import ReleaseRules, rules_for
 from mma_sim.graphs.cutting import needed_outside, read_from_outside
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.graphs.layers import kind_of, macs_of
 
 
-class Part(NamedTuple):
+class GraphPart(NamedTuple):
     graph: Graph
     subgraph: int | None  # numbered from 0; None on the Arm cores
 
 
 @dataclass(frozen=True)
 class Partition:
-    parts: tuple[Part, ...]  # in an order in which they can run
-    past_the_limit: Mapping[str, Finding]  # by node name, for the subgraphs that TIDL has no room for
+    parts: tuple[GraphPart, ...]  # in an order in which they can run
+    past_the_limit: Mapping[str, RuleFinding]  # by node name, for the subgraphs that TIDL has no room for
     subgraphs_needed: int
 
     @property
@@ -44,16 +44,16 @@ class Partition:
         }
 
 
-class _Run(NamedTuple):
+class _DeviceRun(NamedTuple):
     """Nodes that run one after another on one device."""
 
     nodes: list[Node]
     on_arm: bool
 
 
-def partition(graph: Graph, support: Support, deployment: Deployment) -> Partition:
+def partition(graph: Graph, support: NodeSupport, deployment: Deployment) -> Partition:
     rules = rules_for(deployment)
-    runs = [_Run(list(graph.nodes), on_arm=False)] if graph.nodes else []
+    runs = [_DeviceRun(list(graph.nodes), on_arm=False)] if graph.nodes else []
     if support.fallbacks:
         # Between fallbacks, TIDL makes no subgraph of nodes that compute nothing.
         runs = [run._replace(on_arm=run.on_arm or all(map(is_view, run.nodes))) for run in _runs(graph, support)]
@@ -73,11 +73,11 @@ def partition(graph: Graph, support: Support, deployment: Deployment) -> Partiti
     parts = []
     for number, indices in groupby(range(len(runs)), numbers.get):
         nodes = [node for index in indices for node in runs[index].nodes]
-        parts.append(Part(graph if len(runs) == 1 else _part_of(graph, nodes), number))
+        parts.append(GraphPart(graph if len(runs) == 1 else _part_of(graph, nodes), number))
     return Partition(tuple(parts), past_the_limit, len(offloaded))
 
 
-def _cost_in_macs(run: _Run, mma_side: int) -> int:
+def _cost_in_macs(run: _DeviceRun, mma_side: int) -> int:
     """In a cycle the MMA does `mma_side` squared MACs, and the vector unit writes `mma_side` values."""
     working = [node for node in run.nodes if not is_view(node)]
     return sum(macs_of(node, kind_of(node)) + node.outputs[0].elements * mma_side for node in working)
@@ -91,7 +91,7 @@ def _is_folded_by_exporter(node: Node, graph: Graph) -> bool:
     return writer is not None and writer.op == "Conv" and graph.sole_consumer(node.inputs[0]) is not None
 
 
-def _runs(graph: Graph, support: Support) -> list[_Run]:
+def _runs(graph: Graph, support: NodeSupport) -> list[_DeviceRun]:
     """The C7x's connected groups of nodes, with the Arm cores' nodes between them.
 
     A node's stage is the most returns from the Arm cores on any path to it. So no path between two nodes of one stage
@@ -116,20 +116,20 @@ def _runs(graph: Graph, support: Support) -> list[_Run]:
     for index, node in enumerate(nodes):
         members.setdefault(groups.find(index), []).append(node)
     in_order = sorted(members, key=lambda leader: (stages[leader], on_arm[leader]))
-    return [_Run(members[leader], on_arm[leader]) for leader in in_order]
+    return [_DeviceRun(members[leader], on_arm[leader]) for leader in in_order]
 
 
-def _within_node_limit(run: _Run, graph: Graph, rules: Rules) -> list[_Run]:
+def _within_node_limit(run: _DeviceRun, graph: Graph, rules: ReleaseRules) -> list[_DeviceRun]:
     """The fewest pieces that keep to the limit, of nearly equal lengths."""
     if run.on_arm or sum([len(node.parts) or 1 for node in run.nodes]) <= rules.max_nodes:
         return [run]
     limit = rules.max_quantised_nodes if any(node.op == "DequantizeLinear" for node in run.nodes) else rules.max_nodes
     counts = [_nodes_counted(node, graph) for node in run.nodes]
     left, room, length = sum(counts), 0, 0
-    pieces: list[_Run] = []
+    pieces: list[_DeviceRun] = []
     for node, count in zip(run.nodes, counts, strict=True):
         if not pieces or (count and (room <= 0 or count > limit - length)):
-            pieces.append(_Run([], on_arm=False))
+            pieces.append(_DeviceRun([], on_arm=False))
             room, length = ceil(left / max(ceil(left / limit), 1)), 0
         pieces[-1].nodes.append(node)
         left, room, length = left - count, room - count, length + count
@@ -146,8 +146,8 @@ def _part_of(graph: Graph, nodes: Sequence[Node]) -> Graph:
     return replace(graph, inputs=read_from_outside(nodes), outputs=needed_outside(graph, nodes), nodes=tuple(nodes))
 
 
-def _past_the_limit(node: Node, rules: Rules, needed: int) -> Finding:
-    return Finding(
+def _past_the_limit(node: Node, rules: ReleaseRules, needed: int) -> RuleFinding:
+    return RuleFinding(
         node.name,
         node.op,
         f"TIDL offloads only the {rules.max_subgraphs} costliest subgraphs, of up to {rules.max_nodes} nodes each",

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.support import FileProblem, Finding, file_problems
+from mma_sim.compiler.support import FileProblem, RuleFinding, file_problems
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.graphs.layers import Layer, LayerKind
 
@@ -67,8 +67,8 @@ class ExecutionPlan:
     graph: Graph  # as it was read
     deployment: Deployment
     tasks: tuple[Task, ...] = field(repr=False)  # in the order in which they run
-    fallbacks: Mapping[str, Finding] = field(repr=False)  # by node name: why TIDL leaves it to the Arm cores
-    warnings: Mapping[str, Finding] = field(repr=False)  # by node name: accepted, but in doubt
+    fallbacks: Mapping[str, RuleFinding] = field(repr=False)  # by node name: why TIDL leaves it to the Arm cores
+    warnings: Mapping[str, RuleFinding] = field(repr=False)  # by node name: accepted, but in doubt
     node_subgraphs: Mapping[str, int | None] = field(repr=False)  # by node name; empty if one subgraph holds them all
     subgraph_count: int
     subgraphs_needed: int  # were there no limit

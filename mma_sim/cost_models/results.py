@@ -25,7 +25,7 @@ _TOTAL_KEYS = (
 _INTERVAL_KEYS = ("time_interval_us", "board_time_interval_us", "call_time_interval_us")
 
 
-class Term(NamedTuple):
+class CostTerm(NamedTuple):
     """One line of a layer's breakdown."""
 
     phase: str  # setup, fill, compute, transfer, dispatch or arm
@@ -227,11 +227,11 @@ class Estimate:
     def detection_layer_assumed(self) -> bool:
         return self.plan.assumed_detection_layer is not None
 
-    def terms(self, layer: LayerEstimate) -> list[Term]:
+    def terms(self, layer: LayerEstimate) -> list[CostTerm]:
         """How a layer's cycles add up."""
         unit_cycles = cycles_per_unit(self.deployment)
         return [
-            Term(phase, item, count, unit_cycles[item])
+            CostTerm(phase, item, count, unit_cycles[item])
             for phase, counts in layer.work._asdict().items()
             for item, count in counts.items()
             if count

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from mma_sim.compiler.plan import CallTask, LayerTask
-from mma_sim.compiler.support import Finding
+from mma_sim.compiler.support import RuleFinding
 from mma_sim.cost_models.work import Work
 from mma_sim.graphs.graph import Shape
 from mma_sim.graphs.layers import MATRIX_KINDS, Layer, LayerKind
@@ -34,7 +34,7 @@ class LayerEstimate(NamedTuple):
     transfer_cycles: float
     macs: int
     utilisation: float  # of the MMA's peak at this precision, over the whole layer
-    fallbacks: tuple[Finding, ...]  # the rules that its nodes break
+    fallbacks: tuple[RuleFinding, ...]  # the rules that its nodes break
     refetched_bytes: float  # of its weights, read from DDR more than once
     measured: bool  # whether published times back the formula for this kind of layer, on its device
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate, Timeline
-from mma_sim.cost_models.work import Total, constant_powers, cycles_per_unit
+from mma_sim.cost_models.work import TimeTotal, constant_powers, cycles_per_unit
 from mma_sim.targets.constants import ADJUSTMENTS
 
 _SPREADS_EACH_SIDE = 1.2816  # of a normal distribution, to hold four values in five
@@ -29,7 +29,7 @@ class Interval(NamedTuple):
     high_us: float
 
 
-def interval(timeline: Timeline, deployment: Deployment, total: Total) -> Interval:
+def interval(timeline: Timeline, deployment: Deployment, total: TimeTotal) -> Interval:
     time_us = getattr(timeline.breakdown, total)
     if not time_us:
         return Interval(0.0, 0.0)
@@ -68,7 +68,7 @@ class _Exposure(NamedTuple):
     unmeasured_us: float  # of those two
 
 
-def _exposure(timeline: Timeline, deployment: Deployment, total: Total) -> _Exposure:
+def _exposure(timeline: Timeline, deployment: Deployment, total: TimeTotal) -> _Exposure:
     unit_cycles, cycles_per_us = cycles_per_unit(deployment), deployment.target.clock_mhz
     cycles_by_item: dict[str, float] = defaultdict(float)
     arm_cycles = other_cycles = unmeasured_cycles = 0.0

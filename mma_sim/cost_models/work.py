@@ -11,7 +11,7 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.targets.constants import ARM_CONSTANTS, CONSTANTS
 
 Counts = Mapping[str, float]
-Total = Literal["simulator_us", "board_us", "arm_us", "latency_us"]  # the sums of a timeline's breakdown
+TimeTotal = Literal["simulator_us", "board_us", "arm_us", "latency_us"]  # the sums of a timeline's breakdown
 
 _NONE: Counts = {}
 _ITEM_CONSTANTS = [(name.removesuffix("_cycles"), name) for name in CONSTANTS if name.endswith("_cycles")]
@@ -28,7 +28,7 @@ class Work(NamedTuple):
     dispatch: Counts = _NONE  # what a board adds to a layer, and TI's simulator leaves out
     arm: Counts = _NONE  # on the Arm cores: a layer that falls back, or a call's messages and copies
 
-    def timed_as(self, total: Total) -> "Work":
+    def timed_as(self, total: TimeTotal) -> "Work":
         """Only the phases that count in `total`."""
         if total == "arm_us":
             return Work(arm=self.arm)

@@ -16,7 +16,7 @@ from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.deploying import folder as layout
 from mma_sim.deploying.additions import join_yolox_heads, labelling_of
-from mma_sim.deploying.checking import Reference
+from mma_sim.deploying.checking import ReferenceOutputs
 from mma_sim.deploying.compile_options import compile_options, with_tidl_names
 from mma_sim.deploying.float16 import to_float32
 from mma_sim.deploying.freezing import cut_to, freeze, set_outputs, with_fixed_inputs
@@ -33,7 +33,7 @@ from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.models import OtherSettings, split_settings
 from mma_sim.parsing import InputShape
 from mma_sim.transforms.onnx.editing import standard_opset
-from mma_sim.transforms.pixels import Numbers, image_input, normalisation_for
+from mma_sim.transforms.pixels import ChannelValues, image_input, normalisation_for
 
 
 def deploy(
@@ -43,8 +43,8 @@ def deploy(
     target: "TargetLike | None" = None,
     *,
     uint8_input: bool = False,
-    mean: Numbers | None = None,
-    scale: Numbers | None = None,
+    mean: ChannelValues | None = None,
+    scale: ChannelValues | None = None,
     uint8_labels: bool = False,
     budget: Budget | None = None,
     **settings: Unpack[OtherSettings],
@@ -67,7 +67,7 @@ def deploy(
     labelling = labelling_of(part, image) if uint8_labels else None
 
     editable = with_fixed_inputs(source, part)
-    reference = Reference(ir.to_proto(editable), source.graph, part, bytes_in)
+    reference = ReferenceOutputs(ir.to_proto(editable), source.graph, part, bytes_in)
     freeze(editable)
     if part is not source.graph:
         cut_to(editable, part)

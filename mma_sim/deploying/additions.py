@@ -6,10 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from mma_sim.deploying.freezing import values_by_name
-from mma_sim.deploying.heads import Detector, Level
+from mma_sim.deploying.heads import Detector, DetectorLevel
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Tensor
-from mma_sim.transforms.onnx.additions import Builder, Labelling
+from mma_sim.transforms.onnx.additions import Labelling, NodeBuilder
 from mma_sim.transforms.onnx.editing import standard_opset
 from mma_sim.transforms.pixels import ImageInput
 from mma_sim.transforms.redesigns.interface import MAX_CLASSES
@@ -60,8 +60,8 @@ def join_yolox_heads(model: ir.Model, detector: Detector) -> Detector:
     return replace(detector, levels=tuple(levels))
 
 
-def _joined(model: ir.Model, level: Level) -> Level:
-    graph, builder, name = model.graph, Builder(model.graph), f"head_stride_{level.stride}"
+def _joined(model: ir.Model, level: DetectorLevel) -> DetectorLevel:
+    graph, builder, name = model.graph, NodeBuilder(model.graph), f"head_stride_{level.stride}"
     heads = list(values_by_name(model, [head.name for head in level.heads]).values())
     readers, widths = [head.uses() for head in heads], [head.shape[1] for head in level.heads]
     whole = builder.node("Concat", name, heads, {"axis": 1})

@@ -11,14 +11,14 @@ from mma_sim.graphs.graph import Graph
 from mma_sim.transforms.edits.edit import Array
 from mma_sim.transforms.onnx import agreement
 from mma_sim.transforms.onnx.additions import Labelling
-from mma_sim.transforms.pixels import ImageInput, Normalisation
+from mma_sim.transforms.pixels import ImageInput, PixelScaling
 
 
-class Reference:
+class ReferenceOutputs:
     """What the original computes from seeded inputs, which the model to deploy must match."""
 
     def __init__(
-        self, original: onnx.ModelProto, whole: Graph, part: Graph, bytes_in: tuple[ImageInput, Normalisation] | None
+        self, original: onnx.ModelProto, whole: Graph, part: Graph, bytes_in: tuple[ImageInput, PixelScaling] | None
     ) -> None:
         """`original` gives the tensors at both ends of `part`. With `bytes_in`, the new model takes those as bytes."""
         inputs = agreement.seeded_inputs(whole.inputs)
@@ -73,7 +73,7 @@ def _in_float32(arrays: Mapping[str, Array]) -> dict[str, Array]:
     }
 
 
-def _normalised(pixels: Array, image: ImageInput, normalisation: Normalisation) -> Array:
+def _normalised(pixels: Array, image: ImageInput, normalisation: PixelScaling) -> Array:
     mean, scale = (np.array(values, np.float32) for values in normalisation)
     channels_last = np.moveaxis(pixels, image.channel_axis, -1)
     return np.ascontiguousarray(np.moveaxis((channels_last - mean) * scale, -1, image.channel_axis), image.tensor.dtype)

@@ -18,7 +18,7 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.layers import Layer, LayerKind
 
-Options = dict[str, int | str]
+CompileOptions = dict[str, int | str]
 
 _SYMMETRIC, _ASYMMETRIC = 1, 4  # TIDL's quantization_scale_type
 _CONVERT_INPUTS_AND_OUTPUTS = 3  # on the C7x, as an estimate assumes
@@ -51,7 +51,7 @@ def _tidl_name(layer: Layer, graph: Graph) -> str:
     return (layer.outputs if is_in_file else layer.source_nodes[-1].outputs)[0].name
 
 
-def compile_options(plan: ExecutionPlan, model: onnx.ModelProto, detector: Detector | None) -> Options:
+def compile_options(plan: ExecutionPlan, model: onnx.ModelProto, detector: Detector | None) -> CompileOptions:
     """Its paths are relative to the folder, and the compile script adds `tidl_tools_path`."""
     deployment = with_tidl_names(plan)
     denied_types, denied_nodes = deny_lists(plan, model)
@@ -61,7 +61,7 @@ def compile_options(plan: ExecutionPlan, model: onnx.ModelProto, detector: Detec
         "deny_list:layer_type": denied_types,
         "deny_list:layer_name": denied_nodes,
     }
-    options: Options = {
+    options: CompileOptions = {
         "artifacts_folder": ARTIFACTS,
         "tensor_bits": deployment.bits,
         "accuracy_level": 1,

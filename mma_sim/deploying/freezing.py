@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript.optimizer import fold_constants
 
-from mma_sim.deploying.sources import Source, lacks_weights
+from mma_sim.deploying.sources import SourceModel, lacks_weights
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.names import UniqueNames
@@ -19,7 +19,7 @@ _QUANTISATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # TIDL reads a QDQ m
 _MAX_FOLDED_ELEMENTS = 2**28
 
 
-def with_fixed_inputs(source: Source, part: Graph) -> ir.Model:
+def with_fixed_inputs(source: SourceModel, part: Graph) -> ir.Model:
     """The source's own nodes at the shapes to deploy. Its outputs are the tensors that enter and leave `part`."""
     if has_stripped_weights(source.model):
         raise lacks_weights(source.graph.name)

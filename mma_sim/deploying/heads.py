@@ -31,7 +31,7 @@ class UndescribedError(Exception):
 
 
 @dataclass(frozen=True)
-class Level:
+class DetectorLevel:
     stride: int
     heads: tuple[Tensor, ...]  # YOLOv8's boxes and classes; YOLOX's boxes, objectness and classes; or all in one
     anchors: tuple[tuple[float, float], ...] = ()  # YOLOv5's widths and heights, in pixels
@@ -41,7 +41,7 @@ class Level:
 class Detector:
     family: str  # YOLOv5, YOLOv8 or YOLOX
     classes: int
-    levels: tuple[Level, ...]  # the finest first
+    levels: tuple[DetectorLevel, ...]  # the finest first
     input_size: Size
     outputs: tuple[str, ...]
     nms_threshold: float = 0.45
@@ -79,7 +79,7 @@ def describe_detector(plan: ExecutionPlan, model: ir.Model) -> Detector | None:
     return Detector(family, classes, tuple(levels), image.size, outputs, **_thresholds(tail, model))
 
 
-def _levels(graph: Graph, sources: Sequence[Tensor], size: Size) -> list[Level]:
+def _levels(graph: Graph, sources: Sequence[Tensor], size: Size) -> list[DetectorLevel]:
     by_size: dict[tuple[int, ...], dict[Tensor, None]] = {}
     for source in sources:
         if len(source.shape) == 4:
@@ -89,7 +89,7 @@ def _levels(graph: Graph, sources: Sequence[Tensor], size: Size) -> list[Level]:
         stride = 2 ** max(round(log2(size.width / width)), 0)
         if abs(size.width / stride - width) >= 1 or abs(size.height / stride - height) >= 1:
             raise UndescribedError(f"a head of {width}x{height} has no power-of-two stride in an image of {size}")
-        levels.append(Level(stride, tuple(heads)))
+        levels.append(DetectorLevel(stride, tuple(heads)))
     return levels
 
 
@@ -108,8 +108,8 @@ def _joins_channels(node: Node) -> bool:
 
 
 def _read_family(
-    graph: Graph, tail: Sequence[Node], levels: Sequence[Level], model: ir.Model
-) -> tuple[str, int, list[Level]]:
+    graph: Graph, tail: Sequence[Node], levels: Sequence[DetectorLevel], model: ir.Model
+) -> tuple[str, int, list[DetectorLevel]]:
     """The family, the class count, and the levels as that family's file names them."""
     ops = {node.op for node in tail}
     levels = [replace(level, heads=_boxes_first(graph, tail, level.heads)) for level in levels]
@@ -141,7 +141,7 @@ def _boxes_first(graph: Graph, tail: Sequence[Node], heads: Sequence[Tensor]) ->
     return (boxes, *sorted((head for head in heads if head != boxes), key=lambda head: head.shape[1]))
 
 
-def _as_concatenated(graph: Graph, level: Level) -> Level:
+def _as_concatenated(graph: Graph, level: DetectorLevel) -> DetectorLevel:
     """The level as the one tensor that holds its raw heads, if the graph has it."""
     writer = graph.producers.get(level.heads[0].name)
     if writer and writer.op == "Split" and writer.outputs == level.heads:
@@ -152,7 +152,9 @@ def _as_concatenated(graph: Graph, level: Level) -> Level:
     return level
 
 
-def _with_anchors(graph: Graph, tail: Sequence[Node], levels: Sequence[Level], model: ir.Model) -> list[Level]:
+def _with_anchors(
+    graph: Graph, tail: Sequence[Node], levels: Sequence[DetectorLevel], model: ir.Model
+) -> list[DetectorLevel]:
     """YOLOv5 sizes a box as (2 sigmoid(x))^2 * anchor, so heads of zeros give the anchors, however that is spelled."""
     sizes = [_after_scaling(graph, node.outputs[0]) for node in tail if _is_square(node)]
     names = [tensor.name for tensor in sizes if tensor.shape[-1] == 2]

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from google.protobuf.text_encoding import CEscape
 
-from mma_sim.deploying.heads import Detector, Level
+from mma_sim.deploying.heads import Detector, DetectorLevel
 
 META_ARCH_TYPES = {"YOLOv5": 6, "YOLOX": 6, "YOLOv8": 8}
 
@@ -50,7 +50,7 @@ def _detection_output(detector: Detector) -> _Message:
     ]
 
 
-def _box_and_class_heads(levels: Sequence[Level]) -> _Message:
+def _box_and_class_heads(levels: Sequence[DetectorLevel]) -> _Message:
     boxes, classes = ([level.heads[index].name for level in levels] for index in (0, 1))
     return [
         *(("class_input", name) for name in classes),
@@ -60,7 +60,7 @@ def _box_and_class_heads(levels: Sequence[Level]) -> _Message:
     ]
 
 
-def _yolo_level(level: Level) -> _Message:
+def _yolo_level(level: DetectorLevel) -> _Message:
     """YOLOX has no anchors, and its file gives the stride in their place."""
     anchors = level.anchors or [(float(level.stride), float(level.stride))]
     return [

@@ -6,8 +6,8 @@ from mma_sim.compiler.detection import unmakeable_output
 from mma_sim.cost_models.results import Estimate
 from mma_sim.deploying import folder as layout
 from mma_sim.deploying.heads import Detector
-from mma_sim.deploying.sources import Source
-from mma_sim.transforms.pixels import ImageInput, Normalisation
+from mma_sim.deploying.sources import SourceModel
+from mma_sim.transforms.pixels import ImageInput, PixelScaling
 
 
 def detector_notes(after: Estimate, detector: Detector | None) -> list[str]:
@@ -21,7 +21,7 @@ def detector_notes(after: Estimate, detector: Detector | None) -> list[str]:
     return []
 
 
-def file_notes(source: Source, before: Estimate) -> list[str]:
+def file_notes(source: SourceModel, before: Estimate) -> list[str]:
     """A module is no file, so what its export needed is of no interest."""
     if source.capture or not (problems := before.plan.file_problems):
         return []
@@ -29,7 +29,7 @@ def file_notes(source: Source, before: Estimate) -> list[str]:
     return [f"TIDL cannot compile the original, since {reasons}. Its latency is given as if TIDL could."]
 
 
-def input_notes(source: Source, image: ImageInput | None, normalisation: Normalisation | None) -> list[str]:
+def input_notes(source: SourceModel, image: ImageInput | None, normalisation: PixelScaling | None) -> list[str]:
     notes = []
     if source.is_untrained:
         notes.append("A built-in design's weights are untrained, so this model is for timing only.")

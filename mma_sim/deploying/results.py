@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from mma_sim.analysis.advice.results import Suggestion
 from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
-from mma_sim.deploying.compile_options import Options
+from mma_sim.deploying.compile_options import CompileOptions
 from mma_sim.deploying.heads import Detector
-from mma_sim.transforms.pixels import Normalisation
+from mma_sim.transforms.pixels import PixelScaling
 
 
 class OptionSaving(NamedTuple):
@@ -26,11 +26,11 @@ class DeployedModel:
     files: tuple[str, ...]
     before: Estimate  # of the model as it was given
     after: Estimate  # of model.onnx, compiled with `options`
-    options: Options  # as in options.json
+    options: CompileOptions  # as in options.json
     opset: int
     rewrites: tuple[Suggestion, ...]
     savings: tuple[OptionSaving, ...]
-    normalisation: Normalisation | None  # in the model if it takes bytes, or else for the application to apply
+    normalisation: PixelScaling | None  # in the model if it takes bytes, or else for the application to apply
     detector: Detector | None
     max_error: float  # between the two models' outputs, as a share of an output's largest value
     verdict: Verdict | None  # on `after`, if there was a budget

@@ -18,14 +18,14 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.transforms.onnx.additions import Labelling, give_labels, take_bytes
-from mma_sim.transforms.pixels import ImageInput, Normalisation
+from mma_sim.transforms.pixels import ImageInput, PixelScaling
 
 Addition = Callable[[ir.Model], None]
 
 
 def bytes_in_of(
-    whole: Graph, image: ImageInput | None, normalisation: Normalisation | None
-) -> tuple[ImageInput, Normalisation] | None:
+    whole: Graph, image: ImageInput | None, normalisation: PixelScaling | None
+) -> tuple[ImageInput, PixelScaling] | None:
     """What `take_bytes` needs; None if the model takes them already."""
     if image is None or image.tensor not in whole.inputs:
         raise InputError("--uint8-input is for an image, and this model has no input like 1x3xHxW or 1x1xHxW")
@@ -39,9 +39,7 @@ def bytes_in_of(
     return image, normalisation
 
 
-def additions_for(
-    bytes_in: tuple[ImageInput, Normalisation] | None, labelling: Labelling | None
-) -> dict[str, Addition]:
+def additions_for(bytes_in: tuple[ImageInput, PixelScaling] | None, labelling: Labelling | None) -> dict[str, Addition]:
     additions: dict[str, Addition] = {}
     if bytes_in:
         additions["uint8_input"] = lambda model: take_bytes(model, *bytes_in)
@@ -51,12 +49,12 @@ def additions_for(
 
 
 def hinted_additions(
-    whole: Graph, part: Graph, image: ImageInput | None, normalisation: Normalisation | None, detector: Detector | None
+    whole: Graph, part: Graph, image: ImageInput | None, normalisation: PixelScaling | None, detector: Detector | None
 ) -> dict[str, Addition]:
     """Those that suit the model, whether or not they were chosen. Labels are hinted for a segmenter only."""
     bytes_in = labelling = None
     with suppress(InputError):
-        bytes_in = bytes_in_of(whole, image, normalisation or Normalisation())
+        bytes_in = bytes_in_of(whole, image, normalisation or PixelScaling())
     if not detector and len(part.outputs) == 1 and len(part.outputs[0].shape) > 2:
         with suppress(InputError):
             labelling = labelling_of(part, image)

@@ -7,14 +7,14 @@ import onnx
 
 from mma_sim.cost_models.results import Estimate
 from mma_sim.deploying.compile_options import deny_lists
-from mma_sim.transforms.pixels import ZERO_TO_ONE, Normalisation, image_input
+from mma_sim.transforms.pixels import ZERO_TO_ONE, PixelScaling, image_input
 
 
-def script_settings(estimate: Estimate, model: onnx.ModelProto, normalisation: Normalisation | None) -> dict[str, Any]:
+def script_settings(estimate: Estimate, model: onnx.ModelProto, normalisation: PixelScaling | None) -> dict[str, Any]:
     target, image = estimate.deployment.target, image_input(estimate.graph)
     pixels = None
     if image:
-        applied = Normalisation() if image.tensor.dtype == "uint8" else normalisation or ZERO_TO_ONE
+        applied = PixelScaling() if image.tensor.dtype == "uint8" else normalisation or ZERO_TO_ONE
         pixels = {"input": image.tensor.name, "channel_axis": image.channel_axis, **applied._asdict()}
     return {
         "soc_names": [target.soc, *target.aliases],

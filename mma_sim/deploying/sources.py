@@ -29,7 +29,7 @@ _CHECKPOINT_MODULE = "network"  # a checkpoint's network is exported as this sub
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceModel:
     model: onnx.ModelProto
     graph: Graph  # the whole of it, at the shapes to deploy
     is_untrained: bool = False
@@ -58,16 +58,16 @@ class Source:
         return tuple(rooted[name] if any(p.startswith(f"{rooted[name]}.") for p in paths) else name for name in names)
 
 
-def load_source(model: Deployable, model_options: ModelOptions) -> Source:
+def load_source(model: Deployable, model_options: ModelOptions) -> SourceModel:
     if not _is_onnx(model):
         return _exported(model, model_options)
     graph = model_options.load(model)
     if isinstance(model, onnx.ModelProto):
-        return Source(model, graph)
+        return SourceModel(model, graph)
     proto, data_files = load_with_weights(graph.source_files[0])
     if data_files is None:
         raise lacks_weights(graph.name)
-    return Source(proto, graph)
+    return SourceModel(proto, graph)
 
 
 def lacks_weights(name: str) -> InputError:
@@ -87,14 +87,14 @@ def _is_checkpoint(model: Deployable) -> bool:
     return isinstance(model, str | os.PathLike) and names_checkpoint(model)
 
 
-def _exported(model: Deployable, model_options: ModelOptions) -> Source:
+def _exported(model: Deployable, model_options: ModelOptions) -> SourceModel:
     with TemporaryDirectory() as scratch:
         path = Path(scratch) / "model.onnx"
         export(model, path, **model_options.keywords)
         proto = onnx.load(path)
     graph = replace(load_graph(proto), name=_name_of(model))
     capture = partial(model_options.load, model)
-    return Source(proto, graph, is_untrained(proto), _CHECKPOINT_MODULE if _is_checkpoint(model) else "", capture)
+    return SourceModel(proto, graph, is_untrained(proto), _CHECKPOINT_MODULE if _is_checkpoint(model) else "", capture)
 
 
 def _name_of(model: Deployable) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
+from mma_sim.analysis.advice.results import Advice, EstimatedPlan, Suggestion
 from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.phrases import counted, kb_text, listed, scaled, shortened, time_text
@@ -201,7 +201,7 @@ def names_text(names: Sequence[str], every_layer: bool, most: int = _NAMES_SHOWN
     return listed(names, len(names)) if every_layer else listed([shortened(name, _NAME_WIDTH) for name in names], most)
 
 
-def _print_plan(plan: Plan, every_layer: bool, by_latency: bool) -> None:
+def _print_plan(plan: EstimatedPlan, every_layer: bool, by_latency: bool) -> None:
     if plan.verdict is not None:
         print_paragraph(budget_text(plan.verdict.budgets[0]))
     print_paragraph(plan_heading(plan))
@@ -226,7 +226,7 @@ def _print_plan(plan: Plan, every_layer: bool, by_latency: bool) -> None:
         print_paragraph(conclusion(plan.verdict), f"{plan.verdict.result.upper()}: ")
 
 
-def plan_heading(plan: Plan) -> str:
+def plan_heading(plan: EstimatedPlan) -> str:
     if plan.verdict is None:
         return "With no budget, the plan makes these changes:" if plan.sites else "With no budget, the plan is empty."
     if plan.has_time_to_spare:

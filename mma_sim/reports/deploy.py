@@ -14,7 +14,7 @@ from mma_sim.reports.verdicts import conclusion
 
 if TYPE_CHECKING:
     from mma_sim.deploying.results import DeployedModel
-    from mma_sim.transforms.pixels import Normalisation
+    from mma_sim.transforms.pixels import PixelScaling
 
 _LABEL_WIDTH = 16
 _MOST_NODES_NAMED = 30  # past it, fallbacks are named and timed by their cause
@@ -75,7 +75,7 @@ def _tensors(tensors: Sequence[Tensor]) -> str:
     return listed([f"{tensor.name} {shape_text(tensor.shape)} {tensor.dtype}" for tensor in tensors])
 
 
-def _formula(normalisation: "Normalisation") -> str:
+def _formula(normalisation: "PixelScaling") -> str:
     mean, scale = (", ".join(f"{value:.6g}" for value in values) for values in normalisation)
     return f"(pixel - [{mean}]) * [{scale}]"
 

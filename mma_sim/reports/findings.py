@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mma_sim.analysis.fallback_causes import FallbackCause, fallback_causes
 from mma_sim.compiler.detection import unmakeable_output
-from mma_sim.compiler.support import DENY_LIST, FileProblem, Finding, default_exporter_fallbacks
+from mma_sim.compiler.support import DENY_LIST, FileProblem, RuleFinding, default_exporter_fallbacks
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.reports.phrases import counted, listed, shortened, time_text
@@ -89,7 +89,7 @@ def _broken_rule(cause: FallbackCause) -> BrokenRule:
     )
 
 
-def _remedy(why: Finding | FileProblem) -> str:
+def _remedy(why: RuleFinding | FileProblem) -> str:
     return f"{why.remedy}; or use TIDL {why.cured_in}, which supports it" if why.cured_in else why.remedy
 
 

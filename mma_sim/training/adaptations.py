@@ -18,7 +18,7 @@ from mma_sim.parsing import Size
 from mma_sim.targets import SOC_NAMES
 from mma_sim.training.images import rounded_size
 from mma_sim.transforms.change_plan import ChangePlan
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.pytorch import Record, rebuild
 from mma_sim.transforms.pytorch.records import without_interface
 from mma_sim.transforms.redesigns.interface import ARGMAX, ARGMAX_FIRST, BYTE_INPUT
@@ -55,7 +55,7 @@ def adaptation_by(plan: ChangePlan) -> PendingAdaptation:
         shapes = {"": next(iter(plan.input_shapes.values()), ())}
         estimate = estimate_graph(capture_module(network, shapes, plan.model), _deployment_of(plan))
         planner = ModulePlanner(network, estimate)
-        choice = planner.of_sites(_for_training(plan).sites(Survey(estimate)), None)
+        choice = planner.of_sites(_for_training(plan).sites(NetworkSurvey(estimate)), None)
         for change, subject, reason in choice.left_out:
             _LOG.warning("The plan's '%s' at '%s' is left out: %s.", change, subject, reason)
         applied = planner.editor.apply(choice.sites)

@@ -15,14 +15,14 @@ from mma_sim.graphs.graph import Graph, Shape
 from mma_sim.parsing import MAX_SIDE
 from mma_sim.transforms.changes import CHANGES
 from mma_sim.transforms.edits.edit import Claims, Edit
-from mma_sim.transforms.edits.screening import Screen, Site
+from mma_sim.transforms.edits.screening import EditScreen, Site
 from mma_sim.transforms.edits.sizes import FixedSizeError
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 
 WHOLE_MODELS_ONLY = "only a whole model can be adapted, though --keep protects parts of it"
 
 
-class Step(NamedTuple):
+class PlanStep(NamedTuple):
     change: str  # its key
     subject: str  # the node that it is named after
     what: str
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     settings: Mapping[str, Any]  # what tells it from the other ways to make this change here
 
     @classmethod
-    def of(cls, site: Site) -> "Step":
+    def of(cls, site: Site) -> "PlanStep":
         return cls(site.change.key, site.edit.subject, site.edit.what, site.change.exact, _settings(site.edit))
 
     @property
@@ -47,12 +47,12 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-class Times(NamedTuple):
+class PlanTimes(NamedTuple):
     board_time_us: float
     call_time_us: float  # latency
 
     @classmethod
-    def of(cls, estimate: Estimate) -> "Times":
+    def of(cls, estimate: Estimate) -> "PlanTimes":
         return cls(estimate.board_time_us, estimate.call_time_us)
 
 
@@ -63,19 +63,19 @@ class ChangePlan:
     model: str = ""
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the original network, by name
     deployment: Mapping[str, Any] = field(default_factory=dict)  # the settings that it was made with
-    steps: tuple[Step, ...] = ()
+    steps: tuple[PlanStep, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
-    before: Times | None = None
-    after: Times | None = None
+    before: PlanTimes | None = None
+    after: PlanTimes | None = None
     module_record: Any = None  # plain JSON that only the PyTorch back end reads
 
     @classmethod
     def of(
         cls, before: Estimate, sites: Iterable[Site], after: Estimate, left_out: Iterable[LeftOut] = ()
     ) -> "ChangePlan":
-        steps, settings = tuple(map(Step.of, sites)), _deployment(before)
+        steps, settings = tuple(map(PlanStep.of, sites)), _deployment(before)
         shapes = _input_shapes(before.graph)
-        return cls(before.model, shapes, settings, steps, tuple(left_out), Times.of(before), Times.of(after))
+        return cls(before.model, shapes, settings, steps, tuple(left_out), PlanTimes.of(before), PlanTimes.of(after))
 
     @property
     def new_input_shapes(self) -> dict[str, Shape]:
@@ -98,7 +98,7 @@ class ChangePlan:
                 raise InputError(f"the plan is for another network ({self.model}): {error}") from None
             raise
 
-    def sites(self, survey: Survey) -> list[Site]:
+    def sites(self, survey: NetworkSurvey) -> list[Site]:
         """The steps, found again in the original network at `input_shapes`.
 
         Those that resize tensors (input size, output stride) come first. The edits of the others have the new shapes,
@@ -111,7 +111,7 @@ class ChangePlan:
             raise InputError(f"the plan is for an input of {shapes}; give that shape, or make a new plan")
         resizing = self._found([step for step in self.steps if step.change in _RESIZING], survey)
         try:
-            resized = Survey(survey.after([site.edit for site in resizing])) if resizing else survey
+            resized = NetworkSurvey(survey.after([site.edit for site in resizing])) if resizing else survey
         except FixedSizeError as error:
             raise InputError(f"the plan does not fit this network: '{error}' cannot follow the new size") from None
         sites = resizing + self._found([step for step in self.steps if step.change not in _RESIZING], resized)
@@ -121,8 +121,8 @@ class ChangePlan:
                 raise InputError(f"the plan changes '{site.edit.subject}' in two ways at once; make a new plan")
         return sites
 
-    def _found(self, steps: Sequence[Step], survey: Survey) -> list[Site]:
-        screen, sites = Screen(survey), []
+    def _found(self, steps: Sequence[PlanStep], survey: NetworkSurvey) -> list[Site]:
+        screen, sites = EditScreen(survey), []
         offered: dict[tuple[str, str], list[Edit]] = {}
         for key in dict.fromkeys(step.change for step in steps if not CHANGES[step.change].remake):
             for edit in CHANGES[key].all_edits(survey):
@@ -139,7 +139,7 @@ class ChangePlan:
             sites.append(site)
         return sites
 
-    def _misfit(self, step: Step, survey: Survey) -> str:
+    def _misfit(self, step: PlanStep, survey: NetworkSurvey) -> str:
         if step.subject not in survey.positions:
             return (
                 f"the plan is for another network ({self.model}): this one has no node '{step.subject}'. "
@@ -204,14 +204,14 @@ def _deployment(estimate: Estimate) -> dict[str, Any]:
     return {"target": estimate.target, "tidl": estimate.tidl, "bits": estimate.bits} | changed
 
 
-def _read_step(value: object, name: str) -> Step:
-    values = {"what": "", "settings": {}} | _STEP(value, name)
+def _read_step(value: object, name: str) -> PlanStep:
+    values: dict[str, Any] = {"what": "", "settings": {}, **_STEP(value, name)}
     with located(name):
         if (change := CHANGES.get(values["change"])) is None:
             raise InputError(f"this mmasim has no change '{values['change']}'; upgrade it, or make a new plan")
         if change.key == "input-size":
             _read_shape([values["settings"].get(key) for key in ("height", "width")], "the new height and width")
-    return Step(**values | {"exact": change.exact})
+    return PlanStep(change.key, values["subject"], values["what"], change.exact, values["settings"])
 
 
 def _read_shape(value: object, name: str) -> Shape:
@@ -247,7 +247,7 @@ _STEP = stored.StoredTable(
     required=["change", "subject"],
 )
 _LEFT_OUT = stored.record_of(LeftOut, stored.text)
-_TIMES = stored.or_none(stored.record_of(Times, stored.finite_number))
+_TIMES = stored.or_none(stored.record_of(PlanTimes, stored.finite_number))
 _FORMAT = stored.FileFormat(
     stored.StoredTable(
         {

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.parsing import listed_names
-from mma_sim.transforms.edits.survey import Change
+from mma_sim.transforms.edits.survey import ChangeType
 from mma_sim.transforms.redesigns import REDESIGNS
 from mma_sim.transforms.redesigns.fallbacks import nearest_listed
 from mma_sim.transforms.rewrites import REWRITES
 
-CHANGES: Mapping[str, Change] = {change.key: change for change in (*REWRITES, *REDESIGNS, nearest_listed(()))}
+CHANGES: Mapping[str, ChangeType] = {change.key: change for change in (*REWRITES, *REDESIGNS, nearest_listed(()))}
 _GROUPS = {
     "exact": tuple(key for key, change in CHANGES.items() if change.exact),
     "default": tuple(key for key, change in CHANGES.items() if not change.interface),
@@ -22,7 +22,7 @@ def as_names(names: Iterable[str]) -> tuple[str, ...]:
     return listed_names([names] if isinstance(names, str) else names)
 
 
-def named_changes(names: Iterable[str]) -> list[Change]:
+def named_changes(names: Iterable[str]) -> list[ChangeType]:
     """The changes with these keys, or in the groups `exact`, `default` (all that keep the interface) and `all`."""
     keys: set[str] = set()
     for name in as_names(names):

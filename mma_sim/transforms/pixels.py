@@ -9,7 +9,7 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.parsing import Size
 
-Numbers = str | float | Sequence[str | float]
+ChannelValues = str | float | Sequence[str | float]
 
 _MAX_PIXEL = 255
 _GREY_OR_COLOUR = (1, 3)
@@ -31,14 +31,14 @@ class ImageInput(NamedTuple):
         return Size(width, height)
 
 
-class Normalisation(NamedTuple):
+class PixelScaling(NamedTuple):
     """input = (pixel - mean) * scale, with pixels from 0 to 255. Each has one value, or one for each channel."""
 
     mean: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
 
 
-ZERO_TO_ONE = Normalisation(scale=(1 / _MAX_PIXEL,))
+ZERO_TO_ONE = PixelScaling(scale=(1 / _MAX_PIXEL,))
 
 
 def image_input(graph: Graph) -> ImageInput | None:
@@ -53,8 +53,8 @@ def image_input(graph: Graph) -> ImageInput | None:
 
 
 def normalisation_for(
-    image: ImageInput | None, metadata: Mapping[str, str], mean: Numbers | None, scale: Numbers | None
-) -> Normalisation | None:
+    image: ImageInput | None, metadata: Mapping[str, str], mean: ChannelValues | None, scale: ChannelValues | None
+) -> PixelScaling | None:
     """What the user gave, with the rest from the model's `metadata`. None if neither says anything."""
     is_given = mean is not None or scale is not None
     if image is None or image.tensor.dtype == "uint8":
@@ -65,14 +65,14 @@ def normalisation_for(
     known = _recorded(metadata, image.channels)
     if not is_given:
         return known
-    known = known or Normalisation()
-    return Normalisation(
+    known = known or PixelScaling()
+    return PixelScaling(
         known.mean if mean is None else _checked_mean(_numbers(mean, "--mean", image.channels)),
         known.scale if scale is None else _checked_scale(_numbers(scale, "--scale", image.channels)),
     )
 
 
-def _recorded(metadata: Mapping[str, str], channels: int) -> Normalisation | None:
+def _recorded(metadata: Mapping[str, str], channels: int) -> PixelScaling | None:
     if metadata.get("author") == "Ultralytics":
         return ZERO_TO_ONE
     if not (match := _CHECKPOINT_INPUT.fullmatch(metadata.get("input", ""))):
@@ -83,10 +83,10 @@ def _recorded(metadata: Mapping[str, str], channels: int) -> Normalisation | Non
     except (ValueError, ZeroDivisionError):
         return None
     mean = tuple(round(_MAX_PIXEL * share, 6) for share in means)
-    return Normalisation(mean, scale) if len(mean) == len(scale) == channels else None
+    return PixelScaling(mean, scale) if len(mean) == len(scale) == channels else None
 
 
-def _numbers(given: Numbers, option: str, channels: int) -> tuple[float, ...]:
+def _numbers(given: ChannelValues, option: str, channels: int) -> tuple[float, ...]:
     """A list such as `123.675,116.28,103.53`, whose items may be quotients such as `1/255`."""
     if isinstance(given, str):
         given = re.split(r"\s*,\s*|\s+", given.strip("()[] "))

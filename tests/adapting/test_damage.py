@@ -12,8 +12,8 @@ from mma_sim.adapting.recovery import DamageMeter, Samples, feed_for, fit_to_ori
 from mma_sim.adapting.recovery.outputs import Validator
 from mma_sim.adapting.recovery.running import unchanged
 from mma_sim.transforms.changes import named_changes
-from mma_sim.transforms.edits.screening import Screen
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.screening import EditScreen
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.pytorch import apply_sites
 
 SHAPE = (1, 3, 32, 32)
@@ -54,7 +54,7 @@ class Network(nn.Module):
 
 
 def sites_of(module, *keys):
-    screen = Screen(Survey(mma_sim.estimate(module, SHAPE)))
+    screen = EditScreen(NetworkSurvey(mma_sim.estimate(module, SHAPE)))
     edits = ((change, edit) for change in named_changes(keys) for edit in change.all_edits(screen.survey))
     sites = {(change, edit.subject, edit.what): screen.site(change, edit) for change, edit in edits}
     return screen.survey.graph, sorted(sites.values(), key=lambda site: screen.survey.positions[site.edit.subject])

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 from mma_sim.adapting.recovery import DamageMeter, Samples, distil, fit_to_original, output_shift
-from mma_sim.adapting.recovery.least_squares import Positions, windows
+from mma_sim.adapting.recovery.least_squares import SampledPositions, windows
 from mma_sim.adapting.recovery.outputs import output_loss, random_projection
 from mma_sim.errors import InputError
 from mma_sim.graphs.capture import capture_module
@@ -161,7 +161,7 @@ def test_the_fit_reads_no_more_of_many_samples_than_of_fewer():
 def test_windows_times_weights_are_the_layers_output(layer):
     source = torch.randn(3, 4, 9, 11)
     output = layer(source)
-    positions = Positions.drawn(3, output.shape[2:], 50, torch.Generator().manual_seed(0))
+    positions = SampledPositions.drawn(3, output.shape[2:], 50, torch.Generator().manual_seed(0))
     weights = layer.weight.view(layer.groups, layer.out_channels // layer.groups, -1)
     products = windows(layer, source, output.shape[2:], positions) @ weights.mT
     assert torch.allclose(products.transpose(0, 1).flatten(1), positions.rows(layer, output), atol=1e-5)

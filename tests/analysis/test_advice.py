@@ -18,8 +18,8 @@ from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.targets import load_target
 from mma_sim.targets.constants import CONSTANTS
 from mma_sim.transforms.edits.excerpts import PLACEHOLDER_OP
-from mma_sim.transforms.edits.screening import Effect, find_sites, without_clashes
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.screening import EditEffect, find_sites, without_clashes
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.redesigns import REDESIGNS
 from mma_sim.transforms.redesigns.convolutions import TO_DSC, TO_STANDARD, with_other_forms
 from mma_sim.transforms.redesigns.structure import TO_RELU
@@ -43,7 +43,7 @@ TIGHT_L3 = replace(load_target("tda4vm"), l3_kb=64 * 32 * 32 * 1.5 / 1024)
 @pytest.mark.parametrize("change", REDESIGNS, ids=lambda change: change.key)
 def test_a_change_gives_the_network_that_a_designer_would_build(change):
     before, wanted = (estimate(PAIRS[change.key], changed) for changed in (False, True))
-    survey = Survey(before)
+    survey = NetworkSurvey(before)
     assert layer_outline(survey.after(list(change.find(survey)))) == layer_outline(wanted)
     assert wanted.offloads_whole and not change.exact
 
@@ -62,7 +62,7 @@ def test_argmax_first_offloads_where_the_upsampling_did_not():
         scores = net.conv(net.input((1, 8, 33, 33)), 8, 21)
         net.op("ArgMax", net.op("Resize", scores, "", "", [1, 21, 513, 513], mode="linear"), axis=1)
 
-    survey = Survey(estimate(deeplab_head))
+    survey = NetworkSurvey(estimate(deeplab_head))
     suggestion = next(item for item in mma_sim.advise(survey.estimate).suggestions if item.change == "argmax-first")
     after = survey.after([site.edit for site in suggestion.sites])
     assert [(tensor.shape, tensor.dtype) for tensor in after.graph.outputs] == [((1, 1, 33, 33), "uint8")]
@@ -76,7 +76,7 @@ def test_like_places_are_evaluated_as_each_is_alone(name):
     names = [item.name for item in plain.layers if item.op == "Conv"]
     arm_times_us = {item.name: 100 + index for index, item in enumerate(plain.layers) if item.on_arm and index % 2}
     settings = {"layers_16bit": names[::9], "weights_16bit": names[::7], "arm_times_us": arm_times_us}
-    survey = Survey(mma_sim.estimate(name, target=target, **settings))
+    survey = NetworkSurvey(mma_sim.estimate(name, target=target, **settings))
     changes = REDESIGNS + REWRITES
     singles = [replace(one, find=lambda _, edit=edit: [edit]) for one in changes for edit in one.find(survey)]
     alone = [site.to_dict() for single in singles for site in find_sites(survey, [single])]
@@ -87,7 +87,7 @@ def test_a_mean_is_not_respelled_as_the_product_that_tidl_makes_of_it():
     def build(net):
         net.op("ReduceMean", layer(net, net.input((1, 8, 7, 7)), 8, 1024), axes=[2, 3])
 
-    survey = Survey(estimate(build))
+    survey = NetworkSurvey(estimate(build))
     assert not [edit for change in REWRITES for edit in change.find(survey)]
 
 
@@ -160,10 +160,10 @@ PLACES = {
 @pytest.mark.parametrize("tidl", RELEASES)
 @pytest.mark.parametrize("place", PLACES)
 def test_an_excerpt_sees_the_calls_conversions_and_copies_of_a_fallback(place, tidl):
-    survey = Survey(estimate(PLACES[place], tidl=tidl))
+    survey = NetworkSurvey(estimate(PLACES[place], tidl=tidl))
     (site,) = find_sites(survey, [CHAINS])
-    whole = Effect.between(survey.estimate, survey.after([site.edit]))
-    assert [getattr(site, key) for key in Effect._fields] == pytest.approx(list(whole))
+    whole = EditEffect.between(survey.estimate, survey.after([site.edit]))
+    assert [getattr(site, key) for key in EditEffect._fields] == pytest.approx(list(whole))
     assert site.fallbacks_removed == 1
 
 
@@ -173,7 +173,7 @@ def test_neighbouring_fallbacks_that_gain_only_together_are_one_site():
 
     names = [item.name for item in estimate(build).layers if item.on_arm]
     before = estimate(build, arm_times_us=dict.fromkeys(names, 1))
-    sites = list(find_sites(Survey(before), REWRITES))
+    sites = list(find_sites(NetworkSurvey(before), REWRITES))
     assert [(site.change.key, site.is_gain) for site in sites] == [
         ("pool-chain", False),
         ("respell", False),
@@ -202,7 +202,7 @@ def test_the_nodes_that_are_estimated_grow_in_step_with_the_fallbacks(monkeypatc
 
 
 def test_a_denied_node_is_left_on_the_arm_cores():
-    survey = Survey(estimate(three_fallbacks, deny=["pool"]))
+    survey = NetworkSurvey(estimate(three_fallbacks, deny=["pool"]))
     sites = [site for item in mma_sim.advise(survey.estimate).suggestions for site in item.sites]
     assert any(site.fallbacks_removed for site in sites)
     assert survey.after([site.edit for site in without_clashes(sites)]).plan.fallbacks.keys() == {"pool"}
@@ -215,7 +215,7 @@ def test_a_network_that_is_all_denied_gets_no_advice_about_the_mma():
 
 def test_a_deny_list_that_names_nothing_nearby_changes_no_saving():
     def savings_us(**settings):
-        survey = Survey(estimate(PLACES["between subgraphs"], **settings))
+        survey = NetworkSurvey(estimate(PLACES["between subgraphs"], **settings))
         return [site.call_saving_us for site in find_sites(survey, [CHAINS])]
 
     assert savings_us(deny=[PLACEHOLDER_OP]) == savings_us() != []
@@ -235,8 +235,8 @@ def test_a_rewrite_into_a_denied_operator_is_not_offered():
     def build(net):
         net.op("Transpose", layer(net, net.op("Softmax", start(net, 8), axis=1), 8, 8), perm=[0, 1, 3, 2])
 
-    assert list(find_sites(Survey(estimate(build)), REWRITES))
-    assert not list(find_sites(Survey(estimate(build, deny=["Transpose"])), REWRITES))
+    assert list(find_sites(NetworkSurvey(estimate(build)), REWRITES))
+    assert not list(find_sites(NetworkSurvey(estimate(build, deny=["Transpose"])), REWRITES))
 
 
 def test_an_excerpt_gets_no_detection_layer():
@@ -246,7 +246,7 @@ def test_an_excerpt_gets_no_detection_layer():
         net.conv(net.op("Reshape", rows, [1, 16, 8, 8]), 16, 12)
 
     def savings_us(**settings):
-        return [site.call_saving_us for site in find_sites(Survey(estimate(build, **settings)), [TO_RELU])]
+        return [site.call_saving_us for site in find_sites(NetworkSurvey(estimate(build, **settings)), [TO_RELU])]
 
     assert savings_us(detection_layer=True) == savings_us() != []
 
@@ -333,7 +333,7 @@ def macs_given_up(sites):
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.7, 0.95])
 def test_the_plan_does_the_least_damage_of_any_set(share):
-    survey = Survey(estimate(wide_chain, False))
+    survey = NetworkSurvey(estimate(wide_chain, False))
     edits = [site.edit for site in find_sites(survey, [TO_DSC])]
     assert len(edits) == 5
     results = [survey.after(chosen) for count in range(6) for chosen in combinations(edits, count)]
@@ -384,7 +384,7 @@ def test_spare_time_buys_standard_convolutions():
 
 @pytest.mark.parametrize("name", ["lmffnet", "cgnet", "espnetv2", "edanet", "fastscnn"])
 def test_all_changes_together_leave_a_sound_graph(name):
-    survey = Survey(mma_sim.estimate(name, target=replace(TIGHT_L3, l3_kb=2048)))
+    survey = NetworkSurvey(mma_sim.estimate(name, target=replace(TIGHT_L3, l3_kb=2048)))
     changes = "default,input-size,uint8-input"
     graph = mma_sim.choose_changes(survey.estimate, mma_sim.Budget(max_time_ms=0.01), changes=changes).estimate.graph
     known = {tensor.name: tensor for tensor in graph.inputs}

@@ -19,7 +19,7 @@ from onnx import numpy_helper
 
 import mma_sim
 from mma_sim.transforms.edits.sketch import Sketch
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.onnx import agreement
 from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.rewrites import arrays
@@ -133,7 +133,7 @@ def test_a_biased_kx1_before_a_padded_1xk_keeps_its_border(files, bias):
     net.window(x, 128, 128, (1, 3), group=128)
     estimate = mma_sim.estimate(net.save(source))
     file = EditableModel(estimate.graph)
-    (edit,) = IN_SERIES.find(Survey(estimate))
+    (edit,) = IN_SERIES.find(NetworkSurvey(estimate))
     assert file.objection(edit) is None
     file.apply([edit])
     onnx.save(file.finished(), output)
@@ -147,7 +147,7 @@ def test_convolutions_do_not_merge_over_a_tensor_with_another_use(files, other_u
     middle = net.conv(net.input((1, 4, 8, 8)), 4, 4, group=4)
     last = net.conv(net.op("Relu", middle) if other_use == "relu" else middle, 4, 4, kernel=1)
     extra = {"output": [middle], "reader": [net.op("Tanh", middle)] if other_use == "reader" else [], "relu": []}
-    assert not list(IN_SERIES.find(Survey(mma_sim.estimate(net.save(files[0], last, *extra[other_use])))))
+    assert not list(IN_SERIES.find(NetworkSurvey(mma_sim.estimate(net.save(files[0], last, *extra[other_use])))))
 
 
 def test_a_tensor_whose_shape_is_read_stays(files):
@@ -261,13 +261,13 @@ def test_a_size_is_dynamic_though_no_size_that_is_run_changes_it(files):
     x = net.op("MaxPool", net.input((1, 8, "height", "width")), kernel_shape=[1, 1], strides=[512, 512])
     net.conv(x, 8, 8)
     graph = mma_sim.load_graph(net.save(files[0]), size="8x8")
-    (edit,) = CROPPED.find(Survey(mma_sim.estimate(graph)))
+    (edit,) = CROPPED.find(NetworkSurvey(mma_sim.estimate(graph)))
     assert EditableModel(graph).objection(edit) == ONE_SIZE_ONLY
 
 
 def test_a_rewrite_that_wrongly_claims_every_size_is_caught_by_running_it(files):
     estimate = mma_sim.estimate(stride_64().save(files[0]), size="32x32")
-    (edit,) = [edit for edit in CROPPED.find(Survey(estimate)) if edit.subject == "last"]
+    (edit,) = [edit for edit in CROPPED.find(NetworkSurvey(estimate)) if edit.subject == "last"]
     assert EditableModel(estimate.graph).objection(replace(edit, fixed_size=False)) == ONE_SIZE_ONLY
 
 
@@ -482,7 +482,7 @@ def test_a_split_of_a_thousand_outputs_can_be_read_back(files):
     x = net.input((1, 2, 4, 4))
     branches = [net.conv(x, 2, 1 + index % 2, kernel=1, bias=False) for index in range(1000)]
     onnx.save(net.model(net.op("Concat", *(net.op("Tanh", branch) for branch in branches[::-1]), axis=1)), source)
-    survey = Survey(mma_sim.estimate(source))
+    survey = NetworkSurvey(mma_sim.estimate(source))
     edit, file = max(SIDE_BY_SIDE.find(survey), key=lambda edit: len(edit.removed)), EditableModel(survey.graph)
     assert file.objection(edit) is None
     file.apply([edit])
@@ -507,7 +507,7 @@ def there_and_back(sketch, x):
 def test_new_nodes_take_the_form_of_the_files_opset(opset):
     net = Net(opset)
     model = net.model(value_info(net.op("Mul", net.input((1, 4, 1, 1)), net.weight(4, 1, 1)), (1, 4, 1, 1)))
-    survey = Survey(mma_sim.estimate(model))
+    survey = NetworkSurvey(mma_sim.estimate(model))
     (node,) = survey.graph.nodes
     sketch, file = Sketch(survey, node), EditableModel(survey.graph, model)
     sketch.add("Mul", [there_and_back(sketch, node.inputs[0]), node.inputs[1]], node.outputs[0])  # the old weight

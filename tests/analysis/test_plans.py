@@ -7,8 +7,8 @@ import pytest
 import mma_sim
 from mma_sim import Budget, InputError, choose_changes
 from mma_sim.transforms.changes import CHANGES
-from mma_sim.transforms.edits.screening import Screen
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.screening import EditScreen
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from tests.transforms.redesign_cases import PAIRS, estimate, layer, segmenter, start
 
 
@@ -32,7 +32,7 @@ def keys(plan):
 
 def widths(plan):
     """Each pruned group's old and new channels."""
-    groups = Survey(plan.before).prunable_groups
+    groups = NetworkSurvey(plan.before).prunable_groups
     channels = (item for site in plan.sites for item in site.edit.settings.get("channels", {}).items())
     return [(groups[writer][0].shape[1], width) for writer, width in channels]
 
@@ -59,10 +59,10 @@ def test_a_width_saves_time_in_the_layer_past_a_concatenation():
         x = start(net, 16)
         layer(net, net.op("Relu", net.op("Concat", x, layer(net, x, 16, 128), axis=1)), 144, 16, 3)
 
-    survey = Survey(estimate(build))
+    survey = NetworkSurvey(estimate(build))
     (edit,) = CHANGES["prune"].find(survey)
     saving_us = survey.estimate.board_time_us - survey.after([edit]).board_time_us
-    assert Screen(survey).site(CHANGES["prune"], edit).saving_us == pytest.approx(saving_us)
+    assert EditScreen(survey).site(CHANGES["prune"], edit).saving_us == pytest.approx(saving_us)
 
 
 @pytest.mark.parametrize("share", [0.8, 0.6, 0.45])
@@ -73,8 +73,8 @@ def test_widths_that_depend_on_each_other_are_chosen_nearly_as_well_as_by_trying
     def damage(sites):
         return [-site.weight_bytes_change for site in sites]
 
-    survey, change = Survey(estimate(chain)), CHANGES["prune"]
-    sites = [Screen(survey).site(change, edit) for edit in change.all_edits(survey)]
+    survey, change = NetworkSurvey(estimate(chain)), CHANGES["prune"]
+    sites = [EditScreen(survey).site(change, edit) for edit in change.all_edits(survey)]
     rivals = [[None, *(site for site in sites if site.edit.subject == writer)] for writer in survey.prunable_groups]
     sets = sorted((list(filter(None, chosen)) for chosen in product(*rivals)), key=lambda chosen: sum(damage(chosen)))
     limit_us = share * survey.estimate.board_time_us
@@ -177,12 +177,12 @@ def test_a_transformer_keeps_its_attention():
         weights = net.op("Softmax", net.op("MatMul", x, net.op("Transpose", x, perm=[0, 1, 3, 2])), axis=-1)
         net.op("Add", x, net.conv(net.op("MatMul", weights, x), 4, 4, 1))
 
-    survey = Survey(estimate(block))
+    survey = NetworkSurvey(estimate(block))
     assert not [edit for key in ("attention", "blocks") for edit in CHANGES[key].all_edits(survey)]
 
 
 def test_smaller_inputs_keep_the_aspect_ratio_and_the_stride(resnet, networks_folder):
-    survey = Survey(resnet)
+    survey = NetworkSurvey(resnet)
     edits = CHANGES["input-size"].all_edits(survey)
     assert len(edits) == 4
     for edit in edits:
@@ -205,4 +205,4 @@ def test_a_size_that_weights_fix_is_left_alone():
         x = layer(net, net.input((1, 3, 64, 64)), 3, 4, 3, stride=2)
         net.op("Gemm", net.op("Flatten", x), net.weight(4096, 10))
 
-    assert not CHANGES["input-size"].all_edits(Survey(estimate(classifier)))
+    assert not CHANGES["input-size"].all_edits(NetworkSurvey(estimate(classifier)))

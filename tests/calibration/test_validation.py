@@ -6,7 +6,7 @@ import pytest
 
 import mma_sim
 from mma_sim.calibration import validation as validating
-from mma_sim.calibration.fitting import Fit, Problem, unknowns_near
+from mma_sim.calibration.fitting import ConstantFitter, Fit, unknowns_near
 from mma_sim.calibration.measurements import measured_deployment, measured_graph, published_rows
 from mma_sim.calibration.refit import refit_published
 from mma_sim.cost_models.conv_forms import choose_conv_form
@@ -97,10 +97,10 @@ def test_a_constant_that_one_family_sets_is_named(validation):
 def test_a_fit_finds_a_known_change_and_ignores_the_group_held_out(refitted):
     observations = [item.observation for item in refitted.measurements if item.source == "paper layers"]
     unknowns = unknowns_near(observations[0].deployment.constants, 1)
-    times_us = Problem(observations, unknowns).predict_us(Fit({"mma_step_cycles": 2}))
+    times_us = ConstantFitter(observations, unknowns).predict_us(Fit({"mma_step_cycles": 2}))
     observations = [replace(item, time_us=time_us) for item, time_us in zip(observations, times_us, strict=True)]
     outliers = [replace(item, group="wrong", time_us=3 * item.time_us) for item in observations * 2]
-    fit = Problem(observations + outliers, unknowns).fit("wrong")
+    fit = ConstantFitter(observations + outliers, unknowns).fit("wrong")
     assert fit.constants["mma_step_cycles"] == pytest.approx(2, rel=0.02)
 
 

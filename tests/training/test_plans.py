@@ -12,7 +12,7 @@ from mma_sim.analysis.advice import choose_changes
 from mma_sim.parsing import Size
 from mma_sim.training.adaptations import size_after
 from mma_sim.training.checkpoints import read_checkpoint
-from mma_sim.transforms.change_plan import ChangePlan, Step, load_change_plan
+from mma_sim.transforms.change_plan import ChangePlan, PlanStep, load_change_plan
 from tests.training.tiny import Stop, assert_same_run, stop
 
 WIDE = {"width": 128, "depth": 2}
@@ -76,7 +76,7 @@ def test_a_smaller_input_makes_the_training_size_smaller(tiny, tmp_path):
     plan = choose_changes(mma_sim.estimate(tiny.model, size="256x256"), changes=["input-size"]).change_plan
     run = mma_sim.train(tiny.model, tiny.data, tmp_path, plan=plan, recipe=tiny.recipe, epochs=1)
     assert read_checkpoint(run.checkpoint).size == size_after(plan, Size(32, 24)) < (32, 24)
-    step = Step("input-size", "0", "", False, {"height": 90, "width": 120})
+    step = PlanStep("input-size", "0", "", False, {"height": 90, "width": 120})
     plan = ChangePlan("net", {"image": (1, 3, 180, 240)}, steps=(step,))
     assert [size_after(plan, Size(*size)) for size in ((240, 180), (640, 480))] == [(120, 90), (320, 240)]
 

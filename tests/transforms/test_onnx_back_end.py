@@ -9,8 +9,8 @@ from onnx import numpy_helper
 import mma_sim
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.transforms.changes import CHANGES
-from mma_sim.transforms.edits.screening import Screen, without_clashes
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.screening import EditScreen, without_clashes
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.onnx.applying import OnnxEditor
 from tests.transforms.redesign_cases import PAIRS, layer, segmenter, start
 from tests.transforms.rewrite_cases import CASES, Net
@@ -32,8 +32,8 @@ def run(model, values=None):
 
 def changed(model, key, **settings):
     """The model with every usual site of one change, and the estimate that they promised."""
-    survey = Survey(mma_sim.estimate(model))
-    sites = without_clashes(Screen(survey).site(CHANGES[key], edit) for edit in CHANGES[key].find(survey))
+    survey = NetworkSurvey(mma_sim.estimate(model))
+    sites = without_clashes(EditScreen(survey).site(CHANGES[key], edit) for edit in CHANGES[key].find(survey))
     editor = OnnxEditor(survey.graph, model, **settings)
     assert sites and not any(map(editor.obstacle, sites))
     return editor.apply(sites), survey.after([site.edit for site in sites])
@@ -64,14 +64,14 @@ def test_each_redesign_is_written_as_it_was_estimated(key, opset):
 
 @pytest.mark.parametrize("key", [key for key, change in CHANGES.items() if change.exact])
 def test_each_stored_rewrite_is_found_again_and_written_as_it_was_estimated(key, monkeypatch):
-    monkeypatch.setattr(Survey, "falls_back", lambda survey, node: True)
+    monkeypatch.setattr(NetworkSurvey, "falls_back", lambda survey, node: True)
     written = 0
     for seed in range(24):
         net = Net(21, seed)
         model = onnx.shape_inference.infer_shapes(net.model(*net.pick(*CASES[key])(net)))
-        survey = Survey(mma_sim.estimate(model))
+        survey = NetworkSurvey(mma_sim.estimate(model))
         editor = OnnxEditor(survey.graph, model)
-        for site in filter(None, (Screen(survey).site(CHANGES[key], edit) for edit in CHANGES[key].find(survey))):
+        for site in filter(None, (EditScreen(survey).site(CHANGES[key], edit) for edit in CHANGES[key].find(survey))):
             planned = survey.after([site.edit])
             stored = mma_sim.ChangePlan.of(survey.estimate, [site], planned)
             found = mma_sim.estimate(editor.apply(stored.sites(survey)))
@@ -97,7 +97,7 @@ def test_a_whole_plan_is_written_as_it_was_estimated(share, changes):
     budget = mma_sim.Budget(max_time_ms=share * before.board_time_us / 1e3)
     plan = mma_sim.choose_changes(before, budget, obstacle=editor.obstacle, changes=changes)
     assert plan.sites and not plan.left_out
-    assert_as_planned(editor.apply(plan.change_plan.sites(Survey(before))), plan.estimate)
+    assert_as_planned(editor.apply(plan.change_plan.sites(NetworkSurvey(before))), plan.estimate)
 
 
 def test_a_rewrite_for_one_size_is_made_at_the_plans_new_size():

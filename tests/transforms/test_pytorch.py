@@ -15,8 +15,8 @@ from torch.nn import functional
 import mma_sim
 from mma_sim.errors import InputError
 from mma_sim.transforms.changes import CHANGES
-from mma_sim.transforms.edits.screening import Screen, best_together
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.screening import EditScreen, best_together
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.pytorch import apply_sites, obstacle, rebuild
 from mma_sim.transforms.pytorch.interface import with_pixel_values
 from tests.graphs.modules import Lambda
@@ -73,10 +73,10 @@ class Functional(nn.Module):
 class Case:
     def __init__(self, module, shape=SHAPE):
         self.module, self.shape = module.eval(), shape
-        self.survey = Survey(mma_sim.estimate(module, shape))
+        self.survey = NetworkSurvey(mma_sim.estimate(module, shape))
 
     def offered(self, key):
-        screen, change = Screen(self.survey), CHANGES[key]
+        screen, change = EditScreen(self.survey), CHANGES[key]
         return list(filter(None, (screen.site(change, edit) for edit in change.find(self.survey))))
 
     def sites(self, *keys):

@@ -11,7 +11,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 import mma_sim
 from mma_sim.compiler.releases import RELEASES
 from mma_sim.transforms.edits.edit import apply_edits
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.rewrites import REWRITES, one_dimension
 from mma_sim.transforms.rewrites.merges import IN_SERIES
@@ -40,7 +40,7 @@ def outline(graph):
 def test_a_padded_convolution_merges_only_with_windows_that_tile_the_input(side, pad, merges, tmp_path):
     net = Net()
     net.conv(net.conv(net.input((1, 3, side, side)), 3, 4, kernel=2, stride=2, pads=[pad] * 4), 4, 4)
-    assert bool(list(IN_SERIES.find(Survey(mma_sim.estimate(net.save(tmp_path / "model.onnx")))))) == merges
+    assert bool(list(IN_SERIES.find(NetworkSurvey(mma_sim.estimate(net.save(tmp_path / "model.onnx")))))) == merges
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def every_form(monkeypatch):
         forms = list(one_dimension._FORMS[node.op](node))
         return forms[next(turns) % len(forms)]
 
-    monkeypatch.setattr(Survey, "falls_back", lambda survey, node: True)
+    monkeypatch.setattr(NetworkSurvey, "falls_back", lambda survey, node: True)
     monkeypatch.setattr(one_dimension, "_fastest_form", next_form)
 
 
@@ -62,7 +62,7 @@ def test_each_edit_keeps_the_function(change, tmp_path, every_form):
     for seed in range(DRAWS * len(CASES[change.key])):
         net = Net(OPSETS[seed % len(OPSETS)], seed)
         path = net.save(tmp_path / "model.onnx", *net.pick(*CASES[change.key])(net))
-        survey = Survey(mma_sim.estimate(path))
+        survey = NetworkSurvey(mma_sim.estimate(path))
         for edit in change.find(survey):
             file = EditableModel(survey.graph)
             if objection := file.objection(edit):

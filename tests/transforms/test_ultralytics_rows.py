@@ -5,7 +5,7 @@ from math import ceil
 
 import pytest
 
-from mma_sim.transforms.pytorch.ultralytics.rows import Multipliers, Row, rows_of, with_rows
+from mma_sim.transforms.pytorch.ultralytics.rows import Multipliers, YamlRow, rows_of, with_rows
 
 YAML = {
     "nc": 3,
@@ -21,7 +21,7 @@ def test_rows_that_stay_single_read_the_same_layers():
 
 def test_later_rows_read_the_last_of_the_rows_that_replace_one():
     before, groups = deepcopy(YAML), [[row] for row in rows_of(YAML)]
-    groups[1] += [Row(-1, 1, "B2", []), Row([-2, -1], 1, "B3", [])]
+    groups[1] += [YamlRow(-1, 1, "B2", []), YamlRow([-2, -1], 1, "B3", [])]
     changed = with_rows(YAML, groups)
     assert [row[0] for row in changed["backbone"]] == [-1, -1, -1, [-2, -1], -1]
     assert [row[0] for row in changed["head"]] == [[-1, 0], 3, [3, 5, 6]]

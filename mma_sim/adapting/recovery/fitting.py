@@ -14,9 +14,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from mma_sim.adapting.recovery.least_squares import MAX_UNKNOWNS, Positions, ridge_regression, windows
+from mma_sim.adapting.recovery.least_squares import MAX_UNKNOWNS, SampledPositions, ridge_regression, windows
 from mma_sim.adapting.recovery.outputs import Validator
-from mma_sim.adapting.recovery.pairing import NORMS, Run, counterparts, plane_of, single_runs
+from mma_sim.adapting.recovery.pairing import NORMS, SubmoduleRun, counterparts, plane_of, single_runs
 from mma_sim.adapting.recovery.running import (
     CONVOLUTIONS,
     WEIGHTED,
@@ -37,7 +37,7 @@ _UNCHANGED = 1e-8  # of squared error, as a share: no more than rounding
 _TINY = 1e-12
 
 
-class Adapted(Protocol):
+class AdaptedModule(Protocol):
     @property
     def module(self) -> nn.Module: ...
 
@@ -46,19 +46,19 @@ class Adapted(Protocol):
 
 
 @dataclass
-class _Target:
+class _OriginalRows:
     """Rows of the original's submodule: of its output, or of its input for a batch norm."""
 
     original: Any
     layer: nn.Module  # the adapted one, whose kind says where the channels are
     kept: Tensor | slice
-    positions: Positions
-    input_positions: Positions | None  # set where the original's weights can serve, given its input
+    positions: SampledPositions
+    input_positions: SampledPositions | None  # set where the original's weights can serve, given its input
     rows: list[Tensor] = field(default_factory=list)
     input_rows: list[Tensor] = field(default_factory=list)
 
 
-def fit_to_original(original: nn.Module, applied: Adapted, samples: Samples, feed: Feed = unchanged) -> bool:
+def fit_to_original(original: nn.Module, applied: AdaptedModule, samples: Samples, feed: Feed = unchanged) -> bool:
     """Refit `applied.module` in place. False if that did not help on the validation samples, and so was not kept."""
     original, unfitted = frozen_copy(original), frozen_copy(applied.module)
     fitting = samples.fitting.mapped(feed).within(_FITTING_VALUES)
@@ -86,7 +86,9 @@ def fit_to_original(original: nn.Module, applied: Adapted, samples: Samples, fee
     return False
 
 
-def _target(original: nn.Module, own: Run, kept: Sequence[int] | None, count: int, random: torch.Generator) -> _Target:
+def _target(
+    original: nn.Module, own: SubmoduleRun, kept: Sequence[int] | None, count: int, random: torch.Generator
+) -> _OriginalRows:
     layer: Any = own.module
     rows, input_positions = _MIN_ROWS, None
     if not isinstance(layer, NORMS):
@@ -95,9 +97,11 @@ def _target(original: nn.Module, own: Run, kept: Sequence[int] | None, count: in
         rows = min(max(_ROWS_PER_UNKNOWN * unknowns, rows), most)
         if _has_same_window(layer, original):
             input_rows = max(_ROWS_PER_UNKNOWN * layer.in_channels, _MIN_ROWS)
-            input_positions = Positions.drawn(count, plane_of(layer, own.input_shape), input_rows, random)
-    positions = Positions.drawn(count, plane_of(layer, own.output_shape), rows, random)
-    return _Target(original, layer, slice(None) if kept is None else torch.tensor(kept), positions, input_positions)
+            input_positions = SampledPositions.drawn(count, plane_of(layer, own.input_shape), input_rows, random)
+    positions = SampledPositions.drawn(count, plane_of(layer, own.output_shape), rows, random)
+    return _OriginalRows(
+        original, layer, slice(None) if kept is None else torch.tensor(kept), positions, input_positions
+    )
 
 
 def _has_same_window(layer: Any, original: Any) -> bool:
@@ -107,7 +111,7 @@ def _has_same_window(layer: Any, original: Any) -> bool:
     return has_window and layer.groups == original.groups == 1 and layer.kernel_size == original.kernel_size
 
 
-def _record(original: nn.Module, targets: Mapping[str, _Target], samples: Samples) -> None:
+def _record(original: nn.Module, targets: Mapping[str, _OriginalRows], samples: Samples) -> None:
     first = 0
 
     def keep_rows(path: str, source: Tensor, output: Tensor) -> None:
@@ -125,8 +129,8 @@ def _record(original: nn.Module, targets: Mapping[str, _Target], samples: Sample
 
 def _refit(
     layers: Mapping[str, Any],
-    runs: Mapping[str, Run],
-    targets: Mapping[str, _Target],
+    runs: Mapping[str, SubmoduleRun],
+    targets: Mapping[str, _OriginalRows],
     path: str,
     source: Tensor,
     output: Tensor,
@@ -139,7 +143,7 @@ def _refit(
     return None
 
 
-def _refit_weights(layer: Any, source: Tensor, output: Tensor, target: _Target, own: Run) -> Tensor:
+def _refit_weights(layer: Any, source: Tensor, output: Tensor, target: _OriginalRows, own: SubmoduleRun) -> Tensor:
     """Two steps, each kept only if it lowers the layer's error. Returns its new output."""
     wanted = torch.cat(target.rows)
     # A batch norm that follows takes up any offset.
@@ -171,7 +175,7 @@ def _refit_weights(layer: Any, source: Tensor, output: Tensor, target: _Target, 
     return output
 
 
-def _mixed_weights(layer: Any, source: Tensor, target: _Target, positions: Positions) -> Tensor:
+def _mixed_weights(layer: Any, source: Tensor, target: _OriginalRows, positions: SampledPositions) -> Tensor:
     """The original's weights, applied to the best linear guess at its input.
 
     That has far fewer unknowns than the weights themselves, so it needs few samples.
@@ -184,7 +188,7 @@ def _mixed_weights(layer: Any, source: Tensor, target: _Target, positions: Posit
     return torch.einsum("ac,oc...->oa...", mix, weight[target.kept])
 
 
-def _refit_norm(norm: Any, source: Tensor, target: _Target | None) -> Tensor | None:
+def _refit_norm(norm: Any, source: Tensor, target: _OriginalRows | None) -> Tensor | None:
     """New statistics, so that `norm` gives what the original's did and goes on doing so in training.
 
     The samples need not be like the data that the original was trained on. So the statistics are the original's,

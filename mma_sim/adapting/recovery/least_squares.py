@@ -14,23 +14,23 @@ _RIDGES = (0.03, 0.3, 3.0)  # of an input's mean variance, for as many rows as u
 _TINY = 1e-12
 
 
-class Positions(NamedTuple):
+class SampledPositions(NamedTuple):
     """Rows of a feature map: which sample each is in, and where, as shares of the height and width."""
 
     samples: Tensor  # ascending
     places: Tensor
 
     @classmethod
-    def drawn(cls, samples: int, plane: tuple[int, ...], rows: int, generator: torch.Generator) -> "Positions":
+    def drawn(cls, samples: int, plane: tuple[int, ...], rows: int, generator: torch.Generator) -> "SampledPositions":
         """About `rows` different ones, as many in each sample."""
         each = min(math.prod(plane), math.ceil(rows / samples))
         flat = torch.cat([torch.randperm(math.prod(plane), generator=generator)[:each] for _ in range(samples)])
         indexes = torch.stack(torch.unravel_index(flat, plane), 1) if plane else torch.zeros(samples, 0)
         return cls(torch.arange(samples).repeat_interleave(each), (indexes + 0.5) / torch.tensor(plane))
 
-    def of_batch(self, first: int, count: int) -> "Positions":
+    def of_batch(self, first: int, count: int) -> "SampledPositions":
         inside = (self.samples >= first) & (self.samples < first + count)
-        return Positions(self.samples[inside] - first, self.places[inside])
+        return SampledPositions(self.samples[inside] - first, self.places[inside])
 
     def indexes(self, plane: tuple[int, ...]) -> Tensor:
         return (self.places * torch.tensor(plane)).long()
@@ -41,7 +41,7 @@ class Positions(NamedTuple):
         return features[self.samples, *self.indexes(features.shape[1:-1]).T].float()
 
 
-def windows(layer: Any, source: Tensor, plane: tuple[int, ...], positions: Positions) -> Tensor:
+def windows(layer: Any, source: Tensor, plane: tuple[int, ...], positions: SampledPositions) -> Tensor:
     """groups x rows x unknowns: what `layer` multiplies by its weights at each of `positions` in its output `plane`."""
     if isinstance(layer, nn.Linear):
         return positions.rows(layer, source)[None]

@@ -15,7 +15,7 @@ NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 @dataclass
-class Run:
+class SubmoduleRun:
     """What a submodule took and gave. The shapes are without the batch."""
 
     module: nn.Module
@@ -25,10 +25,10 @@ class Run:
     feeds_norm: bool = False
 
 
-def single_runs(module: nn.Module, batch: Batch) -> dict[str, Run]:
+def single_runs(module: nn.Module, batch: Batch) -> dict[str, SubmoduleRun]:
     """The submodules that run once, from a batch to a batch, in the order in which they end."""
     submodules, size = dict(module.named_modules()), len(next(iter(batch.values())))
-    runs: dict[str, Run] = {}
+    runs: dict[str, SubmoduleRun] = {}
     counts: Counter[str] = Counter()
     written: dict[int, tuple[ref[Tensor], int, str]] = {}
 
@@ -45,7 +45,7 @@ def single_runs(module: nn.Module, batch: Batch) -> dict[str, Run]:
             written[id(output)] = ref(output), output._version, path
         if isinstance(submodules[path], NORMS) and (writer := writer_of(source)) is not None:
             runs[writer].feeds_norm = True
-        runs[path] = Run(submodules[path], tuple(source.shape[1:]), tuple(output.shape[1:]), writer_of(output))
+        runs[path] = SubmoduleRun(submodules[path], tuple(source.shape[1:]), tuple(output.shape[1:]), writer_of(output))
 
     with watching(submodules, note):
         run(module, batch)
@@ -53,7 +53,9 @@ def single_runs(module: nn.Module, batch: Batch) -> dict[str, Run]:
 
 
 def counterparts(
-    originals: Mapping[str, Run], adapted: Mapping[str, Run], kept_outputs: Mapping[str, Sequence[int]]
+    originals: Mapping[str, SubmoduleRun],
+    adapted: Mapping[str, SubmoduleRun],
+    kept_outputs: Mapping[str, Sequence[int]],
 ) -> dict[str, str]:
     """The original's path for each adapted layer that has one. Of the layers that replace one, the last has it."""
     sources: dict[str, str] = {}

@@ -16,7 +16,7 @@ from mma_sim.transforms.edits.widths import channels_of
 DENSE_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
-class Reach(NamedTuple):
+class ChangeReach(NamedTuple):
     """Where a change to some tensors is next seen."""
 
     readers: set[tuple[str, int]]  # each layer's path, and the first of its input channels that the tensors give
@@ -33,7 +33,7 @@ def dense_layers(module: nn.Module, batch: Batch) -> dict[str, Any]:
     }
 
 
-def reach_of(graph: Graph, names: Iterable[str], layers: Mapping[str, nn.Module]) -> Reach:
+def reach_of(graph: Graph, names: Iterable[str], layers: Mapping[str, nn.Module]) -> ChangeReach:
     pending = [(name, 0) for name in names]
     seen, readers = set(pending), set()
     while pending:
@@ -49,7 +49,7 @@ def reach_of(graph: Graph, names: Iterable[str], layers: Mapping[str, nn.Module]
             following = {(tensor.name, offset + shift) for tensor in node.outputs} - seen
             seen |= following
             pending += following
-    return Reach(readers, any(name in graph.output_names for name, _ in seen))
+    return ChangeReach(readers, any(name in graph.output_names for name, _ in seen))
 
 
 def inputs_and_gradients(

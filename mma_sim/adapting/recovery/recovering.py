@@ -12,7 +12,7 @@ from mma_sim.adapting.recovery.fitting import fit_to_original
 from mma_sim.adapting.recovery.outputs import OutputShift, output_shift
 from mma_sim.adapting.recovery.running import Feed, frozen_copy, unchanged
 from mma_sim.adapting.recovery.samples import Samples
-from mma_sim.transforms.pytorch import Applied, WithInterface
+from mma_sim.transforms.pytorch import AppliedChanges, WithInterface
 
 _ROUNDING = 1e-4  # of relative error: exact changes leave nothing to distil
 
@@ -38,7 +38,7 @@ class Recovery:
 
 def recover(
     original: nn.Module,
-    applied: Applied,
+    applied: AppliedChanges,
     samples: Samples,
     feed: Feed = unchanged,
     *,

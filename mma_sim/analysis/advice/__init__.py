@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
 
 from mma_sim.analysis.advice.limits import limited_times
-from mma_sim.analysis.advice.options import Damage, Obstacle, Options
+from mma_sim.analysis.advice.options import ChangeCriteria, Damage, Obstacle
 from mma_sim.analysis.advice.plans import make_plan
-from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
+from mma_sim.analysis.advice.results import Advice, EstimatedPlan, Suggestion
 from mma_sim.analysis.budgets import Budget
 from mma_sim.cost_models.results import Estimate
 from mma_sim.models import Model, Settings, as_estimate
 from mma_sim.transforms.changes import named_changes
-from mma_sim.transforms.edits.screening import LATENCY, Saving, Screen, Site, best_together, by_change, find_sites
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.screening import LATENCY, EditScreen, Saving, Site, best_together, by_change, find_sites
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.redesigns import REDESIGNS
 from mma_sim.transforms.redesigns.fallbacks import nearest_listed, remaining_fallbacks
 from mma_sim.transforms.rewrites import REWRITES
@@ -33,8 +33,8 @@ def advise(
     They are ranked by the time that the budget limits most tightly, and by latency without a budget.
     The other keywords are those of `estimate`.
     """
-    survey = Survey(as_estimate(model, **settings))
-    screen, options = Screen(survey), Options(survey, obstacle, damage, keep)
+    survey = NetworkSurvey(as_estimate(model, **settings))
+    screen, options = EditScreen(survey), ChangeCriteria(survey, obstacle, damage, keep)
     asked = None if changes is None else named_changes(changes)
     keys = {change.key for change in asked or named_changes("all")}
     saving = limited_times(survey.estimate, budget)[0] if budget else LATENCY
@@ -59,7 +59,7 @@ def choose_changes(
     changes: Iterable[str] | None = None,
     allows_odd_widths: bool = True,
     **settings: Unpack[Settings],
-) -> Plan:
+) -> EstimatedPlan:
     """The set of changes that meets `budget` for the least damage.
 
     Without a budget it is every gain from `changes`: by default, the exact ones, ReLU and the choice of convolution.
@@ -70,16 +70,16 @@ def choose_changes(
     alter the model's interface are used only if nothing else meets the budget. Without `allows_odd_widths`, a layer is
     pruned to 64 channels where 63 would be faster.
     """
-    survey = Survey(as_estimate(model, **settings), allows_odd_widths)
+    survey = NetworkSurvey(as_estimate(model, **settings), allows_odd_widths)
     asked = None if changes is None else named_changes(changes)
-    return make_plan(Screen(survey), budget, Options(survey, obstacle, damage, keep), asked)
+    return make_plan(EditScreen(survey), budget, ChangeCriteria(survey, obstacle, damage, keep), asked)
 
 
 def _offloaded(sites: Iterable[Site]) -> set[str]:
     return {node.name for site in sites if site.fallbacks_removed > 0 for node in site.edit.removed}
 
 
-def _suggestions(survey: Survey, sites: Sequence[Site], saving: Saving) -> Iterator[Suggestion]:
+def _suggestions(survey: NetworkSurvey, sites: Sequence[Site], saving: Saving) -> Iterator[Suggestion]:
     """Of the exact rewrites for one place only the best is shown, which is the one that `optimize` would make."""
     exact = by_change(best_together(site for site in sites if site.change.exact))
     redesigns = by_change(site for site in sites if not site.change.exact)

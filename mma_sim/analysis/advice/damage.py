@@ -8,7 +8,7 @@ from math import log2, prod, sqrt
 
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.edits.widths import channels_of, mixes_channels
 from mma_sim.transforms.redesigns.blocks import is_residual
 
@@ -30,7 +30,7 @@ _DSC, _RESIDUAL_BLOCK, _PLAIN_BLOCK = 1.5, 2.5, 4.0  # each times the layer's se
 _SMALLER_INPUT = 0.3  # of what pruning every layer by the same share as the pixels would do
 
 
-def assumed_damage(survey: Survey, site: Site) -> float:
+def assumed_damage(survey: NetworkSurvey, site: Site) -> float:
     edit, key = site.edit, site.change.key
     if site.change.exact:
         return 0.0
@@ -52,7 +52,7 @@ def _stages(edit: Edit) -> float:
     return log2(edit.settings["output_stride"] / edit.settings["old_output_stride"])
 
 
-def _pruning(survey: Survey, writer: str, width: int) -> float:
+def _pruning(survey: NetworkSurvey, writer: str, width: int) -> float:
     maps = survey.prunable_groups[writer]
     channels, writers = channels_of(maps[0]), sum(mixes_channels(survey.graph.producers[each.name]) for each in maps)
     return _ANY_PRUNING + writers * _sensitivity(channels) * _loss(width / channels)

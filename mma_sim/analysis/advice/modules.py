@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from mma_sim.analysis.advice import choose_changes
 from mma_sim.analysis.advice.limits import spare_us
 from mma_sim.analysis.advice.options import Damage, Obstacle, Protection
-from mma_sim.analysis.advice.results import Plan
+from mma_sim.analysis.advice.results import EstimatedPlan
 from mma_sim.analysis.advice.selection import Clashes
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.verdicts import check
@@ -23,8 +23,8 @@ from mma_sim.graphs.graph import Graph, Shape
 from mma_sim.transforms.change_plan import LeftOut
 from mma_sim.transforms.changes import named_changes
 from mma_sim.transforms.edits.edit import apply_edits
-from mma_sim.transforms.edits.screening import Screen, Site, fallback_count
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.screening import EditScreen, Site, fallback_count
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.pytorch import editor_for
 from mma_sim.transforms.redesigns.convolutions import TO_DSC, TO_STANDARD, forms_by_the_rule
 from mma_sim.transforms.redesigns.structure import TO_RELU
@@ -60,8 +60,8 @@ class ModulePlanner:
         keep: Iterable[str] = (),
         changes: Iterable[str] | None = None,
         damage: Damage | None = None,
-        first_try: Plan | None = None,
-    ) -> Plan:
+        first_try: EstimatedPlan | None = None,
+    ) -> EstimatedPlan:
         """As `choose_changes`. If the module would just miss a budget that the plan meets, the plan aims lower."""
         aim = budget
         for _ in range(_MAX_ROUNDS):
@@ -82,11 +82,11 @@ class ModulePlanner:
             aim = _tightened(aim, 1 - TOLERANCE / 2)
         return self.judged(replace(plan, sites=sites), budget)
 
-    def by_the_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> Plan:
+    def by_the_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> EstimatedPlan:
         """ReLU everywhere, each convolution in the form that the paper's rule picks, and any other changes' gains."""
         changes = self.usual_changes if changes is None else changes
-        survey, wanted = Survey(self.estimate), named_changes(changes)
-        screen, protection = Screen(survey), Protection(survey, keep)
+        survey, wanted = NetworkSurvey(self.estimate), named_changes(changes)
+        screen, protection = EditScreen(survey), Protection(survey, keep)
         offers = [(change, edit) for change, edit in forms_by_the_rule(survey, min_saving) if change in wanted]
         offers += [(TO_RELU, edit) for edit in TO_RELU.find(survey) if TO_RELU in wanted]
         found = (screen.site(change, edit) for change, edit in offers if not protection.covers(edit))
@@ -98,20 +98,22 @@ class ModulePlanner:
             sites, left_out = [*more.sites, *sites], more.left_out + left_out
         fitting = Clashes(survey, sites).first_that_fit(sites)
         chosen = self._that_work(sorted(fitting, key=lambda site: survey.positions[site.edit.subject]))
-        return self.judged(Plan(self.estimate, chosen, self.estimate, left_out=left_out), None)
+        return self.judged(EstimatedPlan(self.estimate, chosen, self.estimate, left_out=left_out), None)
 
-    def of_sites(self, sites: Sequence[Site], budget: Budget | None) -> Plan:
+    def of_sites(self, sites: Sequence[Site], budget: Budget | None) -> EstimatedPlan:
         """Those of a stored plan's sites that the module can take."""
         possible, left_out = self._possible(sites)
         if any(site.edit.resizes and site not in possible for site in sites):
             raise InputError(f"the module cannot take the plan's '{left_out[0].change}': {left_out[0].reason}")
-        return self.judged(Plan(self.estimate, self._that_work(possible), self.estimate, left_out=left_out), budget)
+        return self.judged(
+            EstimatedPlan(self.estimate, self._that_work(possible), self.estimate, left_out=left_out), budget
+        )
 
-    def part_in_module(self, plan: Plan, budget: Budget | None) -> Plan:
+    def part_in_module(self, plan: EstimatedPlan, budget: Budget | None) -> EstimatedPlan:
         """`plan` without the steps that it leaves for `deploy` to make in the exported file. Here there are none."""
         return plan
 
-    def judged(self, plan: Plan, budget: Budget | None) -> Plan:
+    def judged(self, plan: EstimatedPlan, budget: Budget | None) -> EstimatedPlan:
         """`plan` with the estimate and the verdict of its sites, and with all that the trials left out."""
         after = self._planned(plan.sites)
         verdict = check(after, budget) if budget else None
@@ -120,7 +122,7 @@ class ModulePlanner:
         return replace(plan, estimate=after, verdict=verdict, spare_us=spare, left_out=tuple(left_out.values()))
 
     def _planned(self, sites: Sequence[Site]) -> Estimate:
-        return Survey(self.estimate).after([site.edit for site in sites])
+        return NetworkSurvey(self.estimate).after([site.edit for site in sites])
 
     def _refusal(self, site: Site) -> str | None:
         if refused := self._refused.get(_place(site)):

@@ -9,11 +9,11 @@ from typing import TypeAlias
 from mma_sim.analysis.advice.damage import assumed_damage
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Node
-from mma_sim.transforms.change_plan import LeftOut, Step
+from mma_sim.transforms.change_plan import LeftOut, PlanStep
 from mma_sim.transforms.changes import as_names
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 
 Obstacle: TypeAlias = Callable[[Site], str | None]
 Damage: TypeAlias = Callable[[Sequence[Site]], Sequence[float]]
@@ -24,7 +24,7 @@ _TIE_BREAK = 1e-6  # of the largest damage: between equals, fewer changes are be
 class Protection:
     """The submodules and nodes that must stay as they are, with all inside them. `*` matches any text."""
 
-    def __init__(self, survey: Survey, keep: Iterable[str]) -> None:
+    def __init__(self, survey: NetworkSurvey, keep: Iterable[str]) -> None:
         self._survey = survey
         kept: list[Node] = []
         for entry in as_names(keep):
@@ -50,10 +50,12 @@ def _names(node: Node) -> list[str]:
     return [*(".".join(parts[:depth]) for depth in range(1, len(parts) + 1)), node.name]
 
 
-class Options:
+class ChangeCriteria:
     """Asks the caller's hooks once about each step, whatever the input size that it is found at."""
 
-    def __init__(self, survey: Survey, obstacle: Obstacle | None, damage: Damage | None, keep: Iterable[str]) -> None:
+    def __init__(
+        self, survey: NetworkSurvey, obstacle: Obstacle | None, damage: Damage | None, keep: Iterable[str]
+    ) -> None:
         self.protection = Protection(survey, keep)
         self._survey, self._obstacle, self._damage = survey, obstacle, damage
         self._reasons: dict[Hashable, str | None] = {}
@@ -71,9 +73,9 @@ class Options:
     def possible(self, sites: Iterable[Site]) -> list[Site]:
         return [site for site in sites if not self.protection.covers(site.edit) and not self._reason(site)]
 
-    def costs(self, survey: Survey, sites: Sequence[Site]) -> dict[Site, float]:
+    def costs(self, survey: NetworkSurvey, sites: Sequence[Site]) -> dict[Site, float]:
         """Damage is measured on the network as it is, so in a resized one a site that is new to it has no cost."""
-        steps = {site: Step.of(site).identity for site in sites}
+        steps = {site: PlanStep.of(site).identity for site in sites}
         if self._damage is None:
             damages = {site: assumed_damage(survey, site) for site in sites}
         else:
@@ -94,7 +96,7 @@ class Options:
     def _reason(self, site: Site) -> str | None:
         if self._obstacle is None:
             return None
-        if (step := Step.of(site).identity) not in self._reasons:
+        if (step := PlanStep.of(site).identity) not in self._reasons:
             self._reasons[step] = self._obstacle(site)
             if reason := self._reasons[step]:
                 self._left_out[LeftOut(site.change.key, site.edit.subject, reason)] = None

@@ -8,7 +8,7 @@ from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.uncertainty import weak_constants
 from mma_sim.transforms.change_plan import ChangePlan, LeftOut
-from mma_sim.transforms.edits.screening import Effect, Site, fallback_count
+from mma_sim.transforms.edits.screening import EditEffect, Site, fallback_count
 
 _OUTCOME_KEYS = ("time_us", "board_time_us", "busy_time_us", "call_time_us", "macs", "weight_bytes", "complete")
 
@@ -42,7 +42,7 @@ class Suggestion:
             change.title,
             change.how,
             change.exact,
-            *Effect.between(before, after),
+            *EditEffect.between(before, after),
             lower_bound=len(after.incomplete_layers) < len(before.incomplete_layers),
             weak_constants=weak_constants(before.timeline, after.timeline, before.deployment),
             interface=change.interface,
@@ -50,7 +50,7 @@ class Suggestion:
 
     def followed_by(self, later: "Suggestion") -> "Suggestion":
         """This and more of the same change, which was estimated with this one made."""
-        sums = {key: getattr(self, key) + getattr(later, key) for key in ("sites", *Effect._fields)}
+        sums = {key: getattr(self, key) + getattr(later, key) for key in ("sites", *EditEffect._fields)}
         weak = tuple(dict.fromkeys(self.weak_constants + later.weak_constants))
         lower_bound = self.lower_bound or later.lower_bound
         return replace(self, estimate=later.estimate, lower_bound=lower_bound, weak_constants=weak, **sums)
@@ -78,7 +78,7 @@ class Suggestion:
 
 
 @dataclass(frozen=True)
-class Plan:
+class EstimatedPlan:
     """A set of changes, estimated together. Without a budget it has no verdict."""
 
     before: Estimate = field(repr=False)
@@ -128,7 +128,7 @@ class Plan:
 class Advice:
     estimate: Estimate
     suggestions: tuple[Suggestion, ...]  # the largest saving first; each is estimated alone, so they do not add up
-    plan: Plan | None = None
+    plan: EstimatedPlan | None = None
     by_latency: bool = True  # they are ranked by `call_saving_us`; otherwise by `saving_us`
 
     def to_dict(self) -> dict[str, Any]:

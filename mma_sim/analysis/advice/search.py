@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mma_sim.analysis.advice.limits import MEASURES, failing
-from mma_sim.analysis.advice.selection import Clashes, Selector, offloading
+from mma_sim.analysis.advice.selection import Clashes, SiteSelector, offloading
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.verdicts import Check, Verdict, check
 from mma_sim.cost_models.results import Estimate
@@ -16,13 +16,13 @@ from mma_sim.transforms.edits.screening import (
     fallback_count,
     without_clashes,
 )
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 
 _MAX_TRIALS = 8  # estimates of the whole network, for one limit
 _CLOSE_ENOUGH = 0.003  # of a limit
 
 
-class Trial(NamedTuple):
+class PlanTrial(NamedTuple):
     sites: tuple[Site, ...]
     estimate: Estimate
     verdict: Verdict
@@ -34,17 +34,17 @@ class Trial(NamedTuple):
         return len(failures), -sum(item.margin for item in failures), fallback_count(self.estimate), self.cost
 
 
-class Search:
+class PlanSearch:
     """For the cheapest of some sites that meet a budget."""
 
     def __init__(
-        self, survey: Survey, budget: Budget, costs: Mapping[Site, float], clashes: Clashes | None = None
+        self, survey: NetworkSurvey, budget: Budget, costs: Mapping[Site, float], clashes: Clashes | None = None
     ) -> None:
         self._survey, self._budget, self._costs = survey, budget, costs
         self._clashes = clashes or Clashes(survey, costs)
-        self._trials: dict[frozenset[Site], Trial] = {}
+        self._trials: dict[frozenset[Site], PlanTrial] = {}
 
-    def promising_resizings(self, plain: Trial) -> Iterator[list[Site]]:
+    def promising_resizings(self, plain: PlanTrial) -> Iterator[list[Site]]:
         """The resizing sites of the set that local figures alone would choose, and then those of the fastest set.
 
         `plain` is the best set that resizes nothing. It shows what saving, in local figures, the budget takes.
@@ -63,33 +63,33 @@ class Search:
         sets = [without_clashes(sorted(sites, key=BUSY_TIME, reverse=True)) for sites in wanted]
         yield from (sites for index, sites in enumerate(sets) if sites and sites not in sets[:index])
 
-    def best(self) -> Trial:
+    def best(self) -> PlanTrial:
         """With every fallback removed that can be, unless only leaving some meets the budget."""
         search, best = self, self._from(offloading(self._costs, self._clashes))
         harmful = {site for name in failing(best.verdict) for site in best.sites if _works_against(name, site)}
         if harmful:
             names = failing(best.verdict)
             search = self.among([site for site in self._costs if not any(_works_against(name, site) for name in names)])
-            best = min(best, search._from(offloading(search._costs, self._clashes)), key=Trial.rank)
+            best = min(best, search._from(offloading(search._costs, self._clashes)), key=PlanTrial.rank)
         if failing(best.verdict) and any(site.fallbacks_removed for site in best.sites):
-            best = min(best, search._from([]), key=Trial.rank)
+            best = min(best, search._from([]), key=PlanTrial.rank)
         return best
 
-    def among(self, sites: Sequence[Site]) -> "Search":
-        return Search(self._survey, self._budget, {site: self._costs[site] for site in sites}, self._clashes)
+    def among(self, sites: Sequence[Site]) -> "PlanSearch":
+        return PlanSearch(self._survey, self._budget, {site: self._costs[site] for site in sites}, self._clashes)
 
-    def _from(self, start: Sequence[Site]) -> Trial:
+    def _from(self, start: Sequence[Site]) -> PlanTrial:
         trial = self._trial(start)
         for name in MEASURES:
             if limit := failing(trial.verdict).get(name):
                 trial = self._meeting(limit, trial)
         return trial
 
-    def _meeting(self, limit: Check, start: Trial) -> Trial:
+    def _meeting(self, limit: Check, start: PlanTrial) -> PlanTrial:
         """Ask for a saving, estimate the set that gives it, and ask again for what that lacked or had to spare."""
         measure, selector = MEASURES[limit.budget], self._selector(limit, start.sites)
         too_little, enough = selector.saving_range
-        passes: list[Trial] = []
+        passes: list[PlanTrial] = []
         trial, saving, misses = start, too_little, 0
         for _ in range(_MAX_TRIALS):
             now = next((item for item in trial.verdict.checks if item.budget == limit.budget), None)
@@ -113,16 +113,16 @@ class Search:
         fastest = self._trial(list(selector.fastest().sites))
         return min(start, trial, fastest, key=lambda each: measure.total(each.estimate))
 
-    def _trial(self, sites: Sequence[Site]) -> Trial:
+    def _trial(self, sites: Sequence[Site]) -> PlanTrial:
         if (key := frozenset(sites)) not in self._trials:
             sites = in_graph_order(self._survey, sites)
             estimate, cost = self._survey.after([site.edit for site in sites]), sum(self._costs[site] for site in sites)
-            self._trials[key] = Trial(sites, estimate, check(estimate, self._budget), cost)
+            self._trials[key] = PlanTrial(sites, estimate, check(estimate, self._budget), cost)
         return self._trials[key]
 
-    def _selector(self, limit: Check, start: Sequence[Site]) -> Selector:
+    def _selector(self, limit: Check, start: Sequence[Site]) -> SiteSelector:
         measure = MEASURES[limit.budget]
-        return Selector(self._costs, self._clashes, measure, measure.by_layer(self._survey.estimate, limit), start)
+        return SiteSelector(self._costs, self._clashes, measure, measure.by_layer(self._survey.estimate, limit), start)
 
 
 def _excess(limit: Check, estimate: Estimate) -> float:
@@ -140,7 +140,7 @@ def _matrix_layers(nodes: Sequence[Node]) -> int:
     return sum(kind_of(node) in MATRIX_KINDS for node in nodes)
 
 
-def in_graph_order(survey: Survey, sites: Sequence[Site]) -> tuple[Site, ...]:
+def in_graph_order(survey: NetworkSurvey, sites: Sequence[Site]) -> tuple[Site, ...]:
     def place(site: Site) -> tuple[bool, int, str]:
         return not site.edit.resizes, survey.positions[site.edit.subject], site.change.key
 

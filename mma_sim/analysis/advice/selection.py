@@ -11,10 +11,10 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from math import inf, prod
 from typing import NamedTuple
 
-from mma_sim.analysis.advice.limits import Measure
+from mma_sim.analysis.advice.limits import TimeMeasure
 from mma_sim.transforms.edits.edit import claimed_parts
 from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 
 _ENDINGS = 4  # how many of the last greedy steps are each tried in another way
 _EXCHANGE_EFFORT = 3000  # exchanges tried, times the sites: few sites are searched well, and many hardly need it
@@ -24,7 +24,7 @@ _LEAST_SAVING = 1e-9
 class Clashes:
     """Two sites clash if one takes what the other takes or relies on."""
 
-    def __init__(self, survey: Survey, sites: Iterable[Site]) -> None:
+    def __init__(self, survey: NetworkSurvey, sites: Iterable[Site]) -> None:
         self.takes: dict[Site, set[Hashable]] = {}
         self.relies_on: dict[Site, set[Hashable]] = {}
         for site in sites:
@@ -53,10 +53,10 @@ class _Move(NamedTuple):
     saving: float
 
 
-class Choice:
+class SiteSet:
     """A set of sites that do not clash, with its cost and its saving."""
 
-    def __init__(self, selector: "Selector", sites: Iterable[Site]) -> None:
+    def __init__(self, selector: "SiteSelector", sites: Iterable[Site]) -> None:
         self._selector = selector
         self.sites: dict[Site, None] = {}
         self.cost = self.saving = 0.0
@@ -119,14 +119,14 @@ class Choice:
         return _Move(added, displaced, round(cost, 12), round(saving, 9))
 
 
-class Selector:
+class SiteSelector:
     """Adds to `start`, whose sites give way only to ones that save more."""
 
     def __init__(
         self,
         costs: Mapping[Site, float],
         clashes: Clashes,
-        measure: Measure,
+        measure: TimeMeasure,
         amounts: Mapping[str, float],
         start: Sequence[Site] = (),
     ) -> None:
@@ -151,12 +151,12 @@ class Selector:
         return self._savings[0], self._savings[-1]
 
     def saving_of(self, sites: Iterable[Site]) -> float:
-        return Choice(self, sites).saving
+        return SiteSet(self, sites).saving
 
-    def fastest(self) -> Choice:
+    def fastest(self) -> SiteSet:
         return self._after(len(self._steps))
 
-    def cheapest(self, saving: float) -> Choice:
+    def cheapest(self, saving: float) -> SiteSet:
         """A cheap set that saves at least `saving`, or else the one that saves most."""
         count = bisect_left(self._savings, saving)
         if count > len(self._steps):
@@ -164,12 +164,12 @@ class Selector:
         endings = (self._ended(self._after(steps), saving) for steps in range(max(count - _ENDINGS, 0), count + 1))
         return self._exchanged(min(filter(None, endings), key=lambda choice: round(choice.cost, 9)), saving)
 
-    def _after(self, steps: int) -> Choice:
-        return Choice(self, [*self._start, *self._steps[:steps]])
+    def _after(self, steps: int) -> SiteSet:
+        return SiteSet(self, [*self._start, *self._steps[:steps]])
 
     def _greedy_steps(self) -> tuple[list[Site], list[float]]:
         """A site's worth mostly falls as others are taken, so it is worked out again only when it comes up."""
-        choice = Choice(self, self._start)
+        choice = SiteSet(self, self._start)
         steps, savings = [], [choice.saving]
         queue = [(-1.0, index) for index in range(len(self._useful))]
         while queue:
@@ -185,7 +185,7 @@ class Selector:
             savings.append(choice.saving)
         return steps, savings
 
-    def _ended(self, choice: Choice, saving: float, barred: Collection[Site] = ()) -> Choice | None:
+    def _ended(self, choice: SiteSet, saving: float, barred: Collection[Site] = ()) -> SiteSet | None:
         """`choice` with the cheapest one site that makes up what it lacks, and without what it then does not need."""
         if (lacking := saving - choice.saving) > 0:
             moves = (choice.adding(site) for site in self._useful if site not in barred)
@@ -197,26 +197,26 @@ class Selector:
                 choice.make(move)
         return choice
 
-    def _exchanged(self, best: Choice, saving: float) -> Choice:
+    def _exchanged(self, best: SiteSet, saving: float) -> SiteSet:
         """Give up some of one site's saving, and make that up elsewhere, while this lowers the cost."""
         pending = self._relieving(best, -inf)
         for _ in range(_EXCHANGE_EFFORT // max(len(self._useful), 1)):
             if not pending:
                 break
-            choice = Choice(self, best.sites)
+            choice = SiteSet(self, best.sites)
             if move := self._relief(choice, pending.pop(), -inf):
                 choice.make(move)
                 if self._ended(choice, saving, move.displaced) and round(choice.cost, 9) < round(best.cost, 9):
                     best, pending = choice, self._relieving(choice, -inf)
         return best
 
-    def _relieving(self, choice: Choice, saving: float) -> list[Site]:
+    def _relieving(self, choice: SiteSet, saving: float) -> list[Site]:
         """The sites that have a relief, the largest first."""
         moves = ((site, self._relief(choice, site, saving)) for site in self._useful)
         costs = {site: move.cost for site, move in moves if move}
         return sorted(costs, key=costs.__getitem__)
 
-    def _relief(self, choice: Choice, site: Site, saving: float) -> _Move | None:
+    def _relief(self, choice: SiteSet, site: Site, saving: float) -> _Move | None:
         """Dropping `site`, or taking it in place of a costlier rival, if that leaves at least `saving`."""
         move = choice.dropping(site) if site in choice.sites else choice.adding(site)
         if not move or move.cost >= 0 or choice.saving + move.saving < saving:

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 from mma_sim.analysis.advice.damage import assumed_damage
 from mma_sim.analysis.advice.modules import ModulePlanner
 from mma_sim.analysis.advice.options import Damage, Protection
-from mma_sim.analysis.advice.results import Plan
+from mma_sim.analysis.advice.results import EstimatedPlan
 from mma_sim.analysis.advice.selection import Clashes
 from mma_sim.analysis.budgets import Budget
 from mma_sim.cost_models.results import Estimate
 from mma_sim.transforms.change_plan import LeftOut
 from mma_sim.transforms.changes import CHANGES, as_names
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.screening import Screen, Site
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.screening import EditScreen, Site
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.edits.widths import channels_of
 from mma_sim.transforms.pytorch.ultralytics import YamlObstacles, check_matches_yaml
 from mma_sim.transforms.redesigns.blocks import REMOVE_BLOCKS
@@ -42,7 +42,7 @@ class UltralyticsPlanner(ModulePlanner):
 
     def __init__(self, module: "nn.Module", estimate: Estimate) -> None:
         check_matches_yaml(module)
-        self._survey, self._yaml_obstacle = Survey(estimate), YamlObstacles(module, estimate.graph)
+        self._survey, self._yaml_obstacle = NetworkSurvey(estimate), YamlObstacles(module, estimate.graph)
         super().__init__(module, estimate, self._lasting_obstacle)
 
     def for_budget(
@@ -52,8 +52,8 @@ class UltralyticsPlanner(ModulePlanner):
         keep: Iterable[str] = (),
         changes: Iterable[str] | None = None,
         damage: Damage | None = None,
-        first_try: Plan | None = None,
-    ) -> Plan:
+        first_try: EstimatedPlan | None = None,
+    ) -> EstimatedPlan:
         """The less harmful of two plans: one with the activation as it is, and one with ReLU everywhere."""
         keep, changes = as_names(keep), None if changes is None else as_names(changes)
         if budget is None:
@@ -65,7 +65,7 @@ class UltralyticsPlanner(ModulePlanner):
             harms = dict(zip(others, harm(others), strict=True))
             return [harms.get(site, 0.0) for site in sites]
 
-        def total_harm(plan: Plan) -> float:
+        def total_harm(plan: EstimatedPlan) -> float:
             return sum(harm([site for site in plan.sites if not site.change.exact]))
 
         relus, protection = self._linked[TO_RELU.key], Protection(self._survey, keep)
@@ -78,20 +78,20 @@ class UltralyticsPlanner(ModulePlanner):
                 plan = other
         return replace(plan, by_measured_damage=damage is not None)
 
-    def by_the_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> Plan:
+    def by_the_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> EstimatedPlan:
         keep = as_names(keep)
         return self._whole(super().by_the_rule(changes, keep, min_saving), keep, None)
 
-    def of_sites(self, sites: Sequence[Site], budget: Budget | None) -> Plan:
+    def of_sites(self, sites: Sequence[Site], budget: Budget | None) -> EstimatedPlan:
         return self._whole(super().of_sites(sites, budget), (), budget)
 
-    def part_in_module(self, plan: Plan, budget: Budget | None) -> Plan:
+    def part_in_module(self, plan: EstimatedPlan, budget: Budget | None) -> EstimatedPlan:
         reasons = {site: reason for site in plan.sites if (reason := self._yaml_obstacle(site))}
         return self._without(plan, reasons, budget) if reasons else plan
 
     def _planned(self, sites: Sequence[Site]) -> Estimate:
         """A stage with fewer repeats also concatenates fewer tensors, where a bypassed block would give one twice."""
-        survey = Survey(super()._planned(sites))
+        survey = NetworkSurvey(super()._planned(sites))
         bypassed = {site.edit.added[0].outputs[0].name for site in sites if site.change is REMOVE_BLOCKS}
         edits = []
         for node in survey.nodes("Concat"):
@@ -106,7 +106,7 @@ class UltralyticsPlanner(ModulePlanner):
 
     def _without_relu(
         self, budget: Budget, keep: Sequence[str], changes: Iterable[str] | None, damage: Damage | None, kept: bool
-    ) -> Plan:
+    ) -> EstimatedPlan:
         """ReLU is listed as left out only if that is because some activations are `kept`."""
 
         def obstacle(site: Site) -> str | None:
@@ -120,7 +120,7 @@ class UltralyticsPlanner(ModulePlanner):
     @cached_property
     def _linked(self) -> dict[str, list[Site]]:
         """The sets of sites that can only be made together, by `_link`."""
-        screen, linked = Screen(self._survey), {TO_RELU.key: list[Site]()}
+        screen, linked = EditScreen(self._survey), {TO_RELU.key: list[Site]()}
         for change in map(CHANGES.__getitem__, _ALL_OR_NONE):
             for site in filter(None, (screen.site(change, edit) for edit in change.find(self._survey))):
                 if link := self._link(site):
@@ -132,7 +132,7 @@ class UltralyticsPlanner(ModulePlanner):
             return None
         return TO_RELU.key if site.change is TO_RELU else site.edit.removed[0].module_path
 
-    def _whole(self, plan: Plan, keep: Iterable[str], budget: Budget | None) -> Plan:
+    def _whole(self, plan: EstimatedPlan, keep: Iterable[str], budget: Budget | None) -> EstimatedPlan:
         """`plan` with all of each linked set that it has a part of, or with none of it if a part is to be kept."""
         protection = Protection(self._survey, keep)
         sets = {link: self._linked[link] for link in filter(None, map(self._link, plan.sites))}
@@ -143,7 +143,7 @@ class UltralyticsPlanner(ModulePlanner):
         reasons = {site: _ALL_OR_NONE[site.change.key] for site in sites if self._link(site) in kept}
         return self._without(replace(plan, sites=sites), reasons, budget)
 
-    def _without(self, plan: Plan, reasons: dict[Site, str], budget: Budget | None) -> Plan:
+    def _without(self, plan: EstimatedPlan, reasons: dict[Site, str], budget: Budget | None) -> EstimatedPlan:
         left_out = (LeftOut(site.change.key, site.edit.subject, reason) for site, reason in reasons.items())
         sites = tuple(site for site in plan.sites if site not in reasons)
         return self.judged(replace(plan, sites=sites, left_out=(*left_out, *plan.left_out)), budget)

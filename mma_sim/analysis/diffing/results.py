@@ -8,7 +8,7 @@ from typing import Any
 from mma_sim.analysis.diffing.layer_diffs import DDR_TRAFFIC, SAME_TIME_US, LayerDiff, ModuleDiff, by_module
 from mma_sim.analysis.diffing.slowdown import SlowdownLimit
 from mma_sim.analysis.fallback_causes import FallbackCause, fallback_causes
-from mma_sim.compiler.support import Finding
+from mma_sim.compiler.support import RuleFinding
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.parsing import positive_count
@@ -116,7 +116,7 @@ def _is_same_work(layer: LayerDiff) -> bool:
 
 def _unshared_fallbacks(
     own: Estimate, other: Estimate, pairs: Iterable[tuple[LayerEstimate | None, LayerEstimate | None]]
-) -> list[Finding]:
+) -> list[RuleFinding]:
     """The fallbacks of `own` that are not those of the matching layer of `other`."""
     unshared = []
     for layer, partner in pairs:
@@ -130,7 +130,7 @@ def _unshared_fallbacks(
     return unshared
 
 
-def _fallbacks_without_layer(estimate: Estimate) -> list[Finding]:
+def _fallbacks_without_layer(estimate: Estimate) -> list[RuleFinding]:
     """A node that only reshapes or casts may have no layer."""
     in_layers = {finding.node for layer in estimate.layers for finding in layer.fallbacks}
     return [finding for node, finding in estimate.plan.fallbacks.items() if node not in in_layers]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.optimizer.results import Optimization as Optimization
-from mma_sim.analysis.optimizer.selection import Selection
+from mma_sim.analysis.optimizer.selection import RewriteSelection
 from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
@@ -35,7 +35,7 @@ def optimize(
     if output is not None:
         settings_files = before.deployment.target.source_files + (budget.source_files if budget else ())
         check_output(output, before.graph.source_files + settings_files)
-    file, selection = _editable_model(model, before), Selection(budget)
+    file, selection = _editable_model(model, before), RewriteSelection(budget)
     if output is not None and file is None and before.graph.onnx_file:
         raise InputError(
             f"cannot write {output}: an Estimate or Graph does not keep the ModelProto that it was read from; "

@@ -5,19 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from mma_sim.analysis.optimizer.results import Optimization
-from mma_sim.analysis.optimizer.selection import Selection
+from mma_sim.analysis.optimizer.selection import RewriteSelection
 from mma_sim.compiler.support.deny_list import names_something
 from mma_sim.cost_models.results import Estimate
 from mma_sim.files import atomic_output
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.onnx.agreement import check_agreement
 from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.onnx.lowering import lowered
 
 
-def rewrite_model(before: Estimate, file: EditableModel, selection: Selection, output: Path | None) -> Optimization:
+def rewrite_model(
+    before: Estimate, file: EditableModel, selection: RewriteSelection, output: Path | None
+) -> Optimization:
     """The rewrites come first, since they know the forms that TIDL fuses, and ONNX's own definitions do not."""
     after = selection.rewrite(before, file)
     model, lowering = lowered(file.finished(), before.deployment.release)
@@ -52,11 +54,11 @@ def _estimate_as(old: Estimate, graph: Graph) -> Estimate:
 
     What the deployment said of such a node by name, it now says of those that took its place.
     """
-    replacements, was_denied = _replacements(old.graph, graph), Survey(old).is_denied
+    replacements, was_denied = _replacements(old.graph, graph), NetworkSurvey(old).is_denied
     deny = [entry for entry in old.deployment.deny if names_something(entry, graph, old.deployment)]
     deny += (node.name for edit in replacements if was_denied(edit.removed[0]) for node in edit.added)
     plan = replace(old.plan, deployment=replace(old.deployment, deny=tuple(deny)))
-    return Survey(replace(old, plan=plan)).estimate_of(graph, replacements)
+    return NetworkSurvey(replace(old, plan=plan)).estimate_of(graph, replacements)
 
 
 def _replacements(old: Graph, new: Graph) -> list[Edit]:

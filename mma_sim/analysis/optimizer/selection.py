@@ -12,7 +12,7 @@ from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.screening import Site, best_together, by_change, find_sites
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.survey import NetworkSurvey
 from mma_sim.transforms.rewrites import REWRITES
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _MAX_BISECTIONS = 4  # for one kind of rewrite in one round, so that the work st
 _RESULTS = ("fail", "unproven", "pass")
 
 
-class Selection:
+class RewriteSelection:
     """The rewrites made so far, and those that were left out."""
 
     def __init__(self, budget: Budget | None) -> None:
@@ -46,7 +46,7 @@ class Selection:
     def rewrite(self, estimate: Estimate, file: "EditableModel | None") -> Estimate:
         """Make rewrites, in `file` too, until none is left that gains. Returns the estimate with them made."""
         for _ in range(_MAX_ROUNDS):
-            survey, left_out = Survey(estimate), self._refused.keys() | self._over_budget.keys()
+            survey, left_out = NetworkSurvey(estimate), self._refused.keys() | self._over_budget.keys()
             sites = best_together(site for site in find_sites(survey, REWRITES) if _key(site) not in left_out)
             edits: list[Edit] = []
             for offered in by_change(self._within_weight_limit(self._allowed(sites, file), estimate)):
@@ -81,7 +81,7 @@ class Selection:
         return [site for site in sites if _key(site) not in self._over_budget]
 
     def _within_budget(
-        self, sites: list[Site], survey: Survey, earlier: Sequence[Edit], estimate: Estimate
+        self, sites: list[Site], survey: NetworkSurvey, earlier: Sequence[Edit], estimate: Estimate
     ) -> tuple[list[Site], Estimate]:
         """Those of `sites` that break no limit which `estimate` meets, and the estimate with them and `earlier`."""
 

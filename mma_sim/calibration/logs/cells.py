@@ -16,7 +16,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     """A table's column names as `key_of` writes them, and the delimiter between them."""
 
     keys: list[str]
@@ -49,13 +49,13 @@ def key_of(cell: str) -> str:
     return re.sub(r"[^a-z0-9]", "", cell.lower().replace("µ", "u").replace("μ", "u"))
 
 
-def header_with(line: str, *wanted: str) -> Header | None:
+def header_with(line: str, *wanted: str) -> TableHeader | None:
     """`line` as a header, if one of its columns is among `wanted`."""
     for delimiter in DELIMITERS:
         if delimiter in line:
             keys = [key_of(cell) for cell in _split(line, delimiter)]
             if any(key in wanted for key in keys):
-                return Header(keys, delimiter)
+                return TableHeader(keys, delimiter)
     return None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from mma_sim.calibration.logs.cells import Header, header_with, key_of, number, numbered_lines
+from mma_sim.calibration.logs.cells import TableHeader, header_with, key_of, number, numbered_lines
 from mma_sim.errors import InputError
 
 _MAX_SUBGRAPHS = 16
@@ -28,7 +28,7 @@ _SETTING = re.compile(
 
 
 @dataclass(frozen=True)
-class Row:
+class LogRow:
     """One TIDL layer. Its columns are keyed in lower case without punctuation: `InW` is "inw"."""
 
     index: int  # -1 if it has none
@@ -49,12 +49,12 @@ class Row:
 
 
 @dataclass
-class Table:
+class LogTable:
     """One call of one subgraph."""
 
-    header: Header
+    header: TableHeader
     index_column: int
-    rows: list[Row] = field(default_factory=list)
+    rows: list[LogRow] = field(default_factory=list)
     closed: bool = False  # by a board's sum, or perfsim's summary
     lacks_rows: bool = False
 
@@ -66,9 +66,9 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Log:
+class LayerLog:
     path: Path
-    tables: tuple[Table, ...]
+    tables: tuple[LogTable, ...]
     settings: Mapping[str, int]  # from perfsim's footer
     release: tuple[int, int] | None = None  # of the compiler, from the same
 
@@ -85,7 +85,7 @@ class Log:
             if table.lacks_rows
         ]
 
-    def subgraphs(self, at_least: int) -> tuple[list[list[Row]], int]:
+    def subgraphs(self, at_least: int) -> tuple[list[list[LogRow]], int]:
         """Each subgraph's rows with their median cycles, and the number of inferences. The slow first is skipped."""
         count = self._subgraph_count(min(at_least, len(self.tables)))
         return [_typical_rows(self.tables[first::count]) for first in range(count)], -(-len(self.tables) // count)
@@ -104,9 +104,9 @@ class Log:
         raise InputError(f"the tables in {self.path} do not repeat from call to call; give the log of one model")
 
 
-def parse_log(text: str, path: Path) -> Log | None:
+def parse_log(text: str, path: Path) -> LayerLog | None:
     """The tables in `text`, whatever lies around them; None if it has no such header."""
-    tables: list[Table] = []
+    tables: list[LogTable] = []
     settings: dict[str, int] = {}
     for line_number, line in numbered_lines(text):
         lower = line.lower()
@@ -127,10 +127,12 @@ def parse_log(text: str, path: Path) -> Log | None:
             table.lacks_rows |= not table.closed
     found = _RELEASE.search(text)
     release = (int(found[1]), int(found[2])) if found else None
-    return _checked(Log(path, tuple(table for table in tables if table.rows), settings, release)) if tables else None
+    return (
+        _checked(LayerLog(path, tuple(table for table in tables if table.rows), settings, release)) if tables else None
+    )
 
 
-def _checked(log: Log) -> Log:
+def _checked(log: LayerLog) -> LayerLog:
     if not log.tables:
         raise InputError(f"{log.path} has the header of a table of layer cycles, but no rows under it")
     if len({"lyrtype" in table.header.keys for table in log.tables}) > 1:
@@ -138,7 +140,7 @@ def _checked(log: Log) -> Log:
     return log
 
 
-def _new_table(line: str, where: str) -> Table | None:
+def _new_table(line: str, where: str) -> LogTable | None:
     header = header_with(line, "layercycles", "proccycle")
     if header is None:
         return None
@@ -149,10 +151,10 @@ def _new_table(line: str, where: str) -> Table | None:
         raise InputError(f"{where}: the table has no 'Layer' or 'lyrNum' column")
     if repeated := [key for key in ("layercycles", *_TEXT_COLUMNS) if header.keys.count(key) > 1]:
         raise InputError(f"{where}: the table has two columns called '{repeated[0]}'")
-    return Table(header, index_column)
+    return LogTable(header, index_column)
 
 
-def _row(table: Table, line: str, line_number: int) -> Row | None:
+def _row(table: LogTable, line: str, line_number: int) -> LogRow | None:
     """None for other console output. What looks like a row is one, even if part of it cannot be read."""
     header = table.header
     cells = header.cells(line)
@@ -170,22 +172,22 @@ def _row(table: Table, line: str, line_number: int) -> Row | None:
     is_typed = words.get("lyrtype", "").upper().startswith(("TIDL", "CONV"))
     index = _INDEX.search(cells[table.index_column])
     if index and (index.start() == 0 or is_typed or "layercycles" in numbers):
-        return Row(int(index[1]), line_number, numbers, words, _damage(header, cells, numbers))
+        return LogRow(int(index[1]), line_number, numbers, words, _damage(header, cells, numbers))
     if is_typed or not _damage(header, cells, numbers):
-        return Row(-1, line_number, numbers, words, "the row has no layer number")
+        return LogRow(-1, line_number, numbers, words, "the row has no layer number")
     return None
 
 
-def _damage(header: Header, cells: Sequence[str], numbers: Mapping[str, float]) -> str:
+def _damage(header: TableHeader, cells: Sequence[str], numbers: Mapping[str, float]) -> str:
     columns = max(column for column, key in enumerate(header.keys) if key) + 1
     if len(cells) < columns or any(cells[columns:]):
         return f"the row has {sum(map(bool, cells))} cells under {columns} columns"
     return "" if "layercycles" in numbers else "its cycles are not a number from zero"
 
 
-def _typical_rows(calls: Sequence[Table]) -> list[Row]:
+def _typical_rows(calls: Sequence[LogTable]) -> list[LogRow]:
     """One row a layer, and every damaged or repeated row as it is."""
-    readings: dict[int, list[tuple[int, Row]]] = {}
+    readings: dict[int, list[tuple[int, LogRow]]] = {}
     unusable = []
     for call, table in enumerate(calls):
         for row in table.rows:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from mma_sim.calibration.logs.layer_info import LayerInfo
-from mma_sim.calibration.logs.layer_times import Log, Row
+from mma_sim.calibration.logs.layer_times import LayerLog, LogRow
 from mma_sim.calibration.logs.tidl_names import DETECTIONS, TidlNames
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
@@ -19,7 +19,7 @@ _OUTPUT_KEYS = ("no", "outh", "outw")
 _CONV_KEYS = (*_OUTPUT_KEYS, "ni", "inh", "inw", "grp", "fr", "fc")
 _CONV_TYPES = ("convolution", "deconv2d")
 _DETECTION_TYPES = ("detectionoutput", "odoutputreformat")
-# As `Row.layer_type` names them. Any other layer's type is its operator's name.
+# As `LogRow.layer_type` names them. Any other layer's type is its operator's name.
 _TYPES_BY_KIND = {
     LayerKind.CONV: "convolution",
     LayerKind.DEPTHWISE: "convolution",
@@ -37,23 +37,23 @@ _Signature = tuple[str, tuple[float, ...]]  # a layer's type, and the sizes that
 
 
 @dataclass
-class Match:
+class RowMatch:
     subgraph: int
-    row: Row
+    row: LogRow
     tensor: str | None  # its name in the layer-info
     layer: LayerEstimate | None = None
     reason: str = ""  # why it has no layer
 
 
 def match_rows(
-    estimate: Estimate, log: Log, subgraphs: Sequence[Sequence[Row]], infos: Sequence[LayerInfo]
-) -> tuple[list[Match], list[str]]:
-    """A Match for every row, and notes on how they were found."""
+    estimate: Estimate, log: LayerLog, subgraphs: Sequence[Sequence[LogRow]], infos: Sequence[LayerInfo]
+) -> tuple[list[RowMatch], list[str]]:
+    """A RowMatch for every row, and notes on how they were found."""
     names = TidlNames(estimate.layers)
     matches, notes = [], []
     for subgraph, (rows, info) in enumerate(zip(subgraphs, _infos_in_turn(subgraphs, infos, log), strict=True)):
         if info is None:
-            matches += [Match(subgraph, row, None, reason="it needs its subgraph's --layer-info") for row in rows]
+            matches += [RowMatch(subgraph, row, None, reason="it needs its subgraph's --layer-info") for row in rows]
             continue
         layers = names.layers_by_index(info.names)
         if len(layers) >= _FEWEST_KNOWN_NAMES * min(len(info.names) - 1, len(estimate.layers)):
@@ -61,7 +61,7 @@ def match_rows(
         else:
             notes.append(f"{info.path} names the tensors of another model or export, so its names were not used")
             reason = "the layer-info is of another model or export"
-            matches += [Match(subgraph, row, info.names.get(row.index), reason=reason) for row in rows]
+            matches += [RowMatch(subgraph, row, info.names.get(row.index), reason=reason) for row in rows]
     for match in matches:
         if match.row.damage:
             match.layer, match.reason = None, match.row.damage
@@ -70,7 +70,7 @@ def match_rows(
     return matches, notes
 
 
-def _by_name(subgraph: int, row: Row, tensor: str | None, layer: LayerEstimate | None) -> Match:
+def _by_name(subgraph: int, row: LogRow, tensor: str | None, layer: LayerEstimate | None) -> RowMatch:
     if tensor is None:
         reason = "the layer-info file has no such layer"
     elif layer is None and tensor.endswith(DETECTIONS):
@@ -80,11 +80,11 @@ def _by_name(subgraph: int, row: Row, tensor: str | None, layer: LayerEstimate |
     elif layer.on_arm:
         reason = "its layer was predicted to run on the Arm cores"
     elif not (reason := _other_output(row, layer)):
-        return Match(subgraph, row, tensor, layer)
-    return Match(subgraph, row, tensor, reason=reason)
+        return RowMatch(subgraph, row, tensor, layer)
+    return RowMatch(subgraph, row, tensor, reason=reason)
 
 
-def _other_output(row: Row, layer: LayerEstimate) -> str:
+def _other_output(row: LogRow, layer: LayerEstimate) -> str:
     """How a convolution's row differs from the layer of its name; empty if it does not."""
     signature = _row_signature(row)
     if not (signature and signature[0] in _CONV_TYPES and layer.kind in CONV_KINDS):
@@ -95,14 +95,14 @@ def _other_output(row: Row, layer: LayerEstimate) -> str:
     return "" if measured == expected else f"its output is {measured}, and the model's {expected}"
 
 
-def _match_by_shape(matches: Sequence[Match], layers: Sequence[LayerEstimate]) -> int:
+def _match_by_shape(matches: Sequence[RowMatch], layers: Sequence[LayerEstimate]) -> int:
     """Pair the rows and layers that are left, where as many of each are alike. Return how many needed their order."""
     taken = {match.layer.name for match in matches if match.layer}
     free_layers: dict[_Signature, list[LayerEstimate]] = {}
     for layer in layers:
         if not layer.on_arm and layer.name not in taken:
             free_layers.setdefault(_layer_signature(layer), []).append(layer)
-    free_rows: dict[_Signature, list[Match]] = {}
+    free_rows: dict[_Signature, list[RowMatch]] = {}
     for match in sorted(matches, key=lambda match: (match.subgraph, match.row.index)):
         if not match.layer and not match.row.damage and (signature := _row_signature(match.row)):
             free_rows.setdefault(signature, []).append(match)
@@ -118,7 +118,7 @@ def _match_by_shape(matches: Sequence[Match], layers: Sequence[LayerEstimate]) -
     return in_order
 
 
-def _explain_absence(matches: Sequence[Match], layer_type: str) -> None:
+def _explain_absence(matches: Sequence[RowMatch], layer_type: str) -> None:
     """Replace the advice to give a layer-info, which would not help."""
     for match in matches:
         if layer_type in _DETECTION_TYPES:
@@ -127,7 +127,7 @@ def _explain_absence(matches: Sequence[Match], layer_type: str) -> None:
             match.reason = "the model has no layer of this type and shape"
 
 
-def _row_signature(row: Row) -> _Signature | None:
+def _row_signature(row: LogRow) -> _Signature | None:
     keys = _CONV_KEYS if row.layer_type in _CONV_TYPES else _OUTPUT_KEYS
     if not all(key in row.numbers for key in keys):
         return None
@@ -149,7 +149,9 @@ def _signature(layer_type: str, sizes: tuple[float, ...]) -> _Signature:
     return layer_type, sizes if layer_type in _CONV_TYPES else (prod(sizes),)
 
 
-def _infos_in_turn(subgraphs: Sequence[Sequence[Row]], infos: Sequence[LayerInfo], log: Log) -> list[LayerInfo | None]:
+def _infos_in_turn(
+    subgraphs: Sequence[Sequence[LogRow]], infos: Sequence[LayerInfo], log: LayerLog
+) -> list[LayerInfo | None]:
     """The layer-info of each of the log's subgraphs. A pasted log may begin in the middle of a call."""
     by_number = {info.subgraph: info for info in infos}
     numbered = None not in by_number and len(by_number) == len(infos)

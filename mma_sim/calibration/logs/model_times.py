@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mma_sim.calibration.logs.cells import DELIMITERS, key_of, may_be_grouped, number, numbered_records
-from mma_sim.cost_models.work import Total
+from mma_sim.cost_models.work import TimeTotal
 from mma_sim.errors import InputError, located
 from mma_sim.models import ModelOptions, as_model_options
 from mma_sim.parsing import assignments, listed_names
 
-_TOTALS: dict[str, Total] = {"call_time": "latency_us", "board_time": "board_us", "time": "simulator_us"}
+_TOTALS: dict[str, TimeTotal] = {"call_time": "latency_us", "board_time": "board_us", "time": "simulator_us"}
 _US_PER_UNIT = {"ms": 1e3, "us": 1.0}
 _TIME_COLUMNS = [f"{total}_{unit}" for total in _TOTALS for unit in _US_PER_UNIT]
 _MAX_TIME_US = 1e10
@@ -31,7 +31,7 @@ class ModelTime:
     settings: Mapping[str, Any]  # the fields of the Deployment that the row sets
 
     @property
-    def total(self) -> Total:
+    def total(self) -> TimeTotal:
         return _TOTALS[self.column.rpartition("_")[0]]
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from mma_sim.calibration.logs.layer_times import Log, Row
+from mma_sim.calibration.logs.layer_times import LayerLog, LogRow
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.plan import Buffer, LayerTask
 from mma_sim.compiler.precision import Precision
@@ -63,7 +63,7 @@ def _sum(row: _Shapes) -> Node:
     return row.node("Add", (row.source("first", row.no), row.source("second", max(row.ni - row.no, 1))))
 
 
-# By `Row.layer_type`. The table does not give the operands of the other types.
+# By `LogRow.layer_type`. The table does not give the operands of the other types.
 _NODES: dict[str, Callable[[_Shapes], Node]] = {
     "convolution": lambda row: row.windowed("Conv", row.weights(row.no, row.ni)),
     "deconv2d": lambda row: row.windowed("ConvTranspose", row.weights(row.ni, row.no)),
@@ -80,7 +80,7 @@ _NODES: dict[str, Callable[[_Shapes], Node]] = {
 _CONVERSIONS = ("DataConvert", "OdOutputReformat")
 
 
-def check_settings(log: Log, deployment: Deployment) -> list[str]:
+def check_settings(log: LayerLog, deployment: Deployment) -> list[str]:
     """Refuse a table that perfsim made for another MMA. Return notes on lesser differences from `deployment`."""
     target = deployment.target
     mma_side = log.settings.get("MATPANELSIZE", target.mma_side)
@@ -100,7 +100,7 @@ def check_settings(log: Log, deployment: Deployment) -> list[str]:
     return notes + _release_notes(log, deployment)
 
 
-def _release_notes(log: Log, deployment: Deployment) -> list[str]:
+def _release_notes(log: LayerLog, deployment: Deployment) -> list[str]:
     if log.release is None:
         return []
     nearest = next((name for name in RELEASES if tuple(map(int, name.split("."))) >= log.release), NEWEST_RELEASE)
@@ -110,7 +110,7 @@ def _release_notes(log: Log, deployment: Deployment) -> list[str]:
     return [f"{log.path} is from TIDL {made_by}, and the prediction is for {deployment.tidl}; give --tidl {nearest}"]
 
 
-def row_work(row: Row, settings: Mapping[str, int], deployment: Deployment, original: Node | None = None) -> Work:
+def row_work(row: LogRow, settings: Mapping[str, int], deployment: Deployment, original: Node | None = None) -> Work:
     """What the cost model counts for `row`. Raises InputError, with the reason, if the row does not say enough.
 
     `original` is the model's node, where it is known. It has what the table lacks: dilation, and a Resize's mode.
@@ -134,7 +134,7 @@ def row_work(row: Row, settings: Mapping[str, int], deployment: Deployment, orig
     )
 
 
-def row_bits(row: Row, settings: Mapping[str, int]) -> int | None:
+def row_bits(row: LogRow, settings: Mapping[str, int]) -> int | None:
     """The precision that `row` computes at, if it shows."""
     try:
         layer = _row_layer(row, settings)
@@ -143,7 +143,7 @@ def row_bits(row: Row, settings: Mapping[str, int]) -> int | None:
     return 8 * _precision(row, layer, settings).lane_bytes(layer)
 
 
-def _row_layer(row: Row, settings: Mapping[str, int], original: Node | None = None) -> Layer:
+def _row_layer(row: LogRow, settings: Mapping[str, int], original: Node | None = None) -> Layer:
     if row.layer_type not in _NODES:
         raise InputError(f"a {row.words['lyrtype']} cannot be costed from its row")
     if settings.get("BATCH_SIZE", 1) > 1 or settings.get("NUMCORES", 1) > 1:
@@ -163,7 +163,7 @@ def _row_layer(row: Row, settings: Mapping[str, int], original: Node | None = No
     return Layer(node, kind_of(node), (node,), node.feature_inputs, node.outputs)
 
 
-def _conversion(row: Row, node: Node) -> Layer:
+def _conversion(row: LogRow, node: Node) -> Layer:
     """Its tensors have the application's type, which is the larger of its input's and its output's."""
     (source,), (result,) = node.inputs, node.outputs
     dtype = _TYPES_BY_BYTES[max(_value_bytes(row, "involkb", source), _value_bytes(row, "outvolkb", result))]
@@ -171,7 +171,7 @@ def _conversion(row: Row, node: Node) -> Layer:
     return Layer(node, LayerKind.CONVERT, (), node.inputs, node.outputs)
 
 
-def _value_bytes(row: Row, volume_key: str, tensor: Tensor) -> int:
+def _value_bytes(row: LogRow, volume_key: str, tensor: Tensor) -> int:
     """The largest type whose values fit the row's volume."""
     if volume_key not in row.numbers:
         raise InputError(f"the row has no usable value under '{volume_key}'")
@@ -179,7 +179,7 @@ def _value_bytes(row: Row, volume_key: str, tensor: Tensor) -> int:
     return max((width for width in _TYPES_BY_BYTES if width * tensor.elements <= room_bytes), default=1)
 
 
-def _precision(row: Row, layer: Layer, settings: Mapping[str, int]) -> Precision:
+def _precision(row: LogRow, layer: Layer, settings: Mapping[str, int]) -> Precision:
     """Mixed precision shows only in the volumes."""
     if settings.get("DATATYPE") == 1:
         return Precision(2)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.patterns import find_patterns
 from mma_sim.compiler.support.rules import rules_for
-from mma_sim.compiler.support.scope import Scope
+from mma_sim.compiler.support.scope import RuleScope
 from mma_sim.graphs.graph import Graph
 
 
@@ -16,7 +16,7 @@ def default_exporter_fallbacks(graph: Graph, deployment: Deployment) -> list[str
     """
     if graph.onnx_file:
         return []
-    rules, scope = rules_for(deployment), Scope(graph, deployment)
+    rules, scope = rules_for(deployment), RuleScope(graph, deployment)
     as_exported = [
         replace(pattern, parts=())
         for pattern in find_patterns(graph)

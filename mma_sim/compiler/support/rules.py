@@ -10,7 +10,7 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.fusion import is_view
 from mma_sim.compiler.releases import NEWEST_RELEASE, RELEASES
 from mma_sim.compiler.support import checks, windows
-from mma_sim.compiler.support.scope import Scope, Test
+from mma_sim.compiler.support.scope import RuleScope, RuleTest
 from mma_sim.files import read_toml
 from mma_sim.graphs.graph import Node
 
@@ -20,7 +20,7 @@ _AGES = {name: age for age, name in enumerate(RELEASES)}
 
 
 @dataclass(frozen=True)
-class Finding:
+class RuleFinding:
     """Why one node is left to the Arm cores or, as a warning, why it may not be offloaded."""
 
     node: str
@@ -37,34 +37,34 @@ class Finding:
 
 
 class Rule(NamedTuple):
-    test: Test
+    test: RuleTest
     name: str
     constraint: str
     remedy: str
     warning: bool
 
 
-class Rules(NamedTuple):
+class ReleaseRules(NamedTuple):
     max_subgraphs: int
     max_nodes: int
     max_quantised_nodes: int
-    patterns: Mapping[str, Test]  # by the operator that a decomposition stands for
+    patterns: Mapping[str, RuleTest]  # by the operator that a decomposition stands for
     by_op: Mapping[str, list[Rule]]  # by operator, fallbacks before warnings; "*" for an operator that is absent
 
-    def fuses(self, pattern: Node, scope: Scope) -> bool:
+    def fuses(self, pattern: Node, scope: RuleScope) -> bool:
         return pattern.op in self.patterns and self.patterns[pattern.op](pattern, scope) is None
 
-    def first_broken(self, node: Node, scope: Scope) -> tuple[Rule, Finding] | None:
+    def first_broken(self, node: Node, scope: RuleScope) -> tuple[Rule, RuleFinding] | None:
         """The importer drops a node that changes nothing, so that breaks none."""
         for rule in self.by_op.get(_judged_as(node)) or self.by_op["*"]:
             found = rule.test(node, scope)
             if found is not None and not _changes_nothing(node):
                 op = node.written_as or node.op
-                return rule, Finding(node.name, op, rule.constraint, rule.remedy, rule.name, found)
+                return rule, RuleFinding(node.name, op, rule.constraint, rule.remedy, rule.name, found)
         return None
 
 
-def rules_for(deployment: Deployment, release: str | None = None) -> Rules:
+def rules_for(deployment: Deployment, release: str | None = None) -> ReleaseRules:
     """The rules on the deployment's SoC, of its own release unless another is named."""
     return _rules(release or deployment.tidl, deployment.target.core, deployment.target.mma_side)
 
@@ -77,7 +77,7 @@ _read_once = cache(read_toml)
 
 
 @cache
-def _rules(release: str, core: str, mma_side: int) -> Rules:
+def _rules(release: str, core: str, mma_side: int) -> ReleaseRules:
     table = _read_once(RULES_FILE)
     is_small = mma_side <= table["small_mma_side"]
     by_op: dict[str, list[Rule]] = {}
@@ -87,7 +87,7 @@ def _rules(release: str, core: str, mma_side: int) -> Rules:
             for op in (table["operators"] if entry["ops"] == "all" else entry["ops"]).split():
                 by_op.setdefault(op, []).append(rule)
     patterns = {op: _test(entry) for op, entry in table["patterns"].items() if _holds_in(release, entry)}
-    return Rules(table["max_subgraphs"], table["max_nodes"], table["max_quantised_nodes"], patterns, by_op)
+    return ReleaseRules(table["max_subgraphs"], table["max_nodes"], table["max_quantised_nodes"], patterns, by_op)
 
 
 def _holds_in(release: str, entry: Mapping[str, Any]) -> bool:
@@ -100,7 +100,7 @@ def _remedy(release: str, entry: Mapping[str, Any]) -> str:
     return next((remedy for last, remedy in older.items() if _AGES[release] <= _AGES[last]), entry["remedy"])
 
 
-def _test(entry: Mapping[str, Any]) -> Test:
+def _test(entry: Mapping[str, Any]) -> RuleTest:
     if "check" not in entry:
         return lambda node, scope: None
     check = getattr(checks, entry["check"], None) or getattr(windows, entry["check"])

@@ -15,7 +15,7 @@ _MAX_MOVES_FOLLOWED = 8  # keeps a long chain of reshapes linear
 _FUSED_AFTER = ("BatchNormalization", "Relu", "Clip")
 
 
-class Scope:
+class RuleScope:
     """What a test may need to know beyond its node."""
 
     def __init__(self, graph: Graph, deployment: Deployment) -> None:
@@ -85,7 +85,7 @@ class Scope:
         return len(shape) >= 4 and any(shape[:1] == tensor.shape[:1] for tensor in self.graph.inputs[:1])
 
 
-Test = Callable[[Node, Scope], str | None]
+RuleTest = Callable[[Node, RuleScope], str | None]
 
 
 def _names_in(nodes: Iterable[Node]) -> set[str]:

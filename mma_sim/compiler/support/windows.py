@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from mma_sim.compiler.support.scope import Scope, Test
+from mma_sim.compiler.support.scope import RuleScope, RuleTest
 from mma_sim.graphs.graph import Node, Shape, shape_text
 
 _SUBSAMPLING_STRIDES = frozenset({(1, 2), (2, 1), (1, 3), (3, 1)})  # that a 1x1 MaxPool takes
@@ -33,12 +33,12 @@ def _cuts_patches(node: Node) -> bool:
     return tiles and _window_of(node) == f"{size}x{size} s{size}"
 
 
-def window(allowed: str, dilated: bool = False, patches: bool = False, whole_square_up_to: int = 0) -> Test:
+def window(allowed: str, dilated: bool = False, patches: bool = False, whole_square_up_to: int = 0) -> RuleTest:
     """The window is listed. If `dilated`, those at stride 1 may have any dilation."""
     windows = set(allowed.split(", "))
     windows |= {f"{text} dilated" for text in windows if dilated and text.endswith(" s1")}
 
-    def test(node: Node, scope: Scope) -> str | None:
+    def test(node: Node, scope: RuleScope) -> str | None:
         text = _window_of(node)
         if text in windows or (patches and _cuts_patches(node)):
             return None
@@ -54,20 +54,20 @@ def _pixels_of_global_pool(node: Node) -> int:
     return image_size[0] ** 2 if is_global and len(set(image_size)) == 1 else 0
 
 
-def window_other_than(window: str) -> Test:
+def window_other_than(window: str) -> RuleTest:
     return lambda node, scope: window if _window_of(node) == window else None
 
 
-def cuts_no_patches() -> Test:
+def cuts_no_patches() -> RuleTest:
     return lambda node, scope: _window_of(node) if _cuts_patches(node) else None
 
 
-def equal_strides() -> Test:
+def equal_strides() -> RuleTest:
     return lambda node, scope: shape_text(strides) if len(set(strides := node.attributes["strides"])) > 1 else None
 
 
-def pool_pads() -> Test:
-    def test(node: Node, scope: Scope) -> str | None:
+def pool_pads() -> RuleTest:
+    def test(node: Node, scope: RuleScope) -> str | None:
         found = node.attributes
         if found["kernel_shape"] != (3, 3) or _pixels_of_global_pool(node):
             return None
@@ -79,18 +79,18 @@ def pool_pads() -> Test:
     return test
 
 
-def deconv_window(sizes: list[int]) -> Test:
-    def test(node: Node, scope: Scope) -> str | None:
+def deconv_window(sizes: list[int]) -> RuleTest:
+    def test(node: Node, scope: RuleScope) -> str | None:
         kernel, strides = node.attributes["kernel_shape"], node.attributes["strides"]
         return None if len(set(kernel)) == 1 and kernel[0] in sizes and set(strides) == {2} else _window_of(node)
 
     return test
 
 
-def deconv_pads() -> Test:
+def deconv_pads() -> RuleTest:
     """A 3x3 kernel may have its padding on one side only, which is what doubles a size with no output padding."""
 
-    def test(node: Node, scope: Scope) -> str | None:
+    def test(node: Node, scope: RuleScope) -> str | None:
         size, pads = node.attributes["kernel_shape"][0], node.attributes["pads"]
         if size > 2 and max(node.attributes["dilations"]) > 1:
             return _window_of(node)
@@ -108,16 +108,16 @@ def _width_pad(node: Node) -> int:
     return max(pads[len(pads) // 2 - 1], pads[-1])
 
 
-def pad_within_input() -> Test:
-    def test(node: Node, scope: Scope) -> str | None:
+def pad_within_input() -> RuleTest:
+    def test(node: Node, scope: RuleScope) -> str | None:
         pad, width = _width_pad(node), node.inputs[0].shape[-1]
         return f"padding {pad} on a width of {width}" if pad > width else None
 
     return test
 
 
-def pad_within_mma() -> Test:
-    def test(node: Node, scope: Scope) -> str | None:
+def pad_within_mma() -> RuleTest:
+    def test(node: Node, scope: RuleScope) -> str | None:
         pad, lanes = _width_pad(node), scope.deployment.target.mma_side // scope.lane_bytes(node)
         return f"padding {pad} on an MMA of {lanes} lanes" if pad > lanes else None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from mma_sim.analysis.advice.results import Advice, Plan, Suggestion
+from mma_sim.analysis.advice.results import Advice, EstimatedPlan, Suggestion
 from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.findings import BrokenRule
@@ -112,7 +112,7 @@ def _effects(suggestion: Suggestion) -> list[str]:
     return [suggestion.how, interface, f"{_macs_text(suggestion.macs_change)} {fallback_text}".strip(), doubt]
 
 
-def _plan_text(plan: Plan, before: Estimate) -> list[str]:
+def _plan_text(plan: EstimatedPlan, before: Estimate) -> list[str]:
     changes = "; ".join(f"{sites[0].change.title} ({counted(len(sites), 'layer')})" for sites in by_change(plan.sites))
     spare = _time(abs(plan.spare_us))
     subject = "That" if plan.estimate.complete else "That lower bound"

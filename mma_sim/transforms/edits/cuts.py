@@ -14,20 +14,20 @@ from mma_sim.transforms.edits.widths import (
     tied_maps,
 )
 
-Kept: TypeAlias = dict[str, list[int]]  # the channels that remain, by the name of a tensor of the graph
+KeptChannels: TypeAlias = dict[str, list[int]]  # the channels that remain, by the name of a tensor of the graph
 Cut: TypeAlias = dict[int, list[int]]  # the indices that remain, by axis
 
 
-def followed(edited: Graph, original: Graph, chosen: Kept) -> Kept:
+def followed(edited: Graph, original: Graph, chosen: KeptChannels) -> KeptChannels:
     """`chosen`, with what follows from it in the `edited` graph, whose tensors still have their old widths."""
-    kept: Kept = {}
+    kept: KeptChannels = {}
     for maps in {id(maps): maps for maps in tied_maps(edited).values()}.values():
         if indices := next((chosen[tensor.name] for tensor in maps if tensor.name in chosen), None):
             kept |= {tensor.name: indices for tensor in maps}
     return spread(edited.nodes, kept, original.producers)
 
 
-def spread(nodes: Sequence[Node], kept: Kept, old_writers: Mapping[str, Node]) -> Kept:
+def spread(nodes: Sequence[Node], kept: KeptChannels, old_writers: Mapping[str, Node]) -> KeptChannels:
     """`kept`, with the tensors that take their channels from those. A concatenation may have lost some inputs."""
     kept = dict(kept)
     for node in nodes:
@@ -49,7 +49,7 @@ def spread(nodes: Sequence[Node], kept: Kept, old_writers: Mapping[str, Node]) -
     return kept
 
 
-def constant_cuts(node: Node, kept: Kept) -> Iterator[tuple[int, Cut]]:
+def constant_cuts(node: Node, kept: KeptChannels) -> Iterator[tuple[int, Cut]]:
     """For each constant input of `node` that loses channels, its position and what remains of it."""
     outputs = kept.get(node.outputs[0].name)
     is_mixing = mixes_channels(node)

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Array: TypeAlias = "NDArray[Any]"
-Values: TypeAlias = Callable[[Node, int], Array]  # gives the values of a node's constant input, by position
-Recipe: TypeAlias = Callable[[Values], Array]  # makes a new constant from the old ones; run only to write a file
-Step = TypeVar("Step")
+ConstantValues: TypeAlias = Callable[[Node, int], Array]  # gives the values of a node's constant input, by position
+WeightRecipe: TypeAlias = Callable[
+    [ConstantValues], Array
+]  # makes a new constant from the old ones; run only to write a file
+Ordered = TypeVar("Ordered")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +27,12 @@ class Edit:
     subject: str  # the node that it is named after
     removed: tuple[Node, ...] = ()
     added: tuple[Node, ...] = ()
-    recipes: Mapping[str, Recipe] = field(default_factory=dict)  # by the new constant's name
+    recipes: Mapping[str, WeightRecipe] = field(default_factory=dict)  # by the new constant's name
     widths: Mapping[str, int] = field(default_factory=dict)  # new channel counts, by map; the readers follow
     fixed_size: bool = False  # it is exact at this height and width only
-    objection: Callable[[Values], str | None] | None = None  # says why it is not exact with these weights, if so
+    objection: Callable[[ConstantValues], str | None] | None = (
+        None  # says why it is not exact with these weights, if so
+    )
     inputs: Mapping[str, Tensor] = field(default_factory=dict)  # the network's new inputs, by the old ones' names
     outputs: Mapping[str, Tensor] = field(default_factory=dict)  # the same for outputs that follow the old ones
     windows: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # new strides, dilations and pads, by node
@@ -54,7 +58,7 @@ class Edit:
 def as_one_edit(edits: Sequence[Edit]) -> Edit:
     """`edits`, which must not clash, named after the first."""
 
-    def objection(values: Values) -> str | None:
+    def objection(values: ConstantValues) -> str | None:
         return next(filter(None, (edit.objection(values) for edit in edits if edit.objection)), None)
 
     return Edit(
@@ -136,11 +140,11 @@ def _with_new_ends(graph: Graph, edits: Sequence[Edit]) -> Graph:
 
 
 def in_order(
-    steps: Sequence[Step], reads: Callable[[Step], Iterable[str]], writes: Callable[[Step], Iterable[str]]
-) -> Iterator[Step]:
+    steps: Sequence[Ordered], reads: Callable[[Ordered], Iterable[str]], writes: Callable[[Ordered], Iterable[str]]
+) -> Iterator[Ordered]:
     """`steps` as they stand, except that each waits for what it reads."""
     unwritten = {name for step in steps for name in writes(step)}
-    waiting: dict[str, list[Step]] = {}
+    waiting: dict[str, list[Ordered]] = {}
     pending = list(reversed(steps))
     while pending:
         step = pending.pop()

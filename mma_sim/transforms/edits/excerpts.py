@@ -6,14 +6,14 @@ from mma_sim.compiler.plan import Excerpt
 from mma_sim.graphs.cutting import read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.survey import PLACEHOLDER_PREFIX, Survey
+from mma_sim.transforms.edits.survey import PLACEHOLDER_PREFIX, NetworkSurvey
 from mma_sim.transforms.edits.widths import mixes_channels
 
 _MAX_READERS = 8  # of a tensor whose width changes; in a densely connected block every later layer is one
 PLACEHOLDER_OP = "LeakyRelu"  # every release takes it, and no convolution fuses with it
 
 
-def excerpt_around(survey: Survey, edit: Edit) -> tuple[Graph, Excerpt]:
+def excerpt_around(survey: NetworkSurvey, edit: Edit) -> tuple[Graph, Excerpt]:
     """The layers that `edit` touches, and those of their inputs and outputs that stay inside a subgraph."""
     nodes = _surroundings(survey, edit)
     if any(survey.subgraph_of(node) is None for node in nodes):
@@ -27,7 +27,7 @@ def excerpt_around(survey: Survey, edit: Edit) -> tuple[Graph, Excerpt]:
     return Graph(graph.name, inputs, tuple(outputs), tuple(nodes)), Excerpt(in_l3, frozenset(shared - in_l3))
 
 
-def _surroundings(survey: Survey, edit: Edit) -> list[Node]:
+def _surroundings(survey: NetworkSurvey, edit: Edit) -> list[Node]:
     """The whole layers that `edit` touches, and those before it that new nodes read from afresh or fuse into."""
     graph = survey.graph
     touched = list(edit.removed)
@@ -57,7 +57,7 @@ def _followers(graph: Graph, name: str, widths: Collection[str]) -> list[Node]:
     return nodes
 
 
-def _between_placeholders(survey: Survey, nodes: Sequence[Node]) -> tuple[Graph, Excerpt]:
+def _between_placeholders(survey: NetworkSurvey, nodes: Sequence[Node]) -> tuple[Graph, Excerpt]:
     """`nodes`, some of which are on the Arm cores, with one placeholder node for each subgraph that they touch.
 
     The placeholders make the compiler add the calls, conversions and copies that the network pays for those nodes,
@@ -101,7 +101,7 @@ def _placeholder(label: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     return Node(name, PLACEHOLDER_OP, tuple(inputs) or (link,), tuple(outputs) or (link,))
 
 
-def _writing_subgraph(survey: Survey, tensor: Tensor) -> int | None:
+def _writing_subgraph(survey: NetworkSurvey, tensor: Tensor) -> int | None:
     writer = survey.graph.producers.get(tensor.name)
     return survey.subgraph_of(writer) if writer else None
 

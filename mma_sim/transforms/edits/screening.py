@@ -12,14 +12,14 @@ from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.transforms.edits.edit import Claims, Edit, apply_edits, as_one_edit
 from mma_sim.transforms.edits.excerpts import excerpt_around
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 
 Saving = Callable[[Any], float]  # reads one of the two savings of a Site or a Suggestion
 BUSY_TIME: Saving = attrgetter("saving_us")
 LATENCY: Saving = attrgetter("call_saving_us")
 
 
-class Effect(NamedTuple):
+class EditEffect(NamedTuple):
     """The difference between two estimates."""
 
     saving_us: float
@@ -29,7 +29,7 @@ class Effect(NamedTuple):
     fallbacks_removed: int
 
     @classmethod
-    def between(cls, before: Estimate, after: Estimate) -> "Effect":
+    def between(cls, before: Estimate, after: Estimate) -> "EditEffect":
         """The savings are rounded, so that the same times added in another order save nothing."""
         return cls(
             round(before.busy_time_us - after.busy_time_us, 9),
@@ -53,7 +53,7 @@ class Shares(NamedTuple):
 class Site:
     """One place where a change can be made, and what that does to the layers around it."""
 
-    change: Change
+    change: ChangeType
     edit: Edit
     saving_us: float  # of busy time; below zero where work moves from the Arm cores to the C7x
     call_saving_us: float  # of latency, with the Arm time, calls, conversions and copies that go
@@ -63,9 +63,9 @@ class Site:
     layer_shares: Mapping[str, Shares] = field(default_factory=dict, repr=False)  # by `layer_key`, where they change
 
     @classmethod
-    def between(cls, change: Change, edit: Edit, before: Estimate, after: Estimate) -> "Site":
+    def between(cls, change: ChangeType, edit: Edit, before: Estimate, after: Estimate) -> "Site":
         """From two estimates of the whole network."""
-        return cls(change, edit, *Effect.between(before, after), _layer_shares(before, after))
+        return cls(change, edit, *EditEffect.between(before, after), _layer_shares(before, after))
 
     @property
     def is_gain(self) -> bool:
@@ -73,7 +73,7 @@ class Site:
         return saves(self, LATENCY)
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {key: getattr(self, key) for key in Effect._fields}
+        figures = {key: getattr(self, key) for key in EditEffect._fields}
         return {"layer": self.edit.subject, "what": self.edit.what} | figures
 
 
@@ -83,14 +83,17 @@ def saves(site: Site, saving: Saving) -> bool:
 
 
 def find_sites(
-    survey: Survey, changes: Iterable[Change], earlier: Sequence[Site] = (), screen: "Screen | None" = None
+    survey: NetworkSurvey,
+    changes: Iterable[ChangeType],
+    earlier: Sequence[Site] = (),
+    screen: "EditScreen | None" = None,
 ) -> Iterator[Site]:
     """Every edit that `changes` offer, whether it gains or not, unless its new nodes would be on the Arm cores.
 
     Nodes of the detection layer, and those that the user denied, are left as they are. Neighbouring fallbacks
     that gain only together also give one joint site, which may take in `earlier` sites.
     """
-    screen = screen or Screen(survey)
+    screen = screen or EditScreen(survey)
     offers = ((change, edit) for change in changes for edit in change.find(survey))
     sites = list(filter(None, (screen.site(change, edit) for change, edit in offers)))
     yield from sites
@@ -114,7 +117,7 @@ def without_clashes(sites: Iterable[Site]) -> list[Site]:
 
 
 def by_change(sites: Iterable[Site]) -> list[list[Site]]:
-    groups: dict[Change, list[Site]] = {}
+    groups: dict[ChangeType, list[Site]] = {}
     for site in sites:
         groups.setdefault(site.change, []).append(site)
     return list(groups.values())
@@ -132,15 +135,15 @@ def layer_key(item: LayerEstimate) -> str:
     return nodes[0].source_nodes[0].name if nodes else item.name
 
 
-class Screen:
+class EditScreen:
     """Networks repeat their blocks, so places that differ only in their names are evaluated once."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: NetworkSurvey) -> None:
         self.survey = survey
         self._befores: dict[Hashable, Estimate] = {}
-        self._results: dict[Hashable, tuple[Effect, dict[int, Shares]] | None] = {}  # the shares by node position
+        self._results: dict[Hashable, tuple[EditEffect, dict[int, Shares]] | None] = {}  # the shares by node position
 
-    def site(self, change: Change, edit: Edit) -> Site | None:
+    def site(self, change: ChangeType, edit: Edit) -> Site | None:
         """None if the edit touches what must stay, or if a new node would be on the Arm cores."""
         survey = self.survey
         subject = survey.graph.nodes[survey.positions[edit.subject]]
@@ -170,12 +173,12 @@ def _retypes_output(graph: Graph, edit: Edit) -> bool:
     return any(tensor not in graph.outputs for tensor in results)
 
 
-def _by_position(before: Estimate, after: Estimate, graph: Graph) -> tuple[Effect, dict[int, Shares]]:
+def _by_position(before: Estimate, after: Estimate, graph: Graph) -> tuple[EditEffect, dict[int, Shares]]:
     """`after` is of an edited `graph`. `before` may be of a like place, whose nodes have other names."""
     names = {old.name: node.name for old, node in zip(before.graph.nodes, graph.nodes, strict=True)}
     shares = _layer_shares(before, after, names)
     positions = {index: shares[node.name] for index, node in enumerate(graph.nodes) if node.name in shares}
-    return Effect.between(before, after), positions
+    return EditEffect.between(before, after), positions
 
 
 def _layer_shares(before: Estimate, after: Estimate, new_names: Mapping[str, str] = {}) -> dict[str, Shares]:
@@ -208,7 +211,7 @@ def _ratios(new: Sequence[Sequence[float]], old: Sequence[Sequence[float]]) -> S
     return Shares(*(after / before if before else 1 for after, before in totals))
 
 
-def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tuple[Hashable, Hashable]:
+def _outlines(survey: NetworkSurvey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tuple[Hashable, Hashable]:
     """All that the estimates of `graph` and of `edit` in it depend on, with numbers in place of names."""
     numbers: dict[str, int] = {}
 
@@ -228,7 +231,7 @@ def _outlines(survey: Survey, graph: Graph, excerpt: Excerpt, edit: Edit) -> tup
     return place, (removed, tuple(map(outline, edit.added)), widths)
 
 
-def _runs_of_fallbacks(survey: Survey, sites: Sequence[Site]) -> Iterator[list[Site]]:
+def _runs_of_fallbacks(survey: NetworkSurvey, sites: Sequence[Site]) -> Iterator[list[Site]]:
     """The best site for each fallback, in groups of two or more whose Arm layers feed each other directly."""
     offloading = without_clashes(sorted((site for site in sites if site.fallbacks_removed > 0), key=LATENCY)[::-1])
     layers = {site: _arm_layer_nodes(survey, site.edit) for site in offloading}
@@ -248,16 +251,16 @@ def _runs_of_fallbacks(survey: Survey, sites: Sequence[Site]) -> Iterator[list[S
             yield sorted(run, key=lambda site: survey.positions[site.edit.subject])
 
 
-def _arm_layer_nodes(survey: Survey, edit: Edit) -> list[Node]:
+def _arm_layer_nodes(survey: NetworkSurvey, edit: Edit) -> list[Node]:
     items = {item.name: item for node in edit.removed if (item := survey.layer_of.get(node.name))}
     return [node for item in items.values() if item.on_arm for node in item.layer.source_nodes]
 
 
-def _as_one_change(run: Sequence[Site]) -> Change:
+def _as_one_change(run: Sequence[Site]) -> ChangeType:
     changes = sorted({site.change for site in run}, key=lambda change: change.key)
     if len(changes) == 1:
         return changes[0]
-    return Change(
+    return ChangeType(
         "+".join(change.key for change in changes),
         "Offload neighbouring layers",
         "These save the most when made together. " + " ".join(f"{change.title}: {change.how}" for change in changes),
@@ -266,5 +269,5 @@ def _as_one_change(run: Sequence[Site]) -> Change:
     )
 
 
-def _finds_nothing(survey: Survey) -> Iterable[Edit]:
+def _finds_nothing(survey: NetworkSurvey) -> Iterable[Edit]:
     return ()

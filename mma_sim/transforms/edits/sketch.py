@@ -7,17 +7,17 @@ from typing import Any, cast
 
 from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.layers import LayerKind, kind_of
-from mma_sim.transforms.edits.edit import Array, Edit, Recipe
-from mma_sim.transforms.edits.survey import Survey
+from mma_sim.transforms.edits.edit import Array, Edit, WeightRecipe
+from mma_sim.transforms.edits.survey import NetworkSurvey
 
 
 class Sketch:
     """New nodes and constants, named after `subject`."""
 
-    def __init__(self, survey: Survey, subject: Node) -> None:
+    def __init__(self, survey: NetworkSurvey, subject: Node) -> None:
         self._survey, self._subject, self._namesake = survey, subject, subject
         self._nodes: list[Node] = []
-        self._recipes: dict[str, Recipe] = {}
+        self._recipes: dict[str, WeightRecipe] = {}
         self._name_counts: dict[str, int] = {}
 
     @property
@@ -28,7 +28,7 @@ class Sketch:
         """Give the next nodes `node`'s name and module, where one edit stands for many layers."""
         self._namesake = node
 
-    def constant(self, role: str, shape: Shape, dtype: str, recipe: Recipe | None = None) -> Tensor:
+    def constant(self, role: str, shape: Shape, dtype: str, recipe: WeightRecipe | None = None) -> Tensor:
         """A new weight. Without a recipe it has to be trained."""
         tensor = Tensor(self._new_name(role), shape, dtype, constant=True)
         if recipe:

@@ -27,7 +27,7 @@ _PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class NetworkSurvey:
     estimate: Estimate
     allows_odd_widths: bool = True  # such as 63 channels, which leave room for a bias
     # An edit to the whole network is estimated to screen it, and is asked for again as a suggestion.
@@ -200,18 +200,18 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangeType:
     """One kind of change: how it is told, and the function that finds where it could be made."""
 
     key: str
     title: str
     how: str
-    find: Callable[[Survey], Iterable[Edit]]  # it may offer several edits for one place: the best one is taken
+    find: Callable[[NetworkSurvey], Iterable[Edit]]  # it may offer several edits for one place: the best one is taken
     exact: bool = False
     # Where `find` gives one usual amount, for a suggestion, this gives the others that a plan may choose.
-    find_more: Callable[[Survey], Iterable[Edit]] | None = None
+    find_more: Callable[[NetworkSurvey], Iterable[Edit]] | None = None
     # Builds an edit from a stored step's words and settings, where later finders might not offer that very one.
-    remake: Callable[[Survey, str, Mapping[str, Any]], Edit | None] | None = None
+    remake: Callable[[NetworkSurvey, str, Mapping[str, Any]], Edit | None] | None = None
     trains: bool = True  # unless it is exact, the network needs training afterwards
     interface: str = ""  # what changes for the model's caller, if anything does
 
@@ -219,7 +219,7 @@ class Change:
     def kind(self) -> str:
         return "exact" if self.exact else "interface" if self.interface else "retrain"
 
-    def all_edits(self, survey: Survey) -> list[Edit]:
+    def all_edits(self, survey: NetworkSurvey) -> list[Edit]:
         return [*self.find(survey), *(self.find_more(survey) if self.find_more else ())]
 
 

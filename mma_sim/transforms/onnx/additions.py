@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from mma_sim.graphs.graph import Tensor
 from mma_sim.graphs.names import UniqueNames
-from mma_sim.transforms.pixels import ImageInput, Normalisation
+from mma_sim.transforms.pixels import ImageInput, PixelScaling
 
 
 class Labelling(NamedTuple):
@@ -18,7 +18,7 @@ class Labelling(NamedTuple):
     class_axis: int | None  # None if the output is an ArgMax's already
 
 
-class Builder:
+class NodeBuilder:
     """Makes nodes whose names, and whose outputs' names, the graph does not use yet."""
 
     def __init__(self, graph: ir.Graph) -> None:
@@ -48,10 +48,10 @@ class Builder:
         return results
 
 
-def take_bytes(model: ir.Model, image: ImageInput, normalisation: Normalisation) -> None:
+def take_bytes(model: ir.Model, image: ImageInput, normalisation: PixelScaling) -> None:
     """Make the image a uint8 input of the same name, followed by Cast, Add and Mul."""
     graph, name = model.graph, image.tensor.name
-    pixels, builder = next(value for value in graph.inputs if value.name == name), Builder(model.graph)
+    pixels, builder = next(value for value in graph.inputs if value.name == name), NodeBuilder(model.graph)
     readers, shape = pixels.uses(), [image.channels if axis == image.channel_axis else 1 for axis in range(4)]
     mean, scale = (np.resize(np.array(values, np.float32), shape) for values in normalisation)
     result = builder.node("Cast", f"{name}/float", [pixels], {"to": int(ir.DataType.FLOAT)})
@@ -65,7 +65,7 @@ def take_bytes(model: ir.Model, image: ImageInput, normalisation: Normalisation)
 
 def give_labels(model: ir.Model, labelling: Labelling) -> None:
     """Replace the first output by `labels`."""
-    builder, result = Builder(model.graph), model.graph.outputs[0]
+    builder, result = NodeBuilder(model.graph), model.graph.outputs[0]
     if labelling.class_axis is not None:
         result = builder.node("ArgMax", "best_class", [result], {"axis": labelling.class_axis, "keepdims": 1})
     model.graph.outputs[0] = builder.node("Cast", "labels", [result], {"to": int(ir.DataType.UINT8)})

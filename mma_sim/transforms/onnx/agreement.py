@@ -40,10 +40,10 @@ def seeded_inputs(tensors: Iterable[Tensor]) -> dict[str, Array]:
 
 def run(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """`model`'s outputs by name, computed node by node as written."""
-    return Session(model).run(inputs)
+    return RuntimeSession(model).run(inputs)
 
 
-class Session:
+class RuntimeSession:
     """A model loaded once, to run on any number of inputs."""
 
     def __init__(self, model: Runnable) -> None:
@@ -82,7 +82,7 @@ def check_agreement(
     except RunError as error:
         raise InputError(f"onnxruntime cannot run {graph.name}, so no rewrite can be checked: {error}") from None
     try:
-        session = Session(rewritten)
+        session = RuntimeSession(rewritten)
         found = [session.run(inputs) for inputs, _ in runs]
     except RunError as error:
         raise InputError(f"the rewritten model does not run, so nothing was written: {error}") from None
@@ -103,7 +103,7 @@ def reference_runs(
     model: Runnable, sizes: Sequence[Iterable[Tensor]]
 ) -> list[tuple[dict[str, Array], dict[str, Array]]]:
     """Seeded inputs and `model`'s outputs, at the first of `sizes` and at each other one at which it runs."""
-    session, runs = Session(model), []
+    session, runs = RuntimeSession(model), []
     for index, inputs in enumerate(map(seeded_inputs, sizes)):
         try:
             runs.append((inputs, session.run(inputs)))

@@ -23,7 +23,7 @@ from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.onnx.first_weights import with_first_weights
 from mma_sim.transforms.onnx.pruning import cutting_edits, is_cut, largest_channels
 from mma_sim.transforms.onnx.weights import load_with_weights
-from mma_sim.transforms.pixels import ImageInput, Normalisation, Numbers, image_input, normalisation_for
+from mma_sim.transforms.pixels import ChannelValues, ImageInput, PixelScaling, image_input, normalisation_for
 
 _STATE_THEIR_SIZE = ("Reshape", "Resize", "Expand")
 
@@ -44,8 +44,8 @@ class OnnxEditor:
         graph: Graph,
         source: onnx.ModelProto | None = None,
         *,
-        mean: Numbers | None = None,
-        scale: Numbers | None = None,
+        mean: ChannelValues | None = None,
+        scale: ChannelValues | None = None,
     ) -> None:
         model, data_files = load_with_weights(graph.source_files[0]) if source is None else (deepcopy(source), [])
         self.source_files = (*graph.source_files, *(data_files or ()))  # never to be written over
@@ -138,7 +138,7 @@ class OnnxEditor:
             give_labels(model, Labelling(graph.outputs[0], 1))
         return onnx.shape_inference.infer_shapes(ir.to_proto(model))
 
-    def _known_normalisation(self) -> Normalisation:
+    def _known_normalisation(self) -> PixelScaling:
         if self._normalisation is None:
             raise InputError("a uint8 input needs the mean and scale of the float one, which the model does not record")
         return self._normalisation

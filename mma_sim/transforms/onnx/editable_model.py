@@ -185,7 +185,7 @@ class EditableModel:
         new = part_model(translation.nodes, needed, names, self._model)
         inputs = sorted({info.name for info in old.graph.input} | edit.needed)
         sizes = {tuple(maps[name] for name in inputs): None for maps in self._maps_at_each_size(inputs)}
-        session, allowed = agreement.Session(new), agreement.tolerance(agreement.REWRITE_TOLERANCE, results)
+        session, allowed = agreement.RuntimeSession(new), agreement.tolerance(agreement.REWRITE_TOLERANCE, results)
         for index, (feeds, expected) in enumerate(agreement.reference_runs(old, list(sizes))):
             try:
                 found = session.run(feeds)

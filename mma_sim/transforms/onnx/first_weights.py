@@ -8,9 +8,9 @@ from math import prod
 import numpy as np
 
 from mma_sim.graphs.graph import Node, Shape, Tensor
-from mma_sim.transforms.edits.edit import Array, Edit, Values
+from mma_sim.transforms.edits.edit import Array, ConstantValues, Edit
 
-Layer = tuple[Array, Array]  # a convolution's weights and biases
+ConvWeights = tuple[Array, Array]  # a convolution's weights and biases
 
 
 def with_first_weights(edit: Edit) -> Edit:
@@ -28,7 +28,7 @@ def with_first_weights(edit: Edit) -> Edit:
     return replace(edit, added=tuple(biased.get(node.name, node) for node in edit.added), recipes=recipes)
 
 
-def _layers(removed: Sequence[Node], new: Sequence[Node], values: Values) -> list[Layer]:
+def _layers(removed: Sequence[Node], new: Sequence[Node], values: ConstantValues) -> list[ConvWeights]:
     old = [node for node in removed if node.op == "Conv" and node.inputs[1].constant]
     shapes = [node.inputs[1].shape for node in new]
     if (len(old), len(new)) == (1, 2):
@@ -44,19 +44,19 @@ def _layers(removed: Sequence[Node], new: Sequence[Node], values: Values) -> lis
     return [(random.normal(0, (2 / prod(shape[1:])) ** 0.5, shape), np.zeros(shape[0])) for shape in shapes]
 
 
-def _layer_of(conv: Node, values: Values) -> Layer:
+def _layer_of(conv: Node, values: ConstantValues) -> ConvWeights:
     weights = values(conv, 1)
     return weights, values(conv, 2) if len(conv.inputs) > 2 else np.zeros(len(weights))
 
 
-def _separated(weights: Array, biases: Array) -> list[Layer]:
+def _separated(weights: Array, biases: Array) -> list[ConvWeights]:
     """The nearest DSC in least squares: for each input channel, the first singular vectors of its filters."""
     filters = weights.reshape(*weights.shape[:2], -1).swapaxes(0, 1)  # input channel, output channel, tap
     kernels = np.linalg.svd(np.nan_to_num(filters), full_matrices=False).Vh[:, 0]
     return [(kernels, np.zeros(len(kernels))), (np.einsum("iot,it->oi", filters, kernels), biases)]
 
 
-def _composed(first: Node, between: Sequence[Node], second: Node, values: Values) -> Layer:
+def _composed(first: Node, between: Sequence[Node], second: Node, values: ConstantValues) -> ConvWeights:
     """What the two compute, but for any activation between them. Along each axis, one of the kernels is 1."""
     (weights, biases), (later_weights, later_biases) = _layer_of(first, values), _layer_of(second, values)
     for norm in (node for node in between if node.op == "BatchNormalization"):

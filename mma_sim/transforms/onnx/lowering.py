@@ -16,7 +16,7 @@ from mma_sim.transforms.onnx import editing
 from mma_sim.transforms.onnx.decompositions import decompose
 from mma_sim.transforms.onnx.older_forms import to_older_form
 from mma_sim.transforms.onnx.replacement import CannotLowerError
-from mma_sim.transforms.onnx.versions import Lowering, Obstacle, Versions
+from mma_sim.transforms.onnx.versions import Lowering, LoweringObstacle, Versions
 
 _MAX_NESTED_DEFINITIONS = 4  # ONNX defines Gelu with CastLike, and that with Cast
 _FIRST_IR_WITH_FUNCTIONS = 8
@@ -83,7 +83,7 @@ def _shape_has_no_zero(reshape: ir.Node, model: ir.Model) -> bool:
     )
 
 
-def _lower_opset(model: ir.Model, opset: int) -> tuple[tuple[str, ...], list[Obstacle]]:
+def _lower_opset(model: ir.Model, opset: int) -> tuple[tuple[str, ...], list[LoweringObstacle]]:
     """Returns the operators that were decomposed, and the nodes that cannot be lowered."""
     own_opset = min(editing.standard_opset(model), onnx.defs.onnx_opset_version())
     names = _names(model)
@@ -112,7 +112,7 @@ def _lower_opset(model: ir.Model, opset: int) -> tuple[tuple[str, ...], list[Obs
             reasons[node] = str(error)
     for imports in (model.opset_imports, *(function.opset_imports for function in model.functions.values())):
         imports.update((domain, opset) for domain in ("", "ai.onnx") if imports.get(domain, 0) > opset)
-    return operators, [Obstacle(editing.label(node), node.op_type, reason) for node, reason in reasons.items()]
+    return operators, [LoweringObstacle(editing.label(node), node.op_type, reason) for node, reason in reasons.items()]
 
 
 def _exists(op: str, opset: int) -> bool:
@@ -129,18 +129,20 @@ def _names(model: ir.Model) -> set[str]:
     return {node.name for node in nodes if node.name} | {value.name for value in values if value.name}
 
 
-def _beyond_ir_version(model: ir.Model, ir_version: int) -> Iterator[Obstacle]:
+def _beyond_ir_version(model: ir.Model, ir_version: int) -> Iterator[LoweringObstacle]:
     if ir_version == model.ir_version:
         return
     last_type = _LAST_TYPES[max(ir_version, min(_LAST_TYPES))]
     for node in _all_nodes(model):
         dtypes = [value.dtype for value in (*node.inputs, *node.outputs) if value is not None and value.dtype]
         if (newest := max(dtypes, default=ir.DataType.FLOAT)) > last_type:
-            yield Obstacle(editing.label(node), node.op_type, f"IR version {ir_version} has no {newest.name.lower()}")
+            yield LoweringObstacle(
+                editing.label(node), node.op_type, f"IR version {ir_version} has no {newest.name.lower()}"
+            )
         elif (node.overload and ir_version < _FIRST_IR_WITH_OVERLOADS) or (
             node.op_identifier() in model.functions and ir_version < _FIRST_IR_WITH_FUNCTIONS
         ):
-            yield Obstacle(
+            yield LoweringObstacle(
                 editing.label(node),
                 node.op_type,
                 f"IR version {ir_version} cannot hold its function; inline it with onnx.inliner",

@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 
 from mma_sim.graphs.graph import Graph, Node
-from mma_sim.transforms.edits.cuts import Cut, Kept, constant_cuts, weight_axes
-from mma_sim.transforms.edits.edit import Array, Edit, Recipe, Values
+from mma_sim.transforms.edits.cuts import Cut, KeptChannels, constant_cuts, weight_axes
+from mma_sim.transforms.edits.edit import Array, ConstantValues, Edit, WeightRecipe
 from mma_sim.transforms.edits.widths import mixes_channels, tied_maps
 
 _STATE_THEIR_SHAPE = ("Reshape", "Resize")
 
 
-def largest_channels(graph: Graph, widths: Mapping[str, int], values: Values) -> Kept:
+def largest_channels(graph: Graph, widths: Mapping[str, int], values: ConstantValues) -> KeptChannels:
     """For each group in `widths`, by all the layers that write it, each with an equal say."""
-    kept: Kept = {}
+    kept: KeptChannels = {}
     groups = tied_maps(graph)
     for name, width in widths.items():
         if name in kept or name not in groups:
@@ -29,7 +29,7 @@ def largest_channels(graph: Graph, widths: Mapping[str, int], values: Values) ->
     return kept
 
 
-def _magnitudes(graph: Graph, node: Node, values: Values) -> Array:
+def _magnitudes(graph: Graph, node: Node, values: ConstantValues) -> Array:
     """The L1 norm of each output channel's weights, with the scale of a batch norm after it."""
     weights = np.moveaxis(values(node, 1).reshape(node.inputs[1].shape), weight_axes(node)[0], 0)
     sizes = np.abs(weights).reshape(len(weights), -1).sum(1)
@@ -38,19 +38,19 @@ def _magnitudes(graph: Graph, node: Node, values: Values) -> Array:
     return np.asarray(sizes)
 
 
-def is_cut(node: Node, kept: Kept) -> bool:
+def is_cut(node: Node, kept: KeptChannels) -> bool:
     """Whether `node` itself must change in the file, and not only the tensors that it reads."""
     states_shape = node.op in _STATE_THEIR_SHAPE and node.written_as != "Upsample"
     return any(constant_cuts(node, kept)) or (states_shape and node.outputs[0].name in kept)
 
 
-def cutting_edits(wide: Graph, narrow: Graph, kept: Kept) -> Iterator[Edit]:
+def cutting_edits(wide: Graph, narrow: Graph, kept: KeptChannels) -> Iterator[Edit]:
     """One for each node that changes. The two graphs have the same nodes."""
     for old, new in zip(wide.nodes, narrow.nodes, strict=True):
         if not is_cut(old, kept):
             continue
         inputs = list(new.inputs)
-        recipes: dict[str, Recipe] = {}
+        recipes: dict[str, WeightRecipe] = {}
         for position, cut in constant_cuts(old, kept):
             shape = tuple(
                 len(cut[axis]) if axis in cut else side for axis, side in enumerate(old.inputs[position].shape)
@@ -60,7 +60,7 @@ def cutting_edits(wide: Graph, narrow: Graph, kept: Kept) -> Iterator[Edit]:
         yield Edit("pruned", old.name, (old,), (replace(new, inputs=tuple(inputs)),), recipes)
 
 
-def _cut(node: Node, position: int, cut: Cut, values: Values) -> Array:
+def _cut(node: Node, position: int, cut: Cut, values: ConstantValues) -> Array:
     array = values(node, position).reshape(node.inputs[position].shape)
     for axis, indices in cut.items():
         array = array.take(indices, axis)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.graphs.onnx_reader.limits import MAX_STORED_BYTES
-from mma_sim.transforms.edits.edit import Array, Edit, Values
+from mma_sim.transforms.edits.edit import Array, ConstantValues, Edit
 
 _FIRST_OPSET_WITH_SIZES = 11
 _FLOAT_SETTINGS = ("roi", "scales")  # Resize's; any other setting is an int64, or of the data's own type
@@ -43,7 +43,7 @@ def missing_operator(edit: Edit, opset: int) -> str | None:
     return None
 
 
-def translate(edit: Edit, opset: int, values: Values | None) -> Translation:
+def translate(edit: Edit, opset: int, values: ConstantValues | None) -> Translation:
     """Without `values`, the new weights are only named."""
     result = Translation({name: ir.Value(name=name) for name in sorted(edit.needed)})
     known = result.inputs | {tensor.name: ir.Value(name=tensor.name) for node in edit.added for tensor in node.outputs}
@@ -60,7 +60,7 @@ def translate(edit: Edit, opset: int, values: Values | None) -> Translation:
     return result
 
 
-def _weight(edit: Edit, tensor: Tensor, values: Values) -> Array:
+def _weight(edit: Edit, tensor: Tensor, values: ConstantValues) -> Array:
     """By its recipe, or else as one of the removed nodes has it."""
     with np.errstate(all="ignore"):  # weights that overflow are caught when the rewrite is run
         if tensor.name in edit.recipes:

@@ -9,7 +9,7 @@ class Versions(NamedTuple):
     ir_version: int
 
 
-class Obstacle(NamedTuple):
+class LoweringObstacle(NamedTuple):
     """A node that keeps a model from the release's opset or IR version."""
 
     node: str
@@ -25,7 +25,7 @@ class Lowering:
     after: Versions  # the same as `before` if the release reads those, or if there are obstacles
     decomposed_ops: tuple[str, ...] = ()  # the operators that the older opset lacks, now written as simpler ones
     allowzero_removed: int = 0  # the Reshape nodes on which it had no effect
-    obstacles: tuple[Obstacle, ...] = ()
+    obstacles: tuple[LoweringObstacle, ...] = ()
 
     @property
     def changes_model(self) -> bool:

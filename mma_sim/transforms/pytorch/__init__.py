@@ -11,12 +11,12 @@ from torch import nn
 
 from mma_sim.graphs.graph import Graph
 from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.pytorch.editor import Applied, Editor
+from mma_sim.transforms.pytorch.editor import AppliedChanges, ModuleEditor
 from mma_sim.transforms.pytorch.interface import WithInterface, trainable_network
 from mma_sim.transforms.pytorch.records import Record, rebuild
 
 __all__ = [
-    "Applied",
+    "AppliedChanges",
     "Record",
     "WithInterface",
     "apply_sites",
@@ -34,7 +34,7 @@ def obstacle(module: nn.Module, graph: Graph, site: Site) -> str | None:
 
 def apply_sites(
     module: nn.Module, graph: Graph, sites: Sequence[Site], channel_scores: Mapping[str, Any] | None = None
-) -> Applied:
+) -> AppliedChanges:
     """A copy of `module` with `sites` made.
 
     `channel_scores` has a score for each output channel, by the path of a convolution or a linear layer. The best
@@ -43,9 +43,9 @@ def apply_sites(
     return editor_for(module, graph).apply(sites, channel_scores)
 
 
-def editor_for(module: nn.Module, graph: Graph) -> Editor:
+def editor_for(module: nn.Module, graph: Graph) -> ModuleEditor:
     """It is kept with the graph, as a cached property is, so that the module is captured and traced once."""
     editor = vars(graph).get("_editor")
     if editor is None or editor.module is not module:
-        editor = vars(graph)["_editor"] = Editor(module, graph)
+        editor = vars(graph)["_editor"] = ModuleEditor(module, graph)
     return editor

@@ -23,7 +23,7 @@ from mma_sim.transforms.pytorch.new_layers import NewLayers
 from mma_sim.transforms.pytorch.pieces import Piece, pieces_of
 from mma_sim.transforms.pytorch.placement import (
     Placer,
-    Scope,
+    TraceScope,
     arguments_of,
     describe_call,
     has_tensors,
@@ -33,13 +33,13 @@ from mma_sim.transforms.pytorch.placement import (
 )
 from mma_sim.transforms.pytorch.programs import variables_in
 from mma_sim.transforms.pytorch.pruning import Pruner
-from mma_sim.transforms.pytorch.records import Entry, Record, changed_copy, check_changeable
+from mma_sim.transforms.pytorch.records import Record, RecordEntry, changed_copy, check_changeable
 from mma_sim.transforms.pytorch.resizing import new_resizes, window_entries
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
 
 @dataclass(frozen=True)
-class Applied:
+class AppliedChanges:
     module: nn.Module
     record: Record  # `rebuild` makes the same structure from it
     kept_outputs: Mapping[str, list[int]]  # the channels that remain, by the path of each narrowed original submodule
@@ -53,10 +53,10 @@ class _Placed:
     piece: Piece
     layers: NewLayers
     chain: list[SubmoduleCall] = field(default_factory=list)
-    scope: Scope | None = None
+    scope: TraceScope | None = None
 
 
-class Editor:
+class ModuleEditor:
     """Makes sites in copies of one module. `graph` is its capture."""
 
     def __init__(self, module: nn.Module, graph: Graph) -> None:
@@ -81,7 +81,7 @@ class Editor:
     def obstacle(self, site: Site) -> str | None:
         return self.obstacles([site])[0]
 
-    def apply(self, sites: Sequence[Site], channel_scores: Mapping[str, Any] | None = None) -> Applied:
+    def apply(self, sites: Sequence[Site], channel_scores: Mapping[str, Any] | None = None) -> AppliedChanges:
         try:
             resized = apply_edits(self.graph, [site.edit for site in sites if site.edit.resizes])
             placed = [each for site in sites for each in self._pieces(site)]
@@ -97,7 +97,7 @@ class Editor:
             record += [*narrowings, *(entry for site in sites for entry in self._interface_entries(site))]
         except CannotApplyError as error:
             raise InputError(f"{self.graph.name} cannot take the changes: {error}") from None
-        return Applied(changed_copy(self.module, record, weights), record, kept_outputs)
+        return AppliedChanges(changed_copy(self.module, record, weights), record, kept_outputs)
 
     def _obstacle(self, site: Site, swaps: Counter[Hashable]) -> str | None:
         try:
@@ -162,7 +162,7 @@ class Editor:
         """The swaps and splices, and the path of each piece's layers."""
         spliced = [(each, each.scope) for each in placed if each.scope]
         scopes = dict(zip((each for each, _ in spliced), merged_scopes([scope for _, scope in spliced]), strict=True))
-        entries: dict[Hashable, Entry] = {}
+        entries: dict[Hashable, RecordEntry] = {}
         names, paths = UniqueNames("_", 2), {}
         for each in placed:
             key = each if each in scopes else next(self._swaps([each]))
@@ -171,11 +171,11 @@ class Editor:
             paths[each] = entries[key]["forward"]["at"] if each in scopes else entries[key]["modules"][-1]
         return list(entries.values()), paths
 
-    def _swap(self, placed: _Placed) -> Entry:
+    def _swap(self, placed: _Placed) -> RecordEntry:
         sizes = {"sizes": [size_of(placed.piece.inputs[0].shape)]} if placed.layers.is_size_bound else {}
         return _entry(placed, placed.chain) | sizes
 
-    def _splice(self, placed: _Placed, scope: Scope, names: UniqueNames, resized: Graph) -> Entry:
+    def _splice(self, placed: _Placed, scope: TraceScope, names: UniqueNames, resized: Graph) -> RecordEntry:
         splice, calls = self._placer.splice(placed.piece, scope)
         calls = [call for call in calls if has_tensors(call.module)]
         held = {id(parameter) for call in calls for parameter in call.module.parameters()}
@@ -198,7 +198,7 @@ class Editor:
             entry["sizes"] = [size_of(_shape_in(resized, each)) for each in given if isinstance(each, Tensor)]
         return entry
 
-    def _interface_entries(self, site: Site) -> Iterator[Entry]:
+    def _interface_entries(self, site: Site) -> Iterator[RecordEntry]:
         whole = self.capture.calls[0]
         for side, name, piece in split_interface(self.graph, site.edit)[1]:
             tensors = values_in(Tensor, whole.arguments if side == "input" else whole.result)
@@ -215,7 +215,7 @@ def _shape_in(graph: Graph, tensor: Tensor) -> Shape:
     ).shape
 
 
-def _entry(placed: _Placed, calls: Sequence[SubmoduleCall]) -> Entry:
+def _entry(placed: _Placed, calls: Sequence[SubmoduleCall]) -> RecordEntry:
     return {
         "change": placed.site.change.key,
         "modules": [call.path for call in calls],

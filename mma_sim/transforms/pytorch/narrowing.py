@@ -6,16 +6,16 @@ import torch
 from torch import nn
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.transforms.edits.cuts import Cut, Kept, weight_axes
+from mma_sim.transforms.edits.cuts import Cut, KeptChannels, weight_axes
 from mma_sim.transforms.edits.widths import mixes_channels, tied_maps
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
 _SIZE_ATTRIBUTES = ("num_features", "num_parameters")
 
 
-def choose_channels(graph: Graph, widths: Mapping[str, int], scores_of: Callable[[Node], torch.Tensor]) -> Kept:
+def choose_channels(graph: Graph, widths: Mapping[str, int], scores_of: Callable[[Node], torch.Tensor]) -> KeptChannels:
     """The best channels of each tied set, by the scores of all the layers that write it. Each has an equal say."""
-    kept: Kept = {}
+    kept: KeptChannels = {}
     sets = tied_maps(graph)
     for name, width in widths.items():
         if name in kept or name not in sets:

@@ -14,13 +14,13 @@ from mma_sim.graphs.capture.calls import ModuleCapture, SubmoduleCall, map_value
 from mma_sim.graphs.capture.fake_tensors import TensorLayout
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.pytorch.pieces import Piece
-from mma_sim.transforms.pytorch.programs import Step, bound_arguments, form_of, forward_signature, variables_in
+from mma_sim.transforms.pytorch.programs import ForwardStep, bound_arguments, form_of, forward_signature, variables_in
 from mma_sim.transforms.pytorch.splicing import Splice, spliced
 from mma_sim.transforms.pytorch.tracing import CannotApplyError, trace
 
 
 @dataclass(frozen=True)
-class Scope:
+class TraceScope:
     """A call whose forward() is traced, and the calls below it that are traced through."""
 
     call: SubmoduleCall
@@ -32,7 +32,7 @@ class Traced:
     """The steps of a scope, with what each did when the module was captured."""
 
     form: Any
-    programs: dict[bool, list[Step]]
+    programs: dict[bool, list[ForwardStep]]
     nodes: dict[str, Sequence[Node]] = field(default_factory=dict)  # by the step's name
     calls: dict[str, SubmoduleCall] = field(default_factory=dict)  # of the steps that call a submodule
     givers: dict[str, str] = field(default_factory=dict)  # the first step whose value is a tensor, by the tensor's name
@@ -42,7 +42,7 @@ class Placer:
     def __init__(self, capture: ModuleCapture) -> None:
         self._capture = capture
         self._live = {node.name for node in capture.graph.nodes}
-        self._traces: dict[Scope, Traced | CannotApplyError] = {}
+        self._traces: dict[TraceScope, Traced | CannotApplyError] = {}
 
     def check(self, piece: Piece) -> None:
         if not piece.removed or not piece.added:
@@ -76,7 +76,7 @@ class Placer:
     def calls_by_slot(self) -> Counter[Hashable]:
         return Counter(map(self.slot, self._capture.calls))
 
-    def scope(self, piece: Piece) -> Scope:
+    def scope(self, piece: Piece) -> TraceScope:
         """The innermost call that holds all of `piece` and more, and has its inputs."""
         makers = [call for node in piece.removed for call in self._capture.all_makers[node.name]]
         candidates = [call for call in makers[0].outwards() if all(call in maker.outwards() for maker in makers)]
@@ -94,9 +94,9 @@ class Placer:
                 callers = _below(call, self._capture.makers[writer.name])
                 hiding = next((i for i, each in enumerate(callers) if not _is(each.result, tensor)), len(callers))
                 opened.update(callers[hiding:])
-        return Scope(call, frozenset(opened))
+        return TraceScope(call, frozenset(opened))
 
-    def traced(self, scope: Scope) -> Traced:
+    def traced(self, scope: TraceScope) -> Traced:
         if scope not in self._traces:
             try:
                 self._traces[scope] = self._replayed(scope)
@@ -107,7 +107,7 @@ class Placer:
             raise CannotApplyError(str(found))
         return found
 
-    def splice(self, piece: Piece, scope: Scope) -> tuple[Splice, list[SubmoduleCall]]:
+    def splice(self, piece: Piece, scope: TraceScope) -> tuple[Splice, list[SubmoduleCall]]:
         """The steps that `piece` replaces, and the calls among them. The splice has no path yet."""
         traced, removed = self.traced(scope), []
         for step, nodes in traced.nodes.items():
@@ -157,7 +157,7 @@ class Placer:
             return True
         return any(_is(each, tensor) for each in values_in(Tensor, (call.arguments, call.keywords)))
 
-    def _replayed(self, scope: Scope) -> Traced:
+    def _replayed(self, scope: TraceScope) -> Traced:
         """Trace the scope, and follow its steps through the capture's log."""
         module, log = scope.call.module, self._capture.log
         arguments = arguments_of(scope.call)
@@ -198,21 +198,21 @@ class Placer:
         return traced
 
 
-def merged_scopes(scopes: Sequence[Scope]) -> list[Scope]:
+def merged_scopes(scopes: Sequence[TraceScope]) -> list[TraceScope]:
     """For each of `scopes`, the one to trace when all are made together: an opened call's forward() no longer runs."""
     opened = {call for scope in scopes for call in scope.opened}
     roots = [next(call for call in scope.call.outwards() if call not in opened) for scope in scopes]
     below: dict[SubmoduleCall, set[SubmoduleCall]] = {}
     for root, scope in zip(roots, scopes, strict=True):
         below.setdefault(root, set()).update(scope.opened, _below(root, scope.call))
-    return [Scope(root, frozenset(below[root])) for root in roots]
+    return [TraceScope(root, frozenset(below[root])) for root in roots]
 
 
 def arguments_of(call: SubmoduleCall) -> dict[str, Any]:
     return bound_arguments(forward_signature(type(call.module)), call.arguments, call.keywords)
 
 
-def opened_paths(scope: Scope) -> list[str]:
+def opened_paths(scope: TraceScope) -> list[str]:
     return sorted({relative_path(scope.call, call) for call in scope.opened})
 
 
@@ -259,7 +259,7 @@ def _unopened(call: SubmoduleCall, opened: Collection[SubmoduleCall]) -> Iterato
 
 
 def _replayed_function(
-    step: Step, arguments: Any, keywords: Any, log: Sequence[Node], position: int
+    step: ForwardStep, arguments: Any, keywords: Any, log: Sequence[Node], position: int
 ) -> tuple[Any, Sequence[Node]] | None:
     """A function's value and nodes, if it makes the nodes that the log has at `position`."""
     try:

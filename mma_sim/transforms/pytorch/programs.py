@@ -18,7 +18,7 @@ class Ref(NamedTuple):
     name: str
 
 
-class Step(NamedTuple):
+class ForwardStep(NamedTuple):
     name: str
     kind: str  # as in torch.fx: placeholder, get_attr, call_module, call_method, call_function or output
     target: Any
@@ -40,11 +40,16 @@ class Step(NamedTuple):
         return self.target(*arguments, **keywords)
 
 
+Step = ForwardStep  # its name in the adapted modules that earlier releases pickled
+
+
 class Forward(NamedTuple):
     """The steps that a module runs in each mode."""
 
     form: Any  # of the arguments that they were traced for
-    programs: Mapping[tuple[bool, bool], Sequence[Step]]  # by training mode, and whether the sizes are as planned
+    programs: Mapping[
+        tuple[bool, bool], Sequence[ForwardStep]
+    ]  # by training mode, and whether the sizes are as planned
     planned_sizes: list[list[int]] | None  # of the arguments, if a change holds at those alone
 
     def run(self, module: nn.Module, arguments: Mapping[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.capture import capture_calls
 from mma_sim.graphs.capture.calls import ModuleCapture
 from mma_sim.graphs.graph import Node, Tensor
-from mma_sim.transforms.edits.cuts import Cut, Kept, constant_cuts, followed, spread
+from mma_sim.transforms.edits.cuts import Cut, KeptChannels, constant_cuts, followed, spread
 from mma_sim.transforms.edits.edit import Edit, apply_edits
 from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.edits.widths import mixes_channels
@@ -74,7 +74,11 @@ class Pruner:
         return narrowing.magnitudes(node, self._capture.values(node.inputs[1]).detach())
 
     def _stored_cuts(
-        self, capture: ModuleCapture, nodes: Iterable[Node], kept: Kept, new_tensors: Mapping[tuple[str, int], str] = {}
+        self,
+        capture: ModuleCapture,
+        nodes: Iterable[Node],
+        kept: KeptChannels,
+        new_tensors: Mapping[tuple[str, int], str] = {},
     ) -> Cuts:
         cuts: Cuts = {}
         for node in nodes:
@@ -135,7 +139,7 @@ class Pruner:
         return Counter(path for path, _ in uses)
 
 
-def _kept_outputs(capture: ModuleCapture, kept: Kept) -> Iterator[tuple[str, list[int]]]:
+def _kept_outputs(capture: ModuleCapture, kept: KeptChannels) -> Iterator[tuple[str, list[int]]]:
     counts = Counter(call.path for call in capture.calls)
     for call in capture.calls:
         if counts[call.path] == 1 and isinstance(call.result, Tensor) and call.result.name in kept:

@@ -31,18 +31,18 @@ from mma_sim.transforms.pytorch.programs import Forward, rewire
 from mma_sim.transforms.pytorch.splicing import Splice, spliced
 from mma_sim.transforms.pytorch.tracing import CannotApplyError, trace
 
-Entry: TypeAlias = dict[str, Any]
-Record: TypeAlias = list[Entry]
+RecordEntry: TypeAlias = dict[str, Any]
+Record: TypeAlias = list[RecordEntry]
 
 _DAMAGE = (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, StopIteration, TypeError, ValueError)
 
 
-def rebuild(module: nn.Module, record: Sequence[Entry]) -> nn.Module:
+def rebuild(module: nn.Module, record: Sequence[RecordEntry]) -> nn.Module:
     """A copy of `module` with the structure that `record` describes, ready for the adapted module's state_dict."""
     return changed_copy(module, record, {})
 
 
-def changed_copy(module: nn.Module, record: Sequence[Entry], weights: Mapping[str, torch.Tensor]) -> nn.Module:
+def changed_copy(module: nn.Module, record: Sequence[RecordEntry], weights: Mapping[str, torch.Tensor]) -> nn.Module:
     """`weights` are for the new layers, by their paths, and have the channels that the layers have before narrowing."""
     check_changeable(module)
     if isinstance(record, str | Mapping):
@@ -77,12 +77,12 @@ def check_changeable(module: nn.Module) -> None:
         raise InputError("a TorchScript module cannot be changed; adapt the Python module that it was made from")
 
 
-def without_interface(record: Sequence[Entry]) -> Record:
+def without_interface(record: Sequence[RecordEntry]) -> Record:
     """The record of the trainable network alone."""
     return [entry for entry in record if not _is_interface(entry)]
 
 
-def narrowing_entry(change: str, path: str, cuts: Mapping[str, tuple[Sequence[int], Cut]]) -> Entry:
+def narrowing_entry(change: str, path: str, cuts: Mapping[str, tuple[Sequence[int], Cut]]) -> RecordEntry:
     """`cuts` has each tensor's old shape and what remains of it, by its name."""
     kept = {
         name: {"shape": list(shape), "masks": [_mask(cut[axis]) if axis in cut else None for axis in range(len(shape))]}
@@ -101,7 +101,7 @@ def _mask(indices: Sequence[int]) -> str:
     return f"{sum(1 << index for index in indices):x}"
 
 
-def _narrow(module: nn.Module, entry: Entry) -> None:
+def _narrow(module: nn.Module, entry: RecordEntry) -> None:
     cuts = {}
     for name, kept in entry["kept"].items():
         if (shape := list(getattr(module, name).shape)) != kept["shape"]:
@@ -129,9 +129,9 @@ def _at(holder: nn.Module, path: str) -> nn.Module:
         raise unknown_name("submodule", path, dict(holder.get_submodule("root").named_modules())) from None
 
 
-def _rewire_forwards(holder: nn.Module, entries: Sequence[Entry]) -> None:
+def _rewire_forwards(holder: nn.Module, entries: Sequence[RecordEntry]) -> None:
     """All are traced before any is changed."""
-    by_scope: dict[str, list[Entry]] = {}
+    by_scope: dict[str, list[RecordEntry]] = {}
     for entry in entries:
         by_scope.setdefault(entry["forward"]["of"], []).append(entry)
     forwards = {path: _forward(_at(holder, path), path, group) for path, group in by_scope.items()}
@@ -139,8 +139,8 @@ def _rewire_forwards(holder: nn.Module, entries: Sequence[Entry]) -> None:
         rewire(_at(holder, path), forward)
 
 
-def _forward(module: nn.Module, path: str, entries: Sequence[Entry]) -> Forward:
-    def splice(entry: Entry) -> Splice:
+def _forward(module: nn.Module, path: str, entries: Sequence[RecordEntry]) -> Forward:
+    def splice(entry: RecordEntry) -> Splice:
         found = entry["forward"]
         return Splice(
             found["at"].removeprefix(f"{path}." if path else ""), found["inputs"], found["removed"], found["outputs"]
@@ -156,7 +156,7 @@ def _forward(module: nn.Module, path: str, entries: Sequence[Entry]) -> Forward:
     return Forward(form, programs, sizes)
 
 
-def _put_layers(holder: nn.Module, entry: Entry) -> None:
+def _put_layers(holder: nn.Module, entry: RecordEntry) -> None:
     paths = entry["modules"]
     old = [_at(holder, path) for path in paths]
     if entry.get("kinds", []) != [type(each).__name__ for each in old]:
@@ -199,11 +199,11 @@ def _load(holder: nn.Module, weights: Mapping[str, torch.Tensor]) -> None:
         tensor.copy_(values.reshape(tensor.shape))
 
 
-def _is_interface(entry: Entry) -> bool:
+def _is_interface(entry: RecordEntry) -> bool:
     return "input" in entry or "output" in entry
 
 
-def _with_interface(network: nn.Module, entries: Sequence[Entry]) -> nn.Module:
+def _with_interface(network: nn.Module, entries: Sequence[RecordEntry]) -> nn.Module:
     if not entries:
         return network
     before, after = (

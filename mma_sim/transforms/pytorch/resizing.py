@@ -11,11 +11,11 @@ from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.pytorch.pieces import Piece
 from mma_sim.transforms.pytorch.placement import describe_call
-from mma_sim.transforms.pytorch.records import Entry
+from mma_sim.transforms.pytorch.records import RecordEntry
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
 
-def window_entries(capture: ModuleCapture, site: Site) -> Iterator[Entry]:
+def window_entries(capture: ModuleCapture, site: Site) -> Iterator[RecordEntry]:
     for name, window in site.edit.windows.items():
         call, node = capture.makers[name], capture.nodes[name]
         old_pads = node.attributes["pads"]

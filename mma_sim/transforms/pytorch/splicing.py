@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mma_sim.transforms.edits.edit import in_order
-from mma_sim.transforms.pytorch.programs import Ref, Step
+from mma_sim.transforms.pytorch.programs import ForwardStep, Ref
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
 
@@ -18,17 +18,17 @@ class Splice(NamedTuple):
     outputs: Sequence[str]
 
 
-def spliced(steps: Sequence[Step], splices: Sequence[Splice]) -> list[Step]:
+def spliced(steps: Sequence[ForwardStep], splices: Sequence[Splice]) -> list[ForwardStep]:
     """`steps` with `splices` made, and without the steps that only followed from the removed ones."""
     positions = {step.name: index for index, step in enumerate(steps)}
-    added: dict[str, list[Step]] = {}
+    added: dict[str, list[ForwardStep]] = {}
     for splice in splices:
         if any(name not in positions for name in (*splice.inputs, *splice.removed, *splice.outputs)):
             raise CannotApplyError("forward() does not run these layers in both training and eval mode")
         added[min(splice.removed, key=positions.__getitem__)] = list(_new_steps(splice))
     rewritten = {name for splice in splices for name in splice.outputs}
     gone = {name for splice in splices for name in splice.removed} - rewritten
-    kept: list[Step] = []
+    kept: list[ForwardStep] = []
     for step in steps:
         kept += added.get(step.name, ())
         if step.name not in rewritten and (step.name in gone or not gone.isdisjoint(step.reads)):
@@ -41,8 +41,8 @@ def spliced(steps: Sequence[Step], splices: Sequence[Splice]) -> list[Step]:
     return result
 
 
-def _new_steps(splice: Splice) -> Iterator[Step]:
+def _new_steps(splice: Splice) -> Iterator[ForwardStep]:
     name = splice.outputs[0] if len(splice.outputs) == 1 else f"{splice.outputs[0]}:all"
-    yield Step(name, "call_module", splice.path, tuple(map(Ref, splice.inputs)), {})
+    yield ForwardStep(name, "call_module", splice.path, tuple(map(Ref, splice.inputs)), {})
     for index, output in enumerate(splice.outputs if len(splice.outputs) > 1 else ()):
-        yield Step(output, "call_function", operator.getitem, (Ref(name), index), {})
+        yield ForwardStep(output, "call_function", operator.getitem, (Ref(name), index), {})

@@ -19,7 +19,7 @@ from mma_sim.graphs.capture.paths import SubmodulePaths
 from mma_sim.graphs.capture.threads import running_user_code
 from mma_sim.graphs.capture.user_code import source_line
 from mma_sim.graphs.names import UniqueNames
-from mma_sim.transforms.pytorch.programs import Ref, Step, filled, forward_signature
+from mma_sim.transforms.pytorch.programs import ForwardStep, Ref, filled, forward_signature
 
 _MAX_TRACES = 32  # of one forward(), in the search for the branches that raise no error
 
@@ -32,7 +32,7 @@ class _UnansweredError(BaseException):
     """forward() branches on a traced value. It passes through the `except Exception` of the user's code."""
 
 
-def trace(module: nn.Module, form: Any, opened: Collection[str]) -> dict[bool, list[Step]]:
+def trace(module: nn.Module, form: Any, opened: Collection[str]) -> dict[bool, list[ForwardStep]]:
     """The steps in eval mode and in training mode. One place in the source has one name in both.
 
     `opened` holds paths below `module`, and `form` is that of its arguments.
@@ -43,7 +43,7 @@ def trace(module: nn.Module, form: Any, opened: Collection[str]) -> dict[bool, l
 
 def _only_path(
     module: nn.Module, form: Any, opened: Collection[str], training: bool, names: "_StepNames"
-) -> list[Step]:
+) -> list[ForwardStep]:
     """A helper function that cannot be traced becomes one step.
 
     A branch on a shape is followed if all the other ways end in an error, as where forward() checks its input.
@@ -107,7 +107,7 @@ class _StepNames:
         self._names = UniqueNames("_", 1)
         self._by_place: dict[object, str] = {}
 
-    def steps(self, graph: fx.Graph, places: dict[fx.Node, object]) -> list[Step]:
+    def steps(self, graph: fx.Graph, places: dict[fx.Node, object]) -> list[ForwardStep]:
         names, steps = {}, []
         for node in graph.nodes:
             if places[node] not in self._by_place:
@@ -117,7 +117,7 @@ class _StepNames:
             target: Any = node.target
             if node.op in ("placeholder", "get_attr"):
                 target = int(target.removeprefix("input")) if node.op == "placeholder" else target.partition(".")[2]
-            steps.append(Step(names[node], node.op, target, arguments, keywords))
+            steps.append(ForwardStep(names[node], node.op, target, arguments, keywords))
         return steps
 
 

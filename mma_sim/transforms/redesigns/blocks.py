@@ -10,7 +10,7 @@ from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 
 _MAX_BLOCK_NODES = 48  # a longer branch is a part of the network with a skip connection round it
 _KEEPS_SIGN = ("MaxPool", "AveragePool", "Identity")
@@ -20,7 +20,7 @@ def is_residual(edit: Edit) -> bool:
     return any(node.op == "Add" and len(node.feature_inputs) == 2 for node in edit.removed)
 
 
-def _residual_blocks(survey: Survey) -> Iterator[Edit]:
+def _residual_blocks(survey: NetworkSurvey) -> Iterator[Edit]:
     graph = survey.graph
     for node in survey.nodes("Add"):
         result = node.outputs[0]
@@ -62,7 +62,7 @@ def _is_rectified(graph: Graph, tensor: Tensor) -> bool:
     return writer is not None and writer.op == "Relu"
 
 
-def _plain_blocks(survey: Survey, residual_nodes: set[str]) -> Iterator[Edit]:
+def _plain_blocks(survey: NetworkSurvey, residual_nodes: set[str]) -> Iterator[Edit]:
     """A dense convolution with its ReLU that keeps its input's shape, as the second of a U-Net's pair does."""
     for item in survey.estimate.layers:
         nodes = item.layer.source_nodes
@@ -76,7 +76,7 @@ def _plain_blocks(survey: Survey, residual_nodes: set[str]) -> Iterator[Edit]:
             yield _bypassed(survey, nodes[0], source, result, "convolution")
 
 
-def _bypassed(survey: Survey, subject: Node, source: Tensor, result: Tensor, role: str) -> Edit:
+def _bypassed(survey: NetworkSurvey, subject: Node, source: Tensor, result: Tensor, role: str) -> Edit:
     sketch = Sketch(survey, subject)
     sketch.add("Identity", [source], result)
     return sketch.edit(f"{role} of {source.shape[1]} channels at {source.shape[-1]}x{source.shape[-2]}")
@@ -86,18 +86,18 @@ def _last_of_each_stage(blocks: list[Edit]) -> list[Edit]:
     return list({block.added[0].outputs[0].shape: block for block in blocks}.values())
 
 
-def _usual_blocks(survey: Survey) -> list[Edit]:
+def _usual_blocks(survey: NetworkSurvey) -> list[Edit]:
     return _last_of_each_stage(list(_residual_blocks(survey)))
 
 
-def _other_blocks(survey: Survey) -> Iterator[Edit]:
+def _other_blocks(survey: NetworkSurvey) -> Iterator[Edit]:
     residual = list(_residual_blocks(survey))
     usual = set(_last_of_each_stage(residual))
     yield from (block for block in residual if block not in usual)
     yield from _plain_blocks(survey, {node.name for block in residual for node in block.removed})
 
 
-REMOVE_BLOCKS = Change(
+REMOVE_BLOCKS = ChangeType(
     "blocks",
     "Remove blocks",
     "Remove the last residual block of each stage, and keep its shortcut. With a budget, the plan may choose others.",

@@ -12,7 +12,7 @@ from mma_sim.cost_models.kernels import dense_block_steps
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.edits.widths import channels_of
 
 _MAX_TRIM = 0.25  # of the channels: a count further past a multiple than this is a design's choice, not an accident
@@ -22,13 +22,13 @@ _FEWEST_CHANNELS = 16
 _CHANNEL_STEP = 8
 
 
-def _trims(survey: Survey) -> Iterator[Edit]:
+def _trims(survey: NetworkSurvey) -> Iterator[Edit]:
     for maps in survey.prunable_groups.values():
         if (width := _trimmed_width(survey, maps)) < channels_of(maps[0]):
             yield _narrowed(survey, maps, width)
 
 
-def _trimmed_width(survey: Survey, maps: Sequence[Tensor]) -> int:
+def _trimmed_width(survey: NetworkSurvey, maps: Sequence[Tensor]) -> int:
     channels, side = channels_of(maps[0]), survey.mma_side
     excess = channels % side
     if excess > min(_MAX_TRIM * channels, side / 2):
@@ -36,7 +36,7 @@ def _trimmed_width(survey: Survey, maps: Sequence[Tensor]) -> int:
     return _with_room_for_bias(survey, maps, channels - excess)
 
 
-def _with_room_for_bias(survey: Survey, maps: Sequence[Tensor], width: int) -> int:
+def _with_room_for_bias(survey: NetworkSurvey, maps: Sequence[Tensor], width: int) -> int:
     """One channel fewer, where the bias would otherwise take a reader's weights into a further panel of the MMA."""
     if not (survey.estimate.deployment.target.bias_in_weights and survey.allows_odd_widths):
         return width
@@ -48,7 +48,7 @@ def _with_room_for_bias(survey: Survey, maps: Sequence[Tensor], width: int) -> i
     return width
 
 
-def _dense_readers(survey: Survey, maps: Sequence[Tensor]) -> Iterator[Node]:
+def _dense_readers(survey: NetworkSurvey, maps: Sequence[Tensor]) -> Iterator[Node]:
     """The convolutions that read `maps`, or a concatenation of one of them."""
     consumers = survey.graph.consumers
     for node in (node for tensor in maps for node in consumers.get(tensor.name, ())):
@@ -57,7 +57,7 @@ def _dense_readers(survey: Survey, maps: Sequence[Tensor]) -> Iterator[Node]:
                 yield reader
 
 
-def _width_near(survey: Survey, maps: Sequence[Tensor], share: float) -> int:
+def _width_near(survey: NetworkSurvey, maps: Sequence[Tensor], share: float) -> int:
     """A multiple of the MMA's side if one is close to that share, since outputs are computed a side at a time."""
     channels, side = channels_of(maps[0]), survey.mma_side
     wanted = max(channels * share, _FEWEST_CHANNELS)
@@ -66,32 +66,32 @@ def _width_near(survey: Survey, maps: Sequence[Tensor], share: float) -> int:
     return _with_room_for_bias(survey, maps, width) if width < channels else channels
 
 
-def _usual_prunings(survey: Survey) -> Iterator[Edit]:
+def _usual_prunings(survey: NetworkSurvey) -> Iterator[Edit]:
     for maps in survey.prunable_groups.values():
         if (width := _width_near(survey, maps, _USUAL_SHARE)) < _trimmed_width(survey, maps):
             yield _narrowed(survey, maps, width)
 
 
-def _other_prunings(survey: Survey) -> Iterator[Edit]:
+def _other_prunings(survey: NetworkSurvey) -> Iterator[Edit]:
     for maps in survey.prunable_groups.values():
         widths = {_width_near(survey, maps, share) for share in _OTHER_SHARES}
         widths -= {_width_near(survey, maps, _USUAL_SHARE), _trimmed_width(survey, maps), channels_of(maps[0])}
         yield from (_narrowed(survey, maps, width) for width in sorted(widths, reverse=True))
 
 
-def _narrowed(survey: Survey, maps: Sequence[Tensor], width: int) -> Edit:
+def _narrowed(survey: NetworkSurvey, maps: Sequence[Tensor], width: int) -> Edit:
     first = maps[0]
     plane = f" at {first.shape[3]}x{first.shape[2]}" if len(first.shape) == 4 else ""
     writer = survey.graph.producers[first.name].name
     return _with_channels(survey, f"{channels_of(first)} to {width} channels{plane}", {writer: width})
 
 
-def _with_channels(survey: Survey, what: str, channels: Mapping[str, int]) -> Edit:
+def _with_channels(survey: NetworkSurvey, what: str, channels: Mapping[str, int]) -> Edit:
     widths = {tensor.name: width for writer, width in channels.items() for tensor in survey.prunable_groups[writer]}
     return Edit(what, next(iter(channels)), widths=widths, settings={"channels": dict(channels)})
 
 
-def _as_stored(survey: Survey, what: str, settings: Mapping[str, Any]) -> Edit | None:
+def _as_stored(survey: NetworkSurvey, what: str, settings: Mapping[str, Any]) -> Edit | None:
     channels, groups = settings.get("channels"), survey.prunable_groups
     if not isinstance(channels, dict) or not channels:
         return None
@@ -101,7 +101,7 @@ def _as_stored(survey: Survey, what: str, settings: Mapping[str, Any]) -> Edit |
     return _with_channels(survey, what, channels)
 
 
-def _narrower_decoders(survey: Survey, *shares: float) -> Iterator[Edit]:
+def _narrower_decoders(survey: NetworkSurvey, *shares: float) -> Iterator[Edit]:
     start = _decoder_start(survey)
     groups = {writer: maps for writer, maps in survey.prunable_groups.items() if survey.positions[writer] >= start}
     for share in shares:
@@ -110,7 +110,7 @@ def _narrower_decoders(survey: Survey, *shares: float) -> Iterator[Edit]:
             yield _with_channels(survey, f"{share:.0%} of the channels, in {len(channels)} of its layers", channels)
 
 
-def _decoder_start(survey: Survey) -> int:
+def _decoder_start(survey: NetworkSurvey) -> int:
     """The position after the encoder, which ends with its last stride or residual sum before the first enlargement."""
     end = 0
     for position, node in enumerate(survey.graph.nodes):
@@ -127,14 +127,14 @@ def _decoder_start(survey: Survey) -> int:
     return len(survey.graph.nodes)
 
 
-TRIM = Change(
+TRIM = ChangeType(
     "channels",
     "Trim channels to fit the MMA",
     "Drop the few channels past a multiple of the MMA's width (with the bias, on some SoCs): they cost a whole pass.",
     _trims,
     remake=_as_stored,
 )
-PRUNE = Change(
+PRUNE = ChangeType(
     "prune",
     "Prune channels",
     "Remove about a quarter of each layer's channels. With a budget, the plan chooses the amount for each layer.",
@@ -142,7 +142,7 @@ PRUNE = Change(
     find_more=_other_prunings,
     remake=_as_stored,
 )
-NARROW_DECODER = Change(
+NARROW_DECODER = ChangeType(
     "decoder-width",
     "Narrow the decoder",
     "Halve the channels after the encoder. The encoder keeps its pretrained weights.",

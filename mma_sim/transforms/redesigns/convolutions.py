@@ -9,18 +9,18 @@ from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.layers import Window
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 
 POINTWISE = {"kernel_shape": (1, 1), "strides": (1, 1), "dilations": (1, 1), "pads": (0, 0, 0, 0)}
 
 
 def with_other_forms(estimate: Estimate, sites: Iterable[ConvMatch]) -> Estimate:
     """The whole network's estimate with each of `sites` in its other form: a DSC for a standard one, and back."""
-    survey = Survey(estimate)
+    survey = NetworkSurvey(estimate)
     return survey.after([_other_form(survey, site) for site in sites])
 
 
-def forms_by_the_rule(survey: Survey, min_saving: float) -> Iterator[tuple[Change, Edit]]:
+def forms_by_the_rule(survey: NetworkSurvey, min_saving: float) -> Iterator[tuple[ChangeType, Edit]]:
     """The other form wherever the paper's rule picks it: a DSC only if that saves `min_saving` of the time."""
     shapes = {site.shape for site in survey.conv_matches}
     decisions = {shape: choose_form(shape, survey.estimate.deployment, min_saving).decision for shape in shapes}
@@ -40,7 +40,7 @@ def window_of(node: Node) -> dict[str, Any]:
     return {name: node.attributes[name] for name in POINTWISE}
 
 
-def _other_form(survey: Survey, site: ConvMatch) -> Edit:
+def _other_form(survey: NetworkSurvey, site: ConvMatch) -> Edit:
     first, result = site.layers[0].node, site.layers[-1].node.outputs[0]
     source, sketch = first.inputs[0], Sketch(survey, first)
     if site.form == "standard":
@@ -51,7 +51,7 @@ def _other_form(survey: Survey, site: ConvMatch) -> Edit:
     return sketch.edit(f"{describe(first)}, and a 1x1 to {result.shape[1]}")
 
 
-def _to_dsc(survey: Survey) -> Iterator[Edit]:
+def _to_dsc(survey: NetworkSurvey) -> Iterator[Edit]:
     """Only where the paper's rule chooses a DSC: a small saving is not worth most of a layer's MACs."""
     sites = [site for site in survey.conv_matches if site.form == "standard"]
     shapes = {site.shape for site in sites}
@@ -59,11 +59,11 @@ def _to_dsc(survey: Survey) -> Iterator[Edit]:
     return (_other_form(survey, site) for site in sites if decisions[site.shape] == "dsc")
 
 
-def _to_standard(survey: Survey) -> Iterator[Edit]:
+def _to_standard(survey: NetworkSurvey) -> Iterator[Edit]:
     return (_other_form(survey, site) for site in survey.conv_matches if site.form == "dsc")
 
 
-def _to_square(survey: Survey) -> Iterator[Edit]:
+def _to_square(survey: NetworkSurvey) -> Iterator[Edit]:
     """A kx1 and a 1xk in either order, with or without an activation between them, as one kxk."""
     lines = list(filter(_is_line, survey.nodes("Conv")))
     following_layers = next_layers(survey.estimate) if lines else {}
@@ -87,18 +87,18 @@ def _is_line(node: Node) -> bool:
     return node.op == "Conv" and len(node.inputs[0].shape) == 4 and Window.of(node)[:2].count(1) == 1
 
 
-TO_DSC = Change(
+TO_DSC = ChangeType(
     "dsc",
     "Make convolutions separable",
     "Use a depthwise-separable convolution (DSC): a depthwise one with the same kernel, then a 1x1.",
     _to_dsc,
 )
-TO_STANDARD = Change(
+TO_STANDARD = ChangeType(
     "standard",
     "Make separable convs standard",
     "Replace a depthwise convolution and its 1x1 by one standard convolution, which uses the MMA better.",
     _to_standard,
 )
-TO_SQUARE = Change(
+TO_SQUARE = ChangeType(
     "square", "Factorised kernels to square", "Replace each pair of kx1 and 1xk convolutions by one kxk.", _to_square
 )

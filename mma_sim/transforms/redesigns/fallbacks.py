@@ -8,20 +8,20 @@ from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.excerpts import PLACEHOLDER_OP
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.redesigns.convolutions import POINTWISE, add_conv
 
 _LINEAR = {"mode": "linear", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_floor"}
 _THREE = {"kernel_shape": (3, 3), "dilations": (1, 1), "pads": (1, 1, 1, 1)}
 
 
-def nearest_listed(settled: Collection[str]) -> Change:
+def nearest_listed(settled: Collection[str]) -> ChangeType:
     """The change to a window or scale that TIDL lists, for nodes other than the `settled` ones."""
     how = "Use 3x3 kernels at stride 1 or 2, shrink with 2x2 pools, and enlarge by a power of two and crop."
-    return Change("listed-window", "Use a supported kernel or scale", how, partial(_nearest_listed, settled))
+    return ChangeType("listed-window", "Use a supported kernel or scale", how, partial(_nearest_listed, settled))
 
 
-def _nearest_listed(settled: Collection[str], survey: Survey) -> Iterator[Edit]:
+def _nearest_listed(settled: Collection[str], survey: NetworkSurvey) -> Iterator[Edit]:
     """Halve with 2x2 pools or double with a resize, do the work with a listed window, and crop to the size."""
     for node in filter(survey.falls_back, survey.nodes("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize")):
         source, result = node.inputs[0], node.outputs[0]
@@ -57,7 +57,7 @@ def _add_enlargement(sketch: Sketch, source: Tensor, result: Tensor) -> None:
     sketch.end_in(result)
 
 
-def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change]:
+def remaining_fallbacks(survey: NetworkSurvey, settled: Collection[str]) -> list[ChangeType]:
     """A change for each rule that nodes other than the `settled` ones break. Each stands for the rule's remedy."""
     groups: dict[tuple[str, str], list[Node]] = {}
     for node in filter(survey.falls_back, survey.graph.nodes):
@@ -71,11 +71,11 @@ def remaining_fallbacks(survey: Survey, settled: Collection[str]) -> list[Change
         how = f"{remedy[0].upper()}{remedy[1:]}."
         if len(cures := {survey.estimate.plan.fallbacks[node.name].cured_in for node in nodes}) == 1 and all(cures):
             how += f" TIDL {cures.pop()} supports it as it is."
-        changes.append(Change(f"arm-{rule}", title, how, partial(_placeholders, nodes)))
+        changes.append(ChangeType(f"arm-{rule}", title, how, partial(_placeholders, nodes)))
     return changes
 
 
-def _placeholders(nodes: list[Node], survey: Survey) -> Iterator[Edit]:
+def _placeholders(nodes: list[Node], survey: NetworkSurvey) -> Iterator[Edit]:
     """What takes each node's place is not known, so it counts as one plain pass over its tensors."""
     for node in nodes:
         sketch = Sketch(survey, node)

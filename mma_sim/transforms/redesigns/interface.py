@@ -7,7 +7,7 @@ from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import LayerKind
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.redesigns.resolution import images
 
 MAX_CLASSES = 256  # that uint8 labels hold
@@ -15,7 +15,7 @@ _FEWEST_CLASSES = 4  # an output of up to three channels may be an image, a dept
 _ONNX_TYPES = {"float32": 1, "uint8": 2}
 
 
-def _byte_input(survey: Survey) -> Iterator[Edit]:
+def _byte_input(survey: NetworkSurvey) -> Iterator[Edit]:
     """Cast, Add and Mul, by a mean and a scale for each channel that the back end supplies."""
     for image in images(survey.graph)[:1]:
         if image.dtype != "float32" or image.name not in survey.graph.consumers:
@@ -29,7 +29,7 @@ def _byte_input(survey: Survey) -> Iterator[Edit]:
         yield Edit(f"'{image.name}' from float32 to uint8", subject.name, (), sketch.nodes, inputs={image.name: pixels})
 
 
-def _class_scores(survey: Survey) -> Tensor | None:
+def _class_scores(survey: NetworkSurvey) -> Tensor | None:
     """The network's only output, if it may be a segmenter's scores."""
     outputs = survey.graph.outputs
     if len(outputs) != 1 or any(item.kind is LayerKind.DETECTION for item in survey.estimate.layers):
@@ -49,7 +49,7 @@ def _add_labels(sketch: Sketch, scores: Tensor) -> Tensor:
     return sketch.add("Cast", [best], labels, to=_ONNX_TYPES["uint8"])
 
 
-def _labels_out(survey: Survey) -> Iterator[Edit]:
+def _labels_out(survey: NetworkSurvey) -> Iterator[Edit]:
     """`scores.argmax(1, keepdim=True).to(torch.uint8)`, after the whole network. `outputs` holds the new output."""
     if scores := _class_scores(survey):
         subject = survey.graph.producers[scores.name]
@@ -59,7 +59,7 @@ def _labels_out(survey: Survey) -> Iterator[Edit]:
         yield Edit(what, subject.name, (), sketch.nodes, outputs=outputs)
 
 
-def _labels_before_resize(survey: Survey) -> Iterator[Edit]:
+def _labels_before_resize(survey: NetworkSurvey) -> Iterator[Edit]:
     """ArgMax and a Cast to uint8 of the small scores, in place of the last Resize, which is the subject.
 
     The application enlarges the labels: PyTorch resizes no int64, and TIDL takes a Cast only at the network's ends.
@@ -87,7 +87,7 @@ def _output_after(graph: Graph, resize: Node) -> Tensor | None:
     return result if result.name in graph.output_names and result.name not in graph.consumers else None
 
 
-BYTE_INPUT = Change(
+BYTE_INPUT = ChangeType(
     "uint8-input",
     "Take the image as uint8",
     "Normalise the image inside the model, so a quarter of the bytes are copied: `mmasim deploy --uint8-input`.",
@@ -95,7 +95,7 @@ BYTE_INPUT = Change(
     trains=False,
     interface="the model takes uint8 pixels, and subtracts the mean and scales them itself",
 )
-ARGMAX = Change(
+ARGMAX = ChangeType(
     "argmax",
     "End in ArgMax",
     "Return one uint8 label per pixel in place of a float for each class: `mmasim deploy --uint8-labels`.",
@@ -103,7 +103,7 @@ ARGMAX = Change(
     trains=False,
     interface="the model gives uint8 labels (Nx1xHxW) in place of scores; training needs the scores back",
 )
-ARGMAX_FIRST = Change(
+ARGMAX_FIRST = ChangeType(
     "argmax-first",
     "ArgMax in place of upsampling",
     "Return uint8 labels at the low resolution, and enlarge them in the application if need be. Edges get coarser.",

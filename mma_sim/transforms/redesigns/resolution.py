@@ -15,7 +15,7 @@ from mma_sim.graphs.layers import LayerKind, kind_of, resize_factor
 from mma_sim.parsing import MAX_SIDE
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sizes import FixedSizeError, with_sizes
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 
 _USUAL_SHARE, _OTHER_SHARES = 3 / 4, (7 / 8, 5 / 8, 1 / 2)  # of the input's height and width
 _MAX_ASPECT_ERROR = 0.04
@@ -53,12 +53,12 @@ def _sizes_by_share(graph: Graph) -> dict[float, Shape]:
     return {share: sizes[min(sizes, key=lambda found: abs(found - share))] for share in shares}
 
 
-def _usual_input(survey: Survey) -> Iterator[Edit]:
+def _usual_input(survey: NetworkSurvey) -> Iterator[Edit]:
     if (plane := _sizes_by_share(survey.graph).get(_USUAL_SHARE)) and (edit := _at_size(survey.graph, plane)):
         yield edit
 
 
-def _other_inputs(survey: Survey) -> Iterator[Edit]:
+def _other_inputs(survey: NetworkSurvey) -> Iterator[Edit]:
     sizes = _sizes_by_share(survey.graph)
     planes = dict.fromkeys(plane for plane in sizes.values() if plane != sizes[_USUAL_SHARE])
     return filter(None, (_at_size(survey.graph, plane) for plane in planes))
@@ -79,7 +79,7 @@ def _at_size(graph: Graph, plane: Shape) -> Edit | None:
     )
 
 
-def _stored_input(survey: Survey, what: str, settings: Mapping[str, Any]) -> Edit | None:
+def _stored_input(survey: NetworkSurvey, what: str, settings: Mapping[str, Any]) -> Edit | None:
     plane = (settings.get("height", 0), settings.get("width", 0))
     is_valid = all(type(side) is int and 0 < side <= MAX_SIDE for side in plane)
     return _at_size(survey.graph, plane) if is_valid and images(survey.graph) else None
@@ -92,7 +92,7 @@ def _resized(graph: Graph, inputs: Mapping[str, Tensor], windows: Windows) -> Gr
         return None
 
 
-def _strided_stages(survey: Survey) -> Iterator[Edit]:
+def _strided_stages(survey: NetworkSurvey) -> Iterator[Edit]:
     """Give the last dilated stage its stride back, then the one before it too.
 
     `windows` holds the new `strides`, `dilations` and `pads` of each convolution that changes. The outputs keep their
@@ -178,7 +178,7 @@ def _is_evenly_dilated(conv: Node) -> bool:
     return not any(dilation % 2 for dilation in conv.attributes["dilations"])
 
 
-SMALLER_INPUT = Change(
+SMALLER_INPUT = ChangeType(
     "input-size",
     "Shrink the input",
     "Use about three quarters of the height and width. Small objects get harder to find.",
@@ -187,7 +187,7 @@ SMALLER_INPUT = Change(
     remake=_stored_input,
     interface="the model takes a smaller image, and outputs that follow the image's size shrink with it",
 )
-OUTPUT_STRIDE = Change(
+OUTPUT_STRIDE = ChangeType(
     "output-stride",
     "Raise the output stride",
     "Downsample in a dilated stage, and halve the dilations after it. The weights are kept; edges get coarser.",

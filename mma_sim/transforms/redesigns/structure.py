@@ -8,7 +8,7 @@ from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import LayerKind, NchwShape, is_affine, kind_of
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.redesigns.convolutions import POINTWISE, add_conv, window_of
 
 _ACTIVATIONS = {"PRelu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Swish", "HardSwish", "Mish", "Softplus"}
@@ -17,7 +17,7 @@ _MAX_BRANCH_NODES = 16  # between a global pool and the place where its result j
 _MAX_IMAGE_CHANNELS = 4
 
 
-def _to_relu(survey: Survey) -> Iterator[Edit]:
+def _to_relu(survey: NetworkSurvey) -> Iterator[Edit]:
     for item in survey.estimate.layers:
         for node in item.layer.nodes:
             source = node.inputs[0] if node.op in _ACTIVATIONS else _self_gated(survey.graph, node)
@@ -49,7 +49,7 @@ def _is_function_of(graph: Graph, tensor: Tensor, source: Tensor, depth: int) ->
     return all(_is_function_of(graph, operand, source, depth - 1) for operand in set(writer.feature_inputs))
 
 
-def _without_attention(survey: Survey) -> Iterator[Edit]:
+def _without_attention(survey: NetworkSurvey) -> Iterator[Edit]:
     """Gates that multiply a feature map, and context from a global pool that is added to it.
 
     An Identity passes the main path on. A transformer's self-attention is what the network computes, so it stays.
@@ -93,7 +93,7 @@ def _is_global(graph: Graph, tensor: Tensor) -> bool:
     return False
 
 
-def _without_pooled_branches(survey: Survey) -> Iterator[Edit]:
+def _without_pooled_branches(survey: NetworkSurvey) -> Iterator[Edit]:
     """The image-level branch of an ASPP, and the branches of a pyramid pooling module.
 
     A Concat of the other branches takes the old one's place, and its readers lose the input channels that go.
@@ -110,12 +110,12 @@ def _without_pooled_branches(survey: Survey) -> Iterator[Edit]:
             yield sketch.edit(what, widths={result.name: sum(tensor.shape[1] for tensor in kept)})
 
 
-def _attention_and_pooling(survey: Survey) -> Iterator[Edit]:
+def _attention_and_pooling(survey: NetworkSurvey) -> Iterator[Edit]:
     yield from _without_attention(survey)
     yield from _without_pooled_branches(survey)
 
 
-def _image_read_once(survey: Survey) -> Iterator[Edit]:
+def _image_read_once(survey: NetworkSurvey) -> Iterator[Edit]:
     """Feed the layers that read the image again from the first layer's output, which has fewer pixels."""
     for image in survey.graph.inputs:
         if len(image.shape) != 4 or image.shape[1] > _MAX_IMAGE_CHANNELS:
@@ -132,7 +132,7 @@ def _image_read_once(survey: Survey) -> Iterator[Edit]:
                 yield from _fed_from(survey, layer.node, stem.outputs[0])
 
 
-def _fed_from(survey: Survey, node: Node, source: Tensor) -> Iterator[Edit]:
+def _fed_from(survey: NetworkSurvey, node: Node, source: Tensor) -> Iterator[Edit]:
     result, sketch = node.outputs[0], Sketch(survey, node)
     while source.shape[3] >= 2 * result.shape[3] and source.shape[2] > 1:
         source = sketch.pool("AveragePool", source, None, kernel_shape=(2, 2), strides=(2, 2), pads=(0, 0, 0, 0))
@@ -141,19 +141,19 @@ def _fed_from(survey: Survey, node: Node, source: Tensor) -> Iterator[Edit]:
         yield sketch.edit(describe(node))
 
 
-TO_RELU = Change(
+TO_RELU = ChangeType(
     "relu",
     "Activations to ReLU",
     "Only ReLU and ReLU6 fuse into the layer before them. Any other activation runs as a layer of its own.",
     _to_relu,
 )
-DROP_ATTENTION = Change(
+DROP_ATTENTION = ChangeType(
     "attention",
     "Drop gates and global pools",
     "Remove squeeze-and-excitation and similar branches. They read whole tensors to do very few MACs.",
     _attention_and_pooling,
 )
-READ_IMAGE_ONCE = Change(
+READ_IMAGE_ONCE = ChangeType(
     "image-reads",
     "Read the input image once",
     "Several layers read the full-size image. Feed the later ones from the first layer, through a 1x1 if need be.",

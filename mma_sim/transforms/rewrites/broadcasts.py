@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from mma_sim.graphs.graph import Node
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.rewrites import arrays
 from mma_sim.transforms.rewrites.linear import FLOATS
 
 
-def _broadcasts(survey: Survey) -> Iterator[Edit]:
+def _broadcasts(survey: NetworkSurvey) -> Iterator[Edit]:
     for node in filter(_repeats_values, survey.nodes("Resize", "Expand")):
         if edit := _left_to_the_reader(survey, node):
             yield edit
@@ -30,7 +30,7 @@ def _repeats_values(node: Node) -> bool:
     return node.op == "Expand" or (source.shape == (*result.shape[:2], 1, 1) and not extrapolates)
 
 
-def _left_to_the_reader(survey: Survey, node: Node) -> Edit | None:
+def _left_to_the_reader(survey: NetworkSurvey, node: Node) -> Edit | None:
     """Arithmetic with a tensor of the full size needs no repeats."""
     repeated = node.outputs[0]
     reader = survey.graph.sole_consumer(repeated)
@@ -44,7 +44,7 @@ def _left_to_the_reader(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(f"{describe(node)}, into its {reader.op}", fixed_size=True)
 
 
-def _added_to_zeros(survey: Survey, node: Node) -> Edit:
+def _added_to_zeros(survey: NetworkSurvey, node: Node) -> Edit:
     source, result, sketch = node.inputs[0], node.outputs[0], Sketch(survey, node)
     sides = (1,) * (len(result.shape) - len(source.shape)) + source.shape
     shape = tuple(new if new != old else 1 for old, new in zip(sides, result.shape, strict=True))
@@ -53,7 +53,7 @@ def _added_to_zeros(survey: Survey, node: Node) -> Edit:
     return sketch.edit(describe(node), fixed_size=True)
 
 
-BROADCASTS = Change(
+BROADCASTS = ChangeType(
     "broadcast",
     "Repeat values by broadcasting",
     "A Resize from 1x1 or an Expand only repeats values, which Add or Mul can do at any size.",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 
 _ROUNDING = 1e-3  # sqrt 2 in float16, or typed to four places
 _MAX_STEPS = 4  # after the Erf: its Add, and products by x and by numbers
@@ -22,7 +22,7 @@ class _Gelu(NamedTuple):
     result: Tensor
 
 
-def _fusable_gelus(survey: Survey) -> Iterator[Edit]:
+def _fusable_gelus(survey: NetworkSurvey) -> Iterator[Edit]:
     """The tanh approximation is another function, so it stays."""
     for node in filter(survey.falls_back, survey.nodes("Gelu")):
         if node.attributes.get("approximate", "none") == "none":
@@ -34,7 +34,7 @@ def _fusable_gelus(survey: Survey) -> Iterator[Edit]:
             yield _in_fusing_order(survey, node, gelu)
 
 
-def _in_fusing_order(survey: Survey, subject: Node, gelu: _Gelu) -> Edit:
+def _in_fusing_order(survey: NetworkSurvey, subject: Node, gelu: _Gelu) -> Edit:
     sketch = Sketch(survey, subject)
     erf = sketch.elementwise("Erf", sketch.elementwise("Div", gelu.x, gelu.divisor))
     sketch.elementwise("Mul", sketch.elementwise("Mul", gelu.x, sketch.elementwise("Add", erf, 1)), 0.5)
@@ -86,7 +86,7 @@ def _multiple_of(graph: Graph, tensor: Tensor, x: Tensor) -> float | None:
     return _factor_of(writer) if writer and writer.feature_inputs == (x,) else None
 
 
-FUSABLE_GELU = Change(
+FUSABLE_GELU = ChangeType(
     "gelu",
     "GELU in the form that fuses",
     "TIDL makes one layer of Div, Erf, Add, Mul by x and Mul by 0.5, and only in that order.",

@@ -10,16 +10,16 @@ from math import inf, prod
 
 from mma_sim.compiler.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
-from mma_sim.transforms.edits.edit import Edit, Values
+from mma_sim.transforms.edits.edit import ConstantValues, Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 
 _LARGEST_VALUES = {"float32": 3.4028234663852886e38, "float16": 65504.0}
 _LARGEST_SCORE = 1e4  # assumed of a product of queries and keys
 _MAX_DEPTH = 8  # of the arithmetic that makes a mask
 
 
-def _idle_guards(survey: Survey) -> Iterator[Edit]:
+def _idle_guards(survey: NetworkSurvey) -> Iterator[Edit]:
     graph = survey.graph
     for where in survey.nodes("Where"):
         condition, _, shares = where.inputs
@@ -47,7 +47,7 @@ def _constant_masking(graph: Graph, scores: Tensor) -> Node | None:
     return node if node and is_masking and all(tensor.scalar is None for tensor in node.inputs) else None
 
 
-def _wholly_masked_row(masking: Node, room: float, values: Values) -> str | None:
+def _wholly_masked_row(masking: Node, room: float, values: ConstantValues) -> str | None:
     mask = values(masking, 0 if masking.inputs[0].constant else 1)
     is_finite = abs(mask) <= room
     if (is_finite | (mask < 0)).all() and is_finite.any(axis=-1).all():
@@ -75,7 +75,7 @@ def _largest_magnitude(graph: Graph, tensor: Tensor, depth: int = _MAX_DEPTH) ->
     return combine([_largest_magnitude(graph, operand, depth - 1) for operand in node.inputs])  # type: ignore[operator]
 
 
-IDLE_GUARDS = Change(
+IDLE_GUARDS = ChangeType(
     "nan-guard",
     "Drop NaN guards after attention",
     "IsNaN and Where act only on a row that is wholly masked. `optimize` checks that a constant mask has none.",

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 from mma_sim.graphs.layers import is_affine
-from mma_sim.transforms.edits.edit import Array, Recipe, Values
+from mma_sim.transforms.edits.edit import Array, ConstantValues, WeightRecipe
 from mma_sim.transforms.edits.sketch import Sketch
 from mma_sim.transforms.rewrites import arrays
 
 FLOATS = ("float32", "float16")
 
 
-class Axis(NamedTuple):
+class AxisWindow(NamedTuple):
     """A window along the height or the width."""
 
     kernel: int = 1
@@ -47,11 +47,11 @@ class Axis(NamedTuple):
     def outputs(self, side: int) -> int:
         return (side - self.shrink) // self.stride + 1
 
-    def over(self, taps: Sequence[int]) -> "Axis":
+    def over(self, taps: Sequence[int]) -> "AxisWindow":
         """The smallest window that has all of `taps` and gives the same size."""
         first, last = min(taps), max(taps)
         dilation = gcd(*(tap - first for tap in taps)) or 1
-        return Axis((last - first) // dilation + 1, self.stride, dilation, -first, last + 1 - self.shrink)
+        return AxisWindow((last - first) // dilation + 1, self.stride, dilation, -first, last + 1 - self.shrink)
 
     def inside(self, side: int) -> list[list[bool]]:
         """For each output, which taps read the input and not its padding. One row stands for all if none do."""
@@ -59,11 +59,13 @@ class Axis(NamedTuple):
         return [[0 <= start * self.stride + tap < side for tap in self.taps] for start in starts]
 
 
-def axes_of(node: Node) -> tuple[Axis, ...]:
+def axes_of(node: Node) -> tuple[AxisWindow, ...]:
     found = node.attributes
     pads = found["pads"]
     sides = zip(found["kernel_shape"], found["strides"], found["dilations"], pads[:2], pads[2:], strict=True)
-    return tuple(Axis(kernel, stride, dilation if kernel > 1 else 1, *pad) for kernel, stride, dilation, *pad in sides)
+    return tuple(
+        AxisWindow(kernel, stride, dilation if kernel > 1 else 1, *pad) for kernel, stride, dilation, *pad in sides
+    )
 
 
 def is_planes(tensor: Tensor) -> bool:
@@ -71,16 +73,16 @@ def is_planes(tensor: Tensor) -> bool:
 
 
 @dataclass(frozen=True)
-class Linear:
+class LinearMap:
     source: Tensor
     result: Tensor
-    axes: tuple[Axis, ...]
+    axes: tuple[AxisWindow, ...]
     groups: int
-    weights: Recipe
-    bias: Recipe | None = None
+    weights: WeightRecipe
+    bias: WeightRecipe | None = None
 
     @classmethod
-    def of(cls, node: Node) -> "Linear | None":
+    def of(cls, node: Node) -> "LinearMap | None":
         """`node`, if it is a 2-D convolution with constant weights."""
         if node.op != "Conv" or not is_planes(node.inputs[0]) or len(node.feature_inputs) > 1:
             return None
@@ -89,44 +91,46 @@ class Linear:
         return cls(node.inputs[0], node.outputs[0], axes_of(node), groups, lambda values: values(node, 1), bias)
 
     @classmethod
-    def identity(cls, source: Tensor) -> "Linear":
+    def identity(cls, source: Tensor) -> "LinearMap":
         channels = source.shape[1]
-        return cls(source, source, (Axis(), Axis()), channels, lambda values: arrays.filled((channels, 1, 1, 1), 1))
+        return cls(
+            source, source, (AxisWindow(), AxisWindow()), channels, lambda values: arrays.filled((channels, 1, 1, 1), 1)
+        )
 
-    def with_norms(self, graph: Graph) -> "Linear":
+    def with_norms(self, graph: Graph) -> "LinearMap":
         """This map and the batch norms, scales and shifts that follow it with nothing else reading in between."""
         linear = self
         while (node := graph.sole_consumer(linear.result)) and scales_channels(node):
             linear = linear.scaled_by(node)
         return linear
 
-    def scaled_by(self, node: Node) -> "Linear":
-        def weights(values: Values) -> Array:
+    def scaled_by(self, node: Node) -> "LinearMap":
+        def weights(values: ConstantValues) -> Array:
             return self.weights(values) * _scale_and_shift(node, values)[0].reshape(-1, 1, 1, 1)
 
-        def bias(values: Values) -> Array:
+        def bias(values: ConstantValues) -> Array:
             scale, shift = _scale_and_shift(node, values)
             return self.bias_values(values) * scale + shift
 
         shifts = self.bias or node.op not in ("Identity", "Mul", "Div")
         return replace(self, result=node.outputs[0], weights=weights, bias=bias if shifts else None)
 
-    def bias_values(self, values: Values) -> Array:
+    def bias_values(self, values: ConstantValues) -> Array:
         return self.bias(values) if self.bias else arrays.filled(self.result.shape[1:2], 0)
 
-    def in_groups(self, groups: int) -> "Linear":
+    def in_groups(self, groups: int) -> "LinearMap":
         """The same map in fewer, wider groups."""
         return replace(
             self, groups=groups, weights=lambda v: arrays.block_diagonal(self.weights(v), self.groups, groups)
         )
 
-    def in_window(self, axes: Sequence[Axis]) -> "Linear":
+    def in_window(self, axes: Sequence[AxisWindow]) -> "LinearMap":
         """The same map with a window that has all its taps, and zeros at the others."""
         rows, columns = ([new.taps.index(tap) for tap in old.taps] for old, new in zip(self.axes, axes, strict=True))
         kernel = [axis.kernel for axis in axes]
         return replace(self, axes=tuple(axes), weights=lambda v: arrays.placed(self.weights(v), kernel, rows, columns))
 
-    def in_odd_square(self) -> "Linear":
+    def in_odd_square(self) -> "LinearMap":
         """In the nearest window that TIDL may take: square, odd, and dilated only at stride 1."""
         is_strided = any(axis.stride > 1 for axis in self.axes)
         dilation = 1 if is_strided else gcd(*(axis.dilation for axis in self.axes if axis.kernel > 1)) or 1
@@ -135,10 +139,10 @@ class Linear:
         for axis in self.axes:
             added = kernel - (axis.span - 1) // dilation - 1
             before, after = axis.before + (added + 1) // 2 * dilation, axis.after + added // 2 * dilation
-            axes.append(Axis(kernel, axis.stride, dilation, before, after))
+            axes.append(AxisWindow(kernel, axis.stride, dilation, before, after))
         return self.in_window(axes)
 
-    def then(self, second: "Linear") -> "Linear | None":
+    def then(self, second: "LinearMap") -> "LinearMap | None":
         """This map and `second` as one, without this one's bias: see `bias_through`.
 
         Where `second` pads, it reads zeros. One convolution does the same only if this map's windows tile its input,
@@ -150,22 +154,24 @@ class Linear:
                 return None
             taps = [[tap * inner.stride + offset for offset in inner.taps] for tap in outer.taps]
             shrink = inner.shrink + (outer.shrink - 1) * inner.stride
-            axis = Axis(stride=inner.stride * outer.stride, after=1 - shrink).over([tap for row in taps for tap in row])
+            axis = AxisWindow(stride=inner.stride * outer.stride, after=1 - shrink).over(
+                [tap for row in taps for tap in row]
+            )
             axes.append(axis)
             landings.append([[axis.taps.index(tap) for tap in row] for row in taps])
         groups = gcd(self.groups, second.groups)
 
-        def weights(values: Values) -> Array:
+        def weights(values: ConstantValues) -> Array:
             pair = (linear.in_groups(groups).weights(values) for linear in (self, second))
             return arrays.composed(next(pair), next(pair), groups, *landings)
 
-        return Linear(self.source, second.result, tuple(axes), groups, weights, second.bias)
+        return LinearMap(self.source, second.result, tuple(axes), groups, weights, second.bias)
 
-    def bias_through(self, second: "Linear") -> tuple[Shape, Recipe]:
+    def bias_through(self, second: "LinearMap") -> tuple[Shape, WeightRecipe]:
         """What this map's bias adds to `second`'s output. It is less near a padded border, so it can be a plane."""
         sides = list(zip(second.axes, second.source.shape[2:], strict=True))
 
-        def response(values: Values) -> Array:
+        def response(values: ConstantValues) -> Array:
             rows, columns = (axis.inside(side) for axis, side in sides)
             return arrays.response_to_bias(
                 second.weights(values), second.groups, self.bias_values(values), rows, columns
@@ -187,7 +193,7 @@ class Linear:
         return sketch.add("Conv", inputs, result, group=self.groups, **window)
 
 
-def aligned(linears: Sequence[Linear]) -> list[Linear]:
+def aligned(linears: Sequence[LinearMap]) -> list[LinearMap]:
     """Maps of one source, all in one window; none if their outputs do not keep in step."""
     axes = []
     for same in zip(*(linear.axes for linear in linears), strict=True):
@@ -209,7 +215,7 @@ def scales_channels(node: Node) -> bool:
     return constant.elements == (1, 1, 1, *constant.shape)[-3]
 
 
-def _scale_and_shift(node: Node, values: Values) -> tuple[Array, Array]:
+def _scale_and_shift(node: Node, values: ConstantValues) -> tuple[Array, Array]:
     one, zero = arrays.filled((1,), 1), arrays.filled((1,), 0)
     if node.op == "Identity":
         return one, zero

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.rewrites import arrays
-from mma_sim.transforms.rewrites.linear import Linear, aligned, is_planes, scales_channels
+from mma_sim.transforms.rewrites.linear import LinearMap, aligned, is_planes, scales_channels
 
 
-class Branch(NamedTuple):
+class ConvBranch(NamedTuple):
     """A convolution with its batch norms, and the ReLU or clip that fuses into it."""
 
     node: Node
-    linear: Linear
+    linear: LinearMap
     activation: Node | None
 
     @property
@@ -29,7 +29,7 @@ class Branch(NamedTuple):
     def activation_key(self) -> tuple[object, ...]:
         return (self.activation.op, *sorted(self.activation.attributes.items())) if self.activation else ()
 
-    def add_to(self, sketch: Sketch, linear: Linear, result: Tensor | None = None) -> Tensor:
+    def add_to(self, sketch: Sketch, linear: LinearMap, result: Tensor | None = None) -> Tensor:
         """Add `linear`, and this branch's activation after it. They write `result`, or a new map."""
         if not self.activation:
             return replace(linear, result=result).add_to(sketch) if result else linear.add_to(sketch, last=False)
@@ -37,19 +37,19 @@ class Branch(NamedTuple):
         return sketch.add(self.activation.op, [sums], result or sums.shape, **self.activation.attributes)
 
 
-def branch_of(graph: Graph, node: Node) -> Branch | None:
-    if not (linear := Linear.of(node)):
+def branch_of(graph: Graph, node: Node) -> ConvBranch | None:
+    if not (linear := LinearMap.of(node)):
         return None
     linear = linear.with_norms(graph)
     reader = graph.sole_consumer(linear.result)
     fuses = reader and reader.op in ("Relu", "Clip") and len(reader.inputs) == 1
-    return Branch(node, linear, reader if fuses else None)
+    return ConvBranch(node, linear, reader if fuses else None)
 
 
-def merged_with_next(survey: Survey, subject: Node, first: Linear, what: str) -> Iterator[Edit]:
+def merged_with_next(survey: NetworkSurvey, subject: Node, first: LinearMap, what: str) -> Iterator[Edit]:
     """`first` and the convolution that alone reads it, in their own window and in the nearest odd square."""
     reader = survey.graph.sole_consumer(first.result)
-    if not reader or not (second := Linear.of(reader)):
+    if not reader or not (second := LinearMap.of(reader)):
         return
     second = second.with_norms(survey.graph)
     if not (merged := first.then(second)):
@@ -69,20 +69,20 @@ def merged_with_next(survey: Survey, subject: Node, first: Linear, what: str) ->
         yield sketch.edit(f"{what}, and a {kernel}", fixed_size=has_border or needs_whole_tiles)
 
 
-def _in_series(survey: Survey) -> Iterator[Edit]:
+def _in_series(survey: NetworkSurvey) -> Iterator[Edit]:
     for node in survey.nodes("Conv"):
         if (branch := branch_of(survey.graph, node)) and not branch.activation:
             yield from merged_with_next(survey, node, branch.linear, describe(node))
 
 
-def _side_by_side(survey: Survey) -> Iterator[Edit]:
+def _side_by_side(survey: NetworkSurvey) -> Iterator[Edit]:
     graph = survey.graph
-    siblings: list[Branch] = []
+    siblings: list[ConvBranch] = []
     for node in survey.nodes("Conv"):
         if node.attributes["group"] == 1 and len(graph.consumers.get(node.inputs[0].name, ())) > 1:
             siblings += filter(None, [branch_of(graph, node)])
     yield from _into_concat(survey, {branch.result.name: branch for branch in siblings})
-    alike: dict[object, list[Branch]] = {}
+    alike: dict[object, list[ConvBranch]] = {}
     for branch in siblings:
         alike.setdefault((branch.linear.source.name, branch.linear.axes), []).append(branch)
     for branches in alike.values():
@@ -90,7 +90,7 @@ def _side_by_side(survey: Survey) -> Iterator[Edit]:
             yield _with_split(survey, branches)
 
 
-def _into_concat(survey: Survey, by_result: dict[str, Branch]) -> Iterator[Edit]:
+def _into_concat(survey: NetworkSurvey, by_result: dict[str, ConvBranch]) -> Iterator[Edit]:
     """Neighbours in a concatenation need no splitting afterwards, and their windows may differ."""
 
     def run_key(tensor: Tensor) -> object:
@@ -112,7 +112,7 @@ def _into_concat(survey: Survey, by_result: dict[str, Branch]) -> Iterator[Edit]
                 yield sketch.edit(_side_by_side_text(members))
 
 
-def _with_split(survey: Survey, branches: Sequence[Branch]) -> Edit:
+def _with_split(survey: NetworkSurvey, branches: Sequence[ConvBranch]) -> Edit:
     if len({branch.activation_key for branch in branches}) > 1:
         branches = [branch._replace(activation=None) for branch in branches]
     sketch, linear = Sketch(survey, branches[0].node), _stacked(branches)
@@ -121,7 +121,7 @@ def _with_split(survey: Survey, branches: Sequence[Branch]) -> Edit:
     return sketch.edit(_side_by_side_text(branches))
 
 
-def _stacked(branches: Sequence[Branch]) -> Linear | None:
+def _stacked(branches: Sequence[ConvBranch]) -> LinearMap | None:
     if not (linears := aligned([branch.linear for branch in branches])):
         return None
     batch, _, *plane = linears[0].result.shape
@@ -134,11 +134,11 @@ def _stacked(branches: Sequence[Branch]) -> Linear | None:
     )
 
 
-def _side_by_side_text(branches: Sequence[Branch]) -> str:
+def _side_by_side_text(branches: Sequence[ConvBranch]) -> str:
     return f"{describe(branches[0].node)}, and {len(branches) - 1} more"
 
 
-def _summed(survey: Survey) -> Iterator[Edit]:
+def _summed(survey: NetworkSurvey) -> Iterator[Edit]:
     """A sum of two convolutions of one map, or of a convolution and the map itself."""
     for node in survey.nodes("Add"):
         if not all(is_planes(tensor) and tensor.shape == node.outputs[0].shape for tensor in node.inputs):
@@ -153,23 +153,23 @@ def _summed(survey: Survey) -> Iterator[Edit]:
                 break
 
 
-def _traced(graph: Graph, tensor: Tensor, source: Tensor | None) -> tuple[Node | None, Linear]:
+def _traced(graph: Graph, tensor: Tensor, source: Tensor | None) -> tuple[Node | None, LinearMap]:
     """The convolution that gives `tensor`, if any, and the map up to it. The trace stops at `source`."""
     norms: list[Node] = []
     conv, linear = None, None
     while tensor != source and graph.sole_consumer(tensor) and (writer := graph.producers.get(tensor.name)):
         if not scales_channels(writer):
-            conv = writer if (linear := Linear.of(writer)) else None
+            conv = writer if (linear := LinearMap.of(writer)) else None
             break
         norms.append(writer)
         tensor = writer.feature_inputs[0]
-    linear = linear or Linear.identity(tensor)
+    linear = linear or LinearMap.identity(tensor)
     for norm in reversed(norms):
         linear = linear.scaled_by(norm)
     return conv, linear
 
 
-def _sum(one: Linear, other: Linear, result: Tensor) -> Linear:
+def _sum(one: LinearMap, other: LinearMap, result: Tensor) -> LinearMap:
     groups = gcd(one.groups, other.groups)
     return replace(
         one,
@@ -180,21 +180,21 @@ def _sum(one: Linear, other: Linear, result: Tensor) -> Linear:
     )
 
 
-IN_SERIES = Change(
+IN_SERIES = ChangeType(
     "merge-series",
     "Merge convolutions in series",
     "Nothing non-linear lies between them, so one convolution does both.",
     _in_series,
     exact=True,
 )
-SIDE_BY_SIDE = Change(
+SIDE_BY_SIDE = ChangeType(
     "merge-parallel",
     "Merge parallel convolutions",
     "They read the same tensor, so one convolution gives all their channels.",
     _side_by_side,
     exact=True,
 )
-SUMMED = Change(
+SUMMED = ChangeType(
     "merge-sum",
     "Fold a sum into its convolution",
     "Both terms are linear in the same tensor, so their weights add.",

@@ -13,15 +13,15 @@ from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.rewrites import arrays
-from mma_sim.transforms.rewrites.linear import FLOATS, Axis, Linear
+from mma_sim.transforms.rewrites.linear import FLOATS, AxisWindow, LinearMap
 from mma_sim.transforms.rewrites.pools import pool_strides
 
 _Form = Callable[[Sketch, Tensor], Tensor]  # adds a window's 2-D nodes after a tensor of height 1
 
 
-def _chains(survey: Survey) -> Iterator[Edit]:
+def _chains(survey: NetworkSurvey) -> Iterator[Edit]:
     windows = filter(survey.falls_back, survey.nodes(*_FORMS))
     forms = {node.name: form for node in windows if _is_1d(node) and (form := _fastest_form(survey, node))}
     members: dict[str, Node] = {}
@@ -38,7 +38,7 @@ def _is_1d(node: Node) -> bool:
     return len(node.outputs) == 1 and all(len(tensor.shape) == 3 and tensor.dtype in FLOATS for tensor in tensors)
 
 
-def _works_on_any_rank(survey: Survey, node: Node) -> bool:
+def _works_on_any_rank(survey: NetworkSurvey, node: Node) -> bool:
     if not _is_1d(node) or survey.subgraph_of(node) is None or survey.in_detection_layer(node):
         return False
     if node.op == "Concat":
@@ -50,7 +50,7 @@ def _writers(graph: Graph, node: Node) -> list[Node]:
     return [graph.producers[tensor.name] for tensor in node.feature_inputs if tensor.name in graph.producers]
 
 
-def _connected(survey: Survey, members: Mapping[str, Node]) -> Iterator[list[Node]]:
+def _connected(survey: NetworkSurvey, members: Mapping[str, Node]) -> Iterator[list[Node]]:
     """`members` in groups that feed each other, each in the graph's order."""
     graph, unvisited = survey.graph, set(members)
     for first in members.values():
@@ -64,7 +64,7 @@ def _connected(survey: Survey, members: Mapping[str, Node]) -> Iterator[list[Nod
             yield sorted(chain, key=lambda node: survey.positions[node.name])
 
 
-def _as_2d(survey: Survey, chain: Sequence[Node], forms: Mapping[str, _Form]) -> Edit:
+def _as_2d(survey: NetworkSurvey, chain: Sequence[Node], forms: Mapping[str, _Form]) -> Edit:
     """The reshapes copy the batch and the channels and infer the length, so they hold at any size."""
     sketch = Sketch(survey, chain[0])
     rows = {
@@ -103,7 +103,7 @@ def _operand(sketch: Sketch, node: Node, index: int) -> Tensor:
     return replace(reshaped, scalar=constant.scalar)
 
 
-def _fastest_form(survey: Survey, node: Node) -> _Form | None:
+def _fastest_form(survey: NetworkSurvey, node: Node) -> _Form | None:
     """Of the forms that the release takes, if there are any."""
     source = replace(node.inputs[0], shape=_with_height(node.inputs[0].shape))
     latencies_us: dict[_Form, float] = {}
@@ -117,10 +117,10 @@ def _fastest_form(survey: Survey, node: Node) -> _Form | None:
     return min(latencies_us, key=latencies_us.__getitem__, default=None)
 
 
-def _axis_of(node: Node) -> Axis:
+def _axis_of(node: Node) -> AxisWindow:
     found = node.attributes
     (kernel,), (stride,), (dilation,) = found["kernel_shape"], found["strides"], found["dilations"]
-    return Axis(kernel, stride, dilation if kernel > 1 else 1, *found["pads"])
+    return AxisWindow(kernel, stride, dilation if kernel > 1 else 1, *found["pads"])
 
 
 def _convolution_forms(node: Node) -> Iterator[_Form]:
@@ -133,13 +133,13 @@ def _convolution_forms(node: Node) -> Iterator[_Form]:
 
 
 def _add_convolution(
-    node: Node, axis: Axis, is_square: bool, pools: Sequence[tuple[int, int]], sketch: Sketch, source: Tensor
+    node: Node, axis: AxisWindow, is_square: bool, pools: Sequence[tuple[int, int]], sketch: Sketch, source: Tensor
 ) -> Tensor:
     # On one row, any stride down the height gives one row, so the two strides can be equal.
-    axes = (Axis(stride=axis.stride), axis)
+    axes = (AxisWindow(stride=axis.stride), axis)
     bias = (lambda values: values(node, 2)) if len(node.inputs) > 2 else None
     groups = node.attributes["group"]
-    linear = Linear(source, node.outputs[0], axes, groups, lambda values: values(node, 1)[:, :, None], bias)
+    linear = LinearMap(source, node.outputs[0], axes, groups, lambda values: values(node, 1)[:, :, None], bias)
     if is_square:
         linear = linear.in_odd_square()
     elif axis.kernel % 2 == 0:
@@ -156,7 +156,7 @@ def _transposed_forms(node: Node) -> Iterator[_Form]:
         yield partial(_add_transposed, node, axis)
 
 
-def _add_transposed(node: Node, axis: Axis, sketch: Sketch, source: Tensor) -> Tensor:
+def _add_transposed(node: Node, axis: AxisWindow, sketch: Sketch, source: Tensor) -> Tensor:
     """The same window on both axes. One row of its weights gives the first row of the output; the rest is cropped."""
     weights, kernel = node.inputs[1], (axis.kernel, axis.kernel)
     square = sketch.constant(
@@ -186,15 +186,15 @@ def _pool_forms(node: Node) -> Iterator[_Form]:
     axis = _axis_of(node)
     chains = [[axis]] if axis.dilation == 1 else []
     if chains and axis.kernel == axis.stride > 3 and not axis.is_padded:
-        chains.append([Axis(side, side) for _, side in pool_strides("MaxPool", 1, axis.kernel)])
+        chains.append([AxisWindow(side, side) for _, side in pool_strides("MaxPool", 1, axis.kernel)])
     elif chains and node.op == "MaxPool" and axis.before == axis.after == (axis.kernel - 1) / 2 > 1:
-        chains.append([Axis(3, 1, 1, 1, 1)] * (axis.before - 1) + [Axis(3, axis.stride, 1, 1, 1)])
+        chains.append([AxisWindow(3, 1, 1, 1, 1)] * (axis.before - 1) + [AxisWindow(3, axis.stride, 1, 1, 1)])
     for chain in filter(None, chains):
         for is_square in (False, True):
             yield partial(_add_pools, node, chain, is_square)
 
 
-def _add_pools(node: Node, chain: Sequence[Axis], is_square: bool, sketch: Sketch, tensor: Tensor) -> Tensor:
+def _add_pools(node: Node, chain: Sequence[AxisWindow], is_square: bool, sketch: Sketch, tensor: Tensor) -> Tensor:
     for axis in chain:
         height = axis.kernel if is_square else 1
         counts_padding = bool(node.attributes.get("count_include_pad")) and axis.is_padded
@@ -219,7 +219,7 @@ _FORMS: dict[str, Callable[[Node], Iterator[_Form]]] = {
     "AveragePool": _pool_forms,
 }
 
-AS_2D = Change(
+AS_2D = ChangeType(
     "1d-as-2d",
     "1-D layers as 2-D",
     "TIDL supports only 2-D convolutions and pools. A chain of 1-D layers is reshaped to a height of 1 once.",

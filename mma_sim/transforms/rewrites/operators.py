@@ -5,14 +5,14 @@ from dataclasses import replace
 from math import isclose
 
 from mma_sim.graphs.graph import Node, Tensor
-from mma_sim.transforms.edits.edit import Edit, Values
+from mma_sim.transforms.edits.edit import ConstantValues, Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.rewrites import arithmetic
 from mma_sim.transforms.rewrites.linear import FLOATS
 
 
-def _softmax_over_width(survey: Survey, node: Node) -> Edit | None:
+def _softmax_over_width(survey: NetworkSurvey, node: Node) -> Edit | None:
     source, axis = node.inputs[0], node.attributes["axis"]
     order = (*range(axis), *range(axis + 1, len(source.shape)), axis)
     sketch = Sketch(survey, node)
@@ -22,7 +22,7 @@ def _softmax_over_width(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node))
 
 
-def _gemm_as_product(survey: Survey, node: Node) -> Edit | None:
+def _gemm_as_product(survey: NetworkSurvey, node: Node) -> Edit | None:
     sketch, found, result = Sketch(survey, node), node.attributes, node.outputs[0]
 
     def operand(index: int, transposed: bool, factor: float) -> Tensor:
@@ -41,7 +41,7 @@ def _gemm_as_product(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node))
 
 
-def _gather_as_slice(survey: Survey, node: Node) -> Edit | None:
+def _gather_as_slice(survey: NetworkSurvey, node: Node) -> Edit | None:
     (source, index), axis, result = node.inputs, node.attributes["axis"], node.outputs[0]
     if index.scalar is None or len(index.shape) > 1 or (index.scalar < 0 and axis == 0):
         return None
@@ -54,7 +54,7 @@ def _gather_as_slice(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node), fixed_size=index.scalar < 0)
 
 
-def _gather_as_reshape(survey: Survey, node: Node) -> Edit | None:
+def _gather_as_reshape(survey: NetworkSurvey, node: Node) -> Edit | None:
     """PyTorch's default exporter writes a change of memory layout as a Gather of the flattened tensor."""
     (flat, indices), result = node.inputs, node.outputs[0]
     writer = survey.graph.producers.get(flat.name)
@@ -63,7 +63,7 @@ def _gather_as_reshape(survey: Survey, node: Node) -> Edit | None:
     if not indices.constant or writer.inputs[0].shape != result.shape:
         return None
 
-    def objection(values: Values) -> str | None:
+    def objection(values: ConstantValues) -> str | None:
         is_in_order = values(node, 1).ravel().tolist() == list(range(flat.elements))
         return None if is_in_order else "its indices change the order of the values"
 
@@ -72,7 +72,7 @@ def _gather_as_reshape(survey: Survey, node: Node) -> Edit | None:
     return replace(sketch.edit(describe(node), fixed_size=True), objection=objection)
 
 
-def _two_at_a_time(survey: Survey, node: Node) -> Edit | None:
+def _two_at_a_time(survey: NetworkSurvey, node: Node) -> Edit | None:
     result, (total, *others) = node.outputs[0], node.inputs
     if not others or any(tensor.constant or tensor.shape != result.shape for tensor in node.inputs):
         return None
@@ -85,7 +85,7 @@ def _two_at_a_time(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node))
 
 
-def _keeping_the_axis(survey: Survey, node: Node) -> Edit | None:
+def _keeping_the_axis(survey: NetworkSurvey, node: Node) -> Edit | None:
     source, result, found = node.inputs[0], node.outputs[0], node.attributes
     if found["keepdims"]:
         return None
@@ -96,7 +96,7 @@ def _keeping_the_axis(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node))
 
 
-def _unsqueeze_as_reshape(survey: Survey, node: Node) -> Edit | None:
+def _unsqueeze_as_reshape(survey: NetworkSurvey, node: Node) -> Edit | None:
     source, result, sketch = node.inputs[0], node.outputs[0], Sketch(survey, node)
     added = {axis % len(result.shape) for axis in node.attributes.get("axes", ())}
     first = next((axis for axis in range(len(result.shape)) if axis not in added), None)
@@ -105,7 +105,7 @@ def _unsqueeze_as_reshape(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node), fixed_size=True)
 
 
-def _one_axis_at_a_time(survey: Survey, node: Node) -> Edit | None:
+def _one_axis_at_a_time(survey: NetworkSurvey, node: Node) -> Edit | None:
     sketch, tensor, found = Sketch(survey, node), node.inputs[0], node.attributes
     if len(node.inputs) > 1 or len(found["axes"]) < 2 or set(found["steps"]) != {1}:
         return None
@@ -115,7 +115,7 @@ def _one_axis_at_a_time(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node), fixed_size=True)
 
 
-def _depth_to_space_as_transpose(survey: Survey, node: Node) -> Edit | None:
+def _depth_to_space_as_transpose(survey: NetworkSurvey, node: Node) -> Edit | None:
     source, result, block = node.inputs[0], node.outputs[0], node.attributes["blocksize"]
     (batch, _, *plane), channels, sketch = source.shape, result.shape[1], Sketch(survey, node)
     if node.attributes.get("mode", "DCR") == "DCR":
@@ -126,7 +126,7 @@ def _depth_to_space_as_transpose(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node), fixed_size=True)
 
 
-def _from_simpler_arithmetic(survey: Survey, node: Node) -> Edit | None:
+def _from_simpler_arithmetic(survey: NetworkSurvey, node: Node) -> Edit | None:
     sketch = Sketch(survey, node)
     if node.inputs[0].dtype in FLOATS and len(node.outputs) == 1:
         arithmetic.FORMS[node.op](sketch, node)
@@ -136,7 +136,7 @@ def _from_simpler_arithmetic(survey: Survey, node: Node) -> Edit | None:
     return sketch.edit(describe(node), fixed_size=any(new.op == "Reshape" for new in sketch.nodes))
 
 
-_FORMS: tuple[tuple[Sequence[str], Callable[[Survey, Node], Edit | None]], ...] = (
+_FORMS: tuple[tuple[Sequence[str], Callable[[NetworkSurvey, Node], Edit | None]], ...] = (
     (["Softmax"], _softmax_over_width),
     (["Gemm"], _gemm_as_product),
     (["Gather"], _gather_as_slice),
@@ -150,12 +150,12 @@ _FORMS: tuple[tuple[Sequence[str], Callable[[Survey, Node], Edit | None]], ...] 
 )
 
 
-def _supported_forms(survey: Survey) -> Iterator[Edit]:
+def _supported_forms(survey: NetworkSurvey) -> Iterator[Edit]:
     for ops, form in _FORMS:
         yield from filter(None, (form(survey, node) for node in survey.nodes(*ops) if survey.falls_back(node)))
 
 
-def _hard_swishes(survey: Survey) -> Iterator[Edit]:
+def _hard_swishes(survey: NetworkSurvey) -> Iterator[Edit]:
     for gate in survey.nodes("HardSigmoid"):
         product, found = survey.graph.sole_consumer(gate.outputs[0]), gate.attributes
         has_its_slope = isclose(found.get("alpha", 0.2), 1 / 6, rel_tol=1e-6) and found.get("beta", 0.5) == 0.5
@@ -165,14 +165,14 @@ def _hard_swishes(survey: Survey) -> Iterator[Edit]:
             yield sketch.edit(describe(gate))
 
 
-SUPPORTED_FORMS = Change(
+SUPPORTED_FORMS = ChangeType(
     "respell",
     "Operators in a supported form",
     "This TIDL release does not support the operator in this form, but supports others that compute the same.",
     _supported_forms,
     exact=True,
 )
-HARD_SWISH = Change(
+HARD_SWISH = ChangeType(
     "hard-swish",
     "Hard swish as one node",
     "x * HardSigmoid(x) runs as two layers, and HardSwish as one.",

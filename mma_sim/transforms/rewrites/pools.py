@@ -5,27 +5,27 @@ from collections.abc import Iterator, Sequence
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
-from mma_sim.transforms.rewrites.linear import Axis, axes_of, is_planes
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.rewrites.linear import AxisWindow, axes_of, is_planes
 
 # TIDL takes each of these with a window of the same size, and a max pool with a 1x1 window too.
 _STRIDES = {"MaxPool": ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3)), "AveragePool": ((2, 2),)}
 
 
-def pool_axes(node: Node) -> tuple[Axis, ...]:
+def pool_axes(node: Node) -> tuple[AxisWindow, ...]:
     """A plain 2-D pool's window, or that of a reduction of whole planes. Nothing for any other node."""
     source, result = node.inputs[0], node.outputs[0]
     if not is_planes(source) or len(node.inputs) > 1 or len(node.outputs) > 1:
         return ()
     if "kernel_shape" not in node.attributes:
         over_planes = sorted(node.attributes.get("axes", (2, 3))) == [2, 3]
-        return tuple(Axis(side) for side in source.shape[2:]) if over_planes else ()
+        return tuple(AxisWindow(side) for side in source.shape[2:]) if over_planes else ()
     axes = axes_of(node)
     sides = zip(axes, source.shape[2:], result.shape[2:], strict=True)
     return axes if all(axis.dilation == 1 and axis.outputs(side) == count for axis, side, count in sides) else ()
 
 
-def _chains(survey: Survey) -> Iterator[Edit]:
+def _chains(survey: NetworkSurvey) -> Iterator[Edit]:
     centred: dict[str, dict[int, Node]] = {}
     for node in survey.nodes("MaxPool", "AveragePool"):
         if not (axes := pool_axes(node)):
@@ -57,7 +57,7 @@ def pool_strides(op: str, stride_y: float, stride_x: float) -> list[tuple[int, i
     return steps if stride_y == stride_x == 1 else []
 
 
-def _tilings(survey: Survey, node: Node, windows: Sequence[tuple[int, int]]) -> Edit:
+def _tilings(survey: NetworkSurvey, node: Node, windows: Sequence[tuple[int, int]]) -> Edit:
     sketch, tensor = Sketch(survey, node), node.inputs[0]
     for index, window in enumerate(windows, 1):
         result = node.outputs[0] if index == len(windows) else None
@@ -65,7 +65,7 @@ def _tilings(survey: Survey, node: Node, windows: Sequence[tuple[int, int]]) -> 
     return sketch.edit(describe(node))
 
 
-def _threes(survey: Survey, nodes: Sequence[Node]) -> Edit:
+def _threes(survey: NetworkSurvey, nodes: Sequence[Node]) -> Edit:
     """One chain of 3x3 max pools for the largest of `nodes`, which gives the smaller ones on its way, as in SPP.
 
     The chain for an even window ends in a 2x2.
@@ -84,7 +84,9 @@ def _threes(survey: Survey, nodes: Sequence[Node]) -> Edit:
     return sketch.edit(describe(largest) + (f", and {len(nodes) - 1} smaller" if len(nodes) > 1 else ""))
 
 
-def _padded_and_cropped(survey: Survey, node: Node, axes: Sequence[Axis], slices: Sequence[Sequence[int]]) -> Edit:
+def _padded_and_cropped(
+    survey: NetworkSurvey, node: Node, axes: Sequence[AxisWindow], slices: Sequence[Sequence[int]]
+) -> Edit:
     """TIDL's 3x3 pools pad by 1 all round. For less padding, crop their result, and subsample it for a stride.
 
     `slices` has the axes of each Slice, since early releases take only one.
@@ -104,7 +106,7 @@ def _padded_and_cropped(survey: Survey, node: Node, axes: Sequence[Axis], slices
     return sketch.edit(describe(node), fixed_size=True)
 
 
-def _repeats(survey: Survey) -> Iterator[Edit]:
+def _repeats(survey: NetworkSurvey) -> Iterator[Edit]:
     """A pool that repeats an earlier one, as where each stage shrinks the image afresh."""
     firsts: dict[object, Tensor] = {}
     originals: dict[str, Tensor] = {}
@@ -124,13 +126,13 @@ def _repeats(survey: Survey) -> Iterator[Edit]:
             yield sketch.edit(describe(node))
 
 
-CHAINS = Change(
+CHAINS = ChangeType(
     "pool-chain",
     "Pools as chains of small ones",
     "TIDL supports 2x2 and 3x3 pools, and a chain of them covers the same window.",
     _chains,
     exact=True,
 )
-REPEATS = Change(
+REPEATS = ChangeType(
     "pool-once", "Compute repeated pools once", "An earlier pool gives the same tensor.", _repeats, exact=True
 )

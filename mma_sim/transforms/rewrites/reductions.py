@@ -6,16 +6,16 @@ from math import prod
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.rewrites import arrays
-from mma_sim.transforms.rewrites.linear import FLOATS, Axis, Linear, is_planes
+from mma_sim.transforms.rewrites.linear import FLOATS, AxisWindow, LinearMap, is_planes
 from mma_sim.transforms.rewrites.pools import pool_axes
 
 _MAX_MATRIX_VALUES = 2**21
 _MAX_GLOBAL_POOL_PIXELS = 1024
 
 
-def _reductions(survey: Survey) -> Iterator[Edit]:
+def _reductions(survey: NetworkSurvey) -> Iterator[Edit]:
     """Only those that fall back: where TIDL takes a ReduceMean, it makes this same matrix product of it."""
     for node in filter(survey.falls_back, survey.nodes("GlobalAveragePool", "ReduceMean", "ReduceSum")):
         yield from _sums(survey, node, node.attributes.get("axes") or range(2, len(node.inputs[0].shape)))
@@ -30,7 +30,7 @@ def _reductions(survey: Survey) -> Iterator[Edit]:
             yield edit
 
 
-def _sums(survey: Survey, node: Node, axes: Sequence[int]) -> Iterator[Edit]:
+def _sums(survey: NetworkSurvey, node: Node, axes: Sequence[int]) -> Iterator[Edit]:
     """Each way to take the mean or sum over `axes`."""
     source, axes = node.inputs[0], sorted(axes)
     if source.dtype not in FLOATS or len(node.inputs) > 1 or not axes or 0 in axes:
@@ -61,7 +61,9 @@ def _sums(survey: Survey, node: Node, axes: Sequence[int]) -> Iterator[Edit]:
         yield finished(sketch, mean, fixed_size=small is not source)
     if is_planes(source) and axes == [1]:
         sketch, plane = Sketch(survey, node), Tensor("", (source.shape[0], 1, *source.shape[2:]))
-        linear = Linear(source, plane, (Axis(), Axis()), 1, lambda values: arrays.filled((1, count, 1, 1), factor))
+        linear = LinearMap(
+            source, plane, (AxisWindow(), AxisWindow()), 1, lambda values: arrays.filled((1, count, 1, 1), factor)
+        )
         yield finished(sketch, linear.add_to(sketch, last=False), fixed_size=False)
 
 
@@ -84,7 +86,7 @@ def _add_halvings(sketch: Sketch, tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _windows_as_product(survey: Survey, node: Node, axes: Sequence[Axis]) -> Edit | None:
+def _windows_as_product(survey: NetworkSurvey, node: Node, axes: Sequence[AxisWindow]) -> Edit | None:
     source, result, sketch = node.inputs[0], node.outputs[0], Sketch(survey, node)
     pixels, outputs = prod(source.shape[2:]), prod(result.shape[2:])
     if pixels * outputs > _MAX_MATRIX_VALUES:
@@ -102,19 +104,19 @@ def _windows_as_product(survey: Survey, node: Node, axes: Sequence[Axis]) -> Edi
     return sketch.edit(describe(node), fixed_size=True)
 
 
-def _taken(axis: Axis, side: int) -> list[list[bool]]:
+def _taken(axis: AxisWindow, side: int) -> list[list[bool]]:
     starts = range(0, axis.outputs(side) * axis.stride, axis.stride)
     return [[start <= pixel < start + axis.kernel for pixel in range(side)] for start in starts]
 
 
-def _maximum_of_a_column(survey: Survey, node: Node) -> Edit:
+def _maximum_of_a_column(survey: NetworkSurvey, node: Node) -> Edit:
     (batch, channels, height, width), sketch = node.inputs[0].shape, Sketch(survey, node)
     column = sketch.reshape(node.inputs[0], (batch, channels, height * width, 1))
     sketch.reshape(sketch.add("ReduceMax", [column], (batch, channels, 1, 1), axes=(2,), keepdims=1), node.outputs[0])
     return sketch.edit(describe(node), fixed_size=True)
 
 
-REDUCTIONS = Change(
+REDUCTIONS = ChangeType(
     "pool-product",
     "Offload large pools and means",
     "A matrix product, a reduction or a global pool gives the same values, whichever this TIDL release supports.",

@@ -7,15 +7,15 @@ from math import isqrt
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch
-from mma_sim.transforms.edits.survey import Change, Survey
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
 from mma_sim.transforms.rewrites import arrays
-from mma_sim.transforms.rewrites.linear import Axis, Linear, is_planes
+from mma_sim.transforms.rewrites.linear import AxisWindow, LinearMap, is_planes
 from mma_sim.transforms.rewrites.merges import merged_with_next
 
 Pick = tuple[int, int, int]  # the channel, row and column within a block that an output channel takes
 
 
-def _as_convolutions(survey: Survey) -> Iterator[Edit]:
+def _as_convolutions(survey: NetworkSurvey) -> Iterator[Edit]:
     for node in survey.nodes(*_SPELLINGS):
         if is_planes(node.outputs[0]) and (linear := _SPELLINGS[node.op](survey.graph, node)):
             _, channels, height, width = linear.source.shape
@@ -26,17 +26,19 @@ def _as_convolutions(survey: Survey) -> Iterator[Edit]:
             yield from merged_with_next(survey, node, linear.with_norms(survey.graph), what)
 
 
-def _picking(source: Tensor, result: Tensor, block: int, picks: Sequence[Pick]) -> Linear | None:
+def _picking(source: Tensor, result: Tensor, block: int, picks: Sequence[Pick]) -> LinearMap | None:
     if not is_planes(source) or block < 2:
         return None
     batch, channels, height, width = source.shape
     if result.shape != (batch, channels * block**2, height / block, width / block):
         return None
     order = [(channel * block + row) * block + column for channel, row, column in picks]
-    return Linear(source, result, (Axis(block, block),) * 2, 1, lambda values: arrays.one_hot(order, channels, block))
+    return LinearMap(
+        source, result, (AxisWindow(block, block),) * 2, 1, lambda values: arrays.one_hot(order, channels, block)
+    )
 
 
-def _from_operator(graph: Graph, node: Node) -> Linear | None:
+def _from_operator(graph: Graph, node: Node) -> LinearMap | None:
     source, block = node.inputs[0], node.attributes["blocksize"]
     if node.attributes.get("mode", "DCR") != "DCR":
         return None
@@ -44,7 +46,7 @@ def _from_operator(graph: Graph, node: Node) -> Linear | None:
     return _picking(source, node.outputs[0], block, picks)
 
 
-def _from_shuffle(graph: Graph, last: Node) -> Linear | None:
+def _from_shuffle(graph: Graph, last: Node) -> LinearMap | None:
     """Reshape to N, C, H/b, b, W/b, b; move the two b to the channels; reshape again. PyTorch's PixelUnshuffle."""
     moving = graph.producers.get(last.inputs[0].name)
     first = moving and moving.op == "Transpose" and graph.producers.get(moving.inputs[0].name)
@@ -60,7 +62,7 @@ def _from_shuffle(graph: Graph, last: Node) -> Linear | None:
     return _picking(source, last.outputs[0], block, [(place[1], place[3], place[5]) for place in places])
 
 
-def _from_slices(graph: Graph, concat: Node) -> Linear | None:
+def _from_slices(graph: Graph, concat: Node) -> LinearMap | None:
     """YOLO's Focus: x[..., i::b, j::b] for each i and j, joined along the channels."""
     block = isqrt(len(concat.inputs))
     if concat.attributes["axis"] != 1 or block < 2 or block**2 != len(concat.inputs):
@@ -92,7 +94,7 @@ def _sliced_from(graph: Graph, tensor: Tensor, block: int) -> tuple[Tensor, dict
 
 _SPELLINGS = {"SpaceToDepth": _from_operator, "Reshape": _from_shuffle, "Concat": _from_slices}
 
-AS_CONVOLUTION = Change(
+AS_CONVOLUTION = ChangeType(
     "space-to-depth",
     "Space-to-depth as a convolution",
     "A strided convolution picks the same values, and can fuse with the convolution after it.",

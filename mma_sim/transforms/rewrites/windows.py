@@ -6,23 +6,23 @@ from dataclasses import replace
 from mma_sim.graphs.graph import Node
 from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import Change, Survey
-from mma_sim.transforms.rewrites.linear import Axis, Linear
+from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.rewrites.linear import AxisWindow, LinearMap
 from mma_sim.transforms.rewrites.merges import branch_of
 from mma_sim.transforms.rewrites.pools import pool_strides
 
 
-def _replaced(survey: Survey, node: Node, linear: Linear, note: str, *, fixed_size: bool = False) -> Edit:
+def _replaced(survey: NetworkSurvey, node: Node, linear: LinearMap, note: str, *, fixed_size: bool = False) -> Edit:
     sketch = Sketch(survey, node)
     linear.add_to(sketch)
     return sketch.edit(f"{describe(node)}, {note}", fixed_size=fixed_size)
 
 
-def _wider_groups(survey: Survey) -> Iterator[Edit]:
+def _wider_groups(survey: NetworkSurvey) -> Iterator[Edit]:
     """Offer the widest groups within half the MMA's side and within its side, and one dense convolution."""
     for node in survey.nodes("Conv"):
         groups = node.attributes["group"]
-        if groups == 1 or not (linear := Linear.of(node)):
+        if groups == 1 or not (linear := LinearMap.of(node)):
             continue
         channels, side = max(linear.source.shape[1], linear.result.shape[1]), survey.mma_side
         if channels == groups > side and not survey.falls_back(node):
@@ -33,13 +33,13 @@ def _wider_groups(survey: Survey) -> Iterator[Edit]:
             yield _replaced(survey, node, linear.in_groups(count), f"{groups} groups to {count}")
 
 
-def _odd_squares(survey: Survey) -> Iterator[Edit]:
+def _odd_squares(survey: NetworkSurvey) -> Iterator[Edit]:
     for node in filter(survey.falls_back, survey.nodes("Conv")):
-        if (linear := Linear.of(node)) and (square := linear.in_odd_square()).axes != linear.axes:
+        if (linear := LinearMap.of(node)) and (square := linear.in_odd_square()).axes != linear.axes:
             yield _replaced(survey, node, square, f"as {square.axes[0].kernel}x{square.axes[1].kernel}")
 
 
-def _subsampled(survey: Survey) -> Iterator[Edit]:
+def _subsampled(survey: NetworkSurvey) -> Iterator[Edit]:
     """A convolution at stride 1 or 2, and 1x1 max pools that drop the outputs between the wanted ones."""
     for node in filter(survey.falls_back, survey.nodes("Conv")):
         if not (branch := branch_of(survey.graph, node)):
@@ -56,18 +56,18 @@ def _subsampled(survey: Survey) -> Iterator[Edit]:
                 yield sketch.edit(f"{describe(node)}, at stride {stride}")
 
 
-def _without_idle_taps(survey: Survey) -> Iterator[Edit]:
+def _without_idle_taps(survey: NetworkSurvey) -> Iterator[Edit]:
     for node in survey.nodes("Conv"):
-        if max(node.attributes["pads"]) >= min(node.outputs[0].shape[2:]) and (linear := Linear.of(node)):
+        if max(node.attributes["pads"]) >= min(node.outputs[0].shape[2:]) and (linear := LinearMap.of(node)):
             cropped = _cropped(linear)
             if cropped and cropped.axes != linear.axes:
                 kernel = "x".join(str(axis.kernel) for axis in cropped.axes)
                 yield _replaced(survey, node, cropped, f"as {kernel}", fixed_size=True)
 
 
-def _cropped(linear: Linear) -> Linear | None:
+def _cropped(linear: LinearMap) -> LinearMap | None:
     """`linear` without the outer taps that read only padding."""
-    axes: list[Axis] = []
+    axes: list[AxisWindow] = []
     kept = []
     for axis, side in zip(linear.axes, linear.source.shape[2:], strict=True):
         used = [index for index, reads in enumerate(zip(*axis.inside(side), strict=True)) if any(reads)]
@@ -80,28 +80,28 @@ def _cropped(linear: Linear) -> Linear | None:
     return replace(linear, axes=tuple(axes), weights=lambda values: linear.weights(values)[..., kept[0], kept[1]])
 
 
-WIDER_GROUPS = Change(
+WIDER_GROUPS = ChangeType(
     "join-groups",
     "Merge narrow conv groups",
     "Pad a grouped or depthwise convolution's weights with zeros, so that the MMA runs several groups in one pass.",
     _wider_groups,
     exact=True,
 )
-ODD_SQUARES = Change(
+ODD_SQUARES = ChangeType(
     "pad-kernel",
     "Pad kernels to an odd square",
     "TIDL supports the kernel once it is padded with zeros.",
     _odd_squares,
     exact=True,
 )
-SUBSAMPLED = Change(
+SUBSAMPLED = ChangeType(
     "subsample",
     "Lower the stride and subsample",
     "TIDL does not support the stride, but a lower stride and a 1x1 max pool give the same outputs.",
     _subsampled,
     exact=True,
 )
-CROPPED = Change(
+CROPPED = ChangeType(
     "crop-kernel",
     "Crop oversized kernels",
     "The kernel reaches past the whole input, so its outer weights only ever multiply padding.",

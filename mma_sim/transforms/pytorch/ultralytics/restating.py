@@ -12,7 +12,7 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.capture.calls import values_in
 from mma_sim.graphs.capture.user_code import describe_error
 from mma_sim.transforms.pytorch.ultralytics.layers import STAGES, activations, is_conv_block, kind_of_layer, output_conv
-from mma_sim.transforms.pytorch.ultralytics.rows import Multipliers, Row, rows_of, with_rows
+from mma_sim.transforms.pytorch.ultralytics.rows import Multipliers, YamlRow, rows_of, with_rows
 
 _RELU = "torch.nn.ReLU()"
 _POOL = [3, 1, 1]  # the kernel, stride and padding of the max pool that TIDL takes
@@ -21,7 +21,7 @@ _TOLERANCE = 1e-3  # of an output's norm
 _PROBE_STRIDES = 2  # the height and width of the image that two models are compared on, in their largest stride
 _SETTING_TYPES = (bool, int, float, str)
 
-Layers = list[tuple[Row, nn.Module]]
+RestatedLayers = list[tuple[YamlRow, nn.Module]]
 
 
 def restated(original: Any, changed: Any) -> nn.Module:
@@ -81,7 +81,7 @@ def _with_relu_in_second_head(model: nn.Module) -> nn.Module:
     return model
 
 
-def _layers_for(row: Row, old: Any, new: Any, multipliers: Multipliers) -> Layers:
+def _layers_for(row: YamlRow, old: Any, new: Any, multipliers: Multipliers) -> RestatedLayers:
     """The rows that state `new`, each with the submodule that holds its weights. `new` is used up."""
     kind = kind_of_layer(old)
     if kind == "SPPF" and (type(new.m) is not type(old.m) or new.cv1.conv.weight.shape != old.cv1.conv.weight.shape):
@@ -98,23 +98,23 @@ def _layers_for(row: Row, old: Any, new: Any, multipliers: Multipliers) -> Layer
     return [(row, new)]
 
 
-def _pooling_layers(row: Row, old: Any, new: Any, multipliers: Multipliers) -> Layers:
+def _pooling_layers(row: YamlRow, old: Any, new: Any, multipliers: Multipliers) -> RestatedLayers:
     """An SPPF as a row for each step, since its own row can state neither a chain of pools nor its inner width."""
 
-    def conv_row(sources: Any, block: Any) -> Row:
+    def conv_row(sources: Any, block: Any) -> YamlRow:
         arguments = [multipliers.nominal_width(block.conv.out_channels), 1, 1]
         no_activation = [None, 1, 1, False] if isinstance(block.act, nn.Identity) else []
-        return Row(sources, 1, "Conv", arguments + no_activation)
+        return YamlRow(sources, 1, "Conv", arguments + no_activation)
 
     kernel, pools = old.m.kernel_size, getattr(old, "n", _POOLS_IN_SPPF)
     if type(new.m) is type(old.m):
-        pool = Row(-1, 1, "nn.MaxPool2d", [kernel, 1, kernel // 2])
+        pool = YamlRow(-1, 1, "nn.MaxPool2d", [kernel, 1, kernel // 2])
     else:
-        pool = Row(-1, multipliers.nominal_repeats(kernel // 2), "nn.MaxPool2d", _POOL)
+        pool = YamlRow(-1, multipliers.nominal_repeats(kernel // 2), "nn.MaxPool2d", _POOL)
     return [
         (conv_row(row.sources, new.cv1), new.cv1),
         *((deepcopy(pool), nn.Identity()) for _ in range(pools)),
-        (Row(list(range(-pools - 1, 0)), 1, "Concat", [1]), nn.Identity()),
+        (YamlRow(list(range(-pools - 1, 0)), 1, "Concat", [1]), nn.Identity()),
         (conv_row(-1, new.cv2), new.cv2),
     ]
 

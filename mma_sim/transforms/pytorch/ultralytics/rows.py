@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 WIDTH_STEP = 8  # Ultralytics rounds each row's width up to a multiple of this
 
 
-class Row(NamedTuple):
+class YamlRow(NamedTuple):
     sources: Any  # a layer's number, or a list of them; one below zero counts back from this row
     repeats: float
     module: str
@@ -46,18 +46,18 @@ class Multipliers(NamedTuple):
         return nominal if nominal > 1 and round(nominal * self.depth) == repeats else round(repeats / self.depth, 2)
 
 
-def rows_of(yaml: Mapping[str, Any]) -> list[Row]:
-    return [Row(*deepcopy(row)) for row in (*yaml["backbone"], *yaml["head"])]
+def rows_of(yaml: Mapping[str, Any]) -> list[YamlRow]:
+    return [YamlRow(*deepcopy(row)) for row in (*yaml["backbone"], *yaml["head"])]
 
 
-def with_rows(yaml: Mapping[str, Any], replacements: Sequence[Sequence[Row]]) -> dict[str, Any]:
+def with_rows(yaml: Mapping[str, Any], replacements: Sequence[Sequence[YamlRow]]) -> dict[str, Any]:
     """A copy of `yaml` in which each row has become one or more, and the later layers have new numbers.
 
     The first of each list keeps the old row's sources. The others count back to rows of their own list.
     """
     last_numbers = [end - 1 for end in accumulate(map(len, replacements))]
 
-    def renumbered(row: Row, old_number: int) -> Row:
+    def renumbered(row: YamlRow, old_number: int) -> YamlRow:
         pairs = zip(row.source_numbers(old_number), _as_list(row.sources), strict=True)
         sources = [-1 if written == -1 else last_numbers[number] for number, written in pairs]
         return row._replace(sources=sources if isinstance(row.sources, list) else sources[0])
