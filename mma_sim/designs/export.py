@@ -109,7 +109,7 @@ def _by_torchscript(module: nn.Module, image: Tensor) -> onnx.ModelProto:
     if not isinstance(module, torch.jit.ScriptModule):
         vars(module)["forward"] = image_only
     file: Any = io.BytesIO()
-    with _UnevenPoolsSpelledOut():
+    with _PlainOnnxForms():
         torch.onnx.export(
             module,
             (image,),
@@ -137,8 +137,8 @@ def _by_dynamo(module: nn.Module, image: Tensor) -> onnx.ModelProto:
     return model
 
 
-class _UnevenPoolsSpelledOut(TorchFunctionMode):
-    """ONNX has no adaptive pool, and the exporter refuses one whose bins do not divide the feature map.
+class _PlainOnnxForms(TorchFunctionMode):
+    """Replaces the functions that the exporter refuses, or writes as a long chain of nodes.
 
     Any such mode also keeps attention off PyTorch's fused kernels, which have no ONNX form.
     """
@@ -146,10 +146,31 @@ class _UnevenPoolsSpelledOut(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        return (_adaptive_average if func is functional.adaptive_avg_pool2d else func)(*args, **(kwargs or {}))
+        replacements: dict[Any, Any] = {functional.adaptive_avg_pool2d: _adaptive_average, functional.pad: _pad}
+        return replacements.get(func, func)(*args, **(kwargs or {}))
+
+
+class _ZeroPad(torch.autograd.Function):
+    """One Pad node with constant amounts, which the exporter would work out in the graph with a dozen more."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, before: list[int], after: list[int]) -> Tensor:
+        return functional.pad(x, [amount for pair in zip(before[::-1], after[::-1], strict=True) for amount in pair])
+
+    @staticmethod
+    def symbolic(graph: Any, x: Any, before: list[int], after: list[int]) -> Any:
+        return graph.op("Pad", x, graph.op("Constant", value_t=torch.tensor(before + after)))
+
+
+def _pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    if mode != "constant" or value or not all(type(amount) is int and amount >= 0 for amount in pad):
+        return functional.pad(input, pad, mode, value)
+    amounts = [0] * (2 * input.dim() - len(pad)) + list(pad)[::-1]  # PyTorch lists the last axis first
+    return _ZeroPad.apply(input, amounts[1::2], amounts[::2])
 
 
 def _adaptive_average(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+    """ONNX has no adaptive pool, and the exporter refuses one whose bins do not divide the feature map."""
     lengths = [int(side) for side in input.shape[-2:]]
     wanted = output_size if isinstance(output_size, Sequence) else (output_size, output_size)
     counts = [length if count is None else int(count) for length, count in zip(lengths, wanted, strict=True)]

@@ -1,10 +1,12 @@
 import pytest
+import torch
 
 import mma_sim
 from mma_sim.compiler.releases import RELEASES
+from mma_sim.designs.export import onnx_model
 from mma_sim.designs.options import LADDER_PRESETS
 from mma_sim.targets import SOC_NAMES
-from tests.designs.helpers import convolutions, meta_design
+from tests.designs.helpers import assert_same_output, convolutions, meta_design
 
 
 def board_time_us(name, size, **options):
@@ -39,3 +41,10 @@ def test_an_option_that_is_given_replaces_the_presets():
 def test_the_scores_are_at_the_output_level(level, encoder):
     graph = mma_sim.load_graph("ladder", size="256x128", options={"output_level": level, "encoder": encoder})
     assert graph.outputs[0].shape == (1, 19, 128 >> level, 256 >> level)
+
+
+def test_an_export_at_an_odd_size_is_plain_and_computes_the_same():
+    module, image = mma_sim.build_design("ladder", {"preset": "tiny"}), torch.randn(1, 3, 90, 116)
+    model = onnx_model(module, image.shape)
+    assert {node.op_type for node in model.graph.node} == {"Conv", "Relu", "Add", "Resize", "Pad", "Constant"}
+    assert_same_output(model.SerializeToString(), module, image)
