@@ -18,9 +18,7 @@ from mma_sim.reports.tables import print_result
 @click.option(
     "--split",
     type=click.Choice(["train", "val", "test", "all"], case_sensitive=False),
-    default="val",
-    show_default=True,
-    help="Which images to score.",
+    help="Which images to score.  [default: val, or all of a folder without splits that it was not trained on]",
 )
 @run_size_option
 @deployment_options
@@ -35,7 +33,7 @@ from mma_sim.reports.tables import print_result
 def command(
     checkpoint: Path,
     data: Path,
-    split: str,
+    split: str | None,
     size: str | None,
     deployment: Deployment,
     quantized: bool,

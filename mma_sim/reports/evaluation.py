@@ -29,7 +29,8 @@ def print_evaluation(result: "Evaluation") -> None:
         bits = estimate.bits
         columns += [Column(f"{key}_{bits}bit", f"{bits}-bit {heading}", ".1f") for key, heading in _HEADINGS.items()]
         scores += f", {quantized.miou:.1f}% {_precision_text(estimate.deployment)}"
-    print_table(columns, result.to_rows(), f"Accuracy in % on {result.images} {result.split} images")
+    images = f"all {result.images}" if result.split == "all" else f"{result.images} {result.split}"
+    print_table(columns, result.to_rows(), f"Accuracy in % on {images} images")
     latency = likely_text(estimate.call_time_us, estimate.call_time_interval_us, estimate.complete)
     print_line()
     print_paragraph(f"{scores}.")

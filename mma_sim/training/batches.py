@@ -11,9 +11,10 @@ from torch.utils.data import DataLoader, Dataset
 from mma_sim.parsing import Size
 from mma_sim.training.augmentation import draw_changes
 from mma_sim.training.images import resize_image, resize_mask
-from mma_sim.training.layouts import Sample
 from mma_sim.training.recipes import Recipe
-from mma_sim.training.training_data import Pair, in_threads, read_pair, worker_count
+from mma_sim.training.samples import Sample
+from mma_sim.training.training_data import Pair, read_pair
+from mma_sim.training.workers import in_threads, worker_count
 
 HOST_RESIDENT_BYTES = 2 * 2**30
 _GPU_RESIDENT_SHARE = 0.4  # of its free memory

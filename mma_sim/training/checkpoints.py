@@ -40,6 +40,7 @@ class Checkpoint:
     weights: dict[str, Tensor]
     run: dict[str, Any]  # what resuming needs; empty in best.pt
     normalization: Normalization = IMAGENET
+    training_images: tuple[int, ...] = ()  # their checksums, which earlier releases did not store
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class TrainedModel:
     options: Mapping[str, Any]
     path: Path
     normalization: Normalization
+    training_images: tuple[int, ...] = ()
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -82,6 +84,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, inputs: Iterable[PathLi
         "size": list(checkpoint.size),
         "class_names": list(checkpoint.class_names),
         "normalization": checkpoint.normalization._asdict(),
+        "training_images": list(checkpoint.training_images),
     }
     with atomic_output(path, inputs) as scratch, scratch.open("wb") as file:
         try:
@@ -163,7 +166,16 @@ def trained_model(
     module = build_network(model, checkpoint.options, head, checkpoint.records)
     load_weights(module.network, checkpoint.weights, path)
     size, class_names = checkpoint.size, checkpoint.class_names
-    return TrainedModel(module.eval(), size, class_names, model, checkpoint.options, path, checkpoint.normalization)
+    return TrainedModel(
+        module.eval(),
+        size,
+        class_names,
+        model,
+        checkpoint.options,
+        path,
+        checkpoint.normalization,
+        checkpoint.training_images,
+    )
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) -> None:
@@ -206,7 +218,9 @@ _READERS: Mapping[str, stored.Reader] = {
     "normalization": _normalization,
 }
 _FORMAT = stored.FileFormat(
-    stored.StoredTable(_READERS, required=_READERS), [_from_version_1], mark="mmasim checkpoint"
+    stored.StoredTable(_READERS | {"training_images": stored.tuple_of(stored.whole_number)}, required=_READERS),
+    [_from_version_1],
+    mark="mmasim checkpoint",
 )
 
 

@@ -1,5 +1,6 @@
 """A checkpoint's accuracy, in float and as a SoC quantises it, beside its predicted latency."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -29,7 +30,9 @@ from mma_sim.training.metrics import CLASS_FIGURES, Accuracy, Network, accuracy_
 from mma_sim.training.mixed_precision import LayerGain, layer_gains
 from mma_sim.training.networks import check_network
 from mma_sim.training.quantization import Simulation, bits_of
-from mma_sim.training.training_data import split_statistics
+from mma_sim.training.training_data import image_checksum, report_absent_classes, split_statistics
+
+_LOG = logging.getLogger(__name__)
 
 CALIBRATION_IMAGES = 16
 _RANKING_IMAGES = 4  # of those, to rank the layers on
@@ -70,6 +73,7 @@ class Evaluation:
     size: Size
     accuracy: Accuracy
     estimate: Estimate
+    classes_without_pixels: tuple[str, ...] = ()  # in the masks that were scored
     accuracy_8bit: Accuracy | None = None  # with any layers that the deployment gives 16 bits
     accuracy_16bit: Accuracy | None = None  # in its place, for a deployment wholly at 16 bits
     mixed_precision: MixedPrecision | None = None
@@ -99,6 +103,7 @@ class Evaluation:
             **{key: getattr(self.estimate, key) for key in _ESTIMATE_KEYS},
             **self.estimate.intervals(),
             "mixed_precision": self.mixed_precision and self.mixed_precision.to_dict(),
+            "classes_without_pixels": list(self.classes_without_pixels),
             "classes": classes,
         }
 
@@ -106,7 +111,7 @@ class Evaluation:
 def evaluate(
     checkpoint: PathLike,
     data: PathLike,
-    split: str = "val",
+    split: str | None = None,
     *,
     size: str | Sequence[int] | None = None,
     target: PathLike | Target | Deployment = DEFAULT_TARGET,
@@ -119,6 +124,8 @@ def evaluate(
     model: str | None = None,
 ) -> Evaluation:
     """Score a checkpoint, or a run folder's best, on `train`, `val`, `test` or `all` of the data set in `data`.
+
+    `split` defaults to `val`, or to `all` for a data set without splits that the network was not trained on.
 
     The network runs, and is timed, at `size`: by default the size it was trained at. `target` may be a whole
     Deployment; the four arguments after it replace its own. With `quantized`, the network is also scored as that SoC
@@ -133,8 +140,12 @@ def evaluate(
     if difference := data_set.class_difference(trained.class_names, str(trained.path)):
         raise InputError(difference)
     check_network(trained.module, size, classes)
+    split = _default_split(trained, data_set) if split is None else split.lower()
     pairs = Pairs(data_set.split(split), size, resize_masks=False)
-    split_statistics(pairs.samples, classes)
+    statistics = split_statistics(pairs.samples, classes)
+    report_absent_classes(trained.class_names, statistics, "masks", "the mIoU cannot show whether that is found")
+    if split != "train" and (seen := len(set(statistics.image_checksums) & set(trained.training_images))):
+        _LOG.warning("The network was trained on %d of these %d images, which flatters its scores.", seen, len(pairs))
 
     # Layers are judged and named as in the export, which is what `deploy` compiles.
     names_layers = deployment.layers_16bit or deployment.weights_16bit or deployment.deny
@@ -146,7 +157,7 @@ def evaluate(
     device = inference_device()
     with out_of_memory_worded("--size"):
         accuracy = _accuracy(trained.module.to(device), trained, pairs, device)
-    result = Evaluation(split.lower(), len(pairs), size, accuracy, estimate)
+    result = Evaluation(split, len(pairs), size, accuracy, estimate, statistics.absent_classes(trained.class_names))
     if not (exported and quantized):
         return result
     images = _calibration_images(trained, data_set, size)
@@ -157,6 +168,19 @@ def evaluate(
         return replace(result, accuracy_16bit=rounded)
     mixed = _mixed_precision(simulation, estimate, images, trained, pairs) if suggest_16bit else None
     return replace(result, accuracy_8bit=rounded, mixed_precision=mixed)
+
+
+def _default_split(trained: TrainedModel, data_set: DataSet) -> str:
+    """Of the folder that it was trained on, a network is scored on the held-out tenth. Another counts whole."""
+    if not data_set.is_flat:
+        return "val"
+    if not trained.training_images:
+        _LOG.warning("The checkpoint does not record its training images. If these are among them, give --split val.")
+        return "all"
+    learned = set(trained.training_images)
+    is_training_data = all(image_checksum(sample) in learned for sample in data_set.splits.get("train", ()))
+    has_unseen_val = any(image_checksum(sample) not in learned for sample in data_set.splits.get("val", ()))
+    return "val" if is_training_data and has_unseen_val else "all"
 
 
 def _exported(trained: TrainedModel, size: Size) -> ModelProto:

@@ -1,25 +1,38 @@
-"""Image and mask files as tensors, and the normalisation that a trained network expects."""
+"""Image files as tensors, and the normalisation that a trained network expects."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from glob import glob
+from glob import iglob
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 from torchvision.transforms.v2 import functional
 
 from mma_sim.errors import InputError
 from mma_sim.parsing import Size
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm")
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
+IMAGE_SUFFIXES = (".png", *JPEG_SUFFIXES, ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm")
 IGNORED = 255  # the label of pixels that count in neither the loss nor the scores
 MAX_PIXELS = 2**26
+UPRIGHT = 1  # the EXIF orientation of pixels that are stored as they are shown
+
+Colour = tuple[int, int, int]
 
 _SIDE_MULTIPLE = 8
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Normalization(NamedTuple):
@@ -33,33 +46,48 @@ class Normalization(NamedTuple):
 IMAGENET = Normalization(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 
-def image_files(folder: Path) -> list[Path]:
-    """The images in and below `folder`, sorted. `glob` follows links, and skips hidden files such as `._name.png`."""
-    paths = (folder / name for name in glob("**/*", root_dir=folder, recursive=True))  # noqa: PTH207
-    return sorted(path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES)
+def image_files(folder: Path, *, below: bool = True) -> list[Path]:
+    """The images in `folder`, and with `below` in its subfolders too, sorted."""
+    return sorted(_found_images(folder, below))
+
+
+def holds_images(folder: Path) -> bool:
+    return any(_found_images(folder, below=True))
+
+
+def is_prediction(path: Path) -> bool:
+    """Whether it is named as the pictures that `predict` draws are."""
+    return path.name.endswith(("_overlay.png", "_labels.png"))
 
 
 def read_image(path: Path) -> Tensor:
     """3 x height x width bytes, RGB, upright."""
-    with opened_image(path) as image:
-        if image.mode.startswith(("I", "F")):
+    return read_tagged_image(path)[0]
+
+
+def read_tagged_image(path: Path) -> tuple[Tensor, int]:
+    """What `read_image` gives, and the EXIF orientation that turned it upright."""
+    with opened_image(path) as stored:
+        if stored.mode.startswith(("I", "F")):
             raise InputError(f"{path} has more than 8 bits a channel; convert it to an 8-bit image")
-        return torch.from_numpy(np.array(ImageOps.exif_transpose(image).convert("RGB"))).permute(2, 0, 1)
+        image, orientation = upright_image(stored)
+        image.info.pop("transparency", None)
+        return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(
+            2, 0, 1
+        ), orientation
 
 
-def read_mask(path: Path) -> np.ndarray:
-    """A mask's numbers, height x width: grey levels, or the indexes of a palette image."""
-    with opened_image(path) as image:
-        if image.format == "JPEG":
-            raise InputError(f"the mask {path} is a JPEG, which changes class numbers; export the masks as PNG")
-        values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
-    if values.ndim == 3:
-        if (values != values[..., :1]).any():
-            raise InputError(f"the mask {path} holds colours; each pixel must be a class number (grey or palette PNG)")
-        values = values[..., 0]
-    if values.dtype.kind == "f" and (values != values.round()).any():
-        raise InputError(f"the mask {path} holds fractions; each pixel must be a class number")
-    return values.astype(np.int32)
+def upright_image(image: Image.Image) -> tuple[Image.Image, int]:
+    """A freshly opened image as a viewer shows it, and its EXIF orientation."""
+    orientation = _orientation(image)
+    image.load()
+    still_to_do = _orientation(image)  # Pillow turns a TIFF as it loads it
+    return (image if still_to_do == UPRIGHT else image.transpose(_TURNS[still_to_do])), orientation
+
+
+def turned(labels: np.ndarray, orientation: int) -> np.ndarray:
+    """`labels` as a viewer would show them with that EXIF orientation."""
+    return np.array(Image.fromarray(labels).transpose(_TURNS[orientation]))
 
 
 def size_of(image: Tensor) -> Size:
@@ -97,3 +125,14 @@ def opened_image(path: Path) -> Iterator[Image.Image]:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _found_images(folder: Path, below: bool) -> Iterator[Path]:
+    """`iglob` follows links, and skips hidden files such as `._name.png`."""
+    names = iglob("**/*" if below else "*", root_dir=folder, recursive=True)  # noqa: PTH207
+    return (folder / name for name in names if name.lower().endswith(IMAGE_SUFFIXES))
+
+
+def _orientation(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return orientation if orientation in _TURNS else UPRIGHT

@@ -140,6 +140,7 @@ class _TrainingRun:
             weights,
             {},
             self.normalization,
+            plan.data.train.image_checksums,
         )
         if is_best:
             write_checkpoint(self.folder / BEST, checkpoint)

@@ -17,15 +17,14 @@ from mma_sim.errors import InputError
 from mma_sim.files import PathLike, atomic_output
 from mma_sim.parsing import parse_size
 from mma_sim.training.checkpoints import load_trained
+from mma_sim.training.data_folders import photographs
 from mma_sim.training.devices import inference_device
 from mma_sim.training.failures import out_of_memory_worded, running_network
-from mma_sim.training.images import image_files, normalized, opened_image, read_image, resize_image, size_of
+from mma_sim.training.images import Colour, is_prediction, normalized, opened_image, read_image, resize_image, size_of
 from mma_sim.training.layouts import data_set_reading
 from mma_sim.training.metrics import labels_from
 from mma_sim.training.networks import check_network
 from mma_sim.training.runs import make_folder
-
-Colour = tuple[int, int, int]
 
 _CITYSCAPES_COLOURS = {label.name: label.color for label in Cityscapes.classes if not label.ignore_in_eval}
 _CAMVID_NAMES = {
@@ -108,12 +107,12 @@ def class_colours(class_names: Sequence[str]) -> list[Colour]:
 
 
 def _output_stems(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
-    """Each image by the start of its outputs' paths. Subfolders are kept, and earlier outputs skipped."""
+    """Each image by the start of its outputs' paths. Subfolders are kept, and masks and earlier outputs skipped."""
     stems: dict[Path, Path] = {}
     for source in sources:
         if not source.exists():
             raise InputError(f"there is no image or folder {source}")
-        found = [path for path in image_files(source) if not _is_output(path)] if source.is_dir() else [source]
+        found = [path for path in photographs(source) if not is_prediction(path)] if source.is_dir() else [source]
         if not found:
             raise InputError(f"the folder {source} holds no images")
         for path in found:
@@ -131,10 +130,6 @@ def _output_stems(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
 
 def _named(stem: Path, kind: str) -> Path:
     return stem.with_name(f"{stem.name}_{kind}.png")
-
-
-def _is_output(path: Path) -> bool:
-    return path.name.endswith(("_overlay.png", "_labels.png"))
 
 
 def _palette_image(labels: Tensor, colours: Sequence[Colour]) -> Image.Image:

@@ -1,6 +1,6 @@
 """A network with its numbers rounded as a SoC rounds them: at the tensors that its ExecutionPlan stores.
 
-The arithmetic stays in floats. docs/training.md lists what is assumed of TIDL.
+The arithmetic stays in floats. docs/data.md lists what is assumed of TIDL.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

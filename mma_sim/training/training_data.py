@@ -1,27 +1,26 @@
 """A data set whose files have all been read once, so that a bad one is named before any work is spent."""
 
-import os
+import logging
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.parsing import Size, parse_size, positive_count
-from mma_sim.training.images import IGNORED, read_image, rounded_size, size_of
-from mma_sim.training.layouts import DataSet, Sample, open_data_set
+from mma_sim.training.images import rounded_size, size_of
+from mma_sim.training.layouts import DataSet, open_data_set
+from mma_sim.training.samples import Sample
+from mma_sim.training.workers import in_threads
 
-_MAX_WORKERS = 8
+_LOG = logging.getLogger(__name__)
 
 Pair = tuple[Tensor, Tensor]
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -31,27 +30,43 @@ class SplitStatistics:
     class_pixels: tuple[int, ...]
     commonest_size: Size
     mask_bytes: int
+    image_checksums: tuple[int, ...]
+
+    def absent_classes(self, class_names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name, pixels in zip(class_names, self.class_pixels, strict=True) if not pixels)
 
 
 def read_pair(sample: Sample) -> Pair:
-    image, mask = read_image(sample.image), torch.from_numpy(sample.read_labels())
-    if size_of(image) != size_of(mask):
-        raise InputError(f"{sample.image} is {size_of(image)}, but its mask {sample.mask} is {size_of(mask)}")
-    return image, mask
+    return sample.read()[:2]
+
+
+def image_checksum(sample: Sample) -> int:
+    """Tells an image from others, whatever its name and folder. The file's size makes a chance match rare."""
+    try:
+        content = sample.image.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the image {sample.image}: {error.strerror}") from None
+    return len(content) % 2**30 << 32 | zlib.crc32(content)
 
 
 def split_statistics(samples: Sequence[Sample], classes: int) -> SplitStatistics:
     """Read every image and mask once, so that a bad file is named before any work is spent."""
 
-    def examine(sample: Sample) -> tuple[Size, np.ndarray]:
-        mask = read_pair(sample)[1]
-        return size_of(mask), torch.bincount(mask.flatten(), minlength=IGNORED + 1)[:classes].numpy()
+    def examine(sample: Sample) -> tuple[Size, np.ndarray, int, Path | None]:
+        image, _, label_pixels, tagged_alone = sample.read()
+        return size_of(image), label_pixels[:classes], image_checksum(sample), tagged_alone
 
-    sizes, counts = zip(*in_threads(examine, samples), strict=True)
+    sizes, counts, checksums, tagged = zip(*in_threads(examine, samples), strict=True)
     if not np.any(counts):
         raise InputError(f"every pixel of the masks in {samples[0].mask.parent} is marked as one to ignore")
-    mask_bytes = sum(size.width * size.height for size in sizes)
-    return SplitStatistics(tuple(np.sum(counts, axis=0).tolist()), Counter(sizes).most_common(1)[0][0], mask_bytes)
+    if tagged_alone := [str(path) for path in tagged if path]:
+        _LOG.warning(
+            "Of an image and its mask, only %r has an EXIF orientation%s. The two were lined up by their shapes.",
+            tagged_alone[0],
+            f", and so it is in {len(tagged_alone) - 1} more pairs" if tagged_alone[1:] else "",
+        )
+    class_pixels, commonest_size = tuple(np.sum(counts, axis=0).tolist()), Counter(sizes).most_common(1)[0][0]
+    return SplitStatistics(class_pixels, commonest_size, sum(size.width * size.height for size in sizes), checksums)
 
 
 @dataclass(frozen=True)
@@ -86,16 +101,17 @@ def checked_data(root: PathLike, size: str | Sequence[int] | None, options: Mapp
             f"the training masks of {root} hold only '{present[0]}'; "
             "number the classes 0, 1, 2, ... (255 marks pixels to ignore)"
         )
+    report_absent_classes(data_set.class_names, train, "training masks", "the network cannot learn that")
+    if val.absent_classes(data_set.class_names) != train.absent_classes(data_set.class_names):
+        report_absent_classes(
+            data_set.class_names, val, "validation masks", "the mIoU cannot show whether that is found"
+        )
     return TrainingData(data_set, train, val, wanted or rounded_size(*train.commonest_size))
 
 
-def worker_count() -> int:
-    return min(_MAX_WORKERS, max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
-
-
-def in_threads(function: Callable[..., _Result], items: Sequence[object]) -> list[_Result]:
-    pool = ThreadPoolExecutor(worker_count())
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def report_absent_classes(
+    class_names: Sequence[str], statistics: SplitStatistics, masks: str, consequence: str
+) -> None:
+    """A class with no pixels is often the sign of a wrong line in classes.txt."""
+    if absent := statistics.absent_classes(class_names):
+        _LOG.warning("The %s have no pixels of %s, so %s.", masks, ", ".join(map(repr, absent)), consequence)

@@ -55,6 +55,19 @@ def test_wilddash_segments_become_cityscapes_classes(tmp_path):
     assert open_data_set(tmp_path).split("all")[0].read_labels().tolist() == [[0, 13, 255, 255]]
 
 
+def test_wilddash_maps_24_of_its_own_categories(tmp_path):
+    policy = dict.fromkeys([38, 41, 43, 61, 64, 70, 74, 75, 76, 79], 0) | dict.fromkeys([52, 65, 77, 80], 1)
+    policy |= {56: 3, 45: 5, 46: 5, 78: 9, 47: 12, 48: 12, 49: 12, 35: 13, 34: 14, 58: 17}
+    added = range(34, 81)
+    save(tmp_path / "images/a.jpg", np.zeros((1, len(added), 3)))
+    save(tmp_path / "panoptic/a.png", [[(category, 0, 0) for category in added]])
+    segments = [{"id": category, "category_id": category} for category in added]
+    annotations = [{"file_name": "a.png", "segments_info": segments}]
+    (tmp_path / "panoptic.json").write_text(json.dumps({"annotations": annotations}))
+    assert len(policy) == 24
+    assert open_data_set(tmp_path).split("all")[0].read_labels().tolist() == [[policy.get(n, 255) for n in added]]
+
+
 def test_camvid_ignores_label_11_and_takes_png_or_jpeg(tmp_path):
     for split, suffix in (("train", "png"), ("val", "JPG")):
         save(tmp_path / split / f"a.{suffix}", np.zeros((1, 3, 3)))
