@@ -13,7 +13,7 @@ from mma_sim.targets import Target
 
 _NOTABLE_SHARE = 0.15  # of a layer's time
 
-_EXPLANATIONS = {
+EXPLANATIONS = {
     "CPU fallback": "It is not offloaded, so it runs in floating point on the Arm cores.",
     "conversion": "TIDL adds this layer to convert a tensor to or from its own format.",
     "overhead": "Starting a layer has a fixed cost, however little work it does.",
@@ -47,7 +47,7 @@ class SlowCause(NamedTuple):
 
     @property
     def explanation(self) -> str:
-        return _EXPLANATIONS[self.name]
+        return EXPLANATIONS[self.name]
 
 
 def slow_causes(estimate: Estimate, layer: LayerEstimate, least_share: float = _NOTABLE_SHARE) -> list[SlowCause]:

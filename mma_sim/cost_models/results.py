@@ -211,6 +211,10 @@ class Estimate:
         return max((layer.live_bytes for layer in self.layers), default=0)
 
     @property
+    def l3_overflow_bytes(self) -> int:
+        return max((layer.overflow_bytes for layer in self.layers), default=0)
+
+    @property
     def utilisation(self) -> float:
         return sum(layer.utilisation * layer.cycles for layer in self.layers) / max(self.cycles, 1)
 

@@ -96,6 +96,11 @@ class LayerEstimate(NamedTuple):
         return self.task.live_bytes
 
     @property
+    def overflow_bytes(self) -> int:
+        """Of the tensors that are live while it runs, the part that is in DDR for lack of room in L3."""
+        return self.live_bytes - self.l3_live_bytes
+
+    @property
     def spill_bytes(self) -> int:
         return self.task.spill_bytes
 

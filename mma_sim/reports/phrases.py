@@ -50,6 +50,10 @@ def listed(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def shortened(name: str, width: int) -> str:
     """A name that is too long, without its middle: layers' names differ most at their ends."""
     head = (width - 3) // 2

@@ -125,8 +125,8 @@ def _resources(estimate: Estimate) -> Iterator[KeyFigure]:
         "Weights", kb_text(estimate.weight_bytes), f"for {scaled(estimate.parameters)} parameters; {traffic}"
     )
     target = estimate.deployment.target
-    if (overflow_bytes := estimate.l3_demand_bytes - estimate.l3_peak_bytes) > 0:
-        room = f"{kb_text(estimate.l3_peak_bytes)} fit on chip, and {kb_text(overflow_bytes)} spill to DDR"
+    if overflow_bytes := estimate.l3_overflow_bytes:
+        room = f"up to {kb_text(overflow_bytes)} do not fit on chip, and spill to DDR"
     else:
         room = f"the chip has {kb_text(target.l3_bytes)}"
     yield KeyFigure("L3 memory", kb_text(estimate.l3_demand_bytes), f"of tensors at the peak; {room}")

@@ -186,4 +186,6 @@ def test_a_spill_is_explained_where_the_tensors_are_smaller_than_l3(mmasim):
     net = OnnxBuilder()
     net.conv(net.input((1, 14, 512, 512)), 14, 14)  # two tensors of 3,584 kB
     text = mmasim("estimate", net.save("wide.onnx")).stdout
-    assert "7,168 kB of tensors at the peak; 5,952 kB fit on chip, and 1,216 kB spill to DDR" in " ".join(text.split())
+    assert "7,168 kB of tensors at the peak; up to 1,216 kB do not fit on chip, and spill to DDR" in " ".join(
+        text.split()
+    )

@@ -1,5 +1,6 @@
 """The report: one HTML file that holds its data, style and scripts, and asks the network for nothing."""
 
+import re
 from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
@@ -15,12 +16,13 @@ from mma_sim.models import Model, Settings, as_estimate
 from mma_sim.reports.findings import offload_findings
 from mma_sim.reports.page import sections
 from mma_sim.reports.page.chart_data import chart_data
+from mma_sim.reports.phrases import capitalised, kb_text
 from mma_sim.reports.summary import summarise
 from mma_sim.reports.text import printable
 
 _FOLDER = Path(__file__).parent
 # They run as one script, so each may use what those before it define.
-_SCRIPTS = ("common.js", "timeline.js", "roofline.js", "table.js", "graph.js", "details.js")
+_SCRIPTS = ("common.js", "timeline.js", "roofline.js", "filters.js", "table.js", "graph.js", "cards.js", "details.js")
 
 
 def report(
@@ -45,9 +47,13 @@ def _page_text(estimate: Estimate, budget: Budget | None) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters |= {"micro": _with_micro_sign, "state": sections.state_of, "capitalised": capitalised}
     style, script = _source("page.css"), "\n".join(['"use strict";', *map(_source, _SCRIPTS)])
     limits_time = budget and (budget.time_limit_us(estimate.deployment.target) or budget.max_latency_ms)
     offload = offload_findings(estimate)
+    fallbacks = _by_id("fallback", sections.rule_cards(estimate, offload.fallbacks))
+    warnings = _by_id("warning", sections.rule_cards(estimate, offload.warnings))
+    advice = _by_id("advice", sections.advice_cards(advise(estimate, budget if limits_time else None), budget))
     return environment.from_string(_source("page.html")).render(
         version=__version__,
         style=style,
@@ -59,11 +65,21 @@ def _page_text(estimate: Estimate, budget: Budget | None) -> str:
         summary=summarise(estimate),
         offload=offload,
         verdict=sections.verdict_section(check(estimate, budget)) if budget else None,
-        fallbacks=sections.rule_cards(estimate, offload.fallbacks),
-        warnings=sections.rule_cards(estimate, offload.warnings),
-        advice=sections.advice_section(advise(estimate, budget if limits_time else None)),
-        data=chart_data(estimate),
+        fallbacks=fallbacks,
+        warnings=warnings,
+        advice=advice,
+        overflowing_count=sum(layer.overflow_bytes > 0 for layer in estimate.layers),
+        overflow=kb_text(estimate.l3_overflow_bytes),
+        data=chart_data(estimate, advice | fallbacks | warnings),
     )
+
+
+def _by_id(prefix: str, cards: list[sections.Card]) -> dict[str, sections.Card]:
+    return {f"{prefix}-{number}": card for number, card in enumerate(cards, 1)}
+
+
+def _with_micro_sign(figure: str) -> str:
+    return re.sub(r"(?<=\d) us\b", " µs", figure)
 
 
 def _source(name: str) -> str:

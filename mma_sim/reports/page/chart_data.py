@@ -1,14 +1,17 @@
 """What the page's scripts draw, as JSON values."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from mma_sim.analysis.slow_causes import EXPLANATIONS, slow_causes
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.cost_models.work import cycles_per_unit
 from mma_sim.graphs.layers import LayerKind, Window
 from mma_sim.reports.explanation import layer_notes
 from mma_sim.reports.page.graph_layout import lay_out
+from mma_sim.reports.page.sections import Card
 from mma_sim.reports.text import printable, shape_text
 from mma_sim.reports.timeline import TRACK_TITLES, Slot, timeline, used_tracks
 from mma_sim.targets.constants import CONSTANTS
@@ -25,7 +28,8 @@ _KIND_TAGS = {
 _OP_TAGS = {"BatchNormalization": "bn", "LeakyRelu": "leaky", "DetectionOutput": "detect", "Transpose": "transp"}
 
 
-def chart_data(estimate: Estimate) -> dict[str, Any]:
+def chart_data(estimate: Estimate, cards: Mapping[str, Card]) -> dict[str, Any]:
+    """`cards` are keyed by their ids in the page."""
     target = estimate.deployment.target
     unit_cycles = cycles_per_unit(estimate.deployment)
     slots = timeline(estimate)
@@ -42,7 +46,16 @@ def chart_data(estimate: Estimate) -> dict[str, Any]:
         "input_names": [printable(tensor.name) for tensor in estimate.graph.inputs],
         "tracks": {track: TRACK_TITLES[track] for track in used_tracks(slots)},
         "items": {item: _item_data(item, cycles) for item, cycles in unit_cycles.items()},
-        "l3_bytes": target.l3_bytes,
+        "cause_explanations": EXPLANATIONS,
+        "cards": [
+            {
+                "id": key,
+                "title": printable(card.title),
+                "layers": [(i, printable(text)) for i, text in card.layers.items()],
+            }
+            for key, card in cards.items()
+        ],
+        "l3_bytes": target.l3_tensor_bytes,
         "peak_macs_per_cycle": {bits: target.peak_macs_per_cycle / (bits // 8) ** 2 for bits in precisions},
         "bytes_per_cycle": {"L3": 1 / unit_cycles["l3_byte"], "DDR": 1 / unit_cycles["ddr_byte"]},
     }
@@ -50,7 +63,9 @@ def chart_data(estimate: Estimate) -> dict[str, Any]:
 
 def _item_data(item: str, cycles: float) -> dict[str, Any]:
     constant = CONSTANTS.get(f"{item}_cycles")
-    title = re.sub(r"\b(mma|dma|ddr|l\d)\b", lambda word: word[0].upper(), item.replace("_", " "))
+    title = re.sub(
+        r"\b(mma|dma|ddr|l\d)\b", lambda word: word[0].upper(), item.replace("_", " ").replace("plane", "channel")
+    )
     return {"title": title, "meaning": f"Cycles {constant.meaning}" if constant else "", "cycles": cycles}
 
 
@@ -74,6 +89,9 @@ def _layer_data(estimate: Estimate, layer: LayerEstimate, slot: Slot) -> dict[st
         "input_shapes": [shape_text(tensor.shape) for tensor in layer.layer.inputs],
         "output_shape": shape_text(layer.output_shape),
         "live_bytes": layer.live_bytes,
+        "overflow_bytes": layer.overflow_bytes,
+        "causes": [(cause.name, round(cause.share, 2)) for cause in slow_causes(estimate, layer)],
+        "settings": _settings(layer),
         "spill_bytes": layer.spill_bytes,
         "complete": layer.complete,
         "notes": [printable(note) for note in layer_notes(layer)],
@@ -92,18 +110,21 @@ def _window(layer: LayerEstimate) -> Window | None:
     return Window.of(node) if has_window else None
 
 
+def _settings(layer: LayerEstimate) -> list[str]:
+    """The kernel, stride, dilation and groups, as the filter takes them: `3x3`, `s2`, `d1`, `g4`."""
+    if not (window := _window(layer)):
+        return []
+    attributes = layer.layer.node.attributes
+    stride, dilation = max(window.stride_x, window.stride_y), max(window.dilation_x, window.dilation_y)
+    return [shape_text(attributes["kernel_shape"]), f"s{stride}", f"d{dilation}", f"g{attributes.get('group', 1)}"]
+
+
 def _label(layer: LayerEstimate) -> str:
     """The operator with what sets its cost: `Conv 3x3 s2 g4`."""
-    if not (window := _window(layer)):
-        return layer.op
-    attributes, is_depthwise = layer.layer.node.attributes, layer.kind is LayerKind.DEPTHWISE
-    settings = {
-        "s": max(window.stride_x, window.stride_y),
-        "d": max(window.dilation_x, window.dilation_y),
-        "g": 1 if is_depthwise else attributes.get("group", 1),
-    }
-    words = ["Depthwise" if is_depthwise else layer.op, shape_text(attributes["kernel_shape"])]
-    return " ".join([*words, *(f"{letter}{value}" for letter, value in settings.items() if value > 1)])
+    settings = [word for word in _settings(layer) if word not in ("s1", "d1", "g1")]
+    if layer.kind is LayerKind.DEPTHWISE:
+        return " ".join(["Depthwise", *(word for word in settings if not word.startswith("g"))])
+    return " ".join([layer.op, *settings])
 
 
 def _tag(layer: LayerEstimate) -> str:

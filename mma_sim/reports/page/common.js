@@ -6,6 +6,8 @@ const layers = data.layers.map((row, index) => {
   data.layer_keys.forEach((key, column) => (layer[key] = row[column]));
   return layer;
 });
+// The pieces of advice and the broken rules. Each has a few words on each of its layers, by the layer's index.
+const cards = data.cards.map((card) => ({ ...card, layers: new Map(card.layers) }));
 const totalNs = data.latency_ns || 1;
 const slowest = layers.reduce((a, b) => (durationNs(b) > durationNs(a) ? b : a));
 
@@ -17,6 +19,7 @@ const isFlagged = (layer) => layer.unit === "arm" || !layer.complete;
 
 const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const compareText = new Intl.Collator("en", { numeric: true }).compare;
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const smallest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
 
@@ -37,6 +40,9 @@ const wrapping = (name) =>
     {},
     name.split(/(?<=[./])/).flatMap((part) => [part, html("wbr")]),
   );
+
+const layerLink = (layer) =>
+  html("button", { type: "button", class: "layer-link", "data-layer": layer.index }, wrapping(layer.name));
 
 // Numbers
 
@@ -67,6 +73,7 @@ function ticks(low, high, most) {
 
 // Selection
 
+const SIDEWAYS = { ArrowLeft: -1, ArrowRight: 1 };
 let selected = slowest;
 const selectionListeners = [];
 
@@ -76,15 +83,26 @@ function select(layer) {
   for (const listener of selectionListeners) listener();
 }
 
-// Arrow keys, Page Up, Page Down, Home and End move the selection through `order()`.
+// Arrow keys, Page Up, Page Down, Home and End move the selection through `order()`. Enter goes to its panel.
 function stepWithKeys(element, order) {
-  const steps = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1, PageUp: -10, PageDown: 10 };
-  Object.assign(steps, { Home: -Infinity, End: Infinity, Enter: 0 });
+  const steps = { ...SIDEWAYS, ArrowUp: -1, ArrowDown: 1, PageUp: -10, PageDown: 10 };
+  Object.assign(steps, { Home: -Infinity, End: Infinity });
   element.addEventListener("keydown", (event) => {
-    if (event.target !== element || !(event.key in steps) || event.altKey || event.metaKey) return;
+    if (event.target !== element || event.altKey || event.metaKey || event.shiftKey) return;
+    if (event.key === "Enter") enterPanel();
+    if (!(event.key in steps)) return;
     event.preventDefault();
     const list = order();
     select(list[clamp(list.indexOf(selected) + steps[event.key], 0, list.length - 1)]);
+  });
+}
+
+// Shift with the left or right arrow calls `pan` with -1 or 1.
+function panWithKeys(element, pan) {
+  element.addEventListener("keydown", (event) => {
+    if (!event.shiftKey || !(event.key in SIDEWAYS)) return;
+    event.preventDefault();
+    pan(SIDEWAYS[event.key]);
   });
 }
 
@@ -97,7 +115,8 @@ function pointWith(element, layerAt) {
     const layer = event.buttons ? null : layerAt(event);
     tip.hidden = !layer;
     if (!layer) return;
-    tip.replaceChildren(html("b", {}, layer.name), `${layer.label} · ${timeText(layer)} µs`);
+    const overflow = layer.overflow_bytes ? ` · L3 overflows by ${kilobytes(layer.overflow_bytes)} kB` : "";
+    tip.replaceChildren(html("b", {}, layer.name), `${layer.label} · ${timeText(layer)} µs${overflow}`);
     tip.style.left = `${clamp(event.clientX + 12, 0, document.documentElement.clientWidth - tip.offsetWidth - 4)}px`;
     tip.style.top = `${Math.max(event.clientY - tip.offsetHeight - 10, 0)}px`;
   });

@@ -1,13 +1,14 @@
-// The selected layer: how its time adds up. In a narrow window this is a sheet that opens on selection.
+// The selected layer: why it takes its time, what to do about it, and how the time adds up.
+// In a narrow window this is a sheet that opens on selection.
 
 const panel = byId("details");
 const MOST_NAMES = 8;
 const PHASE_TITLES = {
   dispatch: "Dispatch",
   setup: "Setup",
-  fill: "Fill",
+  fill: "Load the first tile",
   compute: "Compute",
-  transfer: "Transfer",
+  transfer: "Transfer the rest",
   arm: "On the Arm cores",
 };
 const totalCycles = (layer) => layer.dispatch_cycles + layer.cycles + layer.arm_cycles;
@@ -27,10 +28,26 @@ function drawDetails() {
     html("p", { class: "muted" }, `${layer.label} · ${precision} · ${data.tracks[layer.unit]}`),
     html("p", { class: "headline" }, html("b", {}, `${timeText(layer)} µs`), ` ${share} of the latency`),
     layer.notes.map((note) => html("p", { class: "note" }, note)),
-    layer.terms.length > 0 && [phaseBars(layer), termsTable(layer)],
+    causeList(layer),
+    adviceList(layer),
     facts(layer),
+    layer.terms.length > 0 && [html("h3", {}, "How its time adds up"), phaseBars(layer), termsTable(layer)],
   ];
   byId("details-body").replaceChildren(html("div", {}, ...body));
+}
+
+function causeList(layer) {
+  const items = layer.causes.map(([name, share]) =>
+    html("li", {}, html("b", {}, `${whole(100 * share)}% ${name}. `), data.cause_explanations[name]),
+  );
+  return [html("h3", {}, "Why it takes this long"), html("ul", { id: "causes" }, items)];
+}
+
+function adviceList(layer) {
+  const items = cards
+    .filter((card) => card.layers.has(layer.index))
+    .map((card) => html("li", {}, html("a", { href: `#${card.id}` }, card.title), " ", card.layers.get(layer.index)));
+  return items.length > 0 && [html("h3", {}, "Advice"), html("ul", { id: "layer-advice" }, items)];
 }
 
 function phaseBars(layer) {
@@ -81,7 +98,7 @@ function termsTable(layer) {
   const sum =
     layer.unit === "arm"
       ? `In cycles of the C7x's ${whole(data.clock_mhz)} MHz`
-      : "Dispatch + setup + fill + max(compute, transfer)";
+      : "Dispatch + setup + load + max(compute, transfer)";
   const formula = html("th", { colspan: 3 }, sum);
   return html(
     "table",
@@ -93,8 +110,7 @@ function termsTable(layer) {
 }
 
 function vertexLink({ layer, index }) {
-  if (!layer) return `${data.input_names[index - layers.length]} (input)`;
-  return html("button", { type: "button", class: "layer-link", "data-layer": index }, wrapping(layer.name));
+  return layer ? layerLink(layer) : `${data.input_names[index - layers.length]} (input)`;
 }
 
 function facts(layer) {
@@ -111,7 +127,8 @@ function facts(layer) {
     MACs: layer.macs > 0 && whole(layer.macs),
     "MMA use": layer.utilisation > 0 && `${percent(layer.utilisation)} of peak`,
     Weights: size(layer.weight_bytes),
-    "Live in L3": size(layer.l3_live_bytes),
+    "Live tensors": size(layer.live_bytes),
+    "L3 overflow": size(layer.overflow_bytes),
     "Output spilled": size(layer.spill_bytes),
     Module: layer.module_path && wrapping(layer.module_path),
     Nodes: layer.onnx_names.length > 0 && some(layer.onnx_names, wrapping),
@@ -128,9 +145,26 @@ function facts(layer) {
 
 const showSheet = (open) => document.body.classList.toggle("sheet-open", open);
 
-byId("close-details").addEventListener("click", () => showSheet(false));
-document.addEventListener("keydown", (event) => event.key === "Escape" && showSheet(false));
-stepWithKeys(panel, () => layers);
+let panelOpener;
+
+function enterPanel() {
+  panelOpener = document.activeElement;
+  showSheet(true);
+  panel.focus({ preventScroll: true });
+}
+
+function leavePanel() {
+  if (panel.contains(document.activeElement)) (panelOpener ?? tableBox).focus();
+  showSheet(false);
+}
+
+byId("open-details").addEventListener("click", enterPanel);
+byId("close-details").addEventListener("click", leavePanel);
+document.addEventListener("keydown", (event) => event.key === "Escape" && leavePanel());
+// The other keys are left to scroll the panel.
+panel.addEventListener("keydown", (event) => {
+  if (event.key in SIDEWAYS && !event.altKey && !event.metaKey) select(layers[selected.index + SIDEWAYS[event.key]]);
+});
 selectionListeners.push(() => {
   // A link inside the panel is about to be replaced, and would take the keyboard's focus with it.
   if (byId("details-body").contains(document.activeElement)) panel.focus({ preventScroll: true });

@@ -6,14 +6,15 @@ const NODE_WIDTH = 40,
   MIN_COLUMN_WIDTH = 52,
   LINE_GAP = 16,
   HEAT_LEVELS = 6;
-const FIRST_LINES = 16; // as many as the box can show
+const NEAR_LINES = 16; // as many as the box can show
 const graphBox = byId("graph-chart");
 const vertices = data.vertices.map(([column, lane, lastColumn, sources], index) => {
   return { column, lane, lastColumn, sources, index, layer: layers[index] };
 });
 let graphLines = [],
   lineOf,
-  markedNode;
+  drawnCard,
+  selectedNode;
 
 // Round times, from the slowest layer's down, at which the colour changes.
 const heatStepsNs = [];
@@ -45,10 +46,14 @@ function drawGraph() {
     for (let line = lineOf(vertex.column); line <= last; line++) members[line].push(vertex);
   }
   lineWatcher.disconnect();
+  drawnCard = markedCard();
+  graphBox.classList.toggle("marking", Boolean(drawnCard));
   graphLines = members.map((inLine, line) => graphLine(inLine, line, perLine));
   graphBox.replaceChildren(...graphLines.map((line) => line.element));
-  // The watcher answers only after the next frame, which would show the first lines blank.
-  for (const line of graphLines.slice(0, FIRST_LINES)) line.draw();
+  // The watcher answers only after the next frame, which would show the lines in view blank.
+  const line = lineOf(vertices[selected.index].column);
+  for (const near of graphLines.slice(Math.max(line - NEAR_LINES, 0), line + NEAR_LINES)) near.draw();
+  revealSelectedNode(graphBox.clientHeight / 3);
 }
 
 function graphLine(members, line, perLine) {
@@ -79,7 +84,7 @@ function graphLine(members, line, perLine) {
   return { element, draw };
 }
 
-// Where a map's last reader opens the next line, its lane runs on to this line's end.
+// Where a tensor's last reader opens the next line, its lane runs on to this line's end.
 function stubs(members, line, x, y) {
   return members
     .filter((vertex) => vertex.isRead && lineOf(vertex.lastColumn + 1) > line)
@@ -88,7 +93,8 @@ function stubs(members, line, x, y) {
 
 function graphNode({ layer, index }, x, y) {
   const heat = layer ? `heat-${heatStepsNs.filter((ns) => durationNs(layer) >= ns).length}` : "input";
-  const style = `node ${heat}${layer && isFlagged(layer) ? " flagged" : ""}`;
+  const marks = [layer && isFlagged(layer) && "flagged", drawnCard?.layers.has(index) && "marked"];
+  const style = ["node", heat, ...marks.filter(Boolean)].join(" ");
   return svg(
     "g",
     { class: style, id: `node-${index}`, "data-layer": index, transform: `translate(${x} ${y})` },
@@ -97,22 +103,27 @@ function graphNode({ layer, index }, x, y) {
   );
 }
 
+function revealSelectedNode(margin = 0) {
+  const { column, lane } = vertices[selected.index];
+  const line = graphLines[lineOf(column)],
+    top = line.element.offsetTop + lane * LANE_HEIGHT;
+  line.draw();
+  reveal(graphBox, top - margin, top + LANE_HEIGHT + LINE_GAP + margin);
+  markSelectedNode();
+}
+
 function markSelectedNode() {
-  markedNode?.classList.remove("selected");
-  markedNode = byId(`node-${selected.index}`);
-  markedNode?.classList.add("selected");
+  selectedNode?.classList.remove("selected");
+  selectedNode = byId(`node-${selected.index}`);
+  selectedNode?.classList.add("selected");
 }
 
 for (const vertex of vertices) for (const source of vertex.sources) vertices[source].isRead = true;
 stepWithKeys(graphBox, () => layers);
 pointWith(graphBox, (event) => layers[event.target.closest("[data-layer]")?.dataset.layer]);
-selectionListeners.push(() => {
-  const { column, lane } = vertices[selected.index];
-  const line = graphLines[lineOf(column)],
-    top = line.element.offsetTop + lane * LANE_HEIGHT;
-  line.draw();
-  reveal(graphBox, top, top + LANE_HEIGHT + LINE_GAP);
-  markSelectedNode();
+selectionListeners.push(revealSelectedNode);
+filterListeners.push(() => {
+  if (markedCard() !== drawnCard) drawGraph();
 });
 drawHeatLegend();
 drawToWidth(graphBox, drawGraph);

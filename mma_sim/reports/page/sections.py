@@ -1,13 +1,16 @@
-"""The parts of the page that are words: the verdict, the key figures, fallbacks and advice."""
+"""The parts of the page that are words: the verdict, TIDL's rules and advice."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mma_sim.analysis.advice.results import Advice, EstimatedPlan, Suggestion
+from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.verdicts import Check, Verdict
 from mma_sim.cost_models.results import Estimate
+from mma_sim.reports.advice import KIND_TEXTS, change_text, matches_text, plan_heading, rough_saving_text
+from mma_sim.reports.change_effects import FigureChange, figure_changes, node_changes
 from mma_sim.reports.findings import BrokenRule
-from mma_sim.reports.phrases import counted, scaled, time_text
+from mma_sim.reports.phrases import capitalised, time_text
 from mma_sim.reports.verdicts import check_rows, conclusion, verdict_notes
 from mma_sim.transforms.edits.screening import Site, by_change
 
@@ -21,114 +24,104 @@ class VerdictSection(NamedTuple):
     rows: Sequence[Mapping[str, object]]
 
 
-class Finding(NamedTuple):
-    """A cause of fallbacks or a piece of advice, with the layers that it is about."""
+class Card(NamedTuple):
+    """A rule that layers break, or a change to make."""
 
     title: str
     paragraphs: Sequence[str]
-    layers: Sequence[int]
+    layers: Mapping[int, str]  # a few words on each layer that it is about, by the layer's index
     tag: str = ""
-    figure: str = ""
-
-
-class AdviceSection(NamedTuple):
-    sentences: Sequence[str]
-    findings: Sequence[Finding]
+    headline: str = ""
+    figures: Sequence[FigureChange] = ()
+    bullets: Sequence[str] = ()  # listed after the first paragraph
 
 
 def verdict_section(verdict: Verdict) -> VerdictSection:
-    title = _capitalised(
-        ("probably " if verdict.within_error_band and not verdict.budgets[0].confident else "")
-        + _VERDICT_TITLES[verdict.result]
-    )
+    is_unsure = verdict.within_error_band and not verdict.budgets[0].confident
+    title = capitalised("probably " * is_unsure + _VERDICT_TITLES[verdict.result])
     rows = [
-        row | {"margin": f"{item.margin:+,.1%}", "state": _state(item)}
-        for row, item in zip(check_rows(verdict), verdict.checks, strict=True)
+        row | {"margin": f"{check.margin:+,.1%}", "state": state_of(check)}
+        for row, check in zip(check_rows(verdict), verdict.checks, strict=True)
     ]
-    sentences = [_capitalised(conclusion(verdict)), " ".join(verdict_notes(verdict))]
-    return VerdictSection(_state(verdict), title, sentences, rows)
+    sentences = [capitalised(conclusion(verdict)), " ".join(verdict_notes(verdict))]
+    return VerdictSection(state_of(verdict), title, sentences, rows)
 
 
-def rule_cards(estimate: Estimate, rules: Iterable[BrokenRule]) -> list[Finding]:
-    indices = {name: index for index, layer in enumerate(estimate.layers) for name in layer.onnx_names}
+def state_of(judged: Check | Verdict) -> str:
+    """The class that colours a result."""
+    return "unsure" if judged.result == "unproven" or (judged.passed and judged.within_error_band) else judged.result
+
+
+def rule_cards(estimate: Estimate, rules: Iterable[BrokenRule]) -> list[Card]:
+    indices = _layer_indices(estimate)
     return [
-        Finding(
+        Card(
             rule.subject,
             [f"Cause: {rule.constraint}.", rule.remedy and f"Remedy: {rule.remedy}."],
-            list({indices[node]: None for node in rule.nodes if node in indices}),
-            figure=f"{_time(rule.arm_time_us)} on the Arm cores" if rule.arm_time_us else "",
+            {index: found for node, found in rule.nodes.items() for index in indices.get(node, ())},
+            headline=f"{time_text(rule.arm_time_us)} on the Arm cores" if rule.arm_time_us else "",
         )
         for rule in rules
     ]
 
 
-def advice_section(advice: Advice) -> AdviceSection:
-    estimate = advice.estimate
-    indices = {name: index for index, layer in enumerate(estimate.layers) for name in layer.onnx_names}
+def advice_cards(advice: Advice, budget: Budget | None) -> list[Card]:
+    """The plan, if it changes anything, and then each change on its own."""
+    estimate, indices = advice.estimate, _layer_indices(advice.estimate)
 
-    def layers_of(sites: Iterable[Site]) -> list[int]:
-        return list({indices[site.edit.subject]: None for site in sites if site.edit.subject in indices})
+    def layers_of(sites: Iterable[Site], *, titled: bool = False) -> dict[int, str]:
+        texts: dict[int, dict[str, str]] = {}
+        for site in sites:
+            for node, text in node_changes(site, estimate.graph).items():
+                for index in indices.get(node, ()):
+                    # A layer that fuses several of the nodes takes the words of the one that the change is named after.
+                    own = texts.setdefault(index, {})
+                    if site.change.key not in own or node == site.edit.subject:
+                        own[site.change.key] = f"{site.change.title}: {text}" if titled else text
+        return {index: ". ".join(own.values()) for index, own in sorted(texts.items())}
 
-    findings = [
-        Finding(_capitalised(each.title), _effects(each), layers_of(each.sites), _kind(each), _saving(each, advice))
+    cards = [
+        Card(
+            each.title,
+            _paragraphs(each),
+            layers_of(each.sites),
+            KIND_TEXTS[each.kind],
+            _saving_text(each, advice),
+            figure_changes(estimate, each.estimate, budget),
+        )
         for each in advice.suggestions
     ]
-    alone = "Each change was made on its own and estimated again, so the savings do not add up."
-    sentences = [alone if findings else "None of the changes that mmasim knows makes this network faster."]
     if (plan := advice.plan) and plan.sites:
-        title = "With the time to spare" if plan.has_time_to_spare else "Together, for the time budget"
-        latency = _time(plan.estimate.call_time_us)
-        findings.append(Finding(title, _plan_text(plan, estimate), layers_of(plan.sites), figure=f"latency {latency}"))
-    return AdviceSection(sentences, findings)
+        figures = figure_changes(estimate, plan.estimate, budget)
+        bullets = [f"{change_text(sites)}, {matches_text(len(sites))}" for sites in by_change(plan.sites)]
+        layers = layers_of(plan.sites, titled=True)
+        cards.insert(0, Card("Plan for the budget", _plan_paragraphs(plan), layers, figures=figures, bullets=bullets))
+    return cards
 
 
-def _state(judged: Check | Verdict) -> str:
-    is_close = judged.within_error_band
-    return "unsure" if judged.result == "unproven" or (judged.passed and is_close) else judged.result
+def _layer_indices(estimate: Estimate) -> dict[str, list[int]]:
+    """By the name of a node. A Split or a large Resize is several layers."""
+    indices: dict[str, list[int]] = {}
+    for index, layer in enumerate(estimate.layers):
+        for name in layer.onnx_names:
+            indices.setdefault(name, []).append(index)
+    return indices
 
 
-def _kind(suggestion: Suggestion) -> str:
-    return {"exact": "exact", "retrain": "needs retraining", "interface": "changes the interface"}[suggestion.kind]
-
-
-def _saving(suggestion: Suggestion, advice: Advice) -> str:
+def _saving_text(suggestion: Suggestion, advice: Advice) -> str:
     """Of the time that the advice is ranked by."""
-    estimate = advice.estimate
-    if advice.by_latency:
-        saving_us, total_us, basis = suggestion.call_saving_us, estimate.call_time_us, "latency"
-    else:
-        saving_us, total_us, basis = suggestion.saving_us, estimate.busy_time_us, f"{estimate.timing} time"
+    saving_us = suggestion.call_saving_us if advice.by_latency else suggestion.saving_us
+    basis = "latency" if advice.by_latency else f"{advice.estimate.timing} time"
     verb = "adds" if saving_us < 0 else "saves at least" if suggestion.lower_bound else "saves"
-    share = f" ({abs(saving_us) / total_us:.1%} of the {basis})" if total_us else ""
-    return f"{verb} {_time(abs(saving_us))}{share}"
+    return f"{verb} {time_text(abs(saving_us))} of {basis}"
 
 
-def _effects(suggestion: Suggestion) -> list[str]:
-    removed = suggestion.fallbacks_removed
-    fallback_text = f"It {'removes' if removed > 0 else 'adds'} {counted(abs(removed), 'fallback')}." if removed else ""
-    weak = ", ".join(suggestion.weak_constants)
-    doubt = weak and f"This saving is uncertain: it rests on constants that few measurements back ({weak})."
-    interface = suggestion.interface and f"{_capitalised(suggestion.interface)}."
-    return [suggestion.how, interface, f"{_macs_text(suggestion.macs_change)} {fallback_text}".strip(), doubt]
+def _paragraphs(suggestion: Suggestion) -> list[str]:
+    interface = suggestion.interface and f"{capitalised(suggestion.interface)}."
+    doubt = f"The saving is rough: {rough_saving_text(suggestion)}." if suggestion.weak_constants else ""
+    return [suggestion.how, interface, doubt]
 
 
-def _plan_text(plan: EstimatedPlan, before: Estimate) -> list[str]:
-    changes = "; ".join(f"{sites[0].change.title} ({counted(len(sites), 'layer')})" for sites in by_change(plan.sites))
-    spare = _time(abs(plan.spare_us))
-    subject = "That" if plan.estimate.complete else "That lower bound"
-    outcome = f"{subject} is {spare} {'under' if plan.spare_us >= 0 else 'over'} the limit."
-    macs = _macs_text(plan.estimate.macs - before.macs)
-    verdict = "" if plan.verdict is None else f" Verdict: {plan.verdict.summary}."
-    return [f"{changes}.", *(f"{_capitalised(each)}." for each in plan.interface_changes), f"{outcome} {macs}{verdict}"]
-
-
-def _macs_text(change: int) -> str:
-    return f"MACs {'rise' if change > 0 else 'fall'} by {scaled(abs(change))}." if change else ""
-
-
-def _time(time_us: float) -> str:
-    return time_text(time_us).replace("us", "µs")
-
-
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def _plan_paragraphs(plan: EstimatedPlan) -> list[str]:
+    verdict = "" if plan.verdict is None else f"{plan.verdict.result.upper()}: {conclusion(plan.verdict)}"
+    return [plan_heading(plan), *(f"{capitalised(each)}." for each in plan.interface_changes), verdict]

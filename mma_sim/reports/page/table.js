@@ -1,10 +1,14 @@
 // The layer table. Only the rows in view exist, so its speed does not depend on the network's depth.
 
-const ROW_HEIGHT = 26,
-  SPARE_ROWS = 6;
+// A long name is never cut: it wraps, and its row grows. These sizes are also in page.css.
+const LINE_HEIGHT = 15,
+  ROW_PADDING = 11,
+  NAME_PADDING = 12,
+  MOST_LINES = 12,
+  SPARE_PIXELS = 150;
 const tableBox = byId("layer-table");
 
-const textColumn = (title, key) => ({ title, value: (layer) => layer[key], text: (layer) => layer[key] });
+const textColumn = (title, value) => ({ title, value, text: value });
 const numberColumn = (title, value, format) => {
   return {
     title,
@@ -14,36 +18,42 @@ const numberColumn = (title, value, format) => {
     style: "number",
   };
 };
+const NAME_COLUMN = { ...textColumn("Layer", (layer) => layer.name), style: "name" };
+const OVERFLOW_COLUMN = numberColumn("L3 overflow kB", (layer) => layer.overflow_bytes, kilobytes);
 const COLUMNS = [
   { ...numberColumn("#", (layer) => layer.index + 1, String), risesFirst: true },
-  { ...textColumn("Layer", "name"), style: "name" },
+  NAME_COLUMN,
   { ...numberColumn("Time µs", durationNs), text: timeText, bar: (layer) => durationNs(layer) / durationNs(slowest) },
-  textColumn("Operator", "label"),
-  textColumn("Output", "output_shape"),
-  textColumn("Unit", "unit"),
-  textColumn("Bound", "bound"),
-  numberColumn("MMACs", (layer) => layer.macs / 1e6, oneDecimal),
+  textColumn("Main cause", (layer) => layer.causes[0][0]),
+  textColumn("Operator", (layer) => layer.label),
+  textColumn("Output", (layer) => layer.output_shape),
+  numberColumn("Million MACs", (layer) => layer.macs / 1e6, oneDecimal),
   numberColumn("MMA use", (layer) => layer.utilisation, percent),
   numberColumn("DDR kB", (layer) => layer.ddr_bytes, kilobytes),
+  OVERFLOW_COLUMN,
 ];
-const compareText = new Intl.Collator("en", { numeric: true }).compare;
 const order = { column: COLUMNS[0], rising: true };
-let rows = layers;
+let rows = layers,
+  rowTops = []; // and the bottom of the last
 
-for (const layer of layers) {
-  const words = [layer.name, layer.label, layer.kind, layer.output_shape, layer.module_path, ...layer.onnx_names];
-  layer.searchText = words.join("\n").toLowerCase();
+// Names are in a fixed-width font, where a character of an East Asian script takes two places.
+const placesOf = (text) => text.length + (text.match(/[^\u0000-\u10ff]/g)?.length ?? 0);
+
+function lineCounter() {
+  const pen = new OffscreenCanvas(1, 1).getContext("2d");
+  pen.font = getComputedStyle(tableBox).getPropertyValue("--name-font");
+  const characterWidth = pen.measureText("0".repeat(100)).width / 100;
+  const perLine = Math.floor((NAME_COLUMN.heading.getBoundingClientRect().width - NAME_PADDING - 1) / characterWidth);
+  return (text) => Math.min(Math.ceil(placesOf(text) / perLine), MOST_LINES);
 }
 
+// What the marked card says of a layer, which goes under its name.
+const markText = (layer, card = markedCard()) => card?.layers.get(layer.index) ?? "";
+
 function arrangeRows() {
-  const words = byId("filter").value.toLowerCase().split(/\s+/);
-  const choices = ["unit", "bound"].map((key) => [key, byId(`filter-${key}`).value]).filter(([, value]) => value);
   const { value, isNumber } = order.column;
   const compare = isNumber ? (a, b) => a - b : compareText;
-  rows = layers
-    .filter((layer) => words.every((word) => layer.searchText.includes(word)))
-    .filter((layer) => choices.every(([key, wanted]) => layer[key] === wanted))
-    .sort((a, b) => (order.rising ? 1 : -1) * compare(value(a), value(b)));
+  rows = filteredLayers().sort((a, b) => (order.rising ? 1 : -1) * compare(value(a), value(b)));
   const ns = rows.reduce((sum, layer) => sum + durationNs(layer), 0);
   const time = timeText({ start_ns: 0, end_ns: ns, complete: rows.every((layer) => layer.complete) });
   const count = `${whole(rows.length)} of ${whole(layers.length)} layers`;
@@ -53,15 +63,23 @@ function arrangeRows() {
     column.heading.setAttribute("aria-sort", column === order.column ? direction : "none");
   }
   tableBox.setAttribute("aria-rowcount", rows.length + 1);
-  byId("table-rows").style.height = `${rows.length * ROW_HEIGHT}px`;
+  const linesOf = lineCounter(),
+    card = markedCard();
+  rowTops = [0];
+  for (const layer of rows) {
+    const lines = Math.max(linesOf(layer.name), 1) + linesOf(markText(layer, card));
+    rowTops.push(rowTops.at(-1) + lines * LINE_HEIGHT + ROW_PADDING);
+  }
+  byId("table-rows").style.height = `${rowTops.at(-1)}px`;
   byId("table-rows").replaceChildren();
   tableBox.scrollTop = 0;
   drawRows();
 }
 
 function drawRows() {
-  const first = Math.max(Math.floor(tableBox.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
-  const shown = rows.slice(first, first + Math.ceil(tableBox.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
+  const [top, bottom] = [tableBox.scrollTop - SPARE_PIXELS, tableBox.scrollTop + tableBox.clientHeight + SPARE_PIXELS];
+  const first = Math.max(rowTops.findIndex((rowTop) => rowTop > top) - 1, 0);
+  const shown = rows.slice(first, rowTops.findLastIndex((rowTop) => rowTop < bottom) + 1);
   // Rows that stay in view are kept, and new ones join at either end.
   const body = byId("table-rows");
   for (const row of [...body.children]) if (!shown.includes(layers[row.dataset.layer])) row.remove();
@@ -77,18 +95,30 @@ function drawRows() {
 function tableRow(layer, position) {
   const cells = COLUMNS.map((column) => {
     const text = column.text(layer);
-    const cell = html("div", { role: "gridcell", class: column.style ?? "", title: text }, html("bdi", {}, text));
+    const cell = html("div", { role: "gridcell", title: text }, html("div", { class: column.style ?? "" }, text));
     if (column.bar) cell.style.setProperty("--bar", `${100 * column.bar(layer)}%`);
+    if (column === NAME_COLUMN && markText(layer)) cell.append(html("div", { class: "change" }, markText(layer)));
     return cell;
   });
   const state = { "aria-rowindex": position + 2, "data-layer": layer.index };
-  const row = html(
-    "div",
-    { role: "row", id: `row-${layer.index}`, class: isFlagged(layer) ? "flagged" : "", ...state },
-    cells,
-  );
-  row.style.top = `${position * ROW_HEIGHT}px`;
+  const row = html("div", { role: "row", id: `row-${layer.index}`, ...state }, cells);
+  row.classList.toggle("flagged", isFlagged(layer));
+  row.classList.toggle("marked", markedCard()?.layers.has(layer.index) ?? false);
+  row.style.top = `${rowTops[position]}px`;
+  row.style.height = `${rowTops[position + 1] - rowTops[position]}px`;
   return row;
+}
+
+function revealSelectedRow(margin = 0) {
+  const position = rows.indexOf(selected);
+  const headingHeight = byId("table-heading").offsetHeight; // it covers the top of the box
+  if (position >= 0) reveal(tableBox, rowTops[position] - margin, rowTops[position + 1] + headingHeight + margin);
+  drawRows();
+}
+
+function arrangeAroundSelected() {
+  arrangeRows();
+  revealSelectedRow(tableBox.clientHeight / 3);
 }
 
 for (const column of COLUMNS) {
@@ -101,14 +131,15 @@ for (const column of COLUMNS) {
   column.heading = html("div", { role: "columnheader", class: column.isNumber ? "number" : "" }, button);
   byId("table-heading").append(column.heading);
 }
-byId("filters").addEventListener("input", arrangeRows);
+byId("list-overflow")?.addEventListener("click", () => {
+  Object.assign(order, { column: OVERFLOW_COLUMN, rising: false });
+  showLayers(() => (byId("filter-overflow").checked = true));
+  select(rows[0]);
+});
 tableBox.addEventListener("scroll", drawRows);
 tableBox.addEventListener("click", (event) => select(layers[event.target.closest("[data-layer]")?.dataset.layer]));
 stepWithKeys(tableBox, () => rows);
-selectionListeners.push(() => {
-  const position = rows.indexOf(selected);
-  // The heading covers one row.
-  if (position >= 0) reveal(tableBox, position * ROW_HEIGHT, (position + 2) * ROW_HEIGHT);
-  drawRows();
-});
-arrangeRows();
+panWithKeys(tableBox, (direction) => (tableBox.scrollLeft += (direction * tableBox.clientWidth) / 4));
+selectionListeners.push(revealSelectedRow);
+filterListeners.push(arrangeAroundSelected);
+drawToWidth(tableBox, arrangeAroundSelected);

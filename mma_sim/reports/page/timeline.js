@@ -136,6 +136,7 @@ const ZOOM_KEYS = { "+": 2, "=": 2, "-": 0.5, 0: 0 };
 for (const chart of timeCharts) {
   let drag = { moved: false };
   stepWithKeys(chart, () => layers);
+  panWithKeys(chart, (direction) => setView(view.startNs + (direction * view.lengthNs) / 4, view.lengthNs));
   pointWith(chart, (event) => (event.type === "click" && drag.moved ? null : taskAtTime(timeAt(chart, event))));
   chart.addEventListener("keydown", (event) => {
     if (event.key in ZOOM_KEYS && !event.ctrlKey && !event.metaKey) zoom(ZOOM_KEYS[event.key]);

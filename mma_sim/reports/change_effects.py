@@ -1,0 +1,115 @@
+"""What a change does, in words: to each total and budget of the network, and at each layer."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from mma_sim.analysis.budgets import Budget
+from mma_sim.analysis.verdicts import Check, Verdict, check
+from mma_sim.cost_models.results import Estimate
+from mma_sim.graphs.graph import Graph, Node
+from mma_sim.graphs.layers import LayerKind, kind_of
+from mma_sim.reports.phrases import kb_text, listed, scaled, time_text
+from mma_sim.reports.text import shape_text
+from mma_sim.reports.verdicts import amount_text, check_title
+from mma_sim.transforms.edits.screening import Site, fallback_count
+from mma_sim.transforms.edits.widths import channels_of
+
+
+class FigureChange(NamedTuple):
+    label: str
+    value: str  # with the change made
+    change: str  # such as -5.9%
+    check: Check | None = None  # of `value`, if the budget limits it
+
+    @property
+    def outcome(self) -> str:
+        """`FAIL: 0.300 ms over the limit`."""
+        if not (limited := self.check):
+            return ""
+        gap = amount_text(abs(limited.judged_value - limited.limit), limited.unit)
+        side = "over" if limited.judged_value > limited.limit else "under"
+        subject = "its likely range ends " if limited.confident and limited.interval else ""
+        result = limited.result if limited.passed else limited.result.upper()
+        return f"{result}: {subject}{gap} {side} the {'minimum' if limited.is_minimum else 'limit'}"
+
+
+def figure_changes(before: Estimate, after: Estimate, budget: Budget | None) -> list[FigureChange]:
+    """Every figure that `budget` limits, then the totals that it does not."""
+    limited = list(_limited_figures(check(before, budget), check(after, budget))) if budget else []
+    shown = {figure.check.budget for figure in limited if figure.check}
+    totals: list[tuple[set[str], str, Callable[[Estimate], float], Callable[[float], str]]] = [
+        ({"latency"}, "latency", lambda estimate: estimate.call_time_us, time_text),
+        ({"time", "frame time"}, f"{before.timing} time", lambda estimate: estimate.busy_time_us, time_text),
+        (set(), "MACs", lambda estimate: estimate.macs, scaled),
+        ({"weights"}, "weights", lambda estimate: estimate.weight_bytes, kb_text),
+        ({"L3"}, "L3 memory", lambda estimate: estimate.l3_demand_bytes, kb_text),
+        ({"DDR"}, "DDR traffic", lambda estimate: estimate.ddr_bytes, kb_text),
+    ]
+    figures = limited + [
+        FigureChange(label, text(total(after)), _relative(total(before), total(after)))
+        for budgets, label, total, text in totals
+        if shown.isdisjoint(budgets)
+    ]
+    old_count, new_count = fallback_count(before), fallback_count(after)
+    if old_count or new_count:
+        difference = f"{new_count - old_count:+,d}" if new_count != old_count else "no change"
+        figures.append(FigureChange("CPU fallbacks", f"{new_count:,}", difference))
+    return figures
+
+
+def _limited_figures(before: Verdict, after: Verdict) -> Iterator[FigureChange]:
+    old_checks, new_checks = _checks_by_budget(before, after), _checks_by_budget(after, before)
+    for budget, old in old_checks.items():
+        new = new_checks[budget]
+        yield FigureChange(
+            check_title(after, new), amount_text(new.value, new.unit), _relative(old.value, new.value), new
+        )
+
+
+def _checks_by_budget(verdict: Verdict, other: Verdict) -> dict[str, Check]:
+    """A verdict leaves out an Arm load that is light, but its figure is wanted if the `other` has one."""
+    checks = {each.budget: each for each in verdict.checks}
+    for missing in (each for each in other.checks if each.budget not in checks):
+        checks[missing.budget] = replace(
+            missing, value=100 * verdict.loads[0].arm_share, interval=None, lower_bound=False
+        )
+    return checks
+
+
+def _relative(old: float, new: float) -> str:
+    if round(new - old, 6) == 0:
+        return "no change"
+    return f"{new / old - 1:+.1%}" if old else "up from 0"
+
+
+def node_changes(site: Site, graph: Graph) -> dict[str, str]:
+    """What happens to each node of `graph` that `site` changes, by the node's name."""
+    edit = site.edit
+    changes = {}
+    for name, channels in edit.widths.items():
+        if writer := graph.producers.get(name):
+            tensor = next(output for output in writer.outputs if output.name == name)
+            changes[writer.name] = f"{channels_of(tensor)} to {channels} channels"
+    if edit.widths and not edit.removed:
+        return changes
+    changes |= dict.fromkeys((node.name for node in edit.removed), "replaced together with " + edit.subject)
+    changes |= {name: _window_text(window) for name, window in edit.windows.items()}
+    becomes = f"; becomes {listed(list(map(_operator_text, edit.added)), 3)}" if edit.added else ""
+    is_known = edit.removed and not site.change.key.startswith("arm-")  # otherwise its new nodes are placeholders
+    return changes | {edit.subject: edit.what + (becomes if is_known else "")}
+
+
+def _window_text(window: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{key.removesuffix('s')} becomes {shape_text(window[key])}"
+        for key in ("strides", "dilations")
+        if key in window
+    )
+
+
+def _operator_text(node: Node) -> str:
+    if "kernel_shape" not in node.attributes:
+        return node.op
+    operator = "depthwise" if kind_of(node) is LayerKind.DEPTHWISE else node.op
+    return f"{shape_text(node.attributes['kernel_shape'])} {operator}"
