@@ -77,6 +77,10 @@ class Budget:
         return self.cameras is not None or self.fps is not None
 
     @property
+    def limits_time(self) -> bool:
+        return bool(self.max_time_ms or self.max_latency_ms or self.has_frame_rate)
+
+    @property
     def camera_count(self) -> int:
         return self.cameras or 1
 

@@ -28,6 +28,8 @@ EXPLANATIONS = {
     "small tensor": "Its rows or matrices are too small to fill the MMA.",
     "oblong kernel": "A kernel that is not square costs more per step.",
     "not vectorised": "This operator works on one value at a time.",
+    "activation": "Only ReLU and ReLU6 fuse into the layer before. Others are computed in a slow pass of their own.",
+    "box decoding": "It scores every box and class, then sorts the boxes and suppresses overlaps.",
     "arithmetic": "This is useful work: only fewer MACs would shorten it.",
     "tensor size": "It passes over whole tensors, so its time grows with their size.",
 }
@@ -38,6 +40,8 @@ _CAUSE_OF_ITEM = {
     "oblong_step": "oblong kernel",
     "scalar_step": "not vectorised",
     "kernel_call": "overhead",
+    "lookup_step": "activation",
+    **dict.fromkeys(("detection", "ssd_score", "yolo_score"), "box decoding"),
 }
 
 
@@ -84,6 +88,8 @@ def _cycles_by_cause(
             yield "depthwise", count * unit_cycles[item]
         elif item == "mma_step":
             yield from ((name, share * count * unit_cycles[item]) for name, share in _mma_shares(layer, count, target))
+        elif item == "lookup_step" and layer.kind is LayerKind.SOFTMAX:
+            yield "tensor size", count * unit_cycles[item]
         elif item == "group" and layer.kind is LayerKind.MATMUL:
             yield "small tensor", count * unit_cycles[item]
         else:

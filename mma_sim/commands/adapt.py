@@ -25,19 +25,19 @@ from mma_sim.transforms.pixels import image_input, normalisation_for
 @click.command()
 @click.argument("model", type=MODEL)
 @click.option("-o", "--output", type=FILE, required=True, metavar="DIR", help="A new folder for the result.")
-@click.option("--plan", "plan_file", type=FILE, metavar="PLAN.json", help="Make the changes of `mmasim advise -o`.")
-@click.option("--data", type=FILE, metavar="DIR", help="Images, with no need for labels, to keep the accuracy with.")
+@click.option("--plan", "plan_file", type=FILE, metavar="PLAN.json", help="Follow a plan from `mmasim advise -o`.")
+@click.option("--data", type=FILE, metavar="DIR", help="Unlabelled images, which are used to keep the accuracy.")
 @click.option(
     "--distil",
     "distil_steps",
     type=click.IntRange(min=0),
     default=0,
     metavar="STEPS",
-    help="Also train on the original's outputs for --data, for 200 steps or so.",
+    help="Also distil from the original on --data. Try 200 steps.",
 )
 @click.option("--mean", metavar="R,G,B", help="In pixel values, 0 to 255.  [default: the model's own, or ImageNet's]")
 @click.option("--scale", metavar="R,G,B", help="The input is (pixel - mean) * scale, with a scale such as 1/58.4.")
-@click.option("--layers", "every_layer", is_flag=True, help="List every place that was changed or left out.")
+@click.option("--layers", "every_layer", is_flag=True, help="List every layer that was changed or skipped.")
 @change_options
 @budget_options
 @model_options
@@ -59,7 +59,7 @@ def command(
     deployment: Deployment,
     output_format: str,
 ) -> None:
-    """Change MODEL so that it meets a budget, or as a plan says, and write the result with its plan and weights.
+    """Change MODEL's layers so that it meets a budget, and write the result with its plan and weights.
 
     MODEL is a built-in design, file.py:function, timm:NAME, a checkpoint or an ONNX file. With --data, the changes are
     chosen by the damage that they do and the new layers are fitted to the original. Without it, the result needs

@@ -13,15 +13,15 @@ from mma_sim.errors import InputError
 
 _HELP = {
     "cameras": ("N", "Cameras that feed the model.  [with --fps alone: 1]"),
-    "fps": ("N", "Frames a second from each camera.  [with --cameras alone: 20]"),
-    "max_load": ("SHARE", "The share of a core that the frames may take, such as 85%.  [default: all]"),
-    "max_ddr_gb_per_s": ("N", "DDR bandwidth that the frames may take.  [default: all]"),
+    "fps": ("N", "Frames per second from each camera.  [with --cameras alone: 20]"),
+    "max_load": ("SHARE", "The share of the C7x's time that may be used, such as 85%.  [default: all]"),
+    "max_ddr_gb_per_s": ("N", "Limit on the DDR traffic at that frame rate.  [default: all]"),
     "max_time_ms": ("MS", "Limit on the time that one inference keeps the C7x busy."),
     "max_latency_ms": ("MS", "Limit on the latency, which is what an application waits."),
     "max_weight_kb": ("KB", "Limit on the weights."),
     "max_weight_share": ("SHARE", "Limit on the weights, as a share of L3."),
-    "max_l3_kb": ("KB", "Limit on the feature maps that are live at once."),
-    "min_layers": ("N", "The fewest convolutions and matrix products."),
+    "max_l3_kb": ("KB", "Limit on the tensors that must be in L3 (on-chip memory) at once."),
+    "min_layers": ("N", "Minimum number of conv/matmul layers."),
 }
 
 
@@ -85,7 +85,7 @@ budget_options_by_model = option_group(
     _typed,
     [
         *(click.option(_flag(key), multiple=True, metavar=name, help=text) for key, (name, text) in _HELP.items()),
-        click.option("--confident", is_flag=True, help="Pass only if the whole interval of each time fits."),
+        click.option("--confident", is_flag=True, help="Pass only if the whole likely range of each time fits."),
         click.option("--budget", "budget_file", type=FILE, metavar="FILE", help="A TOML file of limits."),
     ],
 )

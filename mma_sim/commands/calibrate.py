@@ -29,7 +29,7 @@ from mma_sim.targets import target_text
 @click.argument("files", nargs=-1, type=FILE, metavar="FILE...")
 @click.option("-o", "--output", type=FILE, metavar="FILE.toml", help="The target file to write.")
 @click.option("--published", is_flag=True, help="Fit to the published times instead, as the built-in targets were.")
-@click.option("--model", type=MODEL, metavar="MODEL", help="The network that the logs are of.")
+@click.option("--model", type=MODEL, metavar="MODEL", help="The model that the logs were measured on.")
 @layer_info_option
 @model_option_group(has_own_model_option=True)
 @deployment_options
@@ -44,7 +44,9 @@ def command(
     deployment: Deployment,
     output_format: str,
 ) -> None:
-    """Fit a target to measured times, and report the cross-validated error before and after.
+    """Fit the cost model to your own measurements, and write a file to give as --target.
+
+    It reports the cross-validated error before and after.
 
     A FILE is perfsim's CSV; a board's cycle log (with --model and --layer-info); or a CSV of whole models, with
     the columns model and call_time_ms. Give the options that the models were compiled with, such as --tidl.

@@ -18,7 +18,7 @@ from mma_sim.reports.tables import print_message, print_result
 @click.command()
 @click.argument("model", type=MODEL)
 @click.option("-o", "--output", type=FILE, metavar="OUT.onnx", help="Where to write the rewritten model.")
-@click.option("--layers", "every_layer", is_flag=True, help="List every place that was rewritten.")
+@click.option("--layers", "every_layer", is_flag=True, help="List every layer that was rewritten.")
 @model_options
 @deployment_options
 @budget_options
@@ -32,12 +32,14 @@ def command(
     budget: Budget | None,
     output_format: str,
 ) -> None:
-    """Make the rewrites that keep MODEL's function and cut its latency, and lower its opset to the release's.
+    """Rewrite an ONNX model so that it runs faster and gives the same outputs.
 
-    With a budget, a rewrite is left out if it would break a limit that MODEL meets.
+    Its opset is also lowered, if the TIDL release needs that.
 
-    Both models are run in onnxruntime, and nothing is written unless they agree. For a model that is not an ONNX file
-    with its weights, only the gain is reported.
+    With a budget, a rewrite is skipped if it would break a limit that MODEL meets.
+
+    Both models are run in ONNX Runtime, and nothing is written unless they agree. For a model that is not an ONNX file
+    with its weights, only the saving is reported.
     """
     result = optimize(estimate_graph(model_options.load(model), deployment), output, budget=budget)
     rows = list(map(suggestion_row, result.rewrites))

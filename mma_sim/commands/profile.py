@@ -31,9 +31,10 @@ def command(
     deployment: Deployment,
     output_format: str,
 ) -> None:
-    """Show the layer times in LOG beside those predicted for MODEL, and list the slow layers.
+    """Compare the layer times measured in LOG with those predicted for MODEL, and list the slow layers.
 
-    LOG holds the table that a board prints at debug_level 1, or perfsim's CSV. Other output around it does no harm.
+    LOG holds the table that a board prints at debug_level 1, or the CSV of perfsim, TI's simulator.
+    Other text around the table is ignored.
     """
     result = profile(estimate_graph(model_options.load(model), deployment), log, layer_info)
     for note in result.notes:

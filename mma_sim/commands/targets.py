@@ -14,7 +14,7 @@ from mma_sim.targets import SOC_NAMES, load_target
 @tidl_option
 @format_option
 def command(names: tuple[str, ...], tidl: str, output_format: str) -> None:
-    """List the SoCs and their validation error. Name a SoC or a target file to see its constants too."""
+    """List the supported SoCs. Name a SoC or a target file to see its cost model's constants too."""
     deployments = [Deployment(load_target(name), tidl=tidl) for name in names or SOC_NAMES]
     rows = [target_row(deployment.target) for deployment in deployments]
     document = [row | {"constants": dict(each.constants)} for row, each in zip(rows, deployments, strict=True)]

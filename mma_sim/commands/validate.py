@@ -13,14 +13,14 @@ from mma_sim.reports.validation import print_validation, validation_figure
 
 @click.command()
 @click.option("--target", type=TARGET, metavar="SOC", help="Show only this SoC's times.")
-@click.option("--tidl", metavar="RELEASE", help="Show only the times of this release's group of SDKs.")
+@click.option("--tidl", metavar="RELEASE", help="Show only the times from SDKs of this release's era.")
 @click.option("--all", "every_time", is_flag=True, help="List every published time too.")
 @outputs_option
 @format_option
 def command(
     target: str | None, tidl: str | None, every_time: bool, outputs: tuple[Path, ...], output_format: str
 ) -> None:
-    """Show the error, bias and interval coverage against published times, by SoC, release and family."""
+    """Show how close the predictions are to published measurements, by SoC, TIDL release and family of networks."""
     check_outputs(outputs)
     validation = validate(target, tidl=tidl)
     rows = validation.rows()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from mma_sim.adapting.results import Adaptation
 from mma_sim.analysis.advice.results import outcome
-from mma_sim.reports.advice import names_text, state_text
-from mma_sim.reports.phrases import counted
+from mma_sim.reports.advice import change_text, matches_text, names_text, state_text
+from mma_sim.reports.phrases import capitalised
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import Row, paragraph_lines, print_lines
 from mma_sim.reports.verdicts import conclusion
@@ -24,8 +24,8 @@ def adaptation_rows(result: Adaptation) -> list[Row]:
 def print_adaptation(result: Adaptation, every_layer: bool) -> None:
     sections = {
         "Changed": _changes(result, every_layer),
-        "Left out": _left_out(result, every_layer),
-        "Interface": (f"{change[0].upper()}{change[1:]}." for change in result.choice.interface_changes),
+        "Skipped": _left_out(result, every_layer),
+        "New I/O": (f"{capitalised(change)}." for change in result.choice.interface_changes),
         "Before": [state_text(result.before)],
         "After": [state_text(result.after)],
         "Accuracy": _accuracy(result),
@@ -45,17 +45,19 @@ def print_adaptation(result: Adaptation, every_layer: bool) -> None:
 
 def _changes(result: Adaptation, every_layer: bool) -> Iterator[str]:
     for sites in by_change(result.choice.sites):
-        heading = f"{sites[0].change.title} ({sites[0].change.kind})"
+        heading = change_text(sites)
         if every_layer:
             yield f"{heading}:"
             yield from (f"- {site.edit.subject}: {site.edit.what}" for site in sites)
         elif len(sites) == 1:
             yield f"{heading}: {sites[0].edit.what}, at {names_text([sites[0].edit.subject], False)}"
         else:
-            yield f"{heading}, {len(sites)} places: {names_text([site.edit.subject for site in sites], False, 1)}"
+            yield f"{heading}, {matches_text(len(sites))}"
+    if not every_layer and len(result.choice.sites) > len(by_change(result.choice.sites)):
+        yield "(--layers lists each match.)"
     if not result.choice.sites:
         listed = Counter(entry["change"] for entry in result.plan.module_record or ())
-        yield from (f"{change}, {counted(count, 'place')}" for change, count in listed.items())
+        yield from (f"{change}, {matches_text(count)}" for change, count in listed.items())
         if not listed:
             yield ("Nothing: the model meets the budget as it is." if result.verdict else "Nothing.")
 
@@ -72,12 +74,12 @@ def _left_out(result: Adaptation, every_layer: bool) -> Iterator[str]:
 
 def _accuracy(result: Adaptation) -> Iterator[str]:
     if recovery := result.recovery:
-        yield f"As changed, {recovery.changed}."
-        yield f"Fitted to the original, {recovery.fitted}."
+        yield f"Straight after the changes, {recovery.changed}."
+        yield f"After fitting the new layers to the original, {recovery.fitted}."
         if recovery.distilled:
-            yield f"Distilled, {recovery.distilled}."
+            yield f"After distillation, {recovery.distilled}."
         if recovery.at_new_size:
-            yield "The original was given the smaller input too, so these leave out the detail that is lost."
+            yield "The original was given the smaller input too, so these figures do not count the detail that is lost."
         if result.choice.needs_training:
             yield "Training on labelled data recovers more."
     elif result.needs_training:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from mma_sim.analysis.advice.results import Advice, EstimatedPlan, Suggestion
 from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
+from mma_sim.reports.change_effects import figure_changes
 from mma_sim.reports.phrases import counted, kb_text, listed, scaled, shortened, time_text
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import (
@@ -74,6 +75,8 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
         print_line()
     for number, suggestion in enumerate(shown, 1):
         print_matches(f"{number}. ", suggestion.how, suggestion.sites, every_layer, by_latency=advice.by_latency)
+        if every_layer:
+            _print_effects(advice, suggestion)
     if advice.plan:
         print_line()
         _print_plan(advice.plan, every_layer, advice.by_latency)
@@ -81,6 +84,15 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
         more = len(advice.suggestions) - len(suggestions)
         adds = f"adds {counted(more, 'smaller change')}, " if more else ""
         print_line(f"--layers {adds}explains every change and lists its layers.")
+
+
+def _print_effects(advice: Advice, suggestion: Suggestion) -> None:
+    budget = advice.plan.verdict.budgets[0] if advice.plan and advice.plan.verdict is not None else None
+    texts = [
+        f"{figure.label} {figure.value} ({'; '.join(filter(None, (figure.change, figure.outcome)))})"
+        for figure in figure_changes(advice.estimate, suggestion.estimate, budget)
+    ]
+    print_paragraph(", ".join(texts), "   Then: ")
 
 
 def _foremost(suggestions: Sequence[Suggestion], count: int) -> Sequence[Suggestion]:
@@ -154,10 +166,10 @@ def print_suggestions(
     _print_rough_savings(suggestions, every_layer)
 
 
-def rough_saving_text(suggestion: Suggestion) -> str:
+def rough_saving_text(constants: Sequence[str]) -> str:
     """Why a saving is less certain than the others."""
-    constants = " and ".join(f"{name} ({CONSTANTS[name].meaning})" for name in suggestion.weak_constants)
-    return f"it depends on {constants}, for which there are few published measurements"
+    named = " and ".join(f"{name} ({CONSTANTS[name].meaning})" for name in constants)
+    return f"few published measurements back the cost model's {named}"
 
 
 def _marks(suggestion: Suggestion, by_latency: bool) -> str:
@@ -165,10 +177,13 @@ def _marks(suggestion: Suggestion, by_latency: bool) -> str:
 
 
 def _print_rough_savings(suggestions: Sequence[Suggestion], every_layer: bool) -> None:
-    rough = {number: item for number, item in enumerate(suggestions, 1) if item.weak_constants}
+    rough: dict[tuple[str, ...], list[str]] = {}
+    for number, item in enumerate(suggestions, 1):
+        if item.weak_constants:
+            rough.setdefault(item.weak_constants, []).append(f"#{number}")
     if every_layer:
-        for number, item in rough.items():
-            print_paragraph(f"Saving {number} is rough: {rough_saving_text(item)}.", "~ ")
+        for constants, numbers in rough.items():
+            print_paragraph(f"{', '.join(numbers)}: {rough_saving_text(constants)}.", "~ ")
     elif rough:
         print_line("~ marks a rough saving, which few published measurements back.")
 

@@ -11,7 +11,7 @@ from mma_sim.graphs.graph import Graph, Node
 from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.reports.phrases import kb_text, listed, scaled, time_text
 from mma_sim.reports.text import shape_text
-from mma_sim.reports.verdicts import amount_text, check_title
+from mma_sim.reports.verdicts import amount_text, check_title, gap_text
 from mma_sim.transforms.edits.screening import Site, fallback_count
 from mma_sim.transforms.edits.widths import channels_of
 
@@ -27,11 +27,8 @@ class FigureChange(NamedTuple):
         """`FAIL: 0.300 ms over the limit`."""
         if not (limited := self.check):
             return ""
-        gap = amount_text(abs(limited.judged_value - limited.limit), limited.unit)
-        side = "over" if limited.judged_value > limited.limit else "under"
-        subject = "its likely range ends " if limited.confident and limited.interval else ""
-        result = limited.result if limited.passed else limited.result.upper()
-        return f"{result}: {subject}{gap} {side} the {'minimum' if limited.is_minimum else 'limit'}"
+        subject = "the top of its likely range is " if limited.confident and limited.interval else ""
+        return f"{limited.result if limited.passed else limited.result.upper()}: {subject}{gap_text(limited)}"
 
 
 def figure_changes(before: Estimate, after: Estimate, budget: Budget | None) -> list[FigureChange]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.graph import Tensor
+from mma_sim.reports.advice import matches_text
 from mma_sim.reports.findings import finding_lines
 from mma_sim.reports.phrases import counted, kb_text, likely_text, listed, time_text
 from mma_sim.reports.tables import Row, paragraph_lines, print_lines
@@ -41,7 +42,7 @@ def print_deployed(result: "DeployedModel") -> None:
 def _facts(result: "DeployedModel") -> Iterator[tuple[str, str]]:
     after = result.after
     yield "Wrote", f"{result.folder}: {', '.join(result.files)}"
-    yield "Model", f"opset {result.opset}; matches the original in onnxruntime (relative error {result.max_error:.1g})"
+    yield "Model", f"opset {result.opset}; matches the original in ONNX Runtime (relative error {result.max_error:.1g})"
     yield "Input", _tensors(after.graph.inputs)
     if result.normalisation:
         is_in_model = any(saving.chosen and saving.option == "uint8_input" for saving in result.savings)
@@ -59,7 +60,7 @@ def _facts(result: "DeployedModel") -> Iterator[tuple[str, str]]:
     if after.weight_bytes > result.before.weight_bytes:
         yield "Weights", f"{kb_text(after.weight_bytes)} on the C7x, up from {kb_text(result.before.weight_bytes)}"
     for index, rewrite in enumerate(result.rewrites):
-        matches = "1 match" if len(rewrite.sites) == 1 else f"{len(rewrite.sites):,} matches"
+        matches = matches_text(len(rewrite.sites))
         yield (
             "" if index else "Rewrites",
             f"{rewrite.title} ({matches}): {_change(rewrite.call_saving_us, is_made=True)}",

@@ -16,7 +16,7 @@ _MOST_SLOW_LAYERS = 10
 _NOTABLE_CHANGE = 0.05
 
 _LAYER_COLUMNS = (
-    Column("rows", "Row"),
+    Column("rows", "Log row"),
     Column("name", "Layer"),
     Column("op", "Op"),
     Column("measured_us", "Measured us", ",.1f"),
@@ -25,13 +25,13 @@ _LAYER_COLUMNS = (
 )
 _SLOW_COLUMNS = (
     *_LAYER_COLUMNS[:2],
-    Column("excess_us", "Lost us", ",.1f"),
+    Column("excess_us", "Excess us", ",.1f"),
     Column("ratio", "Ratio", ".2f"),
-    Column("kernel_share", "In the kernel", ".0%"),
-    Column("bound", "Expected bound"),
+    Column("kernel_share", "Computing", ".0%"),
+    Column("bound", "Predicted limit"),
 )
 _UNMATCHED_COLUMNS = (
-    Column("rows", "Row"),
+    Column("rows", "Log row"),
     Column("line", "Line", "d"),
     Column("tensor", "Tensor"),
     Column("measured_us", "Measured us", ",.1f"),
@@ -98,32 +98,38 @@ def print_profile(profile: Profile) -> None:
 def _print_totals(profile: Profile) -> None:
     estimate, ratio = profile.estimate, profile.median_ratio
     calls = f", the median of {counted(profile.calls - 1, 'inference')} after the first" if profile.calls > 1 else ""
-    print_paragraph(f"{time_text(profile.measured_us)} in all the log's rows{calls}", "Measured   ")
+    print_paragraph(f"{time_text(profile.measured_us)} for all the layers in the log{calls}", "Measured   ")
     at_least = "" if estimate.complete else "at least "
     likely = "likely {} to {}".format(*map(time_text, profile.predicted_interval_us))
     print_paragraph(f"{at_least}{time_text(profile.predicted_us)} on {estimate.target} ({likely})", "Predicted  ")
     if on_arm := [layer.name for layer in profile.arm_layers]:
         about = f"{counted(len(on_arm), 'layer')}, predicted at {time_text(estimate.arm_time_us)}"
-        print_paragraph(f"{about}, in neither total since no log has them: {listed(on_arm)}", "Arm cores  ")
+        print_paragraph(
+            f"{about}, left out of both totals since TIDL does not log them: {listed(on_arm)}", "Arm cores  "
+        )
     if ratio is None:
         return
     if profile.unmatched or profile.unmeasured:
         measured = time_text(sum(layer.measured_us for layer in profile.layers))
         predicted = time_text(sum(layer.predicted_us for layer in profile.layers))
-        print_paragraph(f"{measured} against {predicted} in {counted(len(profile.layers), 'layer')}", "Matched    ")
+        print_paragraph(
+            f"{measured} against {predicted} predicted, in {counted(len(profile.layers), 'layer')}", "Matched    "
+        )
     verdict = f"the median layer takes {ratio:.2f} times its predicted time"
     verdict += "." if profile.slow_layers else ", and none stands out as slow."
     if not 1 / SLOW_RATIO < ratio < SLOW_RATIO:
         verdict += " Most layers are off: check --target, --bits and the clock, or fit them with `mmasim calibrate`."
     print_paragraph(verdict, "Layers     ")
     if missing := [layer.name for layer in profile.unmeasured]:
-        print_paragraph(f"{counted(len(missing), 'layer')} of the model: {listed(missing)}", "No row for ")
+        print_paragraph(f"{counted(len(missing), 'layer')} of the model: {listed(missing)}", "Not in log ")
 
 
 def print_calibration(calibration: "Calibration") -> None:
     changes = [row | {"change": row["after"] / row["before"] - 1} for row in calibration.constants]
     if moved := [row for row in changes if abs(row["change"]) >= _NOTABLE_CHANGE]:
-        print_table(_CONSTANT_COLUMNS, moved, title=f"Constants that moved by {_NOTABLE_CHANGE:.0%} or more")
+        print_table(
+            _CONSTANT_COLUMNS, moved, title=f"Cost model constants that changed by {_NOTABLE_CHANGE:.0%} or more"
+        )
         print_line()
     if models := [time for time in calibration.times if time.is_whole_model]:
         print_table(_MODEL_COLUMNS, [asdict(time) | {"name": shortened(time.name, _NAME_WIDTH)} for time in models])
@@ -133,5 +139,5 @@ def print_calibration(calibration: "Calibration") -> None:
         print_table(_UNUSED_COLUMNS, rows, title=f"{counted(len(rows), 'row')} not used")
         print_line()
     print_line(f"Median error over {counted(len(calibration.times), 'measured time')}")
-    print_line(f"  before  {calibration.error_before:6.1%}  as {calibration.base.name}")
-    print_line(f"  after   {calibration.error_after:6.1%}  cross-validated")
+    print_line(f"  before  {calibration.error_before:6.1%}  with the constants of {calibration.base.name}")
+    print_line(f"  after   {calibration.error_after:6.1%}  cross-validated: on times that were held out of the fit")

@@ -19,13 +19,14 @@ def print_optimization(result: Optimization, every_layer: bool) -> None:
     print_line(title(result.before))
     print_line()
     if result.rewrites:
+        print_line("Rewrites, each of which keeps the outputs the same")
         print_suggestions(result.rewrites, result.before, with_kind=False, every_layer=every_layer)
         for number, rewrite in enumerate(result.rewrites if every_layer else (), 1):
             print_matches(f"{number}. ", rewrite.how, rewrite.sites, every_layer)
     elif result.skipped:
-        print_line("No exact rewrite was made. `mmasim advise` also ranks changes that need retraining.")
+        print_line("No rewrite was made. `mmasim advise` also ranks changes that need retraining.")
     else:
-        print_line("No exact rewrite is predicted to gain. `mmasim advise` also ranks changes that need retraining.")
+        print_line("No rewrite is predicted to save time. `mmasim advise` also ranks changes that need retraining.")
     print_line()
     for label, text in _findings(result, every_layer):
         print_paragraph(text, f"{label}:".ljust(_LABEL_WIDTH))
@@ -51,10 +52,10 @@ def _findings(result: Optimization, every_layer: bool) -> Iterator[tuple[str, st
     if result.has_weights and (options := _renamed_options(result)):
         yield "Names", f"some layers that you named were replaced. For the new model, give {options}"
     if is_changed and result.max_error is not None:
-        finding = f"differ by {result.max_error:.1g} of their largest value" if result.max_error else "are the same"
-        yield "Checked", f"in onnxruntime the outputs {finding}."
+        finding = f"match, with a relative error of {result.max_error:.1g}" if result.max_error else "are the same"
+        yield "Checked", f"in ONNX Runtime, the two models' outputs {finding}."
     elif is_changed:
-        yield "Note", "the model has no weights to rewrite, so this is only the predicted gain."
+        yield "Note", "the model has no weights to rewrite, so this is only the predicted saving."
 
 
 def _growth_text(result: Optimization) -> str:
@@ -67,9 +68,9 @@ def _growth_text(result: Optimization) -> str:
 
 def _lowering_findings(lowering: Lowering, release: str, every_layer: bool) -> Iterator[tuple[str, str]]:
     if lowering.after != lowering.before:
-        text = f"from {_versions_text(lowering.before)} to {_versions_text(lowering.after)}, which {release} reads."
+        text = f"lowered from {_versions_text(lowering.before)} to {_versions_text(lowering.after)}, which {release} supports."
         decomposed = f" Written as simpler operators: {', '.join(lowering.decomposed_ops)}."
-        yield "Lowered", text + decomposed * bool(lowering.decomposed_ops)
+        yield "Opset", text + decomposed * bool(lowering.decomposed_ops)
     if lowering.obstacles:
         yield "Problem", f"the model stays at {_versions_text(lowering.before)}, so {release} cannot read it."
     for reason, nodes in _by_reason((f"{item.node} ({item.op})", item.reason) for item in lowering.obstacles).items():

@@ -11,8 +11,8 @@ from mma_sim.targets.constants import CONSTANTS
 
 _COLUMNS = (
     Column("name", "Target"),
-    Column("cores", "Cores", "d"),
-    Column("mma_side", "MMA", "d"),
+    Column("cores", "C7xs", "d"),
+    Column("mma_side", "MMA size", "d"),
     Column("clock_mhz", "MHz", ",.0f"),
     Column("l2_kb", "L2 kB", ",.0f"),
     Column("l3_kb", "L3 kB", ",.0f"),
@@ -24,7 +24,7 @@ _OTHER_KEYS = ("arm_core", "arm_cores", "arm_clock_mhz", "error_basis")
 _CONSTANT_COLUMNS = (
     Column("name", "Constant"),
     Column("value", "Value", ",.5g"),
-    Column("spread", "Known to", ".0%"),
+    Column("spread", "Uncertainty", ".0%"),
     Column("meaning", "Meaning"),
 )
 
@@ -36,7 +36,7 @@ def target_row(target: Target) -> dict[str, Any]:
 def print_targets(targets: Sequence[Target]) -> None:
     print_table(_COLUMNS, map(target_row, targets))
     print_line()
-    print_line("What each error rests on:")
+    print_line("Error is that of a predicted latency:")
     for target in targets:
         print_paragraph(target.error_basis, f"  {target.name}: ")
 
@@ -59,7 +59,9 @@ def constant_rows(deployment: Deployment) -> list[dict[str, Any]]:
 def print_constants(deployment: Deployment) -> None:
     rows = constant_rows(deployment)
     print_line()
-    print_table(_CONSTANT_COLUMNS, rows, title=f"Constants of {deployment.target.name}, {deployment.release.title}")
+    print_table(
+        _CONSTANT_COLUMNS, rows, title=f"Cost model constants of {deployment.target.name}, {deployment.release.title}"
+    )
     names = ", ".join(f"{row['name']} ({row['rests_on']})" for row in rows if row["rests_on"])
     print_line()
-    print_paragraph(f"Known to: one standard deviation of the published fit. These rest on one family: {names}.")
+    print_paragraph(f"Uncertainty is one standard deviation. Fitted to one family of networks only: {names}.")

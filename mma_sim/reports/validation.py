@@ -18,30 +18,33 @@ _COMPARISON_COLUMNS = (
     Column("releases", "Releases"),
     Column("name", "What"),
     Column("published_us", "Published us", ",.1f"),
-    Column("error", "In the fit", "+.1%"),
+    Column("error", "Fitted", "+.1%"),
     Column("held_out_error", "Held out", "+.1%"),
-    Column("covered", "Covered"),
+    Column("covered", "In range"),
 )
 _ERROR_COLUMNS = (
-    Column("measurements", "Times", "d"),
-    Column("mean_error", "In the fit", ".1%"),
+    Column("measurements", "Count", "d"),
+    Column("mean_error", "Fitted", ".1%"),
     Column("held_out_mean_error", "Held out", ".1%"),
     Column("held_out_bias", "Bias", "+.1%"),
     Column("held_out_worst_error", "Worst", "+.1%"),
-    Column("coverage", "Covered", ".0%"),
+    Column("coverage", "In range", ".0%"),
 )
 _HEADINGS = {
-    "source": "Mean absolute error against",
+    "source": "Published measurements",
     "soc": "Board latencies by SoC",
     "releases": "Board latencies by release",
     "family": "Board latencies by family",
 }
-_KEY = (
-    "Held out: predicted by a fit that saw no time of that family of networks, on any SoC. The bias, the worst error "
-    "and the coverage are of those predictions. A bias below zero is too fast. Covered: the share of published "
-    "latencies inside their interval, which should be 80%. In no fit: MMANet, which is rebuilt from its paper's "
-    "totals, and Arm times that were taken with TensorFlow Lite or with graph optimisation off."
-)
+_KEY_WIDTH = 14
+_KEY = {
+    "Fitted": "The mean absolute error on measurements that the cost model was fitted to.",
+    "Held out": "The same with that family of networks held out of the fit: the better guide for a new network.",
+    "Bias, Worst": "The mean and the largest held-out error. Below zero, the prediction was too fast.",
+    "In range": "The share of measurements inside the predicted likely range. It should be 80%.",
+    "Never fitted": "MMANet, which is rebuilt from its paper's totals, and Arm times that were measured with "
+    "TensorFlow Lite or with graph optimisation off.",
+}
 
 
 def print_validation(validation: Validation, *, every_time: bool = False) -> None:
@@ -50,6 +53,8 @@ def print_validation(validation: Validation, *, every_time: bool = False) -> Non
         own = [row for row in rows if (row["source"], row["in_fit"]) == (source, in_fit)]
         print_table(_COMPARISON_COLUMNS, own, title=_label(source[0].upper() + source[1:], in_fit))
         print_line()
+    print_line("How far the predictions are from published measurements")
+    print_line()
     for by, heading in _HEADINGS.items():
         summaries = [
             asdict(item) | {"group": _label(item.group, item.in_fit)} for item in validation.summaries if item.by == by
@@ -57,15 +62,16 @@ def print_validation(validation: Validation, *, every_time: bool = False) -> Non
         if summaries:
             print_table((Column("group", heading), *_ERROR_COLUMNS), summaries)
             print_line()
-    print_paragraph(_KEY)
-    if validation.sole_sources:
+    for term, meaning in _KEY.items():
+        print_paragraph(meaning, term.ljust(_KEY_WIDTH))
+    if every_time and validation.sole_sources:
         names = ", ".join(f"{name} ({family})" for name, family in validation.sole_sources.items())
         print_line()
-        print_paragraph(f"These constants rest on one family, and widen the intervals that depend on them: {names}.")
+        print_paragraph(f"Fitted to one family only, so predictions that use them get a wider range: {names}.")
 
 
 def _label(group: str, in_fit: bool) -> str:
-    return group if in_fit else f"{group}, in no fit"
+    return group if in_fit else f"{group}, never fitted"
 
 
 def validation_figure(validation: Validation) -> "Figure":

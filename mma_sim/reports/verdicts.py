@@ -179,7 +179,7 @@ def conclusion(verdict: Verdict) -> str:
     """Why the verdict is what it is. It follows the result and a colon, so it starts in lower case."""
     sentences = []
     if verdict.passed:
-        tightest = min(verdict.checks, key=lambda check: check.margin)
+        tightest = min(verdict.checks, key=lambda check: (not check.within_error_band, check.margin))
         sentences.append(f"every budget is met; {margin_text(verdict, tightest)}.")
     if broken := [check for check in verdict.checks if check.result == "fail"]:
         texts = [margin_text(verdict, check) for check in broken[:_FAILURES_SPELLED_OUT]]
@@ -201,13 +201,21 @@ def margin_text(verdict: Verdict, check: Check) -> str:
     whose = f" of {check.model}" if check.model and len(verdict.names) > 1 else ""
     verb = "are" if check.budget in ("weights", "layers") else "is"
     bound = "likely up to " if check.confident and check.interval else "at least " if check.lower_bound else ""
-    value, gap, limit = (
-        amount_text(number, check.unit)
-        for number in (check.judged_value, abs(check.judged_value - check.limit), check.limit)
-    )
+    value, limit = amount_text(check.judged_value, check.unit), amount_text(check.limit, check.unit)
+    return f"{check_title(verdict, check)}{whose} {verb} {bound}{value}, {gap_text(check)} of {limit}"
+
+
+def gap_text(check: Check) -> str:
+    """`1.000 ms under the limit`, or `just under the limit` if the gap is too small to print."""
+    gap = abs(check.judged_value - check.limit)
     side = "over" if check.judged_value > check.limit else "under"
-    limit_name = "minimum" if check.is_minimum else "limit"
-    return f"{check_title(verdict, check)}{whose} {verb} {bound}{value}, {gap} {side} the {limit_name} of {limit}"
+    if check.margin == 0:
+        distance = "exactly at"
+    elif round(gap, _DECIMALS[check.unit]) == 0:
+        distance = f"just {side}"
+    else:
+        distance = f"{amount_text(gap, check.unit)} {side}"
+    return f"{distance} the {'minimum' if check.is_minimum else 'limit'}"
 
 
 def _close_call_text(verdict: Verdict) -> str:

@@ -53,7 +53,7 @@ def test_what_is_advised_is_delivered_and_the_folder_rebuilds_it(mmasim, budget)
 
 def test_it_says_what_changed_and_that_training_is_needed(mmasim, budget):
     text = " ".join(mmasim("adapt", *MODEL, *budget, "-o", "deep/out").stdout.split())
-    for words in ("Changed", "Before latency", "After latency", "needs training", "Left out relu at 5", "PASS"):
+    for words in ("Changed", "Before latency", "After latency", "needs training", "Skipped relu at 5", "PASS"):
         assert words in text
 
 

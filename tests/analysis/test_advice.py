@@ -297,7 +297,9 @@ def test_a_saving_names_the_weakly_known_constants_that_it_rests_on(mmasim, monk
     text = " ".join(mmasim("advise", "fastscnn").stdout.split())
     assert "~" in text.partition("~ marks a rough saving")[0]
     explained = " ".join(mmasim("advise", "fastscnn", "--layers").stdout.split())
-    assert explained.count(f"{name} ({constant.meaning})") == len(document["suggestions"])
+    assert (
+        f"#{len(document['suggestions'])}: few published" in explained and f"{name} ({constant.meaning})" in explained
+    )
 
 
 def test_no_budget_gets_no_verdict(mmasim):

@@ -383,7 +383,7 @@ def test_without_weights_only_the_gain_is_reported(mmasim, tmp_path, stored_as):
 
 
 def test_a_built_in_is_taken_wholly_onto_the_c7x(mmasim):
-    assert "only the predicted gain" in mmasim("optimize", "dabnet").stdout
+    assert "only the predicted saving" in mmasim("optimize", "dabnet").stdout
     assert mma_sim.optimize("lmffnet").after.offloads_whole
 
 

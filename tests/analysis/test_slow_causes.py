@@ -33,3 +33,19 @@ def test_no_cause_is_negative_and_only_tensors_outside_l3_spill(design, target):
         assert min(shares.values()) > 0
         if "spilling" in shares:
             assert any(buffer.l3_bytes < buffer.size_bytes for buffer in layer.task.inputs + layer.task.outputs)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "cause"),
+    [
+        ("Sigmoid", (1, 32, 128, 128), "activation"),
+        ("Softmax", (1, 512, 512), "tensor size"),
+        ("MatMul", (256, 8, 8), "small tensor"),
+    ],
+)
+def test_other_operators_have_causes_of_their_own(tmp_path, op, shape, cause):
+    net = OnnxBuilder()
+    x = net.input(shape)
+    net.op(op, *[x] * (2 if op == "MatMul" else 1))
+    estimate = mma_sim.estimate(net.save(tmp_path / "op.onnx"))
+    assert slow_causes(estimate, estimate.layers[1])[0].name == cause

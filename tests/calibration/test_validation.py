@@ -107,7 +107,7 @@ def test_a_fit_finds_a_known_change_and_ignores_the_group_held_out(refitted):
 def test_the_command_shows_every_time_on_request_and_draws_a_plot(mmasim, validation):
     text = mmasim("validate", "--all", "-o", "errors.svg").stdout
     assert all(f"{item.published_us:,.1f}" in text for item in validation.comparisons)
-    assert all(heading in text for heading in ("by SoC", "by release", "by family", "Bias", "Covered"))
+    assert all(heading in text for heading in ("by SoC", "by release", "by family", "Bias", "In range"))
     assert "yolox" in Path("errors.svg").read_text()
 
 

@@ -226,3 +226,12 @@ def test_a_denied_node_need_be_in_only_one_of_the_models(mmasim, command):
 def test_a_time_limit_says_that_it_leaves_out_the_arm_cores(mmasim, options, is_said):
     text = words(mmasim("check", chain("a.onnx"), "--max-time-ms", 500, *options.split()))
     assert ("leaves out the layers on the Arm cores" in text) == is_said
+
+
+@pytest.mark.parametrize(
+    ("limit_kb", "status", "said"),
+    [(1300, 0, "100.0 kB under"), (1200, 0, "exactly at"), (1199.99, 1, "just over"), (1000, 1, "200.0 kB over")],
+)
+def test_the_verdict_gives_the_figure_and_its_distance_from_the_limit(mmasim, limit_kb, status, said):
+    text = words(mmasim("check", chain("a.onnx"), "--max-l3-kb", limit_kb, status=status))
+    assert f"L3 memory is 1,200.0 kB, {said} the limit" in text

@@ -17,7 +17,7 @@ NAMES = [
     "softplus",
     *("t5/to_c7x_1", "head\\n1", "t6/from_c7x"),
 ]
-WIDE, NARROW = {"width": 1400, "height": 900}, {"width": 400, "height": 800}
+WIDE, NARROW = {"width": 1366, "height": 768}, {"width": 400, "height": 800}
 
 expect.set_options(timeout=30_000)
 
@@ -119,7 +119,7 @@ def test_the_terms_add_up_to_the_layers_cycles(open_report, small):
         phases[title.split()[0]] = number(total)
     cycles = number(page.text_content("#terms tfoot td"))
     assert cycles == pytest.approx(small.layers[2].board_time_us * small.deployment.target.clock_mhz, abs=1)
-    added = phases["Dispatch"] + phases["Setup"] + phases["Fill"] + max(phases["Compute"], phases.get("Transfer", 0))
+    added = phases["Dispatch"] + phases["Setup"] + phases["Load"] + max(phases["Compute"], phases.get("Transfer", 0))
     assert added == pytest.approx(cycles, abs=3)
     assert f"{32 * 32 * 5 * 5 * 64 * 64:,}" in page.text_content("#details dl")
 
@@ -145,7 +145,7 @@ def test_the_table_sorts_and_filters(open_report, small):
 def test_the_keyboard_reaches_every_view(open_report, small):
     page = open_report(small)
     visited = []
-    while "graph-chart" not in visited:
+    while "roofline-chart" not in visited:
         page.keyboard.press("Tab")
         visited.append(page.evaluate("document.activeElement.id"))
         assert len(visited) < 50
@@ -191,9 +191,9 @@ def test_the_page_says_what_the_terminal_says(open_report, mmasim, tmp_path):
     page = open_report(estimate)
     shown = page.locator(".figures > div, #breakdown-legend li").all_text_contents()
     assert len(shown) == 12
-    assert [text for text in shown if " ".join(text.split()) not in terminal] == []
-    assert page.text_content("#file-problems p") in terminal  # opset 17 is too new
-    assert page.locator("#fallbacks li", has_text="Softplus").locator("b").text_content() == "2.50 ms on the Arm cores"
+    assert [text for text in shown if " ".join(text.split()).replace("µs", "us") not in terminal] == []
+    assert page.text_content("#file-problems p") in terminal.replace("`", "")  # opset 17 is too new
+    assert page.locator("#fallback-1 b").text_content() == "2.50 ms on the Arm cores"
     assert page.locator("#verdict").count() == 0
 
 
@@ -226,8 +226,10 @@ def test_advice_is_listed_and_leads_to_its_layers(open_report):
     assert page.text_content("#verdict-text h2") == "Misses the budget"
     suggestions = mma_sim.advise(estimate).suggestions
     assert page.locator("#advice h3").all_text_contents() == [suggestion.title for suggestion in suggestions]
-    page.locator("#advice li", has_text=suggestions[0].title).locator(".layer-link").first.dispatch_event("click")
-    assert suggestions[0].layers[0] in page.text_content("#details dl")
+    card = page.locator("#advice-1")
+    card.locator("details").evaluate("details => details.open = true")
+    card.locator(".layer-link").first.click()
+    assert page.get_attribute("#layer-advice a", "href") == "#advice-1"
     heats = page.evaluate(
         "[...document.querySelectorAll('.node:not(.input)')].map(n => [+n.dataset.layer, n.classList[1]])"
     )
@@ -240,7 +242,7 @@ def test_a_narrow_window_never_scrolls_sideways(open_report, small):
     page = open_report(small, Budget(fps=30), window=NARROW)
     expect(page.locator("#details")).to_be_hidden()
     page.locator("#row-1 .name").click()
-    expect(page.locator("#terms")).to_be_in_viewport()
+    expect(page.locator("#causes")).to_be_in_viewport()
     assert page.locator("#row-1").bounding_box()["y"] < page.locator("#details").bounding_box()["y"]
     assert page.evaluate("[document.documentElement.scrollWidth, details.scrollWidth]") == [400, 400]
     page.keyboard.press("Escape")
@@ -284,3 +286,128 @@ def test_the_command_writes_one_file_and_keeps_its_inputs(mmasim, tmp_path):
     for source in (model, "budget.toml"):
         assert "it is an input" in mmasim("report", model, "--budget", "budget.toml", "-o", source, status=2).stderr
     assert "does not exist" in mmasim("report", model, "-o", "missing/out.html", status=2).stderr
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """Names and shapes that look like kernels and dilations, long names that differ early, and an L3 overflow."""
+    net = OnnxBuilder()
+    x = net.conv(net.input((1, 3, 320, 320)), 3, 192, kernel=1, name="pointwise")
+    x = net.conv(x, 192, 192, stride=2, name="head4_1x1")
+    x = net.conv(x, 192, 192, group=192, dilations=[4, 4], name="dilated")
+    for branch in "ab":
+        x = net.op("Relu", net.conv(x, 192, 192, name=f"/model/{branch}{'/block.0' * 12}/Conv"))
+    pooled = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, name="conv_pool")
+    return mma_sim.estimate(net.save(tmp_path_factory.mktemp("mixed") / "mixed.onnx", pooled))
+
+
+def test_each_word_of_the_filter_tests_one_thing(open_report, mixed):
+    page, side = open_report(mixed), mixed.outputs[0].shape[-1]
+    for words, expected in {
+        "conv 1x1": ["pointwise"],
+        "1x1": ["pointwise"],
+        "d4": ["dilated"],
+        "name:d4": ["head4_1x1"],
+        "CONV  s2": ["head4_1x1"],
+        "depthwise": ["dilated"],
+        f"maxp {side}\u00d7{side}": ["conv_pool"],
+        "conv 192x320": ["pointwise"],
+        "20x20": [],
+    }.items():
+        page.fill("#filter", words)
+        assert (words, row_names(page)) == (words, expected)
+
+
+def test_after_back_the_table_is_filtered_as_the_boxes_say(open_report, mixed):
+    page = open_report(mixed)
+    page.locator("#filter").press_sequentially("s2")
+    page.select_option("#filter-unit", "mma")
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.locator("#filter")).to_have_value("s2")
+    expect(page.locator("#table-rows .name")).to_have_text(["head4_1x1"])
+
+
+def test_l3_overflow_is_a_number_and_its_layers_are_listed(open_report, mixed):
+    page = open_report(mixed)
+    # The pointwise layer's output and the next one's are live together, and tensors may take 5,952 kB.
+    overflow = f"{192 * (320**2 + 160**2) // 1024 - 5952:,}"
+    assert page.text_content("#overflow b") == f"{overflow} kB"
+    page.get_by_role("button", name="List them").click()
+    assert len(row_names(page)) == sum(layer.overflow_bytes > 0 for layer in mixed.layers) < len(mixed.layers)
+    assert page.text_content("#table-rows > :first-child > :last-child") == overflow
+    assert f"L3 overflow{overflow} kB" in page.text_content("#details dl")
+    page.select_option("#filter-cause", "spilling")
+    assert "pointwise" in row_names(page)
+
+
+def test_long_names_are_shown_whole(open_report, mixed):
+    page = open_report(mixed)
+    assert max(map(len, row_names(page))) > 100
+    is_cut = "name => name.scrollWidth > name.clientWidth || name.offsetHeight > name.parentNode.clientHeight - 10"
+    assert not any(page.locator("#table-rows .name").evaluate_all(f"names => names.map({is_cut})"))
+    assert page.evaluate("tableBox.scrollWidth <= tableBox.clientWidth")
+
+
+def test_advice_gives_its_effect_on_every_budget_and_marks_its_layers(open_report, mixed):
+    budget = Budget(max_time_ms=0.8 * mixed.board_time_us / 1e3, max_weight_kb=900, max_l3_kb=1000)
+    page = open_report(mixed, budget)
+    pruning = next(each for each in mma_sim.advise(mixed).suggestions if each.change == "prune")
+    card = page.locator("#advice .cards > li", has=page.locator("h3", has_text=pruning.title))
+    effects = [" ".join(text.split()) for text in card.locator(".effects > div").all_text_contents()]
+    weights_kb = (mixed.weight_bytes + pruning.weight_bytes_change) / 1024
+    assert effects[1].startswith(f"Weights {weights_kb:,.1f} kB (-")
+    assert effects[1].endswith(f"pass: {900 - weights_kb:,.1f} kB under the limit")
+    assert effects[0].startswith("Board time") and re.fullmatch("L3 memory .* FAIL: .* over the limit", effects[2])
+    card.get_by_role("button", name="Mark in the table and graph").click()
+    assert "192 to 127 channels" in page.locator("#table-rows .change").all_text_contents()
+    marked = [row.get_attribute("data-layer") for row in page.locator("#table-rows > *").all()]
+    assert [node.get_attribute("data-layer") for node in page.locator(".node.marked").all()] == marked
+    page.uncheck("#filter-marked")
+    assert len(marked) == page.locator("#table-rows > .marked").count() < len(row_names(page))
+
+
+def test_a_plans_margin_is_on_the_figure_that_it_prints(open_report, mixed, mmasim):
+    limit_ms = round(0.8 * mixed.board_time_us / 1e3, 3)
+    page = open_report(mixed, Budget(max_time_ms=limit_ms))
+    terminal = " ".join(mmasim("advise", mixed.graph.source_files[0], "--max-time-ms", limit_ms).stdout.split())
+    for text in (page.text_content("#advice-1"), terminal):
+        value, margin = re.search(r"board time is (\S+) ms, (\S+) ms under the limit", text).groups()
+        assert number(value) + number(margin) == pytest.approx(limit_ms, abs=0.0011)
+
+
+def test_the_panel_says_why_a_layer_is_slow_and_links_to_its_advice(open_report):
+    page = open_report(
+        mma_sim.estimate("mmanet", start="l3_aspp.branches.3.depthwise.conv", end="l3_aspp.branches.3.depthwise.act")
+    )
+    assert re.match(r"\d+% dilation", page.text_content("#causes li"))
+    page.locator("#layer-advice").get_by_role("link", name="Merge narrow conv groups").click()
+    expect(page.locator(":target h3")).to_have_text("Merge narrow conv groups")
+    expect(page.locator(":target")).to_be_in_viewport()
+
+
+def test_the_slowest_layer_is_in_view_on_load(open_report):
+    page = open_report(mma_sim.estimate("mmanet", target="am62a", arm_times_us={"resize_1": 9000}, deny=["resize_1"]))
+    assert int(page.get_attribute("[aria-selected=true]", "data-layer")) > 100
+    for box, mark in (("#layer-table", "[aria-selected=true]"), ("#graph-chart", ".node.selected")):
+        outer, inner = page.locator(box).bounding_box(), page.locator(mark).bounding_box()
+        assert outer["y"] < inner["y"] < outer["y"] + outer["height"] - inner["height"]
+
+
+def test_the_keyboard_pans_and_reaches_and_scrolls_the_panel(open_report, mixed):
+    page = open_report(mixed, window={"width": 1366, "height": 400})
+    name, chart = selected_name(page), page.locator("#timeline-chart")
+    chart.press("+")
+    chart.press("+")
+    start_ns = page.evaluate("view.startNs")
+    chart.press("Shift+ArrowRight")
+    assert page.evaluate("view.startNs") > start_ns
+    chart.press("Enter")
+    expect(page.locator("#details")).to_be_focused()
+    page.keyboard.press("PageDown")
+    expect(page.locator("#details-name")).not_to_be_in_viewport()
+    assert selected_name(page) == name
+    page.keyboard.press("ArrowRight")
+    assert selected_name(page) != name
+    page.keyboard.press("Escape")
+    expect(chart).to_be_focused()

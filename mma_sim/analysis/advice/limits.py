@@ -69,7 +69,7 @@ MEASURES = {
 
 def limited_times(estimate: Estimate, budget: Budget) -> list[Saving]:
     """The savings that count towards `budget`, that of the tightest limit first."""
-    if not (budget.max_time_ms or budget.max_latency_ms or budget.has_frame_rate):
+    if not budget.limits_time:
         raise InputError("advice needs a limit on time: give a frame rate (fps), a latency or a C7x time as well")
     verdict = check(estimate, budget)
     # Offloading is what lowers the Arm load most, and latency is what shows that.

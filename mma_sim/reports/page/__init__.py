@@ -8,6 +8,7 @@ from typing import Unpack
 
 from mma_sim import __version__
 from mma_sim.analysis.advice import advise
+from mma_sim.analysis.advice.results import Advice
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
@@ -30,13 +31,18 @@ def report(
 ) -> None:
     """Write the HTML report on `model`. With a `budget`, it has a verdict."""
     estimate, budget = as_estimate(model, **settings), asked_for(budget)
-    inputs = [*estimate.graph.source_files, *estimate.deployment.target.source_files]
+    check_output(path)
+    write_page(advise(estimate, budget if budget and budget.limits_time else None), path, budget)
+
+
+def write_page(advice: Advice, path: PathLike, budget: Budget | None) -> None:
+    """The report on the estimate that `advice` is about."""
+    inputs = [*advice.estimate.graph.source_files, *advice.estimate.deployment.target.source_files]
     inputs += budget.source_files if budget else ()
-    check_output(path, inputs)
-    write_text(path, _page_text(estimate, budget), inputs)
+    write_text(path, _page_text(advice, budget), inputs)
 
 
-def _page_text(estimate: Estimate, budget: Budget | None) -> str:
+def _page_text(advice: Advice, budget: Budget | None) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -49,11 +55,11 @@ def _page_text(estimate: Estimate, budget: Budget | None) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {"micro": _with_micro_sign, "state": sections.state_of, "capitalised": capitalised}
     style, script = _source("page.css"), "\n".join(['"use strict";', *map(_source, _SCRIPTS)])
-    limits_time = budget and (budget.time_limit_us(estimate.deployment.target) or budget.max_latency_ms)
+    estimate = advice.estimate
     offload = offload_findings(estimate)
     fallbacks = _by_id("fallback", sections.rule_cards(estimate, offload.fallbacks))
     warnings = _by_id("warning", sections.rule_cards(estimate, offload.warnings))
-    advice = _by_id("advice", sections.advice_cards(advise(estimate, budget if limits_time else None), budget))
+    changes = _by_id("advice", sections.advice_cards(advice, budget))
     return environment.from_string(_source("page.html")).render(
         version=__version__,
         style=style,
@@ -67,10 +73,11 @@ def _page_text(estimate: Estimate, budget: Budget | None) -> str:
         verdict=sections.verdict_section(check(estimate, budget)) if budget else None,
         fallbacks=fallbacks,
         warnings=warnings,
-        advice=advice,
+        advice=changes,
+        has_plan=bool(advice.plan and advice.plan.sites),
         overflowing_count=sum(layer.overflow_bytes > 0 for layer in estimate.layers),
         overflow=kb_text(estimate.l3_overflow_bytes),
-        data=chart_data(estimate, advice | fallbacks | warnings),
+        data=chart_data(estimate, changes | fallbacks | warnings),
     )
 
 

@@ -19,8 +19,5 @@ cards.forEach((card, index) => {
   disclosure.open = card.layers.size <= MOST_LISTED_AT_ONCE;
   byId(card.id)
     .querySelector(".mark")
-    .addEventListener("click", () => {
-      showLayers(() => (byId("mark").value = index));
-      select(rows[0]);
-    });
+    .addEventListener("click", () => showLayers(() => (byId("mark").value = index)));
 });

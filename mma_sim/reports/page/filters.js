@@ -47,6 +47,8 @@ function showLayers(choose) {
   byId("filters").reset();
   choose();
   applyFilters();
+  select(rows[0]);
+  revealSelectedNode(graphBox.clientHeight / 3);
   byId("layers").scrollIntoView();
   byId("layer-table").focus({ preventScroll: true });
 }

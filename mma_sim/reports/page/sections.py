@@ -6,7 +6,9 @@ from typing import NamedTuple
 from mma_sim.analysis.advice.results import Advice, EstimatedPlan, Suggestion
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.verdicts import Check, Verdict
+from mma_sim.compiler.added_layers import OUTSIDE
 from mma_sim.cost_models.results import Estimate
+from mma_sim.graphs.layers import LayerKind
 from mma_sim.reports.advice import KIND_TEXTS, change_text, matches_text, plan_heading, rough_saving_text
 from mma_sim.reports.change_effects import FigureChange, figure_changes, node_changes
 from mma_sim.reports.findings import BrokenRule
@@ -78,6 +80,8 @@ def advice_cards(advice: Advice, budget: Budget | None) -> list[Card]:
                     own = texts.setdefault(index, {})
                     if site.change.key not in own or node == site.edit.subject:
                         own[site.change.key] = f"{site.change.title}: {text}" if titled else text
+            for index in _conversions(estimate, site):
+                texts.setdefault(index, {})[site.change.key] = f"{site.change.title}: " * titled + site.edit.what
         return {index: ". ".join(own.values()) for index, own in sorted(texts.items())}
 
     cards = [
@@ -108,6 +112,17 @@ def _layer_indices(estimate: Estimate) -> dict[str, list[int]]:
     return indices
 
 
+def _conversions(estimate: Estimate, site: Site) -> list[int]:
+    """The layers that convert the inputs and outputs which `site` changes."""
+    ends = site.edit.inputs.keys() | site.edit.outputs.keys()
+    return [
+        index
+        for index, item in enumerate(estimate.layers if ends else ())
+        if item.kind is LayerKind.CONVERT
+        and any(tensor.name.removesuffix(OUTSIDE) in ends for tensor in item.layer.inputs + item.layer.outputs)
+    ]
+
+
 def _saving_text(suggestion: Suggestion, advice: Advice) -> str:
     """Of the time that the advice is ranked by."""
     saving_us = suggestion.call_saving_us if advice.by_latency else suggestion.saving_us
@@ -118,7 +133,7 @@ def _saving_text(suggestion: Suggestion, advice: Advice) -> str:
 
 def _paragraphs(suggestion: Suggestion) -> list[str]:
     interface = suggestion.interface and f"{capitalised(suggestion.interface)}."
-    doubt = f"The saving is rough: {rough_saving_text(suggestion)}." if suggestion.weak_constants else ""
+    doubt = f"The saving is rough: {rough_saving_text(weak)}." if (weak := suggestion.weak_constants) else ""
     return [suggestion.how, interface, doubt]
 
 

@@ -57,7 +57,8 @@ function arrangeRows() {
   const ns = rows.reduce((sum, layer) => sum + durationNs(layer), 0);
   const time = timeText({ start_ns: 0, end_ns: ns, complete: rows.every((layer) => layer.complete) });
   const count = `${whole(rows.length)} of ${whole(layers.length)} layers`;
-  byId("row-count").textContent = `${count} · ${time} µs · ${percent(ns / totalNs)} of the latency`;
+  const rest = rows.length === layers.length && data.calls.length ? "; the rest is copying" : "";
+  byId("row-count").textContent = `${count} · ${time} µs · ${percent(ns / totalNs)} of the latency${rest}`;
   for (const column of COLUMNS) {
     const direction = order.rising ? "ascending" : "descending";
     column.heading.setAttribute("aria-sort", column === order.column ? direction : "none");
@@ -134,7 +135,6 @@ for (const column of COLUMNS) {
 byId("list-overflow")?.addEventListener("click", () => {
   Object.assign(order, { column: OVERFLOW_COLUMN, rising: false });
   showLayers(() => (byId("filter-overflow").checked = true));
-  select(rows[0]);
 });
 tableBox.addEventListener("scroll", drawRows);
 tableBox.addEventListener("click", (event) => select(layers[event.target.closest("[data-layer]")?.dataset.layer]));
