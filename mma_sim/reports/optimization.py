@@ -68,7 +68,8 @@ def _growth_text(result: Optimization) -> str:
 
 def _lowering_findings(lowering: Lowering, release: str, every_layer: bool) -> Iterator[tuple[str, str]]:
     if lowering.after != lowering.before:
-        text = f"lowered from {_versions_text(lowering.before)} to {_versions_text(lowering.after)}, which {release} supports."
+        old, new = _versions_text(lowering.before), _versions_text(lowering.after)
+        text = f"lowered from {old} to {new}, which {release} supports."
         decomposed = f" Written as simpler operators: {', '.join(lowering.decomposed_ops)}."
         yield "Opset", text + decomposed * bool(lowering.decomposed_ops)
     if lowering.obstacles:

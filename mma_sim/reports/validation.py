@@ -38,6 +38,7 @@ _HEADINGS = {
 }
 _KEY_WIDTH = 14
 _KEY = {
+    "Count": "Repeated reports of one network, SoC and group of releases count once, by their median.",
     "Fitted": "The mean absolute error on measurements that the cost model was fitted to.",
     "Held out": "The same with that family of networks held out of the fit: the better guide for a new network.",
     "Bias, Worst": "The mean and the largest held-out error. Below zero, the prediction was too fast.",

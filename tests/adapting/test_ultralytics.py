@@ -288,7 +288,7 @@ def test_the_command_feeds_it_pixels_from_0_to_1(YOLO, data, mmasim):
 
     with nn.modules.module.register_module_forward_pre_hook(watch):
         output = mmasim("adapt", "net.py:build", "--size", "64x64", "--data", "images", "-o", "adapted").output
-    assert "Fitted to the original" in output
+    assert "After fitting the new layers" in output
     assert min(lowest) == 0
 
 

@@ -167,8 +167,8 @@ def test_names_follow_a_node_that_is_decomposed(tmp_path):
 def test_the_command_says_what_was_lowered_and_what_could_not_be(mmasim, tmp_path):
     onnx.save(one_case(lambda net, x: net.op("Trilu", net.op("Mish", x), name="mask")), tmp_path / "model.onnx")
     text = " ".join(mmasim("optimize", "model.onnx", "--tidl", "11.0", "-o", "out.onnx").stdout.split())
-    assert "from opset 23 (IR version 11) to opset 19 (IR version 9), which TIDL 11.0 reads" in text
-    assert "Checked: in onnxruntime" in text
+    assert "from opset 23 (IR version 11) to opset 19 (IR version 9), which TIDL 11.0 supports" in text
+    assert "Checked: in ONNX Runtime" in text
     assert onnx.load(tmp_path / "out.onnx").opset_import[0].version == 19
     text = " ".join(mmasim("optimize", "model.onnx", "--tidl", "8.6").stdout.split())
     assert "so TIDL 8.6 cannot read it. Because: mask (Trilu): opset 11 has no Trilu." in text
