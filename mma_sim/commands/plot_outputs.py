@@ -10,7 +10,7 @@ from mma_sim.commands.options import FILE
 from mma_sim.errors import InputError
 from mma_sim.files import check_output, write_text
 from mma_sim.reports.figures import FIGURE_SUFFIXES, save_figure
-from mma_sim.reports.tables import Row, csv_text, print_message
+from mma_sim.reports.tables import TableRow, csv_text, print_message
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +34,7 @@ def check_outputs(paths: Iterable[Path], inputs: Sequence[Path] = ()) -> None:
 
 
 def write_outputs(
-    paths: Sequence[Path], draw: Callable[[], "Figure"], rows: Sequence[Row], inputs: Sequence[Path]
+    paths: Sequence[Path], draw: Callable[[], "Figure"], rows: Sequence[TableRow], inputs: Sequence[Path]
 ) -> None:
     check_outputs(paths, inputs)
     for path in paths:

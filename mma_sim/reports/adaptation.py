@@ -8,7 +8,7 @@ from mma_sim.analysis.advice.results import outcome
 from mma_sim.reports.advice import change_text, matches_text, names_text, state_text
 from mma_sim.reports.phrases import capitalised
 from mma_sim.reports.summary import title
-from mma_sim.reports.tables import Row, paragraph_lines, print_lines
+from mma_sim.reports.tables import TableRow, paragraph_lines, print_lines
 from mma_sim.reports.verdicts import conclusion
 from mma_sim.transforms.edits.screening import by_change
 
@@ -16,7 +16,7 @@ _LABEL_WIDTH = 11
 _REASONS_SHOWN = 3
 
 
-def adaptation_rows(result: Adaptation) -> list[Row]:
+def adaptation_rows(result: Adaptation) -> list[TableRow]:
     """The totals before and after."""
     return [{"stage": "before", **outcome(result.before)}, {"stage": "after", **outcome(result.after)}]
 

@@ -10,7 +10,7 @@ from mma_sim.reports.phrases import counted, kb_text, listed, scaled, shortened,
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import (
     Column,
-    Row,
+    TableRow,
     columns_that_fit,
     print_line,
     print_paragraph,
@@ -37,11 +37,11 @@ _PLAN_LINE_WIDTH = 87  # for a change's words and one name
 _MATCHES_COLUMN, _MACS_COLUMN = Column("matches", "Matches", ",d"), Column("macs", "MACs", "+.1%")
 
 
-def suggestion_row(suggestion: Suggestion) -> Row:
+def suggestion_row(suggestion: Suggestion) -> TableRow:
     return {**suggestion.figures(), "places": len(suggestion.sites), "layers": suggestion.layers}
 
 
-def advice_rows(advice: Advice) -> list[Row]:
+def advice_rows(advice: Advice) -> list[TableRow]:
     """A row a suggestion. With a budget, `planned_layers` holds the layers that the plan changes."""
     if not advice.plan:
         return list(map(suggestion_row, advice.suggestions))

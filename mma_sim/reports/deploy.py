@@ -9,7 +9,7 @@ from mma_sim.graphs.graph import Tensor
 from mma_sim.reports.advice import matches_text
 from mma_sim.reports.findings import finding_lines
 from mma_sim.reports.phrases import counted, kb_text, likely_text, listed, time_text
-from mma_sim.reports.tables import Row, paragraph_lines, print_lines
+from mma_sim.reports.tables import TableRow, paragraph_lines, print_lines
 from mma_sim.reports.text import shape_text
 from mma_sim.reports.verdicts import conclusion
 
@@ -21,7 +21,7 @@ _LABEL_WIDTH = 16
 _MOST_NODES_NAMED = 30  # past it, fallbacks are named and timed by their cause
 
 
-def deployed_rows(result: "DeployedModel") -> list[Row]:
+def deployed_rows(result: "DeployedModel") -> list[TableRow]:
     """The totals before and after."""
     return [{"stage": "before", **result.before.totals()}, {"stage": "after", **result.after.totals()}]
 

@@ -10,7 +10,7 @@ from mma_sim.analysis.fallback_causes import FallbackCause
 from mma_sim.cost_models.results import Estimate
 from mma_sim.reports.markdown import code_span, escaped, table_lines
 from mma_sim.reports.phrases import counted, listed, shortened, time_text
-from mma_sim.reports.tables import Column, Row, print_line, print_lines, print_paragraph, print_table
+from mma_sim.reports.tables import Column, TableRow, print_line, print_lines, print_paragraph, print_table
 from mma_sim.reports.text import shape_text
 from mma_sim.targets import BYTES_PER_KB
 
@@ -69,7 +69,7 @@ class _Block(NamedTuple):
     text: str = ""
     items: Sequence[str] = ()
     columns: Sequence[Column] = ()
-    rows: Sequence[Row] = ()
+    rows: Sequence[TableRow] = ()
 
 
 _TERMINAL = _Style(str, str, 32, "  ")
@@ -149,7 +149,7 @@ def _blocks(diff: ModelDiff, style: _Style, depth: int | None, in_full: bool) ->
     yield from map(_Block, _notes(diff, style))
 
 
-def _total_rows(diff: ModelDiff, style: _Style) -> Iterator[Row]:
+def _total_rows(diff: ModelDiff, style: _Style) -> Iterator[TableRow]:
     for total in _TOTALS:
         old, new = total.value(diff.old), total.value(diff.new)
         is_part = total.title.startswith(" ")  # the parts of the latency add up to it
@@ -194,7 +194,7 @@ def _changes_block(diff: ModelDiff, style: _Style, depth: int | None, in_full: b
     return _Block(text, columns=columns, rows=table)
 
 
-def _change_row(row: Row, style: _Style, in_full: bool) -> Row:
+def _change_row(row: TableRow, style: _Style, in_full: bool) -> TableRow:
     status, old_name, new_name, is_layer = row["status"], row["old_name"], row["new_name"], "op" in row
     name = old_name if new_name is None else new_name
     if not in_full and len(name) > style.name_width:
@@ -222,7 +222,7 @@ def _first_that_fit(texts: Sequence[str], width: int) -> list[str]:
     return [shortened(text, width) for text in texts[: count or 1]]
 
 
-def _sum_row(title: str, rows: Sequence[Row]) -> Row:
+def _sum_row(title: str, rows: Sequence[TableRow]) -> TableRow:
     return {"name": title, "what": "", **{column.key: sum(row[column.key] for row in rows) for column in _TIME_COLUMNS}}
 
 

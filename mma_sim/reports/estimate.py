@@ -10,7 +10,7 @@ from mma_sim.reports.findings import file_problem_lines, finding_lines
 from mma_sim.reports.summary import KeyFigure, LatencyPart, is_unvalidated, latency_share, summarise
 from mma_sim.reports.tables import (
     Column,
-    Row,
+    TableRow,
     paragraph_lines,
     print_line,
     print_lines,
@@ -69,13 +69,13 @@ def print_summary(estimate: Estimate, *, every_layer: bool = False) -> None:
     print_table(_SLOWEST_COLUMNS, rows, heading)
 
 
-def module_rows(estimate: Estimate, depth: int) -> list[Row]:
+def module_rows(estimate: Estimate, depth: int) -> list[TableRow]:
     times_us = estimate.time_by_module(depth)
     total_us = sum(times_us.values()) or 1
     return [{"module": path, "time_us": time_us, "share": time_us / total_us} for path, time_us in times_us.items()]
 
 
-def print_modules(estimate: Estimate, rows: Sequence[Row]) -> None:
+def print_modules(estimate: Estimate, rows: Sequence[TableRow]) -> None:
     print_line(f"{estimate.timing.capitalize()} time{' and Arm time' if estimate.arm_time_us else ''}, by submodule")
     print_table(_MODULE_COLUMNS, [{**row, "module": row["module"] or "(top level)"} for row in rows])
     if not any(row["module"] for row in rows):
@@ -107,7 +107,7 @@ def _part_lines(parts: Sequence[LatencyPart]) -> list[str]:
     ]
 
 
-def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]]) -> list[Row]:
+def _layer_rows(estimate: Estimate, numbered: Iterable[tuple[int, LayerEstimate]]) -> list[TableRow]:
     return [
         {
             "number": number,

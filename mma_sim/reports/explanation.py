@@ -6,7 +6,7 @@ from mma_sim.analysis.slow_causes import slow_causes
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.reports.findings import causes
-from mma_sim.reports.tables import Column, Row, print_line, print_lines, print_paragraph, print_table
+from mma_sim.reports.tables import Column, TableRow, print_line, print_lines, print_paragraph, print_table
 from mma_sim.reports.text import shape_text
 
 _WINDOW_KEYS = ("kernel_shape", "strides", "dilations", "pads")
@@ -19,7 +19,7 @@ _TERM_COLUMNS = (
 )
 
 
-def term_rows(estimate: Estimate, layer: LayerEstimate) -> list[Row]:
+def term_rows(estimate: Estimate, layer: LayerEstimate) -> list[TableRow]:
     return [term._asdict() | {"cycles": term.count * term.cycles_each} for term in estimate.terms(layer)]
 
 

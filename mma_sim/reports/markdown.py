@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from mma_sim.reports.tables import Column, Row
+from mma_sim.reports.tables import Column, TableRow
 from mma_sim.reports.text import printable
 
 
@@ -20,7 +20,7 @@ def escaped(text: str) -> str:
     return re.sub(r"[\\`*_<\[~$]", r"\\\g<0>", text)
 
 
-def table_lines(columns: Sequence[Column], rows: Iterable[Row]) -> list[str]:
+def table_lines(columns: Sequence[Column], rows: Iterable[TableRow]) -> list[str]:
     """The cells are Markdown already."""
     headings = [column.heading for column in columns]
     rule = ["--:" if column.number_format else "---" for column in columns]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mma_sim.calibration.profiling import SLOW_RATIO, Profile
 from mma_sim.reports.phrases import counted, listed, shortened, time_text
-from mma_sim.reports.tables import Column, Row, print_line, print_paragraph, print_table
+from mma_sim.reports.tables import Column, TableRow, print_line, print_paragraph, print_table
 
 if TYPE_CHECKING:
     from mma_sim.calibration.user_fit import Calibration
@@ -54,7 +54,7 @@ _MODEL_COLUMNS = (
 _UNUSED_COLUMNS = (Column("file", "File"), Column("line", "Line", "d"), Column("name", "What"), Column("reason", "Why"))
 
 
-def profile_rows(profile: Profile) -> list[Row]:
+def profile_rows(profile: Profile) -> list[TableRow]:
     """For CSV: the matched layers, then the other rows with their reason."""
     matched = [layer.to_dict() | {"rows": " ".join(map(str, layer.rows)), "reason": None} for layer in profile.layers]
     keys = ("subgraph", "tensor", "measured_us", "reason")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from mma_sim.analysis.sweeps import setting_text, settings_text
 from mma_sim.reports.phrases import counted, time_text
-from mma_sim.reports.tables import Column, Row, columns_that_fit, print_line, print_paragraph, print_table
+from mma_sim.reports.tables import Column, TableRow, columns_that_fit, print_line, print_paragraph, print_table
 from mma_sim.reports.time_columns import ARM_COLUMN, time_cells, time_columns, time_notes
 from mma_sim.training.candidates import Candidate, option_key
 
@@ -59,7 +59,7 @@ def print_trials(result: "SearchResult") -> None:
 
 
 def _print_candidates(
-    heading: str, figures: Sequence[Column], rows: Sequence[Row], candidates: Sequence[Candidate]
+    heading: str, figures: Sequence[Column], rows: Sequence[TableRow], candidates: Sequence[Candidate]
 ) -> None:
     names = list(candidates[0].options)
     shown = [
@@ -84,7 +84,7 @@ def _print_candidates(
         print_line(f"--format csv lists all {len(rows)}.")
 
 
-def _print_options_by_row(heading: str, options: Sequence[Column], rows: Sequence[Row]) -> None:
+def _print_options_by_row(heading: str, options: Sequence[Column], rows: Sequence[TableRow]) -> None:
     columns = [
         Column("option", "Option"),
         *(Column(str(row["number"]), f"{heading} {row['number']}", "s") for row in rows),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mma_sim.analysis.sweeps import Point, Sweep, setting_text, settings_text
-from mma_sim.reports.tables import Column, Row, columns_that_fit, print_line, print_paragraph, print_table
+from mma_sim.reports.tables import Column, TableRow, columns_that_fit, print_line, print_paragraph, print_table
 from mma_sim.reports.time_columns import ARM_COLUMN, time_cells, time_columns, time_notes
 from mma_sim.reports.verdicts import budget_text
 from mma_sim.targets import BYTES_PER_KB
@@ -46,6 +46,6 @@ def _budget_notes(result: Sweep) -> Iterator[str]:
         yield f"Most MACs within the budget: {settings_text(best.settings)}"
 
 
-def _shown_row(point: Point) -> Row:
+def _shown_row(point: Point) -> TableRow:
     settings = {f"={name}": setting_text(value) for name, value in point.settings.items()}
     return {**settings, **point.figures, **time_cells(point.figures)}

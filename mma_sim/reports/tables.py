@@ -20,7 +20,7 @@ from mma_sim.errors import InputError
 from mma_sim.reports.phrases import shortened
 from mma_sim.reports.text import printable, shape_text, spreadsheet_text
 
-Row = Mapping[str, Any]
+TableRow = Mapping[str, Any]
 
 _GAP = "  "
 _PAGE_WIDTH = 100
@@ -38,7 +38,7 @@ class Column:
     number_format: str = ""  # as for format(): ",.1f", ".0%"
     divisor: float = 1  # from the row's unit to the heading's
 
-    def text(self, row: Row) -> str:
+    def text(self, row: TableRow) -> str:
         value = row[self.key]
         if value is None:
             return "-"
@@ -49,7 +49,9 @@ class Column:
         return printable(_flat_text(value))
 
 
-def print_result(output_format: str, document: object, rows: Sequence[Row], print_terminal: Callable[[], None]) -> None:
+def print_result(
+    output_format: str, document: object, rows: Sequence[TableRow], print_terminal: Callable[[], None]
+) -> None:
     """Print a command's result as `--format` asks: `document` as JSON, `rows` as CSV, or its own terminal view."""
     if output_format == "json":
         _write(json.dumps(document, indent=2, allow_nan=False))
@@ -59,7 +61,7 @@ def print_result(output_format: str, document: object, rows: Sequence[Row], prin
         print_terminal()
 
 
-def print_table(columns: Sequence[Column], rows: Iterable[Row], title: str = "") -> None:
+def print_table(columns: Sequence[Column], rows: Iterable[TableRow], title: str = "") -> None:
     """Print `rows` under `columns`. Text wraps to fit a terminal; a pipe or file gets whole lines."""
     # Laid out here and not by rich, which takes about a millisecond a row.
     headings = [printable(column.heading) for column in columns]
@@ -78,14 +80,14 @@ def print_table(columns: Sequence[Column], rows: Iterable[Row], title: str = "")
     _write("\n".join(lines))
 
 
-def shortened_to_screen(columns: Sequence[Column], rows: Sequence[Row], key: str) -> list[Row]:
+def shortened_to_screen(columns: Sequence[Column], rows: Sequence[TableRow], key: str) -> list[TableRow]:
     """`rows` with the names under `key` cut short where the table would pass 100 columns."""
     others = [[column.heading, *map(column.text, rows)] for column in columns if column.key != key]
     room = max(_PAGE_WIDTH - sum(len(_GAP) + max(map(len, cells)) for cells in others), _NARROWEST_NAME)
     return [{**row, key: shortened(printable(row[key]), room)} for row in rows]
 
 
-def columns_that_fit(columns: Sequence[Column], rows: Sequence[Row], spare: Sequence[Column]) -> list[Column]:
+def columns_that_fit(columns: Sequence[Column], rows: Sequence[TableRow], spare: Sequence[Column]) -> list[Column]:
     """`columns` without as many of `spare`, first to last, as must go for the table to fit 100 columns."""
     widths = {column: len(_GAP) + max(map(len, [column.heading, *map(column.text, rows)])) for column in columns}
     for column in spare:
@@ -119,7 +121,7 @@ def print_message(text: str) -> None:
     _write(printable(text), err=True)
 
 
-def csv_text(rows: Sequence[Row]) -> str:
+def csv_text(rows: Sequence[TableRow]) -> str:
     """`rows` under a header of all their keys, with numbers unrounded."""
     buffer, rows = io.StringIO(), list(map(_with_interval_ends, rows))
     keys = list({key: None for row in rows for key in row})
@@ -130,7 +132,7 @@ def csv_text(rows: Sequence[Row]) -> str:
     return buffer.getvalue()
 
 
-def _with_interval_ends(row: Row) -> Row:
+def _with_interval_ends(row: TableRow) -> TableRow:
     """`time_interval_us` as the two cells `time_low_us` and `time_high_us`."""
     cells: dict[str, Any] = {}
     for key, value in row.items():

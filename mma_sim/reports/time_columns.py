@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from mma_sim.reports.phrases import interval_text_ms
-from mma_sim.reports.tables import Column, Row
+from mma_sim.reports.tables import Column, TableRow
 
 ARM_COLUMN = Column("arm_time_us", "Arm ms", ",.2f", 1e3)
 
 
-def time_columns(rows: Sequence[Row]) -> list[Column]:
+def time_columns(rows: Sequence[TableRow]) -> list[Column]:
     """For rows of an estimate's totals, with `time_cells` added."""
     timings = {row["timing"] for row in rows}
     busy = timings.pop().capitalize() if len(timings) == 1 else "C7x"
@@ -20,7 +20,7 @@ def time_columns(rows: Sequence[Row]) -> list[Column]:
     ]
 
 
-def time_cells(row: Row) -> dict[str, str | None]:
+def time_cells(row: TableRow) -> dict[str, str | None]:
     at_least = "" if row["complete"] else ">= "
     return {
         "latency_text": f"{at_least}{row['call_time_us'] / 1e3:,.2f}",
@@ -29,7 +29,7 @@ def time_cells(row: Row) -> dict[str, str | None]:
     }
 
 
-def time_notes(rows: Sequence[Row]) -> Iterator[str]:
+def time_notes(rows: Sequence[TableRow]) -> Iterator[str]:
     """What the marks in the table mean."""
     if not all(row["complete"] for row in rows):
         yield ">= marks a time that may be higher: an operator has no cost model. `mmasim estimate` names it."

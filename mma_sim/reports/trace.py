@@ -9,7 +9,7 @@ from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate
 from mma_sim.files import PathLike, write_text
 from mma_sim.graphs.layers import LayerKind
 from mma_sim.reports.text import printable, shape_text
-from mma_sim.reports.timeline import TRACK_TITLES, Slot, timeline, used_tracks
+from mma_sim.reports.timeline import TRACK_TITLES, TimedTask, timeline, used_tracks
 
 Event = dict[str, Any]
 
@@ -27,7 +27,7 @@ def write_trace(estimate: Estimate, path: PathLike) -> None:
     write_text(path, json.dumps(trace, separators=(",", ":"), allow_nan=False) + "\n", inputs)
 
 
-def _names(estimate: Estimate, slots: list[Slot]) -> Iterator[Event]:
+def _names(estimate: Estimate, slots: list[TimedTask]) -> Iterator[Event]:
     caveat = "predicted" if estimate.complete else "predicted lower bound"
     title = printable(f"{estimate.model} on {estimate.target}, {estimate.bits}-bit, TIDL {estimate.tidl} ({caveat})")
     yield {"ph": "M", "pid": _PROCESS, "name": "process_name", "args": {"name": title}}
@@ -37,7 +37,7 @@ def _names(estimate: Estimate, slots: list[Slot]) -> Iterator[Event]:
         yield thread | {"name": "thread_sort_index", "args": {"sort_index": _THREADS[track]}}
 
 
-def _slices(slot: Slot) -> Iterator[Event]:
+def _slices(slot: TimedTask) -> Iterator[Event]:
     task, name = slot.task, printable(slot.name)
     if isinstance(task, CallEstimate):
         facts = {"subgraph": task.task.subgraph, "bytes": sum(buffer.size_bytes for buffer in task.task.crossing)}
@@ -61,7 +61,7 @@ def _slice(track: str, name: str, category: str, start_ns: int, end_ns: int) -> 
     return {"ph": "X", "pid": _PROCESS, "tid": _THREADS[track], "name": name, "cat": category, **times_us}
 
 
-def _counters(slots: list[Slot]) -> Iterator[Event]:
+def _counters(slots: list[TimedTask]) -> Iterator[Event]:
     """The live tensors, where they are kept. A last sample of zero closes each counter."""
     samples = [
         (start_ns, task.l3_live_bytes, task.live_bytes) if isinstance(task, LayerEstimate) else (start_ns, 0, 0)

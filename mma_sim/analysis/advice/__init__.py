@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
 
 from mma_sim.analysis.advice.limits import limited_times
-from mma_sim.analysis.advice.options import ChangeCriteria, Damage, Obstacle
+from mma_sim.analysis.advice.options import ChangeCriteria, Damage, ObstacleFinder
 from mma_sim.analysis.advice.plans import make_plan
 from mma_sim.analysis.advice.results import Advice, EstimatedPlan, Suggestion
 from mma_sim.analysis.budgets import Budget
@@ -22,7 +22,7 @@ def advise(
     model: "Estimate | Model",
     budget: Budget | None = None,
     *,
-    obstacle: Obstacle | None = None,
+    obstacle: ObstacleFinder | None = None,
     damage: Damage | None = None,
     keep: Iterable[str] = (),
     changes: Iterable[str] | None = None,
@@ -53,7 +53,7 @@ def choose_changes(
     model: "Estimate | Model",
     budget: Budget | None = None,
     *,
-    obstacle: Obstacle | None = None,
+    obstacle: ObstacleFinder | None = None,
     damage: Damage | None = None,
     keep: Iterable[str] = (),
     changes: Iterable[str] | None = None,

@@ -17,7 +17,7 @@ ARM_LOAD = "Arm load"
 TIME_LIMITS = {"time": BUSY_TIME, "frame time": BUSY_TIME, "latency": LATENCY}
 
 
-class TimeMeasure(NamedTuple):
+class LimitedFigure(NamedTuple):
     total: Callable[[Estimate], float]
     by_layer: Callable[[Estimate, Check], Mapping[str, float]]  # by `layer_key`
     share: str  # the field of a site's `Shares` that says what is left of a layer's part
@@ -47,14 +47,14 @@ def _overflowing_bytes(estimate: Estimate, limit: Check) -> Mapping[str, float]:
     return _by_key((item for item in estimate.layers if item.layer.outputs[0].name in names), output_bytes)
 
 
-_BUSY = TimeMeasure(attrgetter("busy_time_us"), _busy_times_us, "time", BUSY_TIME)
+_BUSY = LimitedFigure(attrgetter("busy_time_us"), _busy_times_us, "time", BUSY_TIME)
 # In the order that they are met in: what lowers an earlier one mostly helps with the later ones too.
 MEASURES = {
-    "weights": TimeMeasure(
+    "weights": LimitedFigure(
         attrgetter("weight_bytes"), _each("weight_bytes"), "weights", lambda s: -s.weight_bytes_change
     ),
-    "L3": TimeMeasure(attrgetter("l3_demand_bytes"), _overflowing_bytes, "output"),
-    ARM_LOAD: TimeMeasure(
+    "L3": LimitedFigure(attrgetter("l3_demand_bytes"), _overflowing_bytes, "output"),
+    ARM_LOAD: LimitedFigure(
         lambda estimate: estimate.call_time_us - estimate.busy_time_us,
         _each("arm_time_us"),
         "time",
@@ -62,8 +62,8 @@ MEASURES = {
     ),
     "time": _BUSY,
     "frame time": _BUSY,
-    "latency": TimeMeasure(attrgetter("call_time_us"), _each("latency_us"), "time", LATENCY),
-    "DDR": TimeMeasure(attrgetter("ddr_bytes"), _each("ddr_bytes"), "ddr"),
+    "latency": LimitedFigure(attrgetter("call_time_us"), _each("latency_us"), "time", LATENCY),
+    "DDR": LimitedFigure(attrgetter("ddr_bytes"), _each("ddr_bytes"), "ddr"),
 }
 
 

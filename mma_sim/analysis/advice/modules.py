@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from mma_sim.analysis.advice import choose_changes
 from mma_sim.analysis.advice.limits import spare_us
-from mma_sim.analysis.advice.options import Damage, Obstacle, Protection
+from mma_sim.analysis.advice.options import Damage, ObstacleFinder, Protection
 from mma_sim.analysis.advice.results import EstimatedPlan
 from mma_sim.analysis.advice.selection import Clashes
 from mma_sim.analysis.budgets import Budget
@@ -42,7 +42,7 @@ class ModulePlanner:
     usual_changes: tuple[str, ...] = ("relu", "dsc", "standard")  # with no budget
     allows_odd_widths = True
 
-    def __init__(self, module: "nn.Module", estimate: Estimate, obstacle: Obstacle | None = None) -> None:
+    def __init__(self, module: "nn.Module", estimate: Estimate, obstacle: ObstacleFinder | None = None) -> None:
         self.estimate, self._other_obstacle = estimate, obstacle
         self.editor = editor_for(module, estimate.graph)
         self.editor.apply(())  # refuses a module that cannot be copied

@@ -15,7 +15,7 @@ from mma_sim.transforms.edits.edit import Edit
 from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.edits.survey import NetworkSurvey
 
-Obstacle: TypeAlias = Callable[[Site], str | None]
+ObstacleFinder: TypeAlias = Callable[[Site], str | None]
 Damage: TypeAlias = Callable[[Sequence[Site]], Sequence[float]]
 
 _TIE_BREAK = 1e-6  # of the largest damage: between equals, fewer changes are better, and exact ones better still
@@ -54,7 +54,7 @@ class ChangeCriteria:
     """Asks the caller's hooks once about each step, whatever the input size that it is found at."""
 
     def __init__(
-        self, survey: NetworkSurvey, obstacle: Obstacle | None, damage: Damage | None, keep: Iterable[str]
+        self, survey: NetworkSurvey, obstacle: ObstacleFinder | None, damage: Damage | None, keep: Iterable[str]
     ) -> None:
         self.protection = Protection(survey, keep)
         self._survey, self._obstacle, self._damage = survey, obstacle, damage

@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from math import inf, prod
 from typing import NamedTuple
 
-from mma_sim.analysis.advice.limits import TimeMeasure
+from mma_sim.analysis.advice.limits import LimitedFigure
 from mma_sim.transforms.edits.edit import claimed_parts
 from mma_sim.transforms.edits.screening import Site
 from mma_sim.transforms.edits.survey import NetworkSurvey
@@ -126,7 +126,7 @@ class SiteSelector:
         self,
         costs: Mapping[Site, float],
         clashes: Clashes,
-        measure: TimeMeasure,
+        measure: LimitedFigure,
         amounts: Mapping[str, float],
         start: Sequence[Site] = (),
     ) -> None:

@@ -13,7 +13,7 @@ from mma_sim.reports.explanation import layer_notes
 from mma_sim.reports.page.graph_layout import lay_out
 from mma_sim.reports.page.sections import Card
 from mma_sim.reports.text import printable, shape_text
-from mma_sim.reports.timeline import TRACK_TITLES, Slot, timeline, used_tracks
+from mma_sim.reports.timeline import TRACK_TITLES, TimedTask, timeline, used_tracks
 from mma_sim.targets.constants import CONSTANTS
 
 _TAG_LENGTH = 6  # that fits a node of the graph
@@ -69,12 +69,12 @@ def _item_data(item: str, cycles: float) -> dict[str, Any]:
     return {"title": title, "meaning": f"Cycles {constant.meaning}" if constant else "", "cycles": cycles}
 
 
-def _call_data(slot: Slot) -> dict[str, Any]:
+def _call_data(slot: TimedTask) -> dict[str, Any]:
     times = {"start_ns": slot.start_ns, "end_ns": slot.end_ns, "spans": slot.spans, "complete": True}
     return {"name": slot.name, "label": "Its inputs and outputs, and the messages to and from the C7x", **times}
 
 
-def _layer_data(estimate: Estimate, layer: LayerEstimate, slot: Slot) -> dict[str, Any]:
+def _layer_data(estimate: Estimate, layer: LayerEstimate, slot: TimedTask) -> dict[str, Any]:
     clock_mhz = estimate.deployment.target.clock_mhz
     figures = {key: round(value, 5) if isinstance(value, float) else value for key, value in layer.to_dict().items()}
     return figures | {
