@@ -35,7 +35,7 @@ def board_time_ms(network: nn.Module) -> float:
 
 
 def network_of(checkpoint: Path, model: str = ORIGINAL) -> nn.Module:
-    return load_trained(checkpoint, model=model).module.network
+    return load_trained(checkpoint, function=model).module.network
 
 
 def trained(model: str, camvid: Path, run: Path, **settings: object) -> Path:
@@ -72,7 +72,7 @@ def main(camvid: Path, out: Path, test: bool) -> None:
     original_ms = board_time_ms(network_of(original))
 
     def miou(checkpoint: Path, model: str) -> float:
-        return evaluate(checkpoint, camvid, "test" if test else "val", quantized=False, model=model).accuracy.miou
+        return evaluate(checkpoint, camvid, "test" if test else "val", quantized=False, function=model).accuracy.miou
 
     def print_row(name: str, start: Path, model: str, run: Path) -> None:
         tuned = trained(model, camvid, run, init=start, teacher=original, teacher_model=ORIGINAL, epochs=EPOCHS // 4)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from mma_sim.commands.options import FILE, deployment_options, format_option, function_option
-from mma_sim.commands.training_options import data_option, run_size_option
+from mma_sim.commands.options import FILE, ModelOptions, deployment_options, format_option, model_option_group
+from mma_sim.commands.training_options import data_option
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import require_extra
 from mma_sim.reports.evaluation import print_evaluation
@@ -20,7 +20,7 @@ from mma_sim.reports.tables import print_result
     type=click.Choice(["train", "val", "test", "all"], case_sensitive=False),
     help="Which images to score.  [default: val, or all of a folder without splits that it was not trained on]",
 )
-@run_size_option
+@model_option_group("size", "function")
 @deployment_options
 @click.option("--8bit/--no-8bit", "quantized", default=True, help="Also score the network as the SoC quantises it.")
 @click.option(
@@ -28,17 +28,15 @@ from mma_sim.reports.tables import print_result
     default=True,
     help="Name the layers that gain most from 16 bits for their time.",
 )
-@function_option
 @format_option
 def command(
     checkpoint: Path,
     data: Path,
     split: str | None,
-    size: str | None,
+    model_options: ModelOptions,
     deployment: Deployment,
     quantized: bool,
     suggest_16bit: bool,
-    function: str | None,
     output_format: str,
 ) -> None:
     """Score CHECKPOINT, a .pt file or a run's folder: IoU, precision, recall and F1, beside its latency."""
@@ -49,10 +47,9 @@ def command(
         checkpoint,
         data,
         split,
-        size=size,
         target=deployment,
         quantized=quantized,
         suggest_16bit=suggest_16bit,
-        model=function,
+        **model_options.keywords,
     )
     print_result(output_format, result.to_dict(), result.to_rows(), lambda: print_evaluation(result))

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from mma_sim.commands.options import FILE, format_option, function_option
-from mma_sim.commands.training_options import run_size_option
+from mma_sim.commands.options import FILE, ModelOptions, format_option, model_option_group
 from mma_sim.errors import require_extra
 from mma_sim.reports.tables import Column, print_message, print_result, print_table
 
@@ -21,26 +20,24 @@ _COLUMNS = (
 @click.argument("checkpoint", type=FILE)
 @click.argument("images", nargs=-1, required=True, type=FILE)
 @click.option("-o", "--out", required=True, type=FILE, metavar="DIR", help="The folder for NAME_overlay.png.")
-@run_size_option
+@model_option_group("size", "function")
 @click.option("--opacity", type=click.FloatRange(0, 1), default=0.5, show_default=True, help="Of the colours.")
 @click.option("--labels", is_flag=True, help="Also write the class numbers, as NAME_labels.png.")
-@function_option
 @format_option
 def command(
     checkpoint: Path,
     images: tuple[Path, ...],
     out: Path,
-    size: str | None,
+    model_options: ModelOptions,
     opacity: float,
     labels: bool,
-    function: str | None,
     output_format: str,
 ) -> None:
     """Draw the labels that CHECKPOINT gives over IMAGES, which are files or folders, and print the legend."""
     require_extra("train", "Prediction")
     from mma_sim.training.prediction import predict
 
-    result = predict(checkpoint, images, out, size=size, opacity=opacity, labels=labels, model=function)
+    result = predict(checkpoint, images, out, opacity=opacity, labels=labels, **model_options.keywords)
     rows = result.to_rows()
     document = {"overlays": [str(path) for path in result.overlays], "classes": rows}
     print_result(output_format, document, rows, lambda: print_table(_COLUMNS, rows))

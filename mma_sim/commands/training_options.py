@@ -25,9 +25,6 @@ def data_option(*, required: bool) -> Decorator:
     return click.option("--data", required=required, type=FILE, metavar="DIR", help="The data set's top folder.")
 
 
-run_size_option = click.option(
-    "--size", metavar="WIDTHxHEIGHT", help="The size that the network runs at.  [default: as it was trained]"
-)
 seed_option = click.option("--seed", type=int, default=0, show_default=True, help="Decides every random choice.")
 
 _RECIPE_HELP = f"A recipe file, or a preset: {', '.join(PRESETS)}."

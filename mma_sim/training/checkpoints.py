@@ -19,7 +19,7 @@ from mma_sim.designs import DESIGN_NAMES
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, atomic_output
 from mma_sim.graphs.capture.threads import in_turn
-from mma_sim.models import design_name
+from mma_sim.models import ModelOptions, design_name
 from mma_sim.parsing import Size
 from mma_sim.training.images import IMAGENET, Normalization
 from mma_sim.training.networks import WithHead, build_network
@@ -141,13 +141,20 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(**_FORMAT.read(content, str(path)))
 
 
-def load_trained(path: PathLike, head: str = "scores", model: str | None = None) -> TrainedModel:
+def load_trained(path: PathLike, head: str = "scores", function: str | None = None) -> TrainedModel:
     """Rebuild the network of a checkpoint, or of a run folder's best.pt.
 
-    `head` is `scores`, `resize` or `argmax`. The user's own module needs its `file.py:function` as `model`.
+    `head` is `scores`, `resize` or `argmax`. The user's own module needs its `file.py:function` as `function`.
     """
     path = checkpoint_path(path)
-    return trained_model(read_checkpoint(path), path, head, model)
+    return trained_model(read_checkpoint(path), path, head, function)
+
+
+def load_to_run(path: PathLike, head: str, model_options: ModelOptions) -> tuple[TrainedModel, Size]:
+    """A checkpoint's network, and the size of image to run it at: by default, the size that it was trained at."""
+    model_options.refuse_all_but(("size", "function"), "the whole network runs as it was trained, on images of --size")
+    trained = load_trained(path, head, model_options.function)
+    return trained, model_options.size or trained.size
 
 
 def trained_model(

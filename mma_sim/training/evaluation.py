@@ -1,15 +1,14 @@
 """A checkpoint's accuracy, in float and as a SoC quantises it, beside its predicted latency."""
 
 import logging
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from onnx import ModelProto
 from torch import Tensor
 
-from mma_sim.compiler.deployment import Deployment, as_deployment
+from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.designs.export import onnx_model
@@ -17,11 +16,10 @@ from mma_sim.designs.module_names import exported_names
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import load_graph
-from mma_sim.parsing import Size, parse_size
-from mma_sim.targets import DEFAULT_TARGET, Target
+from mma_sim.models import Settings, load_graph, split_settings
+from mma_sim.parsing import Size
 from mma_sim.training.batches import Pairs
-from mma_sim.training.checkpoints import TrainedModel, load_trained
+from mma_sim.training.checkpoints import TrainedModel, load_to_run
 from mma_sim.training.devices import inference_device
 from mma_sim.training.failures import out_of_memory_worded, running_network
 from mma_sim.training.images import normalized
@@ -113,29 +111,21 @@ def evaluate(
     data: PathLike,
     split: str | None = None,
     *,
-    size: str | Sequence[int] | None = None,
-    target: PathLike | Target | Deployment = DEFAULT_TARGET,
-    tidl: str | None = None,
-    bits: int | None = None,
-    layers_16bit: Iterable[str] | None = None,
-    weights_16bit: Iterable[str] | None = None,
     quantized: bool = True,
     suggest_16bit: bool = True,
-    model: str | None = None,
+    **settings: Unpack[Settings],
 ) -> Evaluation:
     """Score a checkpoint, or a run folder's best, on `train`, `val`, `test` or `all` of the data set in `data`.
 
     `split` defaults to `val`, or to `all` for a data set without splits that the network was not trained on.
 
-    The network runs, and is timed, at `size`: by default the size it was trained at. `target` may be a whole
-    Deployment; the four arguments after it replace its own. With `quantized`, the network is also scored as that SoC
-    rounds it, and with `suggest_16bit` once more with the layers that gain most from 16 bits. `model` is the
-    `file.py:function` of the user's own module.
+    The network runs, and is timed, at `size`: by default the size it was trained at. With `quantized`, it is also
+    scored as the target rounds it, and with `suggest_16bit` once more with the layers that gain most from 16 bits. The
+    other keywords are those of `estimate`, such as `function` for the `file.py:function` of your own network.
     """
-    given: dict[str, Any] = {"tidl": tidl, "bits": bits, "layers_16bit": layers_16bit, "weights_16bit": weights_16bit}
-    deployment = replace(as_deployment(target), **{key: value for key, value in given.items() if value is not None})
-    trained = load_trained(checkpoint, "scores", model)
-    classes, size = len(trained.class_names), trained.size if size is None else parse_size(size)
+    model_options, deployment = split_settings(**settings)
+    trained, size = load_to_run(checkpoint, "scores", model_options)
+    classes = len(trained.class_names)
     data_set = open_data_set(data, classes)
     if difference := data_set.class_difference(trained.class_names, str(trained.path)):
         raise InputError(difference)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from PIL import Image
@@ -15,8 +15,9 @@ from torchvision.datasets import Cityscapes
 
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, atomic_output
-from mma_sim.parsing import parse_size
-from mma_sim.training.checkpoints import load_trained
+from mma_sim.models import ModelKeywords, as_model_options
+from mma_sim.parsing import InputShape
+from mma_sim.training.checkpoints import load_to_run
 from mma_sim.training.data_folders import photographs
 from mma_sim.training.devices import inference_device
 from mma_sim.training.failures import out_of_memory_worded, running_network
@@ -60,22 +61,22 @@ def predict(
     images: PathLike | Iterable[PathLike],
     out: PathLike,
     *,
-    size: str | Sequence[int] | None = None,
     opacity: float = 0.5,
     labels: bool = False,
-    model: str | None = None,
+    input_shape: InputShape | None = None,
+    **keywords: Unpack[ModelKeywords],
 ) -> Prediction:
     """Write NAME_overlay.png into `out` for each image file or each image in a folder, at the image's own size.
 
     With `labels`, also write the class numbers as NAME_labels.png. The network runs at `size`: by default the size it
-    was trained at. `model` is the `file.py:function` of the user's own module.
+    was trained at. `function` is the `file.py:function` of the user's own module.
     """
     if not 0 <= opacity <= 1:
         raise InputError(f"the opacity must be from 0 to 1, not {opacity}")
     sources = [images] if isinstance(images, str | os.PathLike) else images
+    trained, size = load_to_run(checkpoint, "resize", as_model_options(input_shape, **keywords))
     stems = _output_stems([Path(source) for source in sources], Path(out))
-    trained = load_trained(checkpoint, "resize", model)
-    size, classes = trained.size if size is None else parse_size(size), len(trained.class_names)
+    classes = len(trained.class_names)
     check_network(trained.module, size, classes)
     device = inference_device()
     network, class_pixels = trained.module.to(device), torch.zeros(classes, dtype=torch.long)

@@ -21,14 +21,14 @@ ADAPTED_V1 = STORED / "checkpoint-v1-adapted.pt"  # the slow network's last.pt, 
 
 
 def test_a_version_1_checkpoint_still_gives_its_labels(tiny, tmp_path):
-    mma_sim.predict(PLAIN_V1, tiny.data / "val/images/0.png", tmp_path, labels=True, model=tiny.model)
+    mma_sim.predict(PLAIN_V1, tiny.data / "val/images/0.png", tmp_path, labels=True, function=tiny.model)
     assert (np.asarray(Image.open(tmp_path / "0_labels.png")) == scene(100)[1]).mean() > 0.9
 
 
 def test_a_version_1_checkpoint_with_changes_scores_as_it_did(tiny):
     stored = torch.load(ADAPTED_V1)
     assert (stored["format_version"], len(stored["changes"])) == (1, 3)
-    accuracy = mma_sim.evaluate(ADAPTED_V1, tiny.data, model=tiny.slow_model, quantized=False).accuracy
+    accuracy = mma_sim.evaluate(ADAPTED_V1, tiny.data, function=tiny.slow_model, quantized=False).accuracy
     assert accuracy.miou == pytest.approx(stored["run"]["history"][-1]["val_miou"], abs=0.1)
 
 
@@ -49,10 +49,10 @@ def test_a_checkpoint_holds_several_adaptations_in_a_row(tiny, tmp_path):
     path, image = ADAPTED_V1, torch.randn(1, 3, 24, 32)
     for number, module_path in enumerate(("0", "4")):
         record = [{"change": "dsc", "modules": [module_path]}]
-        adapted = rebuild(mma_sim.load_trained(path, model=tiny.slow_model).module.network, record)
+        adapted = rebuild(mma_sim.load_trained(path, function=tiny.slow_model).module.network, record)
         write_adapted_checkpoint(tmp_path / f"{number}.pt", path, record, adapted.state_dict(), size=Size(16, 16))
         path = tmp_path / f"{number}.pt"
-    checkpoint, loaded = read_checkpoint(path), mma_sim.load_trained(path, model=tiny.slow_model)
+    checkpoint, loaded = read_checkpoint(path), mma_sim.load_trained(path, function=tiny.slow_model)
     assert (len(checkpoint.records), checkpoint.run, loaded.size) == (3, {}, (16, 16))
     assert torch.equal(loaded.module(image), adapted(image))
     run = mma_sim.train(tiny.slow_model, tiny.data, tmp_path / "run", init=path, recipe=tiny.recipe, epochs=1)

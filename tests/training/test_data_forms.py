@@ -428,7 +428,7 @@ def test_a_class_with_no_pixels_is_reported(tiny, trained, tmp_path, caplog):
     folder(tmp_path, classes=2, listing="ground\nred\nblue")
     checked_data(tmp_path, None, {})
     assert "training masks have no pixels of 'blue'" in caplog.text
-    result = mma_sim.evaluate(trained.folder, tmp_path, quantized=False, model=tiny.model)
+    result = mma_sim.evaluate(trained.folder, tmp_path, quantized=False, function=tiny.model)
     assert result.to_dict()["classes_without_pixels"] == ["blue"]
     assert "The masks have no pixels of 'blue'" in caplog.text
 

@@ -68,7 +68,7 @@ def flip_a_weight(path):
 def test_a_bad_checkpoint_gets_a_message(tiny, trained, tmp_path, spoil, message):
     spoil(path := Path(shutil.copy(trained.checkpoint, tmp_path)))
     with pytest.raises(InputError, match=message):
-        mma_sim.load_trained(path, model=tiny.model)
+        mma_sim.load_trained(path, function=tiny.model)
 
 
 def test_evaluate_agrees_with_counts_from_the_exported_model(mmasim, tiny, trained):
@@ -99,7 +99,7 @@ def test_data_with_other_classes_is_refused(tiny, trained, tmp_path):
     data = shutil.copytree(tiny.data, tmp_path / "data")
     (data / "classes.txt").write_text("Ground\nblue\nred")
     with pytest.raises(InputError, match=r"class 1 is 'red' in .* but 'blue' in"):
-        mma_sim.evaluate(trained.folder, data, model=tiny.model)
+        mma_sim.evaluate(trained.folder, data, function=tiny.model)
 
 
 def test_predict_draws_the_labels_that_onnxruntime_gives(mmasim, tiny, tmp_path):

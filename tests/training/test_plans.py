@@ -84,7 +84,7 @@ def test_a_smaller_input_makes_the_training_size_smaller(tiny, tmp_path):
 def test_a_plan_of_format_1_is_followed(mmasim, tiny, tmp_path):
     (tmp_path / "plan.json").write_text(json.dumps([{"change": "relu", "modules": ["2"]}]))
     mmasim("train", tiny.slow_model, *tiny.arguments[1:], "--plan", "plan.json", "--out", "run", "--epochs", 1)
-    assert isinstance(mma_sim.load_trained("run", model=tiny.slow_model).module.network[2], torch.nn.ReLU)
+    assert isinstance(mma_sim.load_trained("run", function=tiny.slow_model).module.network[2], torch.nn.ReLU)
 
 
 def test_a_plan_that_does_not_fit_is_refused(mmasim, tiny, pruning, tmp_path):

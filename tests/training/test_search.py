@@ -125,7 +125,7 @@ def test_only_candidates_within_budget_are_trained(mmasim, tiny, limit_ms, tmp_p
     assert {(trial["depth"], trial["width"]): trial["board_time_us"] for trial in trials} == fitting
     assert len(trials) == len(list(tmp_path.glob("s/run-*"))) == 6 - report["dropped"] < 6
     assert trials == sorted(trials, key=lambda trial: (not trial["on_front"], -trial["i_i"]))
-    best = mma_sim.evaluate(Path("s", trials[0]["checkpoint"]), tiny.data, model=tiny.model, quantized=False)
+    best = mma_sim.evaluate(Path("s", trials[0]["checkpoint"]), tiny.data, function=tiny.model, quantized=False)
     assert best.accuracy.miou == pytest.approx(trials[0]["miou"])
     assert (tmp_path / "s/study.png").exists()
     assert f"The best is trial {trials[0]['trial']}" in mmasim(*arguments, "--max-time-ms", limit_ms).stdout

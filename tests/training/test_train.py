@@ -222,7 +222,7 @@ def test_torchrun_trains_one_network_in_two_processes(tiny, trained, tmp_path):
     for rank in (0, 1):
         torch.testing.assert_close(torch.load(tmp_path / f"rank{rank}.pt"), saved, rtol=0, atol=0)
     assert report["history"][0]["loss"] != trained.history[0].loss  # each process saw half of every batch
-    alone = mma_sim.evaluate(tmp_path / "run", tiny.data, model=tiny.model, quantized=False)
+    alone = mma_sim.evaluate(tmp_path / "run", tiny.data, function=tiny.model, quantized=False)
     assert report["val_miou"] == pytest.approx(alone.accuracy.miou) and alone.accuracy.miou > 80
 
 
