@@ -17,6 +17,8 @@ _TEXT_KINDS = {
     "a study": r'\{"op_code"',
     "a plan": r'\{(?=.*"format_version"\s*:).*"(steps|module_record)"\s*:|\[\s*\{\s*"(change|modules)"\s*:',
     "a file of settings": r'\{.*"format_version"\s*:',
+    "a run's history": r"epoch,loss,",
+    "Python code": r"(?!<)(?:.*\n)?(?:import|from) [\w.]+(?: import | as |\r?\n)",
     "a target file": _TOML_KEY.format("base"),
     "a recipe": _TOML_KEY.format("optimizer|learning.rate"),
     "a budget or another TOML file": r"(?:(?:#[^\n]*|\[[\w.\[\] -]+\][^\n]*)\s+)*+[\w -]+=",

@@ -156,7 +156,10 @@ def staged_folder(folder: Path, replacing: Iterable[str] = ()) -> Iterator[Path]
         with TemporaryDirectory(".partial", ".", folder if folder.exists() else folder.parent) as scratch:
             staged = Path(scratch) / "new"
             staged.mkdir()
-            yield staged
+            try:
+                yield staged
+            except InputError as error:  # the user knows the folder by its own name
+                raise InputError(str(error).replace(str(staged), str(folder))) from None
             for path in staged.iterdir():
                 _flush(path)
             if folder.exists():

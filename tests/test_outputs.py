@@ -62,11 +62,14 @@ def test_a_stored_file_is_replaced_only_by_its_own_kind(mmasim, inputs, tmp_path
     mmasim(*command.split())
 
 
-def test_a_study_and_a_budget_as_notepad_saves_it_are_kept(mmasim, inputs, tmp_path):
+def test_other_files_that_cost_work_are_kept(mmasim, inputs, tmp_path):
     with closing(sqlite3.connect(tmp_path / "study.db")) as study:
         study.executescript((TESTS / "training/stored/study-v1.sql").read_text())
     (tmp_path / "budget.toml").write_text("# Ours\r\n\r\n[[workload]]\r\nFPS = 30\r\n", encoding="utf-16")
-    for name, kind in (("study.db", "a study"), ("budget.toml", "a budget")):
+    (tmp_path / "history.csv").write_text("epoch,loss,learning_rate\n1,0.5,0.01\n")
+    (tmp_path / "net.py").write_text('"Ours."\n\nfrom torch import nn\n')
+    kinds = {"study.db": "a study", "budget.toml": "a budget", "history.csv": "a run's history", "net.py": "Python"}
+    for name, kind in kinds.items():
         assert f"it is {kind}" in mmasim("estimate", "net.onnx", "--trace", name, status=2).stderr
 
 
@@ -80,6 +83,12 @@ def test_a_write_that_fails_is_one_message_and_loses_nothing(mmasim, inputs, tmp
         message = mmasim(*command.split(), status=2).stderr.splitlines()[-1]
     assert message == f"Error: cannot write {command.split()[-1]}: File too large"
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_folder_that_cannot_be_written_is_named_as_the_user_gave_it(mmasim, inputs, tmp_path):
+    with file_size_limit(10):
+        assert "cannot write out/plan.json: File too large" in mmasim("adapt", "net.onnx", "-o", "out", status=2).stderr
+    assert not (tmp_path / "out").exists()
 
 
 def test_any_text_of_a_plot_may_hold_control_characters(tmp_path):

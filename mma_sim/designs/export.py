@@ -171,7 +171,7 @@ def _pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float
 
 def _adaptive_average(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """ONNX has no adaptive pool, and the exporter refuses one whose bins do not divide the feature map."""
-    lengths = [int(side) for side in input.shape[-2:]]
+    lengths = [int(length) for length in input.shape[-2:]]
     wanted = output_size if isinstance(output_size, Sequence) else (output_size, output_size)
     counts = [length if count is None else int(count) for length, count in zip(lengths, wanted, strict=True)]
     if counts == [1, 1]:

@@ -225,7 +225,7 @@ _READERS: Mapping[str, stored.Reader] = {
     "normalization": _normalization,
 }
 _FORMAT = stored.FileFormat(
-    stored.StoredTable(_READERS | {"training_images": stored.tuple_of(stored.whole_number)}, required=_READERS),
+    stored.StoredTable({**_READERS, "training_images": stored.tuple_of(stored.whole_number)}, required=_READERS),
     [_from_version_1],
     mark="mmasim checkpoint",
 )

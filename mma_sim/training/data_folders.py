@@ -86,7 +86,7 @@ def _kind(name: str) -> str:
 
 def _subfolders(parent: Path, names: Collection[str]) -> list[Path]:
     """Only those with images count: `labels` may hold a detector's text files."""
-    return sorted(path for path in parent.glob("*") if _plain(path.name) in names and holds_images(path))
+    return sorted(path for path in parent.glob("*/") if _plain(path.name) in names and holds_images(path))
 
 
 def _subfolder(parent: Path, names: Iterable[str]) -> Path | None:
@@ -114,7 +114,10 @@ def _folders_of_split(root: Path, spellings: list[str], images: Path | None, mas
         if own_images:
             found.append(SplitFolders(own_images, own_masks))
         elif not own_masks or image_files(folder, below=False):
-            bare.append(SplitFolders(folder, own_masks or masks_beside or masks_below))
+            its_masks = own_masks or masks_beside or masks_below
+            # Beside images/ and masks/, a folder that is only called `train` may be a run's, with its plot.
+            if its_masks or not (images and masks):
+                bare.append(SplitFolders(folder, its_masks))
     return found or bare
 
 
@@ -123,5 +126,5 @@ def _is_beside_its_images(folder: Path) -> bool:
     if _kind(folder.name) not in (*_MASK_FOLDERS, *_OTHER_LABEL_FOLDERS):
         return False
     image_kinds = ("", *_IMAGE_FOLDERS, *_PUBLISHED_IMAGE_FOLDERS)
-    has_image_folder = any(_kind(path.name) in image_kinds for path in folder.parent.glob("*"))
+    has_image_folder = any(_kind(path.name) in image_kinds for path in folder.parent.glob("*/"))
     return has_image_folder or bool(image_files(folder.parent, below=False))

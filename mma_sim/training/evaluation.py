@@ -24,7 +24,7 @@ from mma_sim.training.devices import inference_device
 from mma_sim.training.failures import out_of_memory_worded, running_network
 from mma_sim.training.images import normalized
 from mma_sim.training.layouts import DataSet, open_data_set
-from mma_sim.training.metrics import CLASS_FIGURES, Accuracy, Network, accuracy_from, confusion_matrix
+from mma_sim.training.metrics import CLASS_METRICS, Accuracy, Network, accuracy_from, confusion_matrix
 from mma_sim.training.mixed_precision import LayerGain, layer_gains
 from mma_sim.training.networks import check_network
 from mma_sim.training.quantization import Simulation, bits_of
@@ -83,10 +83,10 @@ class Evaluation:
         for suffix, accuracy in versions.items():
             if accuracy is None:
                 continue
-            for figure in CLASS_FIGURES:
-                values = [*(getattr(entry, figure) for entry in accuracy.classes), accuracy.mean(figure)]
+            for metric in CLASS_METRICS:
+                values = [*(getattr(entry, metric) for entry in accuracy.classes), accuracy.mean(metric)]
                 for row, value in zip(rows, values, strict=True):
-                    row[figure + suffix] = value
+                    row[metric + suffix] = value
         return rows
 
     def to_dict(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ UPRIGHT = 1  # the EXIF orientation of pixels that are stored as they are shown
 
 Colour = tuple[int, int, int]
 
-_SIDE_MULTIPLE = 8
+_SIZE_MULTIPLE = 8
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -95,8 +95,8 @@ def size_of(image: Tensor) -> Size:
 
 
 def rounded_size(width: float, height: float) -> Size:
-    """The nearest size whose sides are multiples of 8, which a network's strides divide."""
-    return Size(*(_SIDE_MULTIPLE * max(1, round(side / _SIDE_MULTIPLE)) for side in (width, height)))
+    """The nearest size whose dimensions are multiples of 8, which a network's strides divide."""
+    return Size(*(_SIZE_MULTIPLE * max(1, round(length / _SIZE_MULTIPLE)) for length in (width, height)))
 
 
 def resize_image(image: Tensor, size: Size) -> Tensor:

@@ -114,7 +114,7 @@ def _contradicts(mask: MaskContents, classes: ClassList) -> bool:
     return any(
         classes.labels_by_colour[value.colour] != classes.labels_by_number.get(value.index)
         for value in mask.values
-        if value.colour in classes.labels_by_colour and value.index is not None
+        if value.colour and value.colour in classes.labels_by_colour and value.index is not None
     )
 
 

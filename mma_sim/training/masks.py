@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,7 +17,8 @@ _WHITE_16BIT = 2**16 - 1
 _TRANSPARENT = 1 << 24  # above a colour's three bytes
 
 
-class MaskValue(NamedTuple):
+@dataclass(frozen=True)
+class MaskValue:
     """What some pixels of a mask hold, in each form that it has."""
 
     colour: Colour | None  # None for a grey level that no byte holds

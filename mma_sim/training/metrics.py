@@ -1,4 +1,4 @@
-"""Accuracy per class, from a confusion matrix. All figures are percentages."""
+"""Accuracy per class, from a confusion matrix. All metrics are percentages."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ from mma_sim.training.failures import running_network
 from mma_sim.training.images import IGNORED, Normalization, normalized, size_of
 
 Network = Callable[[Tensor], Tensor]
-CLASS_FIGURES = ("iou", "precision", "recall", "f1")
+CLASS_METRICS = ("iou", "precision", "recall", "f1")
 
 _BATCH_PIXELS = 2**21
 
 
 @dataclass(frozen=True)
 class ClassAccuracy:
-    """The figures are None for a class that is neither in the masks nor predicted."""
+    """The metrics are None for a class that is neither in the masks nor predicted."""
 
     name: str
     iou: float | None
@@ -39,9 +39,9 @@ class Accuracy:
     def miou(self) -> float:
         return self.mean("iou")
 
-    def mean(self, figure: str) -> float:
+    def mean(self, metric: str) -> float:
         """The mean over classes. One that scores zero counts."""
-        return fmean(getattr(entry, figure) for entry in self.classes if entry.iou is not None)
+        return fmean(getattr(entry, metric) for entry in self.classes if entry.iou is not None)
 
 
 def accuracy_from(confusion: Tensor, class_names: Sequence[str]) -> Accuracy:

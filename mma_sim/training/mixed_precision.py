@@ -51,8 +51,8 @@ def layer_gains(simulation: Simulation, estimate: Estimate, images: Tensor) -> l
     reference = simulation.network(at_16_bits)(images).log_softmax(1)
 
     def error_of(layers: Sequence[Layer]) -> float:
-        widened = bits_of(_with_16_bits(plan, layers))
-        trial = at_16_bits | {key: bits for key, bits in present.items() if widened.get(key, bits) > bits}
+        mixed = bits_of(_with_16_bits(plan, layers))
+        trial = at_16_bits | {key: bits for key, bits in present.items() if mixed.get(key, bits) > bits}
         if trial == at_16_bits:
             return 0.0
         found = simulation.network(trial)(images).log_softmax(1)
@@ -62,9 +62,9 @@ def layer_gains(simulation: Simulation, estimate: Estimate, images: Tensor) -> l
     total_error, ranked = sum(error for error, _ in measured), []
     for error, (layer, *others) in measured:
         if not others and error > _LEAST_ERROR_SHARE * total_error:
-            widened = estimate_plan(_with_16_bits(plan, [layer]))
-            if widened.plan.fallbacks.keys() == plan.fallbacks.keys():
-                added_us = widened.board_time_us - estimate.board_time_us
+            mixed = estimate_plan(_with_16_bits(plan, [layer]))
+            if mixed.plan.fallbacks.keys() == plan.fallbacks.keys():
+                added_us = mixed.board_time_us - estimate.board_time_us
                 ranked.append(LayerGain(_short_name(layer, plan), error / total_error, added_us))
     ranked.sort(key=lambda gain: gain.added_board_time_us / gain.error_share)
     worthwhile = [gain for gain in ranked if gain.error_share >= gain.added_board_time_us / estimate.board_time_us]

@@ -65,7 +65,8 @@ def split_statistics(samples: Sequence[Sample], classes: int) -> SplitStatistics
             tagged_alone[0],
             f", and so it is in {len(tagged_alone) - 1} more pairs" if tagged_alone[1:] else "",
         )
-    class_pixels, commonest_size = tuple(np.sum(counts, axis=0).tolist()), Counter(sizes).most_common(1)[0][0]
+    class_pixels = tuple(np.sum(counts, axis=0).tolist())
+    commonest_size: Size = Counter(sizes).most_common(1)[0][0]
     return SplitStatistics(class_pixels, commonest_size, sum(size.width * size.height for size in sizes), checksums)
 
 

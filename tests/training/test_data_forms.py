@@ -307,7 +307,8 @@ def test_files_that_do_not_pair_are_named(tmp_path, mask, spoil, message):
         open_data_set(tmp_path)
 
 
-def test_a_detectors_labels_are_no_masks(tmp_path):
+def test_a_detectors_labels_and_a_runs_plot_are_no_data(tmp_path):
+    save(tmp_path / "train/curves.png", [[0]])
     (folder(tmp_path, mask="annotations/{}.png") / "labels").mkdir()
     (tmp_path / "labels/0.txt").write_text("0 0.5 0.5 0.1 0.1")
     assert_plain(tmp_path)
