@@ -1,13 +1,12 @@
-"""Standard convolution or DSC: for one shape, and for every eligible layer of a network."""
+"""Standard or depthwise separable convolution (DSC): for one shape, and for every eligible layer of a network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from mma_sim.analysis.grid import EstimateGrid, GridPoint
-from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.releases import NEWEST_RELEASE
+from mma_sim.compiler.deployment import Deployment, DeploymentKeywords, TargetLike, as_deployment
 from mma_sim.cost_models.conv_forms import (
     DEFAULT_MIN_SAVING,
     FORMS,
@@ -21,14 +20,13 @@ from mma_sim.cost_models.conv_forms import (
     time_form_graph,
 )
 from mma_sim.cost_models.results import Estimate
-from mma_sim.files import PathLike
+from mma_sim.errors import refuse_settings
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import Model, as_estimate
+from mma_sim.models import Model, Settings, as_estimate
 from mma_sim.parsing import number_within, share
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 DEFAULT_BUDGET_MS = 8.0  # as in the MMANet paper's Table I
-FORM_TITLES = {"standard": "standard", "dsc": "DSC", "idsc": "IDSC", "cp": "CP"}
+_SETTINGS_OF_A_FORM = ("deployment", "bits", "tidl", "timing")
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class FormComparison:
         }
 
 
-class SiteChoice(NamedTuple):
+class LayerFormChoice(NamedTuple):
     site: ConvMatch
     choice: ConvChoice
 
@@ -101,10 +99,10 @@ class SiteChoice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ConvPlan:
+class NetworkFormChoices:
     """The choice for each eligible layer, and the network before and after all the changes."""
 
-    sites: tuple[SiteChoice, ...]
+    sites: tuple[LayerFormChoice, ...]
     before: Estimate
     after: Estimate
     min_saving: float
@@ -140,24 +138,28 @@ def choose_conv(
     *,
     min_saving: float | str = DEFAULT_MIN_SAVING,
     budget_ms: float = DEFAULT_BUDGET_MS,
-    target: PathLike | Target = DEFAULT_TARGET,
-    bits: int = 8,
-    tidl: str = NEWEST_RELEASE,
+    target: "TargetLike | None" = None,
+    **settings: Unpack[DeploymentKeywords],
 ) -> FormComparison:
-    """Time each form of a 3x3 convolution whose input has `size` (width, height), as it would run in a network."""
+    """Time each form of a 3x3 convolution whose input has `size` (width, height), as it would run in a network.
+
+    The rule goes by simulator time, whatever the `timing`.
+    """
     shape = conv_shape(size, channels, out_channels, stride)
-    deployment = Deployment(load_target(target), bits, tidl=tidl, timing="simulator")
-    choice = choose_form(shape, deployment, share(min_saving, "the least saving"))
+    deployment = replace(form_deployment(target, **settings), timing="simulator")
+    choice = choose_form(shape, deployment, share(min_saving, "the minimum saving"))
     candidates = dict(form_grid(shape, deployment).estimate_all(lambda point, estimate: (point["form"], estimate)))
     return FormComparison(choice, candidates, number_within(budget_ms, "the time budget"))
 
 
-def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MIN_SAVING) -> ConvPlan:
+def choose_convs(
+    model: "Estimate | Model", min_saving: float | str = DEFAULT_MIN_SAVING, **settings: Unpack[Settings]
+) -> NetworkFormChoices:
     """Apply the same rule to each square convolution and DSC of a network, and estimate the changed network."""
     # Slow to load, and `choose_conv` has no use for it.
     from mma_sim.transforms.redesigns.convolutions import with_other_forms
 
-    before, least = as_estimate(model), share(min_saving, "the least saving")
+    before, least = as_estimate(model, **settings), share(min_saving, "the minimum saving")
     by_name = {layer.name: layer for layer in before.layers}
 
     @cache
@@ -169,9 +171,17 @@ def choose_convs(model: "Estimate | Model", min_saving: float | str = DEFAULT_MI
         layers = [by_name[layer.name] for layer in site.layers]
         if not any(layer.time_is_given for layer in layers):
             bits = max(before.bits if layer.on_arm else layer.bits for layer in layers)
-            sites.append(SiteChoice(site, choose(site.shape, bits)))
+            sites.append(LayerFormChoice(site, choose(site.shape, bits)))
     changed = [item.site for item in sites if item.changes]
-    return ConvPlan(tuple(sites), before, with_other_forms(before, changed) if changed else before, least)
+    return NetworkFormChoices(tuple(sites), before, with_other_forms(before, changed) if changed else before, least)
+
+
+def form_deployment(target: "TargetLike | None", **settings: Unpack[DeploymentKeywords]) -> Deployment:
+    """For one convolution, which has no layers to name and is always timed on the C7x."""
+    given = (name for name, value in settings.items() if value is not None)
+    deployment = as_deployment(target, **settings)
+    refuse_settings((name for name in given if name not in _SETTINGS_OF_A_FORM), "one convolution is not a model")
+    return deployment
 
 
 def form_grid(shape: ConvShape, deployment: Deployment, channels: Sequence[int] = ()) -> EstimateGrid:
@@ -206,14 +216,13 @@ def _shape_figures(shape: ConvShape) -> dict[str, Any]:
 
 
 def _reason(choice: ConvChoice) -> str:
-    saving, least = f"{abs(choice.saving):.1%}", f"{100 * choice.min_saving:g}%"
+    saving, minimum = f"{abs(choice.saving):.1%}", f"{100 * choice.min_saving:g}%"
     if choice.standard.offloads_whole != choice.dsc.offloads_whole:
-        refused = "a DSC" if choice.standard.offloads_whole else "the standard form"
-        return f"TIDL would leave {refused} to the Arm cores"
+        unsupported = "separable" if choice.standard.offloads_whole else "standard"
+        return f"the {unsupported} form would fall back to the Arm cores"
     if choice.decision == "dsc":
-        return f"a DSC saves {saving} of the simulator time, which reaches the {least} asked of it"
+        return f"the separable form saves {saving} of the simulator time, and needs to save {minimum}"
     if choice.saving <= 0:
-        return f"a DSC is {saving} slower"
-    work = f"{choice.standard.macs / choice.dsc.macs:.1f} times the MACs"
-    shortfall = f"a DSC saves only {saving} of the simulator time, short of the {least} asked of it"
-    return f"{shortfall}, and the standard form has {work}"
+        return f"the separable form is {saving} slower"
+    shortfall = f"the separable form saves only {saving} of the simulator time, and needs to save {minimum}"
+    return f"{shortfall}; the standard form has {choice.standard.macs / choice.dsc.macs:.1f} times the MACs"

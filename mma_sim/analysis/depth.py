@@ -1,17 +1,14 @@
-"""Width against depth: how many layers of each form fit a time budget, as in the MMANet paper's Fig. 1."""
+"""Width against depth: how many convolutions of each form fit a time budget, as in the MMANet paper's Fig. 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
-from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_figures, form_grid
-from mma_sim.compiler.deployment import Deployment
-from mma_sim.compiler.releases import NEWEST_RELEASE
+from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_deployment, form_figures, form_grid
+from mma_sim.compiler.deployment import Deployment, DeploymentKeywords, TargetLike
 from mma_sim.cost_models.conv_forms import conv_shape
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike
 from mma_sim.parsing import Size, number_within, parse_size, positive_count
-from mma_sim.targets import DEFAULT_TARGET, Target, load_target
 
 DEFAULT_SIZE = Size(80, 60)
 DEFAULT_MAX_CHANNELS = 256
@@ -43,20 +40,20 @@ def depth_curves(
     budget_ms: float = DEFAULT_BUDGET_MS,
     *,
     max_channels: int = DEFAULT_MAX_CHANNELS,
-    target: PathLike | Target = DEFAULT_TARGET,
-    bits: int = 8,
-    tidl: str = NEWEST_RELEASE,
-    timing: str = "board",
+    target: "TargetLike | None" = None,
+    **settings: Unpack[DeploymentKeywords],
 ) -> DepthCurves:
     """Time each form of a 3x3 convolution at every channel count from 8 to `max_channels`.
 
     The paper's figure is on the "simulator" timing.
     """
     size, budget_ms = parse_size(size), number_within(budget_ms, "the time budget")
-    fewest, most = CHANNEL_RANGE[0], positive_count(max_channels, "the most channels")
+    fewest, most = CHANNEL_RANGE[0], positive_count(max_channels, "the maximum of channels")
     if not fewest < most <= CHANNEL_RANGE[1]:
-        raise InputError(f"the most channels must be from {fewest + 1} to {CHANNEL_RANGE[1]:,}, not {max_channels}")
-    deployment = Deployment(load_target(target), bits, tidl=tidl, timing=timing)
+        raise InputError(
+            f"the maximum of channels must be from {fewest + 1} to {CHANNEL_RANGE[1]:,}, not {max_channels}"
+        )
+    deployment = form_deployment(target, **settings)
     grid = form_grid(conv_shape(size, fewest), deployment, range(fewest, most + 1))
     rows = grid.estimate_all(lambda point, estimate: {**point, **form_figures(estimate, budget_ms)})
     return DepthCurves(size, budget_ms, deployment, rows)

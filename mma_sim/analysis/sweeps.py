@@ -1,11 +1,11 @@
 """One network estimated at every point of a grid of options, sizes, precisions, targets and TIDL releases."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from mma_sim.analysis.budgets import Budget, asked_for
 from mma_sim.analysis.grid import DEPLOYMENT_AXES, Axes, EstimateGrid, GridPoint
@@ -17,14 +17,14 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.designs import options_class
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import InputShape, Model, design_name, load_graph
+from mma_sim.models import Model, Settings, deployments_of, design_name, split_settings
 from mma_sim.targets import BYTES_PER_KB, Target
 
 if TYPE_CHECKING:
     import pandas
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
     """One estimate of a sweep. It keeps the totals only, so memory does not grow with the network's depth."""
 
     settings: Mapping[str, Any]  # numbers, switches or text, by the varied name
@@ -43,7 +43,7 @@ class Sweep:
 
     model: str
     budget: Budget | None
-    points: tuple[Point, ...] = field(repr=False)
+    points: tuple[SweepPoint, ...] = field(repr=False)
     source_files: tuple[Path, ...] = field(repr=False)
 
     @property
@@ -56,7 +56,7 @@ class Sweep:
         return {name: self.points[0].figures[name] for name in DEPLOYMENT_AXES if name not in self.varied}
 
     @property
-    def largest_passing(self) -> Point | None:
+    def largest_passing(self) -> SweepPoint | None:
         """The point with the most MACs among those that pass the budget; the faster of equals."""
         passing = (point for point in self.points if point.figures["passed"])
         return max(passing, key=lambda point: (point.figures["macs"], -point.figures["call_time_us"]), default=None)
@@ -84,38 +84,31 @@ def sweep(
     model: "Estimate | Model",
     vary: Mapping[str, object],
     budget: Budget | None = None,
-    *,
-    input_shape: InputShape | None = None,
-    size: str | Sequence[int] | None = None,
-    options: Mapping[str, object] | None = None,
-    start: Iterable[str] = (),
-    end: Iterable[str] = (),
-    function: str | None = None,
-    deployment: Deployment | None = None,
+    **settings: Unpack[Settings],
 ) -> Sweep:
     """Estimate `model` at every combination of the values in `vary`, and check each against any `budget`.
 
     The keys of `vary` are `size`, `input_shape`, `bits`, `target`, `tidl`, or options of a design or function. A
-    varied value replaces a fixed one. The other arguments are those of `load_graph`.
+    varied value replaces a fixed one. The fixed settings are those of `estimate`.
     """
-    if isinstance(model, Estimate):
-        deployment, model = deployment or model.deployment, model.graph
-    deployment = deployment or Deployment()
+    fixed, given = split_settings(**settings)
     if budget := asked_for(budget):
         require_consistent([budget])
     axes = _with_design_values(model, read_grid(vary))
-    source_files = {*(budget.source_files if budget else ()), *deployment.target.source_files}
+    source_files = {*(budget.source_files if budget else ()), *given.target.source_files}
 
     def read(point: GridPoint) -> tuple[Graph, Deployment]:
-        varied = {name.removeprefix(OPTION_PREFIX): value for name, value in point.items() if name not in SETTINGS}
-        shape, image_size = point.get("input_shape", input_shape), point.get("size", size)
-        chosen = {**(options or {}), **varied}
-        graph = load_graph(model, shape, size=image_size, options=chosen, start=start, end=end, function=function)
-        return graph, deployment
+        options = {name.removeprefix(OPTION_PREFIX): value for name, value in point.items() if name not in SETTINGS}
+        reading = replace(fixed, options={**fixed.options, **options})
+        if "size" in point or "input_shape" in point:
+            shapes = {"": point["input_shape"]} if "input_shape" in point else {}
+            reading = replace(reading, size=point.get("size"), input_shape=shapes)
+        graph = reading.load(model)
+        return graph, deployments_of([model], [graph], **settings)[0]
 
-    def keep(point: GridPoint, estimate: Estimate) -> Point:
+    def keep(point: GridPoint, estimate: Estimate) -> SweepPoint:
         source_files.update(estimate.graph.source_files, estimate.deployment.target.source_files)
-        return Point(_settings(point), _figures(estimate, budget))
+        return SweepPoint(_settings(point), _figures(estimate, budget))
 
     points = EstimateGrid(axes, read).estimate_all(keep, _raise_with_point)
     return Sweep(points[0].figures["model"], budget, tuple(points), tuple(sorted(source_files)))
@@ -130,9 +123,9 @@ def settings_text(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
 
 
-def _with_design_values(model: Model, grid: Axes) -> Axes:
+def _with_design_values(model: "Estimate | Model", grid: Axes) -> Axes:
     """A built-in's options as it reads them, so that a slip in the last value is found before the first estimate."""
-    has_no_options = isinstance(model, Graph) or str(model).lower().endswith(".onnx")
+    has_no_options = isinstance(model, Estimate | Graph) or str(model).lower().endswith(".onnx")
     if has_no_options and (unknown := [name for name in grid if name not in SETTINGS]):
         raise InputError(f"{unknown_name('setting', unknown[0], SETTINGS)} (only a design or a function has options)")
     if not (design := design_name(model)):

@@ -7,9 +7,8 @@ from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, choose_conv, choose_
 from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, format_option, model_options
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.cost_models.conv_forms import DEFAULT_MIN_SAVING
-from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError
-from mma_sim.reports.conv_choice import print_forms, print_plan
+from mma_sim.reports.conv_choice import print_choices, print_forms
 from mma_sim.reports.tables import print_result
 
 _SHAPE_OPTIONS = {"channels", "out_channels", "stride", "budget_ms"}
@@ -21,13 +20,15 @@ _OPTIONS_OF_BOTH_MODES = {"model", "size", "min_saving", "target", "tidl", "timi
 @click.option("--channels", type=click.IntRange(min=1), default=64, show_default=True, help="Input channels.")
 @click.option("--out-channels", type=click.IntRange(min=1), help="Output channels.  [default: as the input]")
 @click.option("--stride", type=click.IntRange(min=1), default=1, show_default=True)
-@click.option("--budget-ms", default=DEFAULT_BUDGET_MS, show_default=True, help="The time to count layers into.")
+@click.option(
+    "--budget-ms", default=DEFAULT_BUDGET_MS, show_default=True, help="Count the convolutions that fit this time."
+)
 @click.option(
     "--min-saving",
     default=str(DEFAULT_MIN_SAVING),
     show_default=True,
     metavar="SHARE",
-    help="The share of the time that a DSC must save.",
+    help="The share of the time that the separable form must save.",
 )
 @model_options
 @deployment_options
@@ -46,15 +47,16 @@ def command(
     """Choose between a standard and a depthwise separable convolution (DSC).
 
     With --size alone, time each form of one 3x3 convolution whose input has that size. With MODEL, make the choice
-    for each of its eligible layers; --size is then the model's input size.
+    for each of its convolutions; --size is then the model's input size.
 
-    The rule is the MMANet paper's, on simulator time whatever --timing says. Board times are shown beside it.
+    A standard convolution can learn more, so the separable form is chosen only where it saves --min-saving. That is
+    the MMANet paper's rule, on the time of TI's simulator whatever --timing says. Board times are shown beside it.
     """
     _refuse_other_modes_options(with_model=model is not None)
     if model is not None:
-        plan = choose_convs(estimate_graph(model_options.load(model), deployment), min_saving)
-        document = plan.to_dict()
-        print_result(output_format, document, document["sites"], lambda: print_plan(plan))
+        choices = choose_convs(model, min_saving, deployment=deployment, **model_options.keywords)
+        document = choices.to_dict()
+        print_result(output_format, document, document["sites"], lambda: print_choices(choices))
         return
     if model_options.size is None:
         raise InputError("give a MODEL, or the size of one convolution's input, as in --size 80x60")
@@ -65,9 +67,7 @@ def command(
         stride,
         min_saving=min_saving,
         budget_ms=budget_ms,
-        target=deployment.target,
-        bits=deployment.bits,
-        tidl=deployment.tidl,
+        deployment=deployment,
     )
     print_result(output_format, forms.to_dict(), forms.rows(), lambda: print_forms(forms))
 

@@ -34,14 +34,16 @@ _format_option = click.option(
 
 @click.group()
 def command() -> None:
-    """Draw channels against depth, or time along a network."""
+    """Draw each layer's time, or how many convolutions fit a time budget."""
 
 
 @command.command()
 @click.option(
     "--size", default=str(DEFAULT_SIZE), show_default=True, metavar="WIDTHxHEIGHT", help="Of the feature maps."
 )
-@click.option("--budget-ms", default=DEFAULT_BUDGET_MS, show_default=True, help="The time to count layers into.")
+@click.option(
+    "--budget-ms", default=DEFAULT_BUDGET_MS, show_default=True, help="Count the convolutions that fit this time."
+)
 @click.option("--max-channels", default=DEFAULT_MAX_CHANNELS, show_default=True, help="Where the curves end.")
 @target_option
 @tidl_option
@@ -60,7 +62,7 @@ def depth(
     outputs: tuple[Path, ...],
     output_format: str | None,
 ) -> None:
-    """How many layers of each form of 3x3 convolution fit a time budget, against their channels."""
+    """How many 3x3 convolutions fit a time budget, by their channels and their form: standard or separable."""
     _check(outputs, output_format)
     curves = depth_curves(
         size, budget_ms, max_channels=max_channels, target=target, bits=bits, tidl=tidl, timing=timing
@@ -83,7 +85,7 @@ def layers(
     outputs: tuple[Path, ...],
     output_format: str | None,
 ) -> None:
-    """What each of MODEL's layers adds to the latency, and the use of L3 along it."""
+    """What each of MODEL's layers adds to the latency, and how full the on-chip L3 memory is at each."""
     _check(outputs, output_format)
     estimate = estimate_graph(model_options.load(model), deployment)
     document = estimate.to_dict()

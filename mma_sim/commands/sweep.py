@@ -1,4 +1,4 @@
-"""mmasim sweep"""
+"""`mmasim sweep`."""
 
 from pathlib import Path
 
@@ -59,18 +59,7 @@ def command(
     if output:
         check_figure_path(output)
         check_curve_count(grid.values())
-    result = sweep(
-        model,
-        grid,
-        budget,
-        input_shape=model_options.input_shape or None,
-        size=model_options.size,
-        options=model_options.options,
-        start=model_options.start,
-        end=model_options.end,
-        function=model_options.function,
-        deployment=deployment,
-    )
+    result = sweep(model, grid, budget, deployment=deployment, **model_options.keywords)
     if output:
         plot_sweep(result, output)
         print_message(f"Wrote {output}")

@@ -35,7 +35,7 @@ _LAYERS = Column("layer_count", "Conv/matmul", ",d")
 _UTILISATION = Column("utilisation", "MMA use", ".0%")
 _DDR = Column("ddr_bytes", "DDR MB", ",.1f", _BYTES_PER_MB)
 _NAME_HEADINGS = {"model": "Model", "target": "Target", "bits": "Bits", "tidl": "TIDL"}
-_PANELS = {"MACs, G": _MACS, "Parameters, M": _PARAMETERS, "MMA utilisation": _UTILISATION, "DDR traffic, MB": _DDR}
+_PANELS = {"MACs, G": _MACS, "Params, M": _PARAMETERS, "MMA use": _UTILISATION, "DDR, MB": _DDR}
 
 
 def print_comparison(comparison: ModelComparison) -> None:
@@ -94,8 +94,10 @@ def _shown_row(row: dict[str, Any], reasons: Sequence[str]) -> dict[str, Any]:
 
 
 def _change_text(change: float | None) -> str | None:
-    if not change:
+    if change is None:
         return None
+    if change == 0:
+        return "0%"
     return f"{change:+.1%}" if change < 1 else f"{1 + change:,.1f}x"
 
 
@@ -126,7 +128,7 @@ def plot_comparison(comparison: ModelComparison, path: PathLike | None = None) -
     for axes, (heading, column) in zip(others, panels.items(), strict=True):
         bars = axes.barh(range(len(rows)), [row[column.key] for row in rows], color=COLOURS[4])
         axes.bar_label(bars, [column.text(row) for row in rows], padding=3, fontsize=8)
-        axes.set(xlabel=heading, xticks=[], xmargin=0.5)
+        axes.set(xlabel=heading, xticks=[], xmargin=0.7)
         axes.grid(visible=False)
     keys = [*varying, "input_shape"] if _inputs_differ(rows) else varying
     latencies.set_yticks(range(len(rows)), [", ".join(_label(row, key) for key in keys) for row in rows])

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Unpack
 
-from mma_sim.analysis.conv_choice import FORM_TITLES
 from mma_sim.analysis.depth import DepthCurves
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import CallEstimate, LayerEstimate
 from mma_sim.files import PathLike
 from mma_sim.graphs.layers import LayerKind
 from mma_sim.models import Model, Settings, as_estimate
+from mma_sim.reports.conv_choice import FORM_MEANINGS, FORM_TITLES, print_form_meanings
 from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, MUTED_COLOUR, new_figure, save_figure
 from mma_sim.reports.phrases import likely_text, shortened
 from mma_sim.reports.summary import title
@@ -27,42 +27,43 @@ _LAYER_CLASSES = {
     "compute": ("compute-bound", COLOURS[0]),
     "memory": ("memory-bound", COLOURS[1]),
     "setup": ("setup-bound", COLOURS[2]),
-    "conversion": ("conversion", COLOURS[4]),
+    "conversion": ("format conversion", COLOURS[4]),
     "arm": ("on the Arm cores", COLOURS[3]),
 }
 
 
 def plot_depth(curves: DepthCurves, path: PathLike | None = None) -> "Figure":
-    """Draw the layers that fit the budget, and one layer's MACs, against the channel count. Save it to any `path`."""
+    """Draw how many convolutions fit the budget, and the MACs of each, by channels. Save it to any `path`."""
     target, bits = curves.deployment.target, curves.deployment.bits
     timing, release = curves.deployment.timing, curves.deployment.release
     heading = (
         f"3x3 convolutions at {curves.size} on {target.name}, {bits}-bit, {release.title} (predicted {timing} time)"
     )
     time_key = "board_time_us" if timing == "board" else "time_us"
-    figure, (depth, work) = new_figure(1, 2, title=heading, size_inches=(11, 4.6), share_x=True)
-    for form, label in FORM_TITLES.items():
+    figure, (depth, work) = new_figure(1, 2, title=heading, size_inches=(11, 5), share_x=True)
+    for form, name in FORM_TITLES.items():
+        label = f"{name}: {FORM_MEANINGS[form]}"
         rows = [row for row in curves.rows if row["form"] == form]
         channels = [row["channels"] for row in rows]
-        style = "--" if form == "idsc" else "-"  # it mostly lies on the DSC's curve
+        style = "--" if form == "idsc" else "-"  # it mostly lies on the separable form's curve
         depth.plot(channels, [curves.budget_ms * 1e3 / row[time_key] for row in rows], style, label=label)
         work.plot(channels, [row["macs"] / 1e6 for row in rows], style, label=label)
     lanes = target.mma_side * 8 // bits
     step = lanes * -(-channels[-1] // (lanes * _MOST_TICKS))
-    for axes, quantity in ((depth, f"Layers that fit {curves.budget_ms:g} ms"), (work, "MACs of one layer, millions")):
-        axes.set(xlabel=f"Channels (the MMA has {lanes} lanes)", ylabel=quantity, xlim=(0, channels[-1]))
+    for axes, quantity in ((depth, f"Convolutions that fit {curves.budget_ms:g} ms"), (work, "MACs of each, millions")):
+        axes.set(xlabel=f"Channels (the MMA makes {lanes} in a pass)", ylabel=quantity, xlim=(0, channels[-1]))
         if channels[-1] >= 2 * step:
             axes.set_xticks(range(0, channels[-1] + 1, step))
     _label_log_axis(depth)
     work.set_ylim(bottom=0)
-    depth.legend(frameon=False)
+    figure.legend(handles=depth.get_lines(), loc="outside lower center", ncols=2, frameon=False)
     if path is not None:
         save_figure(figure, path, target.source_files)
     return figure
 
 
 def print_depth(curves: DepthCurves) -> None:
-    """The layers that fit, at every eighth channel count."""
+    """The convolutions that fit, at every eighth channel count."""
     by_channels: dict[int, dict[str, int]] = {}
     for row in curves.rows:
         by_channels.setdefault(row["channels"], {"channels": row["channels"]})[row["form"]] = row["layers_per_budget"]
@@ -70,8 +71,9 @@ def print_depth(curves: DepthCurves) -> None:
     print_table(
         columns,
         list(by_channels.values())[::8],
-        f"Layers at {curves.size} that fit {curves.budget_ms:g} ms of {curves.deployment.timing} time",
+        f"3x3 convolutions at {curves.size} that fit {curves.budget_ms:g} ms of {curves.deployment.timing} time",
     )
+    print_form_meanings()
 
 
 def plot_layers(model: "Estimate | Model", path: PathLike | None = None, **settings: Unpack[Settings]) -> "Figure":
@@ -84,7 +86,7 @@ def plot_layers(model: "Estimate | Model", path: PathLike | None = None, **setti
         _draw_times(times, estimate)
         _draw_l3(memory, estimate)
     times.set(ylabel="Time, us")
-    memory.set(xlabel="Layer, in the order they run", ylabel="Feature maps, kB")
+    memory.set(xlabel="Layer, in the order they run", ylabel="Live tensors, kB")
     memory.locator_params(axis="x", integer=True)
     if path is not None:
         save_figure(figure, path, estimate.graph.source_files + estimate.deployment.target.source_files)
@@ -152,7 +154,7 @@ def _draw_copies(axes: "Axes", estimate: Estimate) -> float:
             places.append(index - len(places) + 0.5)
             times_us.append(slot.task.latency_us)
     if places:
-        axes.vlines(places, 0, times_us, COLOURS[7], linewidth=1.5, label="copies of a subgraph")
+        axes.vlines(places, 0, times_us, COLOURS[7], linewidth=1.5, label="copies to and from the C7x")
     return max(times_us, default=0)
 
 

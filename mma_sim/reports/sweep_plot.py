@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mma_sim.analysis.sweeps import Point, Sweep, setting_text, settings_text
+from mma_sim.analysis.sweeps import Sweep, SweepPoint, setting_text
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike
 from mma_sim.reports.figures import COLOURS, LIMIT_COLOUR, MUTED_COLOUR, new_figure, save_figure
+from mma_sim.reports.sweep_table import sweep_title
 from mma_sim.targets import BYTES_PER_KB
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ _PANELS = (
     _Panel("{timing} time (ms)", "busy_time_us", "time_limit_us", 1e3, "busy_time_interval_us"),
     _Panel("Latency (ms)", "call_time_us", "call_time_limit_us", 1e3, "call_time_interval_us"),
     _Panel("Weights (kB)", "weight_bytes", "weight_limit_bytes", BYTES_PER_KB),
-    _Panel("Live tensors (kB)", "l3_demand_bytes", "l3_limit_bytes", BYTES_PER_KB),
+    _Panel("L3 for tensors (kB)", "l3_demand_bytes", "l3_limit_bytes", BYTES_PER_KB),
     _Panel("Conv/matmul layers", "layer_count", "min_layer_count", 1, limit_word="at least"),
 )
 
@@ -48,7 +49,7 @@ _PANELS = (
 class _Curve(NamedTuple):
     label: str
     places: Sequence[float]
-    points: Sequence[Point]
+    points: Sequence[SweepPoint]
     style: Mapping[str, Any]
 
 
@@ -70,7 +71,7 @@ def plot_sweep(result: Sweep, path: PathLike | None = None) -> "Figure":
     first = result.points[0]
     fixed = {name: first.settings[name] for name in values if name not in (x_name, *curve_names)}
     panels = [panel for panel in _PANELS if panel.is_time or first.figures[panel.limit_key]]
-    title = f"{result.model}: {settings_text(result.fixed_settings | fixed)}".removesuffix(": ")
+    title = sweep_title(result, fixed)
     figure, all_axes = new_figure(len(panels), title=title, size_inches=(9, 3.4 + 1.3 * len(panels)), share_x=True)
     all_axes[0].get_gridspec().set_height_ratios([2 if panel.is_time else 1 for panel in panels])  # type: ignore[union-attr]
     curves = _curves(result.points, x_name, values[x_name], curve_names)
@@ -87,9 +88,9 @@ def _is_scale(values: Sequence[object]) -> bool:
     return len(values) > 2 and all(type(value) in (int, float) for value in values)
 
 
-def _curves(points: Sequence[Point], x_name: str, x_values: list[Any], curve_names: list[str]) -> list[_Curve]:
+def _curves(points: Sequence[SweepPoint], x_name: str, x_values: list[Any], curve_names: list[str]) -> list[_Curve]:
     """Numbers lie on a scale and are joined by lines. Other values get a slot each, which the curves share out."""
-    groups: dict[str, list[Point]] = {}
+    groups: dict[str, list[SweepPoint]] = {}
     for point in points:
         groups.setdefault(", ".join(setting_text(point.settings[name]) for name in curve_names), []).append(point)
     curves, on_scale = [], _is_scale(x_values)
@@ -174,7 +175,7 @@ def _add_legend(axes: "Axes", curves: Sequence[_Curve], title: str) -> None:
     if any(each["complete"] for each in figures):
         entries.append(("likely range", {"color": MUTED_COLOUR, "marker": "|", "markersize": 10, "linestyle": ""}))
     if not all(each["complete"] for each in figures):
-        entries.append(("lower bound", {"color": MUTED_COLOUR, **_LOWER_BOUND_STYLE}))
+        entries.append(("lower bound: an operator has no cost model", {"color": MUTED_COLOUR, **_LOWER_BOUND_STYLE}))
     handles, labels = [Line2D([], [], **style) for _, style in entries], [label for label, _ in entries]
     columns = max(_LINE_CHARACTERS // (max(map(len, labels)) + 6), 1)
     axes.figure.legend(

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import mma_sim
-from mma_sim.analysis import sweeps
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.sweep_grid import read_grid
+from mma_sim.models import ModelOptions
 from tests.onnx_builder import OnnxBuilder
 from tests.small_models import with_unknown_operator
 
@@ -83,7 +83,7 @@ def test_settings_are_read_in_any_spelling():
     ],
 )
 def test_a_bad_grid_is_refused_before_any_network_is_built(monkeypatch, vary, message):
-    monkeypatch.delattr(sweeps, "load_graph")
+    monkeypatch.delattr(ModelOptions, "load")
     with pytest.raises(mma_sim.InputError, match=message):
         mma_sim.sweep("mmanet", vary)
 
@@ -102,8 +102,8 @@ def test_each_point_equals_its_own_estimate_in_the_grids_order(onnx_file):
 
 
 def test_a_graph_is_read_once_for_all_its_targets(onnx_file, monkeypatch):
-    reads = []
-    monkeypatch.setattr(sweeps, "load_graph", lambda *a, **k: reads.append(k["size"]) or mma_sim.load_graph(*a, **k))
+    reads, load = [], ModelOptions.load
+    monkeypatch.setattr(ModelOptions, "load", lambda options, model: reads.append(options.size) or load(options, model))
     mma_sim.sweep(onnx_file, {"target": "all", "size": "8x8,16x16", "bits": "8,16"})
     assert reads == [(8, 8), (16, 16)]
 
@@ -111,6 +111,11 @@ def test_a_graph_is_read_once_for_all_its_targets(onnx_file, monkeypatch):
 def test_an_estimate_keeps_the_settings_that_are_not_varied(onnx_file):
     result = mma_sim.sweep(mma_sim.estimate(onnx_file, size="8x8", target="am62a"), {"bits": [8, 16]})
     assert figures(result, "target") == ["am62a", "am62a"]
+
+
+def test_fixed_settings_are_those_of_estimate_and_give_way_to_varied_ones(onnx_file):
+    (row,) = mma_sim.sweep(onnx_file, {"size": "16x16"}, input_shape=(1, 3, 8, 8), target="am62a", bits=16).to_rows()
+    assert row["call_time_us"] == mma_sim.estimate(onnx_file, size="16x16", target="am62a", bits=16).call_time_us
 
 
 def test_a_designs_options_vary_over_its_fixed_ones():

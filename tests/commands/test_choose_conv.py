@@ -35,15 +35,15 @@ def test_the_forms_have_the_macs_of_the_papers_table_1(mmasim):
 def test_the_least_saving_decides(mmasim):
     saving = mma_sim.choose_conv("160x120", 32).choice.saving
     options = ["choose-conv", "--size", "160x120", "--channels", 32, "--min-saving"]
-    assert "Choose DSC: a DSC saves" in mmasim(*options, saving - 0.01).stdout
-    assert "Choose standard: a DSC saves only" in mmasim(*options, f"{100 * saving + 1}%").stdout
+    assert "Choose separable: the separable form saves" in mmasim(*options, saving - 0.01).stdout
+    assert "Choose standard: the separable form saves only" in mmasim(*options, f"{100 * saving + 1}%").stdout
 
 
 def test_a_form_that_tidl_refuses_is_never_chosen():
     forms = mma_sim.choose_conv("160x120", 256, stride=3, min_saving=0)
     refused = [form for form in ("standard", "dsc") if not forms.candidates[form].offloads_whole]
     assert refused == ["dsc"]
-    assert (forms.decision, forms.reason) == ("standard", "TIDL would leave a DSC to the Arm cores")
+    assert (forms.decision, forms.reason) == ("standard", "the separable form would fall back to the Arm cores")
 
 
 def test_the_total_is_that_of_the_network_built_the_other_way(mmasim):
@@ -52,7 +52,9 @@ def test_the_total_is_that_of_the_network_built_the_other_way(mmasim):
     old, new = mma_sim.estimate("old.onnx"), mma_sim.estimate(network("new.onnx", "dsc", "standard"))
     assert result["saving_us"] == pytest.approx(old.time_us - new.time_us)
     assert result["after"]["macs"] == new.macs
-    assert "Changing 2 of 2 eligible layers (1 to DSC, 1 to standard) saves" in mmasim("choose-conv", "old.onnx").stdout
+    assert (
+        "Changing 2 of 2 convolutions (1 to separable, 1 to standard) saves" in mmasim("choose-conv", "old.onnx").stdout
+    )
     assert "Nothing to change" in mmasim("choose-conv", "new.onnx").stdout
 
 

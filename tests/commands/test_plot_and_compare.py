@@ -41,7 +41,7 @@ def test_depth_falls_in_a_step_past_64_channels(mmasim):
     assert depth[65] < 0.7 * depth[64]
     assert depth[66] > 0.9 * depth[65]
     assert int(rows[64]["macs"]) == 168.75 * 2**20
-    assert {"Layers that fit 16 ms", "standard", "DSC", "IDSC", "CP", "100"} <= set(svg_texts("depth.svg"))
+    assert {"Convolutions that fit 16 ms", "separable: depthwise 3x3, then 1x1 (DSC)"} <= set(svg_texts("depth.svg"))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_depth_falls_in_a_step_past_64_channels(mmasim):
 )
 def test_the_depth_table_agrees_with_choose_conv(mmasim, timing, key):
     arguments = f"plot depth --max-channels 16 --tidl 9.2 --format table {timing}".split()
-    last_row = mmasim(*arguments).stdout.splitlines()[-1]
+    last_row = mmasim(*arguments).stdout.splitlines()[4]
     depths = [row[key] for row in mma_sim.choose_conv("80x60", 16, tidl="9.2").rows()]
     assert last_row.split() == [f"{number:,}" for number in (16, *depths)]
 
@@ -67,7 +67,7 @@ def test_the_bars_are_the_layers_times(tmp_path):
     bars = {shape.get_label(): shape.get_paths()[0].vertices[:, 1].max() for shape in figure.axes[0].collections}
     assert bars["on the Arm cores"] == estimate.arm_time_us
     assert bars["dispatch"] == max(layer.board_time_us for layer in estimate.layers)
-    assert bars["conversion"] == max(layer.time_us for layer in estimate.layers if layer.op == "DataConvert")
+    assert bars["format conversion"] == max(layer.time_us for layer in estimate.layers if layer.op == "DataConvert")
     assert "(likely " in figure.get_suptitle()
 
 

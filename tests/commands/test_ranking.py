@@ -71,7 +71,7 @@ def test_timm_patterns_are_ranked_once_each(mmasim):
 
 
 def test_a_match_that_cannot_take_the_size_is_a_failure():
-    result = mma_sim.compare(["timm:test_vi?", "timm:test_resne?"], size="64x64")
+    result = mma_sim.compare(["timm:test_vi?", "timm:test_resne?"], size="8x8")
     assert [entry.name for entry in result.entries] == ["test_resnet"]
     assert [failure.model for failure in result.failures] == ["timm:test_vit"]
 
