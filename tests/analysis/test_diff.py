@@ -3,8 +3,10 @@ import io
 import json
 import random
 import re
+import shlex
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 
 import onnx
 import pytest
@@ -69,6 +71,16 @@ def test_the_order_of_nodes_and_of_branches_is_no_change():
     result = mma_sim.diff(branches(), branches(order=(1, 2, 0), joined=(2, 1, 0)))
     assert [(each.status, each.layer.op) for each in result.layers if each.status != "unchanged"] == [
         ("changed", "Concat")
+    ]
+
+
+def test_a_subgraphs_end_that_moves_adds_and_removes_nothing():
+    model = blocks(*[(8, 3)] * 6)
+    result = mma_sim.diff(mma_sim.estimate(model, deny="conv1"), mma_sim.estimate(model, deny="conv2"))
+    assert changes(result) == [("changed", "conv1", "conv1"), ("changed", "conv2", "conv2")]
+    assert [each.differences for each in result.layers if each.differences] == [
+        {"device": ("Arm", "C7x")},
+        {"device": ("C7x", "Arm")},
     ]
 
 
@@ -199,3 +211,16 @@ def test_names_stay_text_in_markdown_and_csv(mmasim):
     assert lines[2].startswith("From `[old]` to `new`")
     rows = list(csv.DictReader(io.StringIO(mmasim("diff", "[old].onnx", "new.onnx", "--format", "csv").stdout)))
     assert [row["new_name"][:3] for row in rows if row["status"] == "added"] == ["'=a"]
+
+
+def test_the_ci_job_of_the_docs_reads_each_side_from_its_own_folder(mmasim, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "compare.md").read_text()
+    arguments = shlex.split(re.search(r"^ +mmasim (diff .*) > diff.md$", page, re.MULTILINE)[1])
+    for folder, channels in ((Path("base"), 8), (Path("branch"), 64)):
+        folder.mkdir()
+        (folder / "blocks.py").write_text(f"from torch import nn\nstem = nn.Conv2d(3, {channels}, 3)")
+        (folder / "net.py").write_text("import blocks\nbuild = lambda: blocks.stem")
+    monkeypatch.chdir("branch")
+    comment = mmasim(*arguments, status=1).stdout
+    assert comment.startswith("### FAIL: the latency rises")
+    assert "`channels 8 to 64`" in comment

@@ -31,7 +31,7 @@ _NUMBERING = re.compile(r"[\d_]+")
 class _Structure(NamedTuple):
     """What a layer does, whatever it is called and whatever the size of the network's input."""
 
-    family: LayerKind
+    family: Hashable
     op: str
     window: Hashable
     in_channels: Hashable
@@ -61,12 +61,12 @@ class _LayerGraph:
                 self.consumers[producer].append(index)
         self.order = _depth_first(self.producers, [index for index, own in enumerate(self.consumers) if not own])
 
-    def traits(self) -> list[tuple[Hashable, ...]]:
-        """Of each layer in `order`, as the scores list them."""
+    def traits(self, *, of_conversions: bool) -> dict[int, tuple[Hashable, ...]]:
+        """Of the network's own layers or of the conversions, in `order`, as the scores list them."""
         stems = [_NUMBERING.sub("", layer.name) for layer in self.layers]
         uses = Counter(stems)
-        return [
-            (
+        return {
+            index: (
                 *self.structures[index],
                 self.structures[index],
                 self.layers[index].name if uses[stems[index]] == 1 else object(),
@@ -76,17 +76,25 @@ class _LayerGraph:
                 frozenset(self.structures[other] for other in self.consumers[index]),
             )
             for index in self.order
-        ]
+            if (self.layers[index].kind is LayerKind.CONVERT) == of_conversions
+        }
 
 
 def match_layers(old: Estimate, new: Estimate) -> list[LayerPair]:
     """Every layer of both, once, in the order in which `new` runs. A removed layer follows the one that it did."""
     before, after = _LayerGraph(old), _LayerGraph(new)
-    unit = sum(_TIE_SCORES) * len(old.layers) + 1  # more than all the ties together
-    scores = [unit * score for score in (*_STRUCTURE_SCORES, _IDENTICAL_SCORE, _OWN_NAME_SCORE)]
-    aligned = align(before.traits(), after.traits(), [*scores, *_TIE_SCORES])
-    pairs = {before.order[old_place]: after.order[new_place] for old_place, new_place in aligned}
+    # Conversions move with the subgraphs' ends, and must not pull the layers around them out of line.
+    pairs = _aligned(before, after, of_conversions=False) | _aligned(before, after, of_conversions=True)
     return _in_running_order(old.layers, new.layers, _with_moved_layers(before, after, pairs))
+
+
+def _aligned(before: _LayerGraph, after: _LayerGraph, *, of_conversions: bool) -> dict[int, int]:
+    old, new = before.traits(of_conversions=of_conversions), after.traits(of_conversions=of_conversions)
+    unit = sum(_TIE_SCORES) * len(old) + 1  # more than all the ties together
+    scores = [unit * score for score in (*_STRUCTURE_SCORES, _IDENTICAL_SCORE, _OWN_NAME_SCORE)]
+    places = align(list(old.values()), list(new.values()), [*scores, *_TIE_SCORES])
+    old_indices, new_indices = list(old), list(new)
+    return {old_indices[old_place]: new_indices[new_place] for old_place, new_place in places}
 
 
 def _with_moved_layers(before: _LayerGraph, after: _LayerGraph, pairs: dict[int, int]) -> dict[int, int]:
@@ -137,9 +145,9 @@ def _structure(layer: LayerEstimate, input_shape: Shape) -> _Structure:
     is_output = node.outputs[0].name.endswith(OUTSIDE)  # tells the two kinds of conversion apart
     has_height = len(shape) == len(input_shape) == 4 and shape[2] > 1
     return _Structure(
-        _FAMILIES.get(layer.kind, layer.kind),
+        (_FAMILIES.get(layer.kind, layer.kind), is_output),
         layer.op,
-        (layer.kind, repr(window), is_output),
+        (layer.kind, repr(window)),
         tuple(_channels(tensor.shape) for tensor in node.feature_inputs),
         _channels(shape),
         round(log2(max(input_shape[2], 1) / shape[2])) if has_height else -1,
