@@ -13,8 +13,8 @@ from mma_sim.commands.options import (
     typed_settings,
 )
 from mma_sim.compiler.deployment import Deployment
-from mma_sim.cost_models.estimating import estimate_graphs
 from mma_sim.errors import InputError
+from mma_sim.models import as_estimates
 from mma_sim.reports.tables import print_message, print_result
 from mma_sim.reports.verdicts import budget_text, print_verdict
 
@@ -41,7 +41,7 @@ def command(
     """
     if models:
         budgets = typed_budgets.budgets(len(models))
-        estimates = estimate_graphs([model_options.load(model) for model in models], deployment)
+        estimates = as_estimates(models, deployment=deployment, **model_options.keywords)
         workloads = list(map(Workload, estimates, budgets))
     else:
         workloads = _listed_workloads(typed_budgets, model_options, deployment)

@@ -1,11 +1,10 @@
 """The one path from a Graph to its Estimate: compile it, then cost each task of the plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.passes import WHOLE_NETWORK, compile_graph
 from mma_sim.compiler.plan import CallTask, Excerpt, ExecutionPlan, LayerTask
-from mma_sim.compiler.support.deny_list import deployments_for
 from mma_sim.cost_models.arm import arm_work
 from mma_sim.cost_models.c7x import c7x_work
 from mma_sim.cost_models.results import Estimate
@@ -27,11 +26,6 @@ _MEASURED_ON_ARM = frozenset(
 
 def estimate_graph(graph: Graph, deployment: Deployment, excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
     return estimate_plan(compile_graph(graph, deployment, excerpt))
-
-
-def estimate_graphs(graphs: Sequence[Graph], deployment: Deployment) -> list[Estimate]:
-    """Several networks with one deny list, whose entries need not name a node in each."""
-    return list(map(estimate_graph, graphs, deployments_for(graphs, deployment)))
 
 
 def estimate_plan(plan: ExecutionPlan) -> Estimate:
