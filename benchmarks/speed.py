@@ -93,6 +93,7 @@ def commands(folder):
         (["choose-conv", "mmanet"], lambda: sim.choose_convs("mmanet")),
         (["check", "mmanet"], lambda: sim.check("mmanet")),
         (["compare", "mmanet", "lmffnet", "erfnet"], lambda: sim.compare(["mmanet", "lmffnet", "erfnet"])),
+        (["diff", "mmanet", "lmffnet"], lambda: sim.diff("mmanet", "lmffnet")),
         (["targets"], None),
         (["report", "mmanet", "-o", page], lambda: sim.report("mmanet", page)),
         (["plot", "depth", "-o", png], lambda: sim.plot_depth(sim.depth_curves(), png)),
