@@ -12,12 +12,9 @@ from mma_sim.commands.options import (
     MODEL,
     TARGET,
     ModelOptions,
-    arm_threads_option,
-    deny_option,
-    detection_layer_option,
+    deployment_option_group,
     format_option,
     model_options,
-    timing_option,
 )
 from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
 from mma_sim.compiler.deployment import Deployment
@@ -52,10 +49,9 @@ from mma_sim.targets import DEFAULT_TARGET
     help="Put the smallest first.  [default: the order given; with a timm pattern, latency]",
 )
 @click.option("--optimize", is_flag=True, help="Score each model after the exact rewrites of `mmasim optimize`.")
-@timing_option
-@deny_option
-@arm_threads_option
-@detection_layer_option
+@deployment_option_group(
+    "timing", "layers_16bit", "weights_16bit", "arm_times_us", "deny", "arm_threads", "detection_layer"
+)
 @model_options
 @budget_options
 @outputs_option
@@ -67,10 +63,7 @@ def command(
     tidl: tuple[str, ...],
     sort: str | None,
     optimize: bool,
-    timing: str,
-    deny: tuple[str, ...],
-    arm_threads: int | None,
-    detection_layer: bool | None,
+    deployment: Deployment,
     model_options: ModelOptions,
     budget: Budget | None,
     outputs: tuple[Path, ...],
@@ -91,9 +84,6 @@ def command(
     varies_release = len(releases) > 1 or "all" in map(str.lower, releases)
     if not names and len(models) == 1 and not is_timm_pattern(models[0]) and len(bits) < 2 and not varies_release:
         names = ["all"]
-    shared = Deployment(
-        timing=timing, deny=listed_names(deny), arm_threads=arm_threads, detection_layer=detection_layer
-    )
     comparison = compare(
         models,
         names,
@@ -103,7 +93,7 @@ def command(
         sort=sort,
         optimize=optimize,
         skip_failures=True,
-        deployment=shared,
+        deployment=deployment,
         **model_options.keywords,
     )
     rows = comparison.rows()

@@ -14,7 +14,7 @@ from mma_sim.designs import DESIGN_NAMES
 from mma_sim.models import ModelOptions as ModelOptions
 from mma_sim.models import as_model_options
 from mma_sim.parsing import assignments, listed_names
-from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES, load_target
+from mma_sim.targets import DEFAULT_TARGET, SOC_NAMES
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -137,31 +137,10 @@ def _model_options(
     )
 
 
-def _deployment(
-    target: str,
-    bits: int,
-    layers_16bit: tuple[str, ...],
-    weights_16bit: tuple[str, ...],
-    arm_times_us: tuple[str, ...],
-    tidl: str,
-    timing: str,
-    deny: tuple[str, ...],
-    arm_threads: int | None,
-    detection_layer: bool | None,
-) -> Deployment:
-    times_us: Mapping[str, Any] = assignments(arm_times_us, "--arm-time-us")  # Deployment reads the numbers
-    return Deployment(
-        load_target(target),
-        bits,
-        listed_names(layers_16bit),
-        listed_names(weights_16bit),
-        times_us,
-        tidl,
-        timing,
-        listed_names(deny),
-        arm_threads,
-        detection_layer,
-    )
+def _deployment(**values: Any) -> Deployment:
+    listed = {key: listed_names(values[key]) for key in ("layers_16bit", "weights_16bit", "deny") if key in values}
+    times_us = assignments(values.get("arm_times_us", ()), "--arm-time-us")  # Deployment reads the numbers
+    return Deployment(**{**values, **listed, "arm_times_us": times_us})
 
 
 design_options = option_group(
@@ -206,25 +185,34 @@ def model_option_group(*fields: str, has_own_model_option: bool = False) -> Deco
 
 model_options = model_option_group()
 
-deployment_options = option_group(
-    "deployment",
-    _deployment,
-    [
-        target_option,
-        tidl_option,
-        timing_option,
-        bits_option,
-        click.option("--layers-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit output and weights."),
-        click.option("--weights-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit weights only."),
-        click.option(
-            "--arm-time-us",
-            "arm_times_us",
-            multiple=True,
-            metavar="NAME=US",
-            help="The measured time of a layer on the Arm cores.",
-        ),
-        deny_option,
-        arm_threads_option,
-        detection_layer_option,
-    ],
-)
+_DEPLOYMENT_OPTIONS: Mapping[str, Decorator] = {
+    "target": target_option,
+    "tidl": tidl_option,
+    "timing": timing_option,
+    "bits": bits_option,
+    "layers_16bit": click.option(
+        "--layers-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit output and weights."
+    ),
+    "weights_16bit": click.option(
+        "--weights-16bit", multiple=True, metavar="NAMES", help="Layers with 16-bit weights only."
+    ),
+    "arm_times_us": click.option(
+        "--arm-time-us",
+        "arm_times_us",
+        multiple=True,
+        metavar="NAME=US",
+        help="The measured time of a layer on the Arm cores.",
+    ),
+    "deny": deny_option,
+    "arm_threads": arm_threads_option,
+    "detection_layer": detection_layer_option,
+}
+
+
+def deployment_option_group(*fields: str) -> Decorator:
+    """The options for these `fields` of Deployment, or for all."""
+    fields = fields or tuple(_DEPLOYMENT_OPTIONS)
+    return option_group("deployment", _deployment, [_DEPLOYMENT_OPTIONS[field] for field in fields], fields)
+
+
+deployment_options = deployment_option_group()

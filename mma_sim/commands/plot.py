@@ -9,12 +9,9 @@ from mma_sim.analysis.depth import DEFAULT_MAX_CHANNELS, DEFAULT_SIZE, depth_cur
 from mma_sim.commands.options import (
     MODEL,
     ModelOptions,
-    bits_option,
+    deployment_option_group,
     deployment_options,
     model_options,
-    target_option,
-    tidl_option,
-    timing_option,
 )
 from mma_sim.commands.plot_outputs import check_outputs, outputs_option, write_outputs
 from mma_sim.compiler.deployment import Deployment
@@ -45,28 +42,20 @@ def command() -> None:
     "--budget-ms", default=DEFAULT_BUDGET_MS, show_default=True, help="Count the convolutions that fit this time."
 )
 @click.option("--max-channels", default=DEFAULT_MAX_CHANNELS, show_default=True, help="Where the curves end.")
-@target_option
-@tidl_option
-@timing_option
-@bits_option
+@deployment_option_group("target", "tidl", "timing", "bits")
 @outputs_option
 @_format_option
 def depth(
     size: str,
     budget_ms: float,
     max_channels: int,
-    target: str,
-    tidl: str,
-    timing: str,
-    bits: int,
+    deployment: Deployment,
     outputs: tuple[Path, ...],
     output_format: str | None,
 ) -> None:
     """How many 3x3 convolutions fit a time budget, by their channels and their form: standard or separable."""
     _check(outputs, output_format)
-    curves = depth_curves(
-        size, budget_ms, max_channels=max_channels, target=target, bits=bits, tidl=tidl, timing=timing
-    )
+    curves = depth_curves(size, budget_ms, max_channels=max_channels, target=deployment)
     write_outputs(outputs, lambda: plot_depth(curves), curves.rows, curves.deployment.target.source_files)
     if output_format:
         print_result(output_format, curves.to_dict(), curves.rows, lambda: print_depth(curves))

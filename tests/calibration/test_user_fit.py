@@ -177,6 +177,20 @@ def test_a_row_is_predicted_with_its_own_settings_over_the_commands(mmasim, tmp_
     assert "it is an input" in mmasim("calibrate", "runs/times.csv", *options, "-o", small, status=2).stderr
 
 
+def test_a_row_says_how_to_read_its_model(tmp_path):
+    small = small_model(tmp_path / "small.onnx")
+    expected_us = [
+        mma_sim.estimate("fastscnn", options={"classes": 3, "head": "argmax"}).call_time_us,
+        mma_sim.estimate(small, start="conv2", end="conv3").call_time_us,
+        mma_sim.estimate(small, deny="Add", arm_times_us={"add4": 50}).call_time_us,
+    ]
+    rows = ["fastscnn,classes=3; head=argmax,,,,", "small.onnx,,conv2,conv3,,", "small.onnx,,,,Add,add4=50"]
+    lines = [f"{row},{time_us:.1f}" for row, time_us in zip(rows, expected_us, strict=True)]
+    (tmp_path / "times.csv").write_text("\n".join(["model,options,start,end,deny,arm_times_us,latency_us", *lines]))
+    times = mma_sim.calibrate(tmp_path / "times.csv").times
+    assert [time.before_us for time in times] == pytest.approx(expected_us, rel=1e-4)
+
+
 def test_a_given_arm_time_is_not_charged_to_the_other_layers(tmp_path):
     settings = {"deny": ("Add",), "arm_times_us": {"add4": 5000}}
     times = write_latencies(tmp_path / "times.csv", {small_model(tmp_path / "small.onnx"): 1}, **settings)
