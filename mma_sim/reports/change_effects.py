@@ -90,11 +90,14 @@ def node_changes(site: Site, graph: Graph) -> dict[str, str]:
             changes[writer.name] = f"{channels_of(tensor)} to {channels} channels"
     if edit.widths and not edit.removed:
         return changes
-    changes |= dict.fromkeys((node.name for node in edit.removed), "replaced together with " + edit.subject)
+    new_nodes = [node for node in edit.added if node.op != "Identity"]
+    changes |= dict.fromkeys(
+        (node.name for node in edit.removed), f"goes with {edit.subject}" if new_nodes else "removed"
+    )
     changes |= {name: _window_text(window) for name, window in edit.windows.items()}
-    becomes = f"; becomes {listed(list(map(_operator_text, edit.added)), 3)}" if edit.added else ""
+    fate = f"; becomes {listed(list(map(_operator_text, new_nodes)), 3)}" if new_nodes else "; removed"
     is_known = edit.removed and not site.change.key.startswith("arm-")  # otherwise its new nodes are placeholders
-    return changes | {edit.subject: edit.what + (becomes if is_known else "")}
+    return changes | {edit.subject: edit.what + (fate if is_known else "")}
 
 
 def _window_text(window: Mapping[str, Any]) -> str:

@@ -102,7 +102,7 @@ def test_a_module_that_cannot_be_copied_is_still_advised(mmasim, budget):
 
 def test_a_version_1_plan_is_taken(mmasim, budget):
     Path("old.json").write_text('[{"change": "dsc", "modules": ["3"]}]')
-    assert "dsc, 1 place" in mmasim("adapt", *MODEL, "--plan", "old.json", "-o", "out").stdout
+    assert "dsc, 1 match" in mmasim("adapt", *MODEL, "--plan", "old.json", "-o", "out").stdout
     assert "3.depthwise.weight" in load_file("out/weights.safetensors")
 
 
