@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mma_sim.analysis.diffing.results import ModelDiff as ModelDiff
     from mma_sim.analysis.optimizer import Optimization as Optimization
     from mma_sim.analysis.optimizer import optimize as optimize
+    from mma_sim.analysis.search.largest import largest_designs as largest_designs
     from mma_sim.analysis.sweeps import sweep as sweep
     from mma_sim.analysis.verdicts import Verdict as Verdict
     from mma_sim.analysis.verdicts import Workload as Workload
@@ -57,7 +58,6 @@ if TYPE_CHECKING:
     from mma_sim.targets import load_target as load_target
     from mma_sim.training.checkpoints import load_trained as load_trained
     from mma_sim.training.evaluation import evaluate as evaluate
-    from mma_sim.training.largest import largest_designs as largest_designs
     from mma_sim.training.launching import train as train
     from mma_sim.training.prediction import predict as predict
     from mma_sim.training.recipes import Acceleration as Acceleration
@@ -104,7 +104,7 @@ _HOME_MODULES = {
     "estimate": "models",
     "evaluate": "training.evaluation",
     "export": "exporting",
-    "largest_designs": "training.largest",
+    "largest_designs": "analysis.search.largest",
     "list_designs": "designs",
     "list_options": "designs",
     "load_budget": "analysis.budget_files",

@@ -15,6 +15,9 @@ from mma_sim.commands.training_options import (
     data_option,
     epochs_option,
     seed_option,
+    teacher_epochs_option,
+    teacher_model_option,
+    teacher_option,
     train_recipe_option,
 )
 from mma_sim.errors import require_extra
@@ -50,15 +53,9 @@ def _report(label: str, epochs: int, title: str, folder: Path, history: Sequence
 @click.option("--adapt-to", type=TARGET, metavar="SOC|FILE", help="First choose ReLU, conv or DSC to suit this target.")
 @click.option("--adapt-size", metavar="WIDTHxHEIGHT", help="The size to adapt for.  [default: --size]")
 @click.option("--init", type=FILE, metavar="CHECKPOINT", help="Start from these weights, with their options and size.")
-@click.option(
-    "--teacher",
-    metavar="CHECKPOINT|timm:NAME",
-    help="Distil this network. timm:NAME first trains a ladder on that pretrained backbone, into --out/teacher.",
-)
-@click.option(
-    "--teacher-epochs", type=click.IntRange(min=1), help="For timm:NAME.  [default: 200, or --epochs if that is fewer]"
-)
-@click.option("--teacher-model", metavar="FILE.py:FUNCTION", help="The teacher's function, if it is not MODEL.")
+@teacher_option
+@teacher_epochs_option
+@teacher_model_option
 @click.option("--plan", type=FILE, metavar="FILE", help="First make the changes of this plan, from `mmasim advise -o`.")
 @train_recipe_option
 @epochs_option

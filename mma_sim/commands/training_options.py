@@ -8,13 +8,7 @@ from mma_sim.training.recipes import (
     PRECISIONS,
     PRESETS,
     Acceleration,
-    Recipe,
-    load_recipe,
 )
-
-
-def _recipe(recipe: str, epochs: int | None, batch_size: int | None) -> Recipe:
-    return load_recipe(recipe, epochs=epochs, batch_size=batch_size)
 
 
 def _acceleration(precision: str, cuda_graph: bool | None, compiled: bool) -> Acceleration:
@@ -38,14 +32,22 @@ train_recipe_option = click.option(
     metavar="NAME|FILE",
     help=f"{_RECIPE_HELP}  [default: {DEFAULT_RECIPE}; finetune with --init; for a ladder, long or pretrained]",
 )
-recipe_options = option_group(
-    "recipe",
-    _recipe,
-    [
-        click.option("--recipe", default=DEFAULT_RECIPE, show_default=True, metavar="NAME|FILE", help=_RECIPE_HELP),
-        epochs_option,
-        batch_size_option,
-    ],
+search_recipe_option = click.option(
+    "--recipe",
+    "recipe_name",
+    metavar="NAME|FILE",
+    help=f"{_RECIPE_HELP}  [default: {DEFAULT_RECIPE}; for a ladder, long or pretrained]",
+)
+teacher_option = click.option(
+    "--teacher",
+    metavar="CHECKPOINT|timm:NAME",
+    help="Distil this network. timm:NAME first trains a ladder on that pretrained backbone, into --out/teacher.",
+)
+teacher_epochs_option = click.option(
+    "--teacher-epochs", type=click.IntRange(min=1), help="For timm:NAME.  [default: 200, or --epochs if that is fewer]"
+)
+teacher_model_option = click.option(
+    "--teacher-model", metavar="FILE.py:FUNCTION", help="The teacher's function, if it is not MODEL."
 )
 
 acceleration_options = option_group(

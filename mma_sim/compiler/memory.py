@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
+from typing import TypeVar
 
 from mma_sim.compiler.fusion import Segment
 from mma_sim.compiler.plan import ARM_BITS, Buffer, CallTask, Excerpt, LayerTask, Task
@@ -11,6 +12,7 @@ from mma_sim.graphs.graph import Tensor
 from mma_sim.targets import Target
 
 Lifetime = tuple[int, int]  # the first and last layer that need a tensor
+Name = TypeVar("Name", str, int)  # of a tensor
 
 
 def allocate_buffers(segment: Segment, precision: Precision, target: Target, excerpt: Excerpt) -> Iterator[Task]:
@@ -30,7 +32,7 @@ def allocate_buffers(segment: Segment, precision: Precision, target: Target, exc
             buffers[stored.name] = Buffer(stored, precision.tensor_bytes(stored))
     spans = {name: span for name, span in spans.items() if name not in buffers}
     sizes = {name: precision.tensor_bytes(tensors[name]) for name in spans}
-    resident = _fit_into(target.l3_tensor_bytes, sizes, spans)
+    resident = fit_into(target.l3_tensor_bytes, sizes, spans)
     buffers |= {name: Buffer(tensors[name], size, resident[name]) for name, size in sizes.items()}
     steps = len(segment.layers)
     for layer, l3_live_bytes, live_bytes in zip(
@@ -69,14 +71,14 @@ def _lifetimes(segment: Segment) -> tuple[dict[str, Tensor], dict[str, Lifetime]
     return tensors, dict(sorted(spans.items(), key=lambda item: item[1][0]))
 
 
-def _fit_into(capacity_bytes: int, sizes: Mapping[str, int], spans: Mapping[str, Lifetime]) -> dict[str, int]:
-    """The bytes of each tensor that stay in L3.
+def fit_into(capacity_bytes: int, sizes: Mapping[Name, int], spans: Mapping[Name, Lifetime]) -> dict[Name, int]:
+    """The bytes of each tensor that stay in L3. `spans` are in order of birth.
 
     When it overflows, the tensor that is needed longest gives way first, and of two such the older one.
     """
     resident = dict(sizes)
-    soonest_first: list[tuple[int, str]] = []
-    longest_first: list[tuple[int, int, str]] = []
+    soonest_first: list[tuple[int, Name]] = []
+    longest_first: list[tuple[int, int, Name]] = []
     used_bytes = 0
     for age, (name, (first, last)) in enumerate(spans.items()):
         while soonest_first and soonest_first[0][0] < first:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from heapq import nlargest
 from itertools import groupby
 from math import ceil
+from sys import maxsize
 from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
@@ -51,8 +52,10 @@ class _DeviceRun(NamedTuple):
     on_arm: bool
 
 
-def partition(graph: Graph, support: NodeSupport, deployment: Deployment) -> Partition:
+def partition(graph: Graph, support: NodeSupport, deployment: Deployment, *, unlimited: bool = False) -> Partition:
     rules = rules_for(deployment)
+    if unlimited:
+        rules = rules._replace(max_subgraphs=maxsize, max_nodes=maxsize)
     runs = [_DeviceRun(list(graph.nodes), on_arm=False)] if graph.nodes else []
     if support.fallbacks:
         # Between fallbacks, TIDL makes no subgraph of nodes that compute nothing.
@@ -124,7 +127,7 @@ def _within_node_limit(run: _DeviceRun, graph: Graph, rules: ReleaseRules) -> li
     if run.on_arm or sum([len(node.parts) or 1 for node in run.nodes]) <= rules.max_nodes:
         return [run]
     limit = rules.max_quantised_nodes if any(node.op == "DequantizeLinear" for node in run.nodes) else rules.max_nodes
-    counts = [_nodes_counted(node, graph) for node in run.nodes]
+    counts = [nodes_counted(node, graph) for node in run.nodes]
     left, room, length = sum(counts), 0, 0
     pieces: list[_DeviceRun] = []
     for node, count in zip(run.nodes, counts, strict=True):
@@ -136,7 +139,8 @@ def _within_node_limit(run: _DeviceRun, graph: Graph, rules: ReleaseRules) -> li
     return pieces
 
 
-def _nodes_counted(node: Node, graph: Graph) -> int:
+def nodes_counted(node: Node, graph: Graph) -> int:
+    """Toward the limit on a subgraph's nodes."""
     if node.op in ("Identity", "Dropout") or _is_folded_by_exporter(node, graph):
         return 0
     return 1 if node.op == "DetectionOutput" else len(node.source_nodes)

@@ -19,16 +19,21 @@ WHOLE_NETWORK = Excerpt()
 
 
 def compile_graph(
-    graph: Graph, deployment: Deployment, excerpt: Excerpt = WHOLE_NETWORK, *, all_on_c7x: bool = False
+    graph: Graph,
+    deployment: Deployment,
+    excerpt: Excerpt = WHOLE_NETWORK,
+    *,
+    all_on_c7x: bool = False,
+    unlimited: bool = False,
 ) -> ExecutionPlan:
     """What TIDL would make of `graph`.
 
     `all_on_c7x` runs unsupported operators on the C7x too, as the MMANet paper's simulations did. The plan still lists
-    them among its fallbacks.
+    them among its fallbacks. `unlimited` lifts TIDL's limits on the number of subgraphs and of their nodes.
     """
     fused = fuse_detection_tail(fuse_supported_patterns(graph, deployment), deployment)
     support = judge(fused, deployment)
-    parts = partition(fused, replace(support, fallbacks={}) if all_on_c7x else support, deployment)
+    parts = partition(fused, replace(support, fallbacks={}) if all_on_c7x else support, deployment, unlimited=unlimited)
     segments = [fuse(decompose(normalise(part.graph)), part.subgraph, deployment) for part in parts.parts]
     segments = [add_conversions(split_layers(segment), excerpt) for segment in segments]
     precision = assign_precision(segments, deployment)

@@ -8,7 +8,7 @@ from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.plan import ExecutionPlan
 from mma_sim.cost_models.timeline import LAYER_KEYS, Breakdown, LayerEstimate, Timeline
 from mma_sim.cost_models.uncertainty import Interval, interval
-from mma_sim.cost_models.work import cycles_per_unit
+from mma_sim.cost_models.work import TimeTotal, cycles_per_unit
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Tensor
 from mma_sim.graphs.layers import MATRIX_KINDS, learned_tensors
@@ -128,19 +128,22 @@ class Estimate:
 
     @cached_property
     def time_interval_us(self) -> Interval:
-        return interval(self.timeline, self.deployment, "simulator_us")
+        return self._interval("simulator_us")
 
     @cached_property
     def board_time_interval_us(self) -> Interval:
-        return interval(self.timeline, self.deployment, "board_us")
+        return self._interval("board_us")
 
     @cached_property
     def arm_time_interval_us(self) -> Interval:
-        return interval(self.timeline, self.deployment, "arm_us")
+        return self._interval("arm_us")
 
     @cached_property
     def call_time_interval_us(self) -> Interval:
-        return interval(self.timeline, self.deployment, "latency_us")
+        return self._interval("latency_us")
+
+    def _interval(self, total: TimeTotal) -> Interval:
+        return interval(self.timeline, self.deployment, total)
 
     @property
     def busy_time_interval_us(self) -> Interval:

@@ -30,10 +30,13 @@ class Interval(NamedTuple):
 
 
 def interval(timeline: Timeline, deployment: Deployment, total: TimeTotal) -> Interval:
-    time_us = getattr(timeline.breakdown, total)
+    return interval_around(getattr(timeline.breakdown, total), exposure_of(timeline, deployment, total), deployment)
+
+
+def interval_around(time_us: float, exposure: "Exposure", deployment: Deployment) -> Interval:
     if not time_us:
         return Interval(0.0, 0.0)
-    target, exposure = deployment.target, _exposure(timeline, deployment, total)
+    target = deployment.target
     mean_error_us = target.error_band * exposure.other_us + target.fit.arm_error_band * exposure.arm_us
     variance = (_SPREAD_PER_MEAN_ERROR * mean_error_us) ** 2 + (_UNMEASURED_SPREAD * exposure.unmeasured_us) ** 2
     variance += _fit_variance(exposure.by_constant_us, deployment)
@@ -44,7 +47,7 @@ def interval(timeline: Timeline, deployment: Deployment, total: TimeTotal) -> In
 def weak_constants(before: Timeline, after: Timeline, deployment: Deployment) -> tuple[str, ...]:
     """The weakly known constants that much of the latency saved from `before` to `after` rests on."""
     saving_us = abs(before.breakdown.latency_us - after.breakdown.latency_us)
-    old, new = (_exposure(timeline, deployment, "latency_us").by_constant_us for timeline in (before, after))
+    old, new = (exposure_of(timeline, deployment, "latency_us").by_constant_us for timeline in (before, after))
     shares_us = {name: abs(old.get(name, 0) - new.get(name, 0)) for name in (*old, *new)}
     telling = [name for name, share_us in shares_us.items() if share_us > _TELLING_SHARE * saving_us > 0]
     return tuple(name for name in sorted(telling, key=lambda name: -shares_us[name]) if is_weak(name, deployment))
@@ -59,7 +62,7 @@ def constant_spread(constant: str, deployment: Deployment) -> float:
     return sqrt(_fit_variance({constant: 1.0}, deployment))
 
 
-class _Exposure(NamedTuple):
+class Exposure(NamedTuple):
     """What a time is made of. The times that a user gave are in none of these."""
 
     by_constant_us: Mapping[str, float]  # its derivative by each constant's logarithm
@@ -68,7 +71,7 @@ class _Exposure(NamedTuple):
     unmeasured_us: float  # of those two
 
 
-def _exposure(timeline: Timeline, deployment: Deployment, total: TimeTotal) -> _Exposure:
+def exposure_of(timeline: Timeline, deployment: Deployment, total: TimeTotal) -> Exposure:
     unit_cycles, cycles_per_us = cycles_per_unit(deployment), deployment.target.clock_mhz
     cycles_by_item: dict[str, float] = defaultdict(float)
     arm_cycles = other_cycles = unmeasured_cycles = 0.0
@@ -93,7 +96,7 @@ def _exposure(timeline: Timeline, deployment: Deployment, total: TimeTotal) -> _
     for item, cycles in cycles_by_item.items():
         for constant, power in powers[item].items():
             by_constant_us[constant] += power * cycles / cycles_per_us
-    return _Exposure(by_constant_us, *(each / cycles_per_us for each in (arm_cycles, other_cycles, unmeasured_cycles)))
+    return Exposure(by_constant_us, *(each / cycles_per_us for each in (arm_cycles, other_cycles, unmeasured_cycles)))
 
 
 def _fit_variance(by_constant: Mapping[str, float], deployment: Deployment) -> float:

@@ -1,43 +1,89 @@
 """A search's results in the terminal."""
 
 from collections.abc import Sequence
+from shlex import quote
 from typing import TYPE_CHECKING
 
+from mma_sim.analysis.search.candidates import Candidate, option_key
 from mma_sim.analysis.sweeps import setting_text, settings_text
 from mma_sim.reports.phrases import counted, time_text
-from mma_sim.reports.tables import Column, TableRow, columns_that_fit, print_line, print_paragraph, print_table
+from mma_sim.reports.tables import (
+    Column,
+    TableRow,
+    columns_that_fit,
+    print_line,
+    print_lines,
+    print_paragraph,
+    print_table,
+)
 from mma_sim.reports.time_columns import ARM_COLUMN, time_cells, time_columns, time_notes
-from mma_sim.training.candidates import Candidate, option_key
 
 if TYPE_CHECKING:
-    from mma_sim.training.largest import LargestDesigns
+    from mma_sim.analysis.search.largest import LargestDesigns
     from mma_sim.training.studies import SearchResult
 
 _SHOWN = 10
+_SHOWN_AS_COLUMNS = 6
+_COMMAND_WIDTH = 96
 _OPTION_COLUMNS_WIDTH = 24  # wider options go in a table of their own, one option a row
 _MACS = Column("macs", "GMACs", ",.2f", 1e9)
 _PARAMETERS = Column("parameters", "Params M", ",.2f", 1e6)
 _MERITS = (Column("i_auto", "I_auto", ".1f"), Column("i_i", "I_i", ".3f"), Column("on_front", "Front"))
+_MERITS_KEY = (
+    "Front: no other trial is both faster and more accurate. I_auto and I_i are the LMFFNet paper's scores, "
+    "which rise with mIoU and frames/s and fall with parameters."
+)
 
 
 def print_largest(result: "LargestDesigns") -> None:
-    problem = result.problem
+    space = result.space
     if not result.designs:
         nearest = min(
             result.estimated, key=lambda candidate: abs(candidate.budget_use - 1) + (candidate.budget_use > 1)
         )
         lack = "has too few layers" if nearest.budget_use <= 1 else f"takes {nearest.budget_use:.0%} of the budget"
-        text = (
-            f"No design found fits. The nearest {lack}, at a {nearest.timing} time of {time_text(nearest.busy_time_us)}"
-        )
-        print_paragraph(f"{text}: {settings_text(nearest.options)}.")
+        time = f"{nearest.timing} time of {time_text(nearest.busy_time_us)}"
+        print_paragraph(f"No design found fits. The nearest {lack}, at a {time}: {settings_text(nearest.options)}.")
         return
-    that_fit, deployment = " that fit" if problem.budget else "", problem.deployment
-    where = f"at {problem.size} on {deployment.target.name}, {deployment.release.title}"
-    print_line(f"The largest designs of {problem.model}{that_fit}, {where}")
+    that_fit, deployment = " that fit" if space.budget else "", space.deployment
+    where = f"at {space.size} on {deployment.target.name}, {deployment.release.title}"
+    print_line(f"The largest designs of {space.model}{that_fit}, {where}")
     rows = [{**row, "number": rank} for rank, row in enumerate(result.to_rows(), 1)]
-    used = [Column("budget_use", "Budget used", ".1%")] if problem.budget else []
+    used = [Column("budget_use", "Budget used", ".1%")] if space.budget else []
     _print_candidates("Rank", [*time_columns(rows), _MACS, _PARAMETERS, *used], rows, result.designs)
+    options = space.options_for(result.designs[0].options)
+    print_line()
+    print_line("To estimate or train the first, give:")
+    print_lines(_command_lines([f"--set {quote(f'{name}={_typed(value)}')}" for name, value in options.items()]))
+
+
+def coverage_text(result: "LargestDesigns") -> str:
+    """How much of the space was searched, and how."""
+    count, estimated = result.space.candidate_count, len(result.estimated)
+    if result.exhaustive and estimated == count:
+        return f"Estimated {'the one candidate' if count == 1 else f'all {count:,} candidates'} in full."
+    if result.exhaustive:
+        return f"Searched all {count:,} candidates, by adding up the costs of blocks from {estimated:,} full estimates."
+    if result.used_table:
+        what = "Some candidates pass TIDL's limits on subgraphs and need a full estimate, and not all got one"
+    else:
+        what = f"Only {estimated:,} of the {count:,} candidates were estimated"
+    why = "" if result.space.is_built_in else "Each candidate of a function has to be built. "
+    return f"{why}{what}, so a larger design may fit. Raise --estimates, or vary fewer values."
+
+
+def _typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else setting_text(value)
+
+
+def _command_lines(arguments: Sequence[str]) -> list[str]:
+    """Lines that a shell reads as one."""
+    lines = [" "]
+    for argument in arguments:
+        if len(lines[-1]) + len(argument) > _COMMAND_WIDTH:
+            lines[-1:] = [f"{lines[-1]} \\", " "]
+        lines[-1] += f" {argument}"
+    return lines
 
 
 def print_trials(result: "SearchResult") -> None:
@@ -50,10 +96,12 @@ def print_trials(result: "SearchResult") -> None:
     columns = [Column("miou", "mIoU %", ".1f"), *time_columns(rows), _MACS, _PARAMETERS, *_MERITS]
     columns += [Column("fits", "Fits")] if over_budget else []
     _print_candidates("Trial", columns, rows, [trial.candidate for trial in result.trials])
+    print_paragraph(_MERITS_KEY)
     print_line()
-    print_line(f"{counted(len(rows), 'candidate')} trained, {result.dropped} dropped as over budget.")
+    stopped = f"{result.stopped_early} stopped early, " if result.stopped_early else ""
+    print_line(f"{counted(len(rows), 'candidate')} trained, {stopped}{result.dropped} dropped as over budget.")
     if over_budget:
-        print_line(f"Of those trained, {over_budget} fitted on earlier predictions, and no longer do.")
+        print_line(f"Of those trained, {over_budget} no longer fit the budget, since the predicted times have changed.")
     if over_budget < len(rows):
         print_line(f"The best is trial {result.trials[0].number}, in {result.trials[0].checkpoint}.")
 
@@ -77,7 +125,7 @@ def _print_candidates(
     print_table(columns_that_fit(columns, shown, spare=[_MACS, ARM_COLUMN, _PARAMETERS]), shown)
     if not fits_beside:
         print_line()
-        _print_options_by_row(heading, options, shown[:6])
+        _print_options_by_row(heading, options, shown[:_SHOWN_AS_COLUMNS])
     for note in time_notes(shown):
         print_paragraph(note)
     if len(rows) > _SHOWN:

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
@@ -74,13 +74,7 @@ def train(
         raise InputError("a size to adapt for needs a target to adapt to, such as --adapt-to tda4vm")
     if plan and adapt_to:
         raise InputError("--plan and --adapt-to both change the network; give one")
-    encoder = timm_name(teacher)
-    if teacher_model and (not teacher or encoder is not None):
-        raise InputError("--teacher-model names the function of a teacher; give its checkpoint with --teacher")
-    if teacher_epochs is not None and encoder is None:
-        raise InputError(
-            "--teacher-epochs is for a teacher that has yet to be trained, such as --teacher timm:resnet18"
-        )
+    check_teacher_options(teacher, teacher_model, teacher_epochs)
     if design_name(model) and "head" in options:
         raise InputError("--head has no use in training; choose it when you export the checkpoint")
     if processes().is_main_process:
@@ -95,17 +89,44 @@ def train(
         adaptation, smaller = adaptation_by(change_plan), size_after(change_plan, checked.size)
         checked = checked if size else replace(checked, size=smaller)
     run = RunPlan(model, options, checked, recipe, seed, adaptation, start)
-    carry_out = partial(run_plan, acceleration=acceleration, progress=progress)
-    if encoder is not None:
-        check_plan(run)  # or a fault in the student would show only once the teacher is trained
-        teacher_run, folder = _teacher_plan(run, encoder, teacher_epochs), Path(out) / TEACHER_FOLDER
-        trained = carry_out(teacher_run, folder, resume=resume, on_save=on_teacher_save)
-        loaded = _teacher_for(run, trained.checkpoint) if processes().is_main_process else None
-        run = replace(run, teacher=broadcast_object_list([loaded])[0])  # other machines cannot see the folder
-        resume = True  # the folder now holds this run's teacher
-    elif teacher:
-        run = replace(run, teacher=_teacher_for(run, teacher, teacher_model))
-    return carry_out(run, Path(out), resume=resume, on_save=on_save)
+    if teacher:
+        settings: dict[str, Any] = {"acceleration": acceleration, "progress": progress, "on_save": on_teacher_save}
+        loaded = prepared_teacher(run, teacher, teacher_model, teacher_epochs, Path(out), resume=resume, **settings)
+        run = replace(run, teacher=loaded)
+        resume = resume or timm_name(teacher) is not None  # the folder now holds this run's teacher
+    return run_plan(run, Path(out), resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
+
+
+def check_teacher_options(teacher: PathLike | None, teacher_model: str | None, teacher_epochs: int | None) -> None:
+    encoder = timm_name(teacher)
+    if teacher_model and (not teacher or encoder is not None):
+        raise InputError("--teacher-model names the function of a teacher; give its checkpoint with --teacher")
+    if teacher_epochs is not None and encoder is None:
+        raise InputError(
+            "--teacher-epochs is for a teacher that has yet to be trained, such as --teacher timm:resnet18"
+        )
+
+
+def prepared_teacher(
+    student: RunPlan,
+    teacher: PathLike,
+    function: str | None,
+    epochs: int | None,
+    out: Path,
+    *,
+    resume: bool,
+    acceleration: Acceleration,
+    progress: bool,
+    on_save: OnSave | None,
+) -> Teacher:
+    """The teacher in a checkpoint, or that of `timm:NAME` once it is trained into `out`/teacher."""
+    if (encoder := timm_name(teacher)) is None:
+        return _teacher_for(student, teacher, function)
+    check_plan(student)  # or a fault in the student would show only once the teacher is trained
+    run, folder = _teacher_plan(student, encoder, epochs), out / TEACHER_FOLDER
+    trained = run_plan(run, folder, resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
+    loaded = _teacher_for(student, trained.checkpoint) if processes().is_main_process else None
+    return broadcast_object_list([loaded])[0]  # other machines cannot see the folder
 
 
 def _teacher_plan(student: RunPlan, encoder: str, epochs: int | None) -> RunPlan:

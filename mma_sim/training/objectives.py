@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+DEFAULT_TRIALS = 20
+
 
 class Merits(NamedTuple):
     miou: float

@@ -1,5 +1,6 @@
 """A search's trials in an Optuna database, which workers share and a later run continues."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -8,24 +9,29 @@ from typing import Any
 
 import optuna
 from optuna.study import StudyDirection
-from optuna.trial import TrialState
-from sqlalchemy import URL
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy import URL, event
 from sqlalchemy.exc import SQLAlchemyError
 
+from mma_sim.analysis.search.candidates import Candidate
+from mma_sim.analysis.search.spaces import SearchSpace
 from mma_sim.errors import InputError
 from mma_sim.files import PathLike, check_format_version
-from mma_sim.training.candidates import Candidate, Problem
-from mma_sim.training.objectives import Merits, i_auto, i_i, pareto_front
+from mma_sim.training.early_stopping import LearningCurve, merits_of
+from mma_sim.training.objectives import i_auto, i_i, pareto_front
 from mma_sim.training.runs import check_same_settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DATABASE = "study.db"
 DEFAULT_STUDY = "mmasim"
 DIRECTIONS = {"pareto": [StudyDirection.MAXIMIZE, StudyDirection.MINIMIZE], "i-auto": [StudyDirection.MAXIMIZE]}
+HEARTBEAT_INTERVAL_S = 3
+GRACE_PERIOD_S = 20  # with no heartbeat for this long, a trial has lost its worker
 
+_MAX_RETRIES = 3
 _HEADER = "mmasim"  # the study's attribute that holds the format version and the settings
 _RETIMED = "mmasim retimed"  # by trial number, candidates that replace those in finished trials, which cannot change
-_UNTRAINED = (TrialState.FAIL, TrialState.PRUNED)
+_HAS_HEARTBEATS = "mmasim heartbeats"  # absent until a release with heartbeats has opened the study
 
 
 @dataclass(frozen=True)
@@ -50,14 +56,11 @@ class SearchResult:
     dropped: int  # over budget, and never trained
     failures: tuple[str, ...]
     unfinished: int  # with another worker, or interrupted
+    stopped_early: int = 0  # trained in part, and not ranked
     retimed: int = field(default=0, compare=False)  # earlier trials whose times this search brought up to date
 
     def to_rows(self) -> list[dict[str, Any]]:
         return [trial.to_row() for trial in self.trials]
-
-
-def merits_of(candidate: Candidate, miou: float) -> Merits:
-    return Merits(miou, 1e6 / candidate.ranked_time_us, candidate.parameters)
 
 
 def read_study(study: PathLike, name: str = DEFAULT_STUDY, min_miou: float | None = None) -> SearchResult:
@@ -77,8 +80,9 @@ def default_storage(folder: Path) -> str:
     return URL.create("sqlite", database=str(folder.resolve() / DATABASE)).render_as_string()
 
 
-def open_study(storage: str, name: str, settings: Mapping[str, Any]) -> optuna.Study:
+def open_study(url: str, name: str, settings: Mapping[str, Any]) -> optuna.Study:
     """A new study, or the one of this name. One that has trained nothing gives way to other settings."""
+    storage = _storage_with_heartbeats(url)
 
     def opened() -> optuna.Study:
         directions = DIRECTIONS[settings["objective"]]
@@ -88,11 +92,51 @@ def open_study(storage: str, name: str, settings: Mapping[str, Any]) -> optuna.S
         return study
 
     study = opened()
-    if _settings(study) != settings and all(trial.state in _UNTRAINED for trial in study.trials):
+    if _settings(study) != settings and all(map(_trained_nothing, study.trials)):
         optuna.delete_study(study_name=name, storage=storage)
         study = opened()
-    check_same_settings(_settings(study), settings, f"the study '{name}'")
+    check_same_settings({"teacher": None, **_settings(study)}, settings, f"the study '{name}'")
+    if _HAS_HEARTBEATS not in study.user_attrs:
+        # Optuna never finds a trial stale that has had no heartbeat at all.
+        for trial in study.get_trials(states=[TrialState.RUNNING]):
+            study.tell(trial.number, state=TrialState.FAIL)
+            study.enqueue_trial(trial.params, trial.user_attrs)
+        study.set_user_attr(_HAS_HEARTBEATS, True)
     return study
+
+
+def _storage_with_heartbeats(url: str) -> optuna.storages.RDBStorage:
+    storage = optuna.storages.RDBStorage(
+        url,
+        heartbeat_interval=HEARTBEAT_INTERVAL_S,
+        grace_period=GRACE_PERIOD_S,
+        heartbeat_stale_trial_callback=optuna.storages.RetryHeartbeatStaleTrialCallback(_MAX_RETRIES),
+    )
+    if storage.engine.name == "sqlite":  # it ignores optuna's row locks, and would hand two workers one waiting trial
+        event.listen(storage.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+    return storage
+
+
+def _trained_nothing(trial: FrozenTrial) -> bool:
+    is_the_first_waiting = trial.state is TrialState.WAITING and trial.number == 0
+    return was_over_budget(trial) or trial.state is TrialState.FAIL or is_the_first_waiting
+
+
+def was_over_budget(trial: FrozenTrial) -> bool:
+    return trial.state is TrialState.PRUNED and "stopped_after_epoch" not in trial.user_attrs
+
+
+def objective_of(study: optuna.Study) -> str:
+    return _settings(study)["objective"]
+
+
+def learning_curves(study: optuna.Study) -> list[LearningCurve]:
+    """Of the finished trials. Those from before format version 3 are empty."""
+    trials = study.get_trials(deepcopy=False)
+    return [
+        LearningCurve(candidate, dict(trials[number].user_attrs.get("mious", ())))
+        for number, candidate in _trained_candidates(study).items()
+    ]
 
 
 def identity_of(study: optuna.Study) -> tuple[str, dict[str, Any]]:
@@ -100,13 +144,13 @@ def identity_of(study: optuna.Study) -> tuple[str, dict[str, Any]]:
     return study.study_name, {_HEADER: study.user_attrs[_HEADER]}
 
 
-def retime(study: optuna.Study, problem: Problem) -> int:
+def retime(study: optuna.Study, space: SearchSpace) -> int:
     """Time and judge each trained candidate again, and return how many changed.
 
     An earlier release of mmasim, or an earlier calibration, gave times that new trials must not be ranked against.
     """
     stored = _trained_candidates(study)
-    fresh = {number: problem.assess(candidate.options) for number, candidate in stored.items()}
+    fresh = {number: space.candidate(candidate.options) for number, candidate in stored.items()}
     changed = {str(number): asdict(each) for number, each in fresh.items() if each != stored[number]}
     if changed:
         study.set_user_attr(_RETIMED, study.user_attrs.get(_RETIMED, {}) | changed)
@@ -118,6 +162,7 @@ def database_errors() -> Iterator[None]:
     """Word what a database raises, without its URL, which may hold a password. Optuna's own log stays quiet."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    warnings.filterwarnings("ignore", ".*([Hh]eartbeat|stale)", optuna.exceptions.ExperimentalWarning)
     try:
         yield
     except (SQLAlchemyError, optuna.exceptions.StorageInternalError, ImportError) as error:
@@ -135,7 +180,7 @@ def ranked(study: optuna.Study, min_miou: float | None) -> SearchResult:
 
     A candidate that is over budget since it was timed again comes last, and is not on the front.
     """
-    objective, trials = _settings(study)["objective"], study.trials
+    objective, trials = objective_of(study), study.trials
     trained = [trial for trial in trials if trial.state is TrialState.COMPLETE]
     candidates = _trained_candidates(study)
     merits = [merits_of(candidates[trial.number], trial.user_attrs["miou"]) for trial in trained]
@@ -163,12 +208,13 @@ def ranked(study: optuna.Study, min_miou: float | None) -> SearchResult:
     else:
         rows.sort(key=lambda row: (not row.on_front, -(row.miou if row.i_i is None else row.i_i)))
     rows.sort(key=lambda row: not row.candidate.fits)
-    dropped = sum(trial.state is TrialState.PRUNED for trial in trials)
+    dropped = sum(map(was_over_budget, trials))
+    stopped_early = sum("stopped_after_epoch" in trial.user_attrs for trial in trials)
     failures = tuple(
         f"trial {trial.number}: {trial.user_attrs['error']}" for trial in trials if "error" in trial.user_attrs
     )
-    unfinished = sum(trial.state is TrialState.RUNNING for trial in trials)
-    return SearchResult(objective, tuple(rows), dropped, failures, unfinished)
+    unfinished = sum(not trial.state.is_finished() and "checkpoint" in trial.user_attrs for trial in trials)
+    return SearchResult(objective, tuple(rows), dropped, failures, unfinished, stopped_early)
 
 
 def _trained_candidates(study: optuna.Study) -> dict[int, Candidate]:

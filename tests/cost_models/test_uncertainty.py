@@ -4,7 +4,7 @@ from math import log
 import pytest
 
 import mma_sim
-from mma_sim.cost_models.uncertainty import _exposure, weak_constants
+from mma_sim.cost_models.uncertainty import exposure_of, weak_constants
 from mma_sim.targets import SOC_NAMES
 from tests.cost_models.building import estimate_of, started
 
@@ -51,7 +51,7 @@ def test_the_derivatives_are_those_of_the_estimate(networks_folder):
     options = {"deny": "Add", "detection_layer": True}
     estimate = mma_sim.estimate(graph, target="am68a", **options)
     target = estimate.deployment.target
-    derivatives_us = _exposure(estimate.timeline, estimate.deployment, "latency_us").by_constant_us
+    derivatives_us = exposure_of(estimate.timeline, estimate.deployment, "latency_us").by_constant_us
     for name, value in target.constants.items():
         nudged = replace(target, constants={**target.constants, name: value * 1.005})
         change_us = mma_sim.estimate(graph, target=nudged, **options).call_time_us - estimate.call_time_us

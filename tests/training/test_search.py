@@ -1,5 +1,6 @@
 import json
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -12,11 +13,16 @@ import pytest
 import mma_sim
 from mma_sim import InputError, load_recipe
 from mma_sim.analysis.budgets import Budget
-from mma_sim.designs import DESIGN_NAMES, resolved_options
-from mma_sim.training import searching
-from mma_sim.training.candidates import DEFAULT_SPACES
+from mma_sim.analysis.search.candidates import Candidate
+from mma_sim.analysis.search.spaces import search_space
+from mma_sim.compiler.deployment import Deployment
+from mma_sim.reports.training_plots import trials_figure
+from mma_sim.training import launching, studies
+from mma_sim.training import trials as workers
 from mma_sim.training.checkpoints import read_checkpoint
+from mma_sim.training.early_stopping import LearningCurve, should_stop
 from mma_sim.training.objectives import Merits, i_auto, i_i, pareto_front
+from mma_sim.training.runs import Epoch, TrainingResult
 
 # The LMFFNet paper's depth search: mIoU, frames/s, parameters in millions, I_auto. The misprinted last row is left out.
 PAPER_ROWS = [
@@ -52,6 +58,24 @@ def search(tiny, limit_ms, tmp_path):
     return run
 
 
+@pytest.fixture(autouse=True)
+def _no_waiting(monkeypatch):
+    """A worker that has finished does not wait to see whether another's trial goes stale."""
+    monkeypatch.setattr(workers, "time", SimpleNamespace(sleep=lambda seconds: None))
+
+
+def pretended_run(folder, mious, on_save=None):
+    history = [Epoch(number, 1.0, 0.1, 1.0, 1.0, miou) for number, miou in enumerate(mious, 1)]
+    for count in range(1, len(history) + 1) if on_save else ():
+        on_save(history[:count])
+    return TrainingResult(folder, tuple(history))
+
+
+def restore(name, folder):
+    with closing(sqlite3.connect(folder / "study.db")) as database:
+        database.executescript((Path(__file__).parent / "stored" / name).read_text())
+
+
 def options_of(result):
     return sorted(tuple(trial.candidate.options.values()) for trial in result.trials)
 
@@ -66,54 +90,6 @@ def test_i_i_and_the_front_by_hand():
     # (1 + 1/2) / (1 + ln 2) and (1/2 + 1) / (1 + ln 1.5)
     assert i_i([Merits(70, 50, 2e6), Merits(65, 100, 1e6)], min_miou=60) == pytest.approx([0.88592, 1.06726], abs=1e-5)
     assert pareto_front([(70, 9), (65, 5), (64, 5), (70, 10), (60, 2), (60, 2), (62, 6)]) == {0, 1, 4, 5}
-
-
-def test_the_largest_designs_are_those_that_trying_all_finds(tiny):
-    grid = {
-        (depth, width): estimate(tiny.model, depth=depth, width=width)
-        for depth, width in product(range(1, 9), (8, 32, 64, 96))
-    }
-    limit_us = 1.01 * grid[4, 32].board_time_us
-    fitting = [point for point, result in grid.items() if result.board_time_us <= limit_us]
-    largest = [(d, w) for d, w in fitting if sum(depth >= d and width >= w for depth, width in fitting) == 1]
-    found = mma_sim.largest_designs(
-        tiny.model, {"depth": "1..8", "width": [96, 8, 32, 64]}, Budget(max_time_ms=limit_us / 1e3)
-    )
-    assert [tuple(design.options.values()) for design in found.designs] == sorted(
-        largest, key=lambda at: -grid[at].macs
-    )
-    assert found.exhaustive and len(found.estimated) < len(grid) / 2
-
-
-def test_an_early_stop_lists_no_design_that_has_room_to_grow(tiny):
-    space = {"depth": "1..8", "width": [8, 32, 64, 96]}
-    found = mma_sim.largest_designs(tiny.model, space, Budget(max_time_ms=1000), estimates=3)
-    assert [each.options for each in found.estimated[1:]] == [{"depth": 8, "width": 8}, {"depth": 1, "width": 96}]
-    assert found.designs == (max(found.estimated, key=lambda each: each.macs),) and not found.exhaustive
-
-
-def test_an_option_that_shrinks_a_network_is_searched_downward(tiny, tmp_path):
-    source = Path(tiny.model.rpartition(":")[0]).read_text() + "def thinned(divisor):\n return build(128 // divisor, 2)"
-    (tmp_path / "net.py").write_text(source)
-    model = f"{tmp_path / 'net.py'}:thinned"
-    budget = Budget(max_weight_kb=1.01 * estimate(model, divisor=3).weight_bytes / 1024)
-    assert [each.options for each in mma_sim.largest_designs(model, {"divisor": "1..8"}, budget).designs] == [
-        {"divisor": 3}
-    ]
-
-
-def test_no_train_finds_lmffnets_depth_for_its_own_time(mmasim):
-    limit_ms = 1.001 * mma_sim.estimate("lmffnet", size="160x120").board_time_us / 1e3
-    arguments = ("search", "lmffnet", "--no-train", "--size", "160x120", "--set", "M=3", "--max-time-ms")
-    report = json.loads(mmasim(*arguments, limit_ms, "--format", "json").stdout)
-    assert [(design["n"], design["parameters"]) for design in report["designs"]] == [(8, 1_346_692)]
-    assert "No design found fits" in mmasim(*arguments, 0.01, status=1).stdout
-
-
-def test_mmanets_default_space_fits_a_screen(mmasim):
-    result = mmasim("search", "mmanet", "--no-train", "--estimates", 10, "--fps", 100)
-    assert "level4_conv" in result.stdout and max(map(len, result.stdout.splitlines())) <= 100
-    assert "a larger design may fit" in result.stderr
 
 
 def test_only_candidates_within_budget_are_trained(mmasim, tiny, limit_ms, tmp_path):
@@ -136,10 +112,11 @@ def test_an_interrupted_study_goes_on_from_its_checkpoint(search, tmp_path, monk
     def stop(history):
         raise KeyboardInterrupt
 
-    run_plan = searching.run_plan
+    run_plan = workers.run_plan
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(searching, "run_plan", lambda *plan, **settings: run_plan(*plan, **settings, on_save=stop))
+        patch.setattr(workers, "run_plan", lambda *plan, **settings: run_plan(*plan, **settings | {"on_save": stop}))
         search(trials=1, objective="i-auto")
+    assert mma_sim.read_study(tmp_path / "study").unfinished == 1
     (last,) = tmp_path.glob("study/run-*/last.pt")
     (first_epoch,) = read_checkpoint(last).run["history"]
     first = search(trials=1, objective="i-auto").trials[0]
@@ -152,15 +129,15 @@ def test_an_interrupted_study_goes_on_from_its_checkpoint(search, tmp_path, monk
 
 
 def test_workers_share_a_study_through_a_url(search, tmp_path, monkeypatch):
-    url, run_plan = f"sqlite:///{tmp_path / 'shared.db'}", searching.run_plan
+    url, run_plan = f"sqlite:///{tmp_path / 'shared.db'}", workers.run_plan
 
     def let_others_work_meanwhile(*plan, **settings):
-        monkeypatch.setattr(searching, "run_plan", run_plan)
+        monkeypatch.setattr(workers, "run_plan", run_plan)
         search("here", storage=url, trials=2)
         search("elsewhere", storage=url, trials=3)
         return run_plan(*plan, **settings)
 
-    monkeypatch.setattr(searching, "run_plan", let_others_work_meanwhile)
+    monkeypatch.setattr(workers, "run_plan", let_others_work_meanwhile)
     result = search("here", storage=url, trials=3)
     assert len(set(options_of(result))) == len(result.trials) == 3
     assert [len(list(tmp_path.glob(f"{out}/run-*"))) for out in ("here", "elsewhere")] == [2, 1]
@@ -168,19 +145,19 @@ def test_workers_share_a_study_through_a_url(search, tmp_path, monkeypatch):
 
 def test_a_worker_with_nothing_left_to_do_does_not_say_that_nothing_fits(mmasim, tiny, monkeypatch):
     arguments = ("search", *tiny.arguments, "--epochs=1", "--vary=depth=1..2", "--trials=1", "--out=s")
-    run_plan, seen = searching.run_plan, []
+    run_plan, seen = workers.run_plan, []
 
     def let_another_look(*plan, **settings):
         seen.append(mmasim(*arguments))
         return run_plan(*plan, **settings)
 
-    monkeypatch.setattr(searching, "run_plan", let_another_look)
+    monkeypatch.setattr(workers, "run_plan", let_another_look)
     mmasim(*arguments)
     assert seen[0].stdout == "No trial has finished yet.\n" and "Unfinished: 1 trial" in seen[0].stderr
 
 
 def test_a_candidate_that_cannot_be_built_does_not_end_the_study(search, tiny, monkeypatch):
-    run_plan, calls = searching.run_plan, []
+    run_plan, calls = workers.run_plan, []
 
     def fail_second(*plan, **settings):
         calls.append(plan)
@@ -188,7 +165,7 @@ def test_a_candidate_that_cannot_be_built_does_not_end_the_study(search, tiny, m
             raise InputError("the loss became nan")
         return run_plan(*plan, **settings)
 
-    monkeypatch.setattr(searching, "run_plan", fail_second)
+    monkeypatch.setattr(workers, "run_plan", fail_second)
     result = search(trials=2)
     assert len(result.trials) == 2 and len(result.failures) == 1 and "the loss became nan" in result.failures[0]
 
@@ -212,30 +189,23 @@ def test_workers_that_start_together_train_each_candidate_once(search, monkeypat
 
     def pretend(plan, folder, **settings):
         folders.append(folder)
-        return SimpleNamespace(best=SimpleNamespace(val_miou=50.0))
+        return pretended_run(folder, [50.0])
 
-    monkeypatch.setattr(searching, "run_plan", pretend)
+    monkeypatch.setattr(workers, "run_plan", pretend)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: search(trials=3), range(3)))
     assert len(set(folders)) == len(folders) == 3
 
 
-def test_every_design_with_options_has_a_default_space():
-    with_options = {name for name in DESIGN_NAMES if resolved_options(name).keys() - {"classes", "head"}}
-    assert DEFAULT_SPACES.keys() == with_options
-
-
 def test_a_version_1_study_still_opens(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "study.db")) as database:
-        database.executescript((Path(__file__).parent / "stored/study-v1.sql").read_text())
+    restore("study-v1.sql", tmp_path)
     result = mma_sim.read_study(tmp_path)
     assert (options_of(result), result.dropped) == ([(1,), (2,)], 1)
     assert sorted(trial.miou for trial in result.trials) == pytest.approx([82.66, 85.36], abs=0.01)
 
 
 def test_a_version_1_study_goes_on_with_every_trial_timed_again(tiny, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "study.db")) as database:
-        database.executescript((Path(__file__).parent / "stored/study-v1.sql").read_text())
+    restore("study-v1.sql", tmp_path)
     assert {trial.candidate.timing for trial in mma_sim.read_study(tmp_path).trials} == {"simulator"}
 
     def go_on():
@@ -251,6 +221,98 @@ def test_a_version_1_study_goes_on_with_every_trial_timed_again(tiny, tmp_path):
         assert (trial.candidate.ranked_time_us, trial.candidate.fits) == (board_time_us, board_time_us <= 380)
 
 
+def test_a_version_2_study_finishes_the_trial_that_was_interrupted(tiny, tmp_path):
+    restore("study-v2.sql", tmp_path)
+    before = mma_sim.read_study(tmp_path)
+    assert (options_of(before), before.unfinished) == ([(3,)], 1)
+    recipe = load_recipe(tiny.recipe, epochs=1)
+    result = mma_sim.search(tiny.model, tiny.data, tmp_path, {"depth": "1..3"}, recipe=recipe, trials=2)
+    assert (options_of(result), result.unfinished) == ([(2,), (3,)], 0)
+
+
+def test_the_trial_of_a_killed_worker_is_run_again_once_its_heartbeat_is_missed(search, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "run_plan", lambda plan, folder, **_: pretended_run(folder, [50.0]))
+    (first,) = search(trials=1).trials
+    with closing(sqlite3.connect(tmp_path / "study/study.db")) as database, database:
+        database.execute("UPDATE trials SET state = 'RUNNING'")
+        database.execute("DELETE FROM trial_values")
+    monkeypatch.setattr(studies, "GRACE_PERIOD_S", 1)
+    monkeypatch.setattr(workers, "time", time)
+    result = search(trials=1)
+    assert [(each.number, each.checkpoint) for each in result.trials] == [(1, first.checkpoint)]
+    assert not result.unfinished
+
+
+def test_only_designs_that_are_at_least_as_fast_can_stop_a_trial_on_the_pareto_front():
+    def curve(time_us, *mious):
+        return LearningCurve(
+            Candidate({}, time_us, True, 10**6, 1, 0, True), dict(zip((4, 8, 12), mious, strict=False))
+        )
+
+    finished = [curve(5000, 30, 40, 50), curve(6000, 32, 42, 52)]
+    assert should_stop(curve(7000, 30, 35), finished, "pareto", epochs=12)
+    assert not should_stop(curve(7000, 30, 45), finished, "pareto", epochs=12)
+    assert not should_stop(curve(4000, 30, 35), finished, "pareto", epochs=12)
+    assert not should_stop(curve(7000, 10), finished, "pareto", epochs=12)  # too soon
+    assert not should_stop(curve(7000, 10, 10, 10), finished, "pareto", epochs=12)  # it has finished
+    # I_auto values a point of mIoU at 20 frames/s.
+    assert should_stop(curve(4000, 30, 35), finished, "i-auto", epochs=12)
+    assert not should_stop(curve(2000, 30, 35), finished, "i-auto", epochs=12)
+
+
+@pytest.mark.parametrize(("option", "stopped"), [("--early-stop", 1), ("--no-early-stop", 0)])
+def test_a_poor_trial_is_stopped_early_and_counts_as_a_trial(mmasim, tiny, monkeypatch, option, stopped):
+    mious = iter([90.0, 90.0, 1.0])
+
+    def pretend(plan, folder, on_save, **_):
+        return pretended_run(folder, [next(mious)] * 6, on_save)
+
+    monkeypatch.setattr(workers, "run_plan", pretend)
+    arguments = ("search", *tiny.arguments, "--epochs=6", "--vary=depth=11..15", "--trials=3", "--objective=i-auto")
+    result = mmasim(*arguments, "--out=s", option, "--format=json")
+    report = json.loads(result.stdout)
+    assert (len(report["trials"]), report["stopped_early"], report["dropped"]) == (3 - stopped, stopped, 0)
+    assert result.stderr.count("stopped early, after epoch 5") == stopped
+
+
+def test_every_trial_learns_from_the_teacher_and_the_study_keeps_to_it(search, trained, tmp_path):
+    result = search(trials=2, teacher=trained.checkpoint)
+    lasts = [(tmp_path / "study" / trial.checkpoint).with_name("last.pt") for trial in result.trials]
+    (teacher,) = {read_checkpoint(last).run["settings"]["teacher"] for last in lasts}
+    assert "checksum" in teacher
+    with pytest.raises(InputError, match="was started with teacher"):
+        search(trials=3)
+
+
+def test_a_timm_teacher_is_trained_once_for_the_study(search, tmp_path, monkeypatch):
+    monkeypatch.setitem(launching._TEACHER_OPTIONS, "pretrained", False)
+    settings = {"teacher": "timm:test_resnet", "teacher_epochs": 1}
+    search(trials=1, **settings)
+    written_at = (tmp_path / "study/teacher/best.pt").stat().st_mtime_ns
+    assert len(search(trials=2, **settings).trials) == 2
+    assert (tmp_path / "study/teacher/best.pt").stat().st_mtime_ns == written_at
+    assert len({read_checkpoint(last).run["settings"]["teacher"] for last in tmp_path.glob("study/run-*/last.pt")}) == 1
+    with pytest.raises(InputError, match="was started with teacher timm:test_resnet for 1 epochs"):
+        search(trials=3, teacher="timm:resnet18")
+
+
+@pytest.mark.parametrize(
+    ("budget", "timing", "title", "key", "limit_ms"),
+    [
+        (Budget(max_latency_ms=9, fps=1), "board", "latency", "call_time_us", 9),
+        (Budget(fps=125, max_latency_ms=900), "board", "board time", "board_time_us", 8),
+        (Budget(max_time_ms=7), "simulator", "simulator time", "time_us", 7),
+    ],
+)
+def test_the_plot_shows_the_time_that_the_budget_limits(tiny, budget, timing, title, key, limit_ms):
+    space = search_space(tiny.model, {"depth": "1,2"}, None, None, Deployment(timing=timing), budget)
+    candidate = space.candidate({"depth": 1})
+    result = studies.SearchResult("pareto", (studies.RankedTrial(0, candidate, 50, 0, 0, True, ""),), 0, (), 0)
+    (axes,) = trials_figure(result, space).axes
+    assert f"Predicted {title}," in axes.get_xlabel()
+    assert {line.get_xdata()[0] for line in axes.lines} == {getattr(candidate, key) / 1000, limit_ms}
+
+
 def test_a_trial_that_a_new_calibration_puts_over_budget_comes_last(search, limit_ms, tiny):
     first = search(space={"depth": "1,2"})
     target = mma_sim.load_target("tda4vm")
@@ -260,35 +322,6 @@ def test_a_trial_that_a_new_calibration_puts_over_budget_comes_last(search, limi
     assert ranking == [(1, True, True), (2, False, False)]
     with pytest.raises(InputError, match="was started with timing board"):
         search(space={"depth": "1,2"}, timing="simulator")
-
-
-def test_with_no_budget_nothing_is_ruled_out(mmasim, tiny):
-    arguments = ("search", tiny.model, "--no-train", "--vary=depth=1,9", "--size=1920x1080", "--tidl=10.0")
-    (design,) = json.loads(mmasim(*arguments, "--format=json").stdout)["designs"]
-    expected = mma_sim.estimate(tiny.model, size="1920x1080", options={"depth": 9}, tidl="10.0")
-    assert (design["depth"], design["call_time_us"]) == (9, expected.call_time_us)
-    assert not mma_sim.check(expected).checks[0].passed
-    assert "Budget" not in mmasim(*arguments).stdout
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["lmffnet"], "give --data and --out"),
-        (["lmffnet", "--no-train", "--trials=3"], "--trials has no use with --no-train"),
-        (["lmffnet", "--no-train", "--compile"], "--compile has no use with --no-train"),
-        (["erfnet", "--no-train"], "erfnet has no options to search"),
-        (["net.py:build", "--no-train"], "name the options of net.py:build to vary"),
-        (["lmfnet", "--no-train"], "did you mean 'lmffnet'"),
-        (["lmffnet", "--no-train", "--vary=stage=1..2"], "did you mean 'stages'"),
-        (["lmffnet", "--no-train", "--vary=m=0..2"], "m takes a whole number from 1"),
-        (["lmffnet", "--no-train", "--vary=m=1..2", "--set=m=3"], "both fixed and varied"),
-        (["lmffnet", "--no-train", "--vary=bits=8,16"], "cannot vary bits"),
-        (["mmanet", "--no-train", *(f"--vary=level{level}_modules=1..99" for level in (2, 3, 4))], "over the limit"),
-    ],
-)
-def test_a_search_that_cannot_work_is_refused(mmasim, arguments, message):
-    assert message in mmasim("search", *arguments, status=2).stderr
 
 
 def test_a_bad_database_gets_a_message(search, tmp_path):
