@@ -168,6 +168,15 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(destination), f"{path}#{anchor}"
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) < 15_000
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text()] == []
+
+
 def test_the_api_page_has_every_public_name():
     documented = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "api.md").read_text())
     assert sorted(set(mma_sim.__all__) - set(documented)) == []
