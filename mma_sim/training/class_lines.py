@@ -16,8 +16,8 @@ from mma_sim.errors import InputError
 from mma_sim.files import read_text
 from mma_sim.training.images import Colour
 
-_MAX_LINES = 2000
-_MAX_LINE_LENGTH = 500
+_MAX_LINES = 1000
+_MAX_LINE_LENGTH = 300
 
 _GAP = r"(?:\s+-\s+|\s*[-=]>\s*|[\s,;:=|]++)"
 _BYTE = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
@@ -66,9 +66,10 @@ class ClassLine(NamedTuple):
 
 def read_class_lines(path: Path) -> list[ClassLine]:
     """The lines that name something, without comments and a heading."""
-    written = read_text(path).splitlines()
+    written = re.sub(" +", " ", read_text(path)).splitlines()
     if len(written) > _MAX_LINES or max(map(len, written), default=0) > _MAX_LINE_LENGTH:
-        raise InputError(f"{path} is too long for a list of classes, one a line")
+        limits = f"{_MAX_LINES:,} lines of {_MAX_LINE_LENGTH} characters"
+        raise InputError(f"{path} is past the limit of {limits}; list one class a line")
     cleaned = (_DECORATION.sub("", _COMMENT.sub("", text.strip())) for text in written)
     lines = [(line, text) for line, text in enumerate(cleaned, start=1) if re.search(r"\w", text)]
     if lines and lines[0][1].lower() == "label":
@@ -110,8 +111,8 @@ def _parsed(line: int, text: str, notation: str) -> ClassLine | None:
 
 def _in_one_notation(lines: Sequence[tuple[int, str]]) -> list[ClassLine]:
     """The lines in the first notation that fits them all. One that gives two classes one name comes last."""
-    readings = ([_parsed(line, text, notation) for line, text in lines] for notation in _NOTATIONS)
-    whole = [[entry for entry in reading if entry] for reading in readings if all(reading)]
+    fitting = (notation for notation in _NOTATIONS if all(_parsed(*each, notation) for each in lines))
+    whole = [[entry for each in lines if (entry := _parsed(*each, notation))] for notation in fitting]
     for reading in whole:
         if len({entry.name for entry in reading}) == len(reading):
             return reading

@@ -65,9 +65,9 @@ def open_data_set(root: PathLike, classes: int | None = None) -> DataSet:
     if not any(splits.values()):
         raise InputError(f"{root} has the {layout} layout but holds no images")
     if classes not in (None, len(class_list.names)):
-        listed = f"{class_list.path} lists" if class_list.path else f"{root} has"
-        first = f", from '{class_list.names[0]}' on line {class_list.lines[0].line}" if class_list.lines else ""
-        raise InputError(f"{listed} {len(class_list.names)} classes{first}, but the network has {classes}")
+        lines = class_list.lines
+        first = f"; the first is '{lines[0].name}', in {class_list.path}, line {lines[0].line}" if lines else ""
+        raise InputError(f"{root} has {len(class_list.names)} classes, but the network has {classes}{first}")
     is_flat = not splits.get("val") and sum(map(bool, splits.values())) == 1
     if not splits.get("val") and len(splits.get("train", ())) > 1:
         splits |= _with_held_out(splits["train"])
