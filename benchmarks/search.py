@@ -14,6 +14,7 @@ from mma_sim.analysis.search.cost_table import CostTable
 from mma_sim.analysis.search.probing import SectionProber
 from mma_sim.analysis.search.spaces import BUILT_IN_ESTIMATES, FullEstimates, search_space
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.models import ModelOptions
 from mma_sim.reports.tables import Column, print_table
 
 # Nothing spills on the TDA4VM, and nearly every candidate does on the AM62A.
@@ -49,7 +50,7 @@ def timed(design, target, budget):
 
 def worst_error(design, target, count):
     """The largest relative error of the table's latency, over `count` random candidates."""
-    space = search_space(design, None, None, None, Deployment(target), None)
+    space = search_space(design, None, ModelOptions(), Deployment(target), None)
     prober = SectionProber(FullEstimates(space, BUILT_IN_ESTIMATES), reserve=0)
     prober.probe()
     table, random, errors = CostTable(prober), Random(0), []

@@ -66,16 +66,6 @@ def stored_model_path(name: str, folder: Path) -> Path:
     return folder / name
 
 
-def check_format_version(version: object, newest: int, where: str) -> None:
-    """Refuse a stored file whose `format_version` this release cannot read."""
-    if isinstance(version, str) and version.isdecimal() and len(version) < 10:
-        version = int(version)
-    if type(version) is not int or version < 1:
-        raise InputError(f"{where}: format_version must be a whole number from 1, not {version!r}")
-    if version > newest:
-        raise InputError(f"{where} has format version {version}, and this mmasim reads up to {newest}; upgrade mmasim")
-
-
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Refuse an output that is one of `inputs` or cannot be a file. Call it before slow work."""
     try:

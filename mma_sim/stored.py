@@ -79,6 +79,11 @@ class FileFormat:
             return self.table.read(values)
 
 
+def unchanged(values: dict[str, Any]) -> dict[str, Any]:
+    """The migration to a version whose keys are the same."""
+    return values
+
+
 def require(values: Mapping[str, Any], keys: Collection[str], example: str = "") -> None:
     if missing := [key for key in keys if key not in values]:
         raise InputError(f"it lacks {', '.join(missing)}" + (f"; add a line such as {example}" if example else ""))

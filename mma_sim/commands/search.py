@@ -1,7 +1,7 @@
 """mmasim search"""
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,10 +23,10 @@ from mma_sim.commands.budget_options import budget_options
 from mma_sim.commands.options import (
     FILE,
     MODEL,
-    assignments,
+    ModelOptions,
     deployment_options,
-    design_options,
     format_option,
+    model_option_group,
     option_group,
 )
 from mma_sim.commands.training_options import (
@@ -42,6 +42,7 @@ from mma_sim.commands.training_options import (
 )
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.errors import InputError, require_extra
+from mma_sim.parsing import assignments
 from mma_sim.reports.figures import save_figure
 from mma_sim.reports.phrases import counted, time_text
 from mma_sim.reports.search_tables import coverage_text, print_largest, print_trials
@@ -144,8 +145,7 @@ study_options = option_group(
     help="With --no-train: the most candidates to build and estimate in full.  "
     f"[default: {BUILT_IN_ESTIMATES}, or {FUNCTION_ESTIMATES} for a function]",
 )
-@click.option("--size", metavar="WIDTHxHEIGHT", help="The size that candidates are timed at.  [default: 640x480]")
-@design_options
+@model_option_group("size", "options")
 @deployment_options
 @budget_options
 @study_options
@@ -157,8 +157,7 @@ def command(
     no_train: bool,
     top: int,
     estimates: int | None,
-    size: str | None,
-    design_options: Mapping[str, object],
+    model_options: ModelOptions,
     deployment: Deployment,
     budget: Budget | None,
     study_options: _StudyOptions,
@@ -171,12 +170,13 @@ def command(
     mmasim search ladder --no-train --max-time-ms 3
     mmasim search ladder --vary blocks.3=0..4 --vary blocks.4=0..4 --max-time-ms 3 --data camvid --out study
 
+    Candidates are timed at --size, which is 640x480 by default.
     Without --vary, a built-in design's main options are varied. With no budget, every candidate fits.
     Repeat a command to continue its study. The exit status is 1 if no candidate fits.
     """
     _check_mode(no_train, study_options)
     require_extra("torch" if no_train else "train", "A search")
-    space = search_space(design, assignments(vary, "--vary"), design_options, size, deployment, budget)
+    space = search_space(design, assignments(vary, "--vary"), model_options, deployment, budget)
     if budget is None:
         print_message("No budget was given, so no candidate is ruled out. Set one as for `mmasim check`.")
     # Each module is thousands of objects, and by default Python would spend a fifth of the time looking through them.

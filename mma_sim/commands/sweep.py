@@ -12,12 +12,12 @@ from mma_sim.commands.options import (
     FILE,
     MODEL,
     ModelOptions,
-    assignments,
     deployment_options,
     format_option,
     model_options,
 )
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.parsing import assignments
 from mma_sim.reports.figures import check_figure_path
 from mma_sim.reports.sweep_plot import check_curve_count, plot_sweep
 from mma_sim.reports.sweep_table import print_sweep

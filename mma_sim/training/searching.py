@@ -1,7 +1,7 @@
 """Bayesian search of a design's options. The cost model gives the speed, and drops what is over budget untrained."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,10 +11,10 @@ from filelock import FileLock
 from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.search.largest import find_largest
 from mma_sim.analysis.search.spaces import SearchSpace, ValuesToVary, search_space
-from mma_sim.compiler.deployment import DeploymentKeywords, TargetLike, as_deployment
 from mma_sim.designs.timm_models import timm_name
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.files import PathLike
+from mma_sim.models import Settings, split_settings
 from mma_sim.parsing import positive_count
 from mma_sim.training.devices import processes
 from mma_sim.training.launching import check_teacher_options, prepared_teacher
@@ -51,9 +51,6 @@ def search(
     trials: int = DEFAULT_TRIALS,
     min_miou: float | None = None,
     early_stop: bool = True,
-    options: Mapping[str, object] | None = None,
-    size: str | Sequence[int] | None = None,
-    target: "TargetLike | None" = None,
     train_size: str | Sequence[int] | None = None,
     teacher: PathLike | None = None,
     teacher_model: str | None = None,
@@ -67,7 +64,7 @@ def search(
     on_trial: OnTrial | None = None,
     on_early_stop: OnEarlyStop | None = None,
     on_teacher_save: OnSave | None = None,
-    **deployment: Unpack[DeploymentKeywords],
+    **keywords: Unpack[Settings],
 ) -> SearchResult:
     """Train candidates that fit any `budget` at `size` until the study holds `trials` of them, and rank them.
 
@@ -80,7 +77,7 @@ def search(
         raise InputError("a search does not run under torchrun; start one worker a GPU, each with CUDA_VISIBLE_DEVICES")
     check_teacher_options(teacher, teacher_model, teacher_epochs)
     trials, out = positive_count(trials, "trials"), Path(out)
-    candidates = search_space(model, space, options, size, as_deployment(target, **deployment), budget)
+    candidates = search_space(model, space, *split_settings(**keywords), budget)
     recipe = load_recipe(recipe or default_recipe(candidates.model, None, candidates.fixed))
     checked = checked_data(data, train_size, candidates.fixed)
     if candidates.is_built_in:

@@ -13,15 +13,15 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL, event
 from sqlalchemy.exc import SQLAlchemyError
 
+from mma_sim import stored
 from mma_sim.analysis.search.candidates import Candidate
 from mma_sim.analysis.search.spaces import SearchSpace
 from mma_sim.errors import InputError
-from mma_sim.files import PathLike, check_format_version
+from mma_sim.files import PathLike
 from mma_sim.training.early_stopping import LearningCurve, merits_of
 from mma_sim.training.objectives import i_auto, i_i, pareto_front
 from mma_sim.training.runs import check_same_settings
 
-FORMAT_VERSION = 3
 DATABASE = "study.db"
 DEFAULT_STUDY = "mmasim"
 DIRECTIONS = {"pareto": [StudyDirection.MAXIMIZE, StudyDirection.MINIMIZE], "i-auto": [StudyDirection.MAXIMIZE]}
@@ -32,6 +32,10 @@ _MAX_RETRIES = 3
 _HEADER = "mmasim"  # the study's attribute that holds the format version and the settings
 _RETIMED = "mmasim retimed"  # by trial number, candidates that replace those in finished trials, which cannot change
 _HAS_HEARTBEATS = "mmasim heartbeats"  # absent until a release with heartbeats has opened the study
+# Versions 2 and 3 changed the trials and not the header. `retime` and `open_study` bring older trials up to date.
+_FORMAT = stored.FileFormat(
+    stored.StoredTable({"settings": stored.table}, required=["settings"]), [stored.unchanged] * 2
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def open_study(url: str, name: str, settings: Mapping[str, Any]) -> optuna.Study
         directions = DIRECTIONS[settings["objective"]]
         study = optuna.create_study(storage=storage, study_name=name, directions=directions, load_if_exists=True)
         if not study.user_attrs and not study.trials:
-            study.set_user_attr(_HEADER, {"format_version": FORMAT_VERSION, "settings": dict(settings)})
+            study.set_user_attr(_HEADER, {**_FORMAT.header, "settings": dict(settings)})
         return study
 
     study = opened()
@@ -149,9 +153,9 @@ def retime(study: optuna.Study, space: SearchSpace) -> int:
 
     An earlier release of mmasim, or an earlier calibration, gave times that new trials must not be ranked against.
     """
-    stored = _trained_candidates(study)
-    fresh = {number: space.candidate(candidate.options) for number, candidate in stored.items()}
-    changed = {str(number): asdict(each) for number, each in fresh.items() if each != stored[number]}
+    before = _trained_candidates(study)
+    fresh = {number: space.candidate(candidate.options) for number, candidate in before.items()}
+    changed = {str(number): asdict(each) for number, each in fresh.items() if each != before[number]}
     if changed:
         study.set_user_attr(_RETIMED, study.user_attrs.get(_RETIMED, {}) | changed)
     return len(changed)
@@ -227,8 +231,7 @@ def _trained_candidates(study: optuna.Study) -> dict[int, Candidate]:
 
 
 def _settings(study: optuna.Study) -> dict[str, Any]:
-    header = study.user_attrs.get(_HEADER)
-    if not isinstance(header, dict):
+    header: Any = study.user_attrs.get(_HEADER)
+    if not _FORMAT.recognises(header):
         raise InputError(f"the study '{study.study_name}' was not made by mmasim search; choose another --study")
-    check_format_version(header.get("format_version"), FORMAT_VERSION, f"the study '{study.study_name}'")
-    return header["settings"]
+    return _FORMAT.read(header, f"the study '{study.study_name}'")["settings"]

@@ -17,6 +17,7 @@ from mma_sim.analysis.search.spaces import DEFAULT_SPACES, FullEstimates, search
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.support import rules
 from mma_sim.designs import DESIGN_NAMES, resolved_options
+from mma_sim.models import ModelOptions
 
 NETWORK = """
 from torch import nn
@@ -71,7 +72,7 @@ def prober_of(space):
 @pytest.mark.parametrize("design", SPACES)
 def test_the_table_agrees_with_full_estimates_of_candidates_that_it_never_built(design):
     vary, fixed, settings = SPACES[design]
-    space = search_space(design, vary, fixed, None, Deployment(**settings), None)
+    space = search_space(design, vary, ModelOptions(options=fixed or {}), Deployment(**settings), None)
     prober = prober_of(space)
     table = CostTable(prober)
     unseen = [position for position in np.ndindex(table.shape) if position not in prober.built]
@@ -86,7 +87,7 @@ def test_the_table_agrees_with_full_estimates_of_candidates_that_it_never_built(
 
 @cache
 def every_ladder(target):
-    space = search_space("ladder", LADDER_SPACE, SMALL_LADDER, None, Deployment(target), None)
+    space = search_space("ladder", LADDER_SPACE, ModelOptions(options=SMALL_LADDER), Deployment(target), None)
     return {position: space.estimate(space.grid.point_at(position)) for position in np.ndindex(space.grid.shape)}
 
 
@@ -202,7 +203,7 @@ def test_every_design_with_options_has_a_default_space():
 
 
 def test_a_ladder_on_a_backbone_has_only_its_decoder_to_vary():
-    space = search_space("ladder", None, {"encoder": "resnet18"}, None, Deployment(), None)
+    space = search_space("ladder", None, ModelOptions(options={"encoder": "resnet18"}), Deployment(), None)
     assert list(space.axes) == ["decoder_width", "output_level"]
 
 

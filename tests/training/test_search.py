@@ -16,6 +16,7 @@ from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.search.candidates import Candidate
 from mma_sim.analysis.search.spaces import search_space
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.models import ModelOptions
 from mma_sim.reports.training_plots import trials_figure
 from mma_sim.training import launching, studies
 from mma_sim.training import trials as workers
@@ -305,7 +306,7 @@ def test_a_timm_teacher_is_trained_once_for_the_study(search, tmp_path, monkeypa
     ],
 )
 def test_the_plot_shows_the_time_that_the_budget_limits(tiny, budget, timing, title, key, limit_ms):
-    space = search_space(tiny.model, {"depth": "1,2"}, None, None, Deployment(timing=timing), budget)
+    space = search_space(tiny.model, {"depth": "1,2"}, ModelOptions(), Deployment(timing=timing), budget)
     candidate = space.candidate({"depth": 1})
     result = studies.SearchResult("pareto", (studies.RankedTrial(0, candidate, 50, 0, 0, True, ""),), 0, (), 0)
     (axes,) = trials_figure(result, space).axes

@@ -4,7 +4,7 @@ A design is outgrown if another that fits is at least as large in every option. 
 not outgrown, with the most MACs first.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import CycleError
@@ -29,7 +29,7 @@ from mma_sim.analysis.search.spaces import (
     is_numeric,
     search_space,
 )
-from mma_sim.compiler.deployment import DeploymentKeywords, TargetLike, as_deployment
+from mma_sim.models import Settings, split_settings
 from mma_sim.parsing import positive_count
 
 FINALISTS = 3  # of the table's largest designs, which are checked by a full estimate
@@ -62,18 +62,15 @@ def largest_designs(
     space: ValuesToVary | None = None,
     budget: Budget | None = None,
     *,
-    options: Mapping[str, object] | None = None,
-    size: str | Sequence[int] | None = None,
-    target: "TargetLike | None" = None,
     estimates: int | None = None,
     top: int = DEFAULT_TOP,
-    **deployment: Unpack[DeploymentKeywords],
+    **keywords: Unpack[Settings],
 ) -> LargestDesigns:
     """The `top` designs with the most MACs that fit `budget`, among the values in `space`, such as {"n": "1..15"}.
 
     At most `estimates` candidates are built and estimated in full.
     """
-    checked = search_space(model, space, options, size, as_deployment(target, **deployment), budget)
+    checked = search_space(model, space, *split_settings(**keywords), budget)
     return find_largest(checked, estimates, top)
 
 

@@ -16,8 +16,8 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.designs import DEFAULT_SIZE, DESIGN_NAMES, options_class, resolved_options
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.graphs.graph import Graph
-from mma_sim.models import design_name, load_graph
-from mma_sim.parsing import Size, parse_size
+from mma_sim.models import ModelOptions, design_name, load_graph
+from mma_sim.parsing import Size
 
 MAX_CANDIDATES = 200_000
 BUILT_IN_ESTIMATES = 2000  # the default limits on full estimates
@@ -131,16 +131,16 @@ class FullEstimates:
 def search_space(
     model: str,
     vary: ValuesToVary | None,
-    options: Mapping[str, object] | None,
-    size: str | Sequence[int] | None,
+    model_options: ModelOptions,
     deployment: Deployment,
     budget: Budget | None,
 ) -> SearchSpace:
     """Check what the user asks for. With nothing to `vary`, a built-in design has its default space."""
+    model_options.refuse_all_but(("size", "options"), "each candidate is built whole, and timed on an image of --size")
     design = design_name(model)
     if not design and ".py:" not in model.lower():
         raise InputError(f"{unknown_name('design', model, DESIGN_NAMES)} (or give file.py:function)")
-    fixed = {_key(key, design): value for key, value in (options or {}).items()}
+    fixed = {_key(key, design): value for key, value in model_options.options.items()}
     if design and design not in DEFAULT_SPACES:
         raise InputError(f"{design} has no options to search; `mmasim check {design}` tells whether it fits")
     if not design and not vary:
@@ -157,7 +157,7 @@ def search_space(
         raise InputError(
             f"the space holds {count:,} candidates, over the limit of {MAX_CANDIDATES:,}; take larger steps"
         )
-    size = DEFAULT_SIZE if size is None else parse_size(size)
+    size = model_options.size or DEFAULT_SIZE
     if budget := asked_for(budget):
         require_consistent([budget])
     return SearchSpace(design or model, fixed, axes, size, deployment, budget)
