@@ -1,5 +1,6 @@
 """The scheme of stored files. What an earlier release accepted must open with the same meaning."""
 
+import pickle
 import shutil
 import tomllib
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import mma_sim
 from mma_sim import InputError, stored
+from mma_sim.transforms.pytorch.programs import ForwardStep
 from tests.small_models import chain, with_arm_layers
 
 TESTS = Path(__file__).parent
@@ -81,3 +83,9 @@ def test_a_plan_keeps_every_setting_that_it_was_made_with(tmp_path):
     plan.save(tmp_path / "plan.json")
     assert mma_sim.load_change_plan(tmp_path / "plan.json") == plan
     assert plan.deployment == {"target": "am62a", "tidl": "10.0", "bits": 8, **settings}
+
+
+def test_a_step_that_an_earlier_release_pickled_in_an_adapted_module_loads():
+    step = ForwardStep("x", "placeholder", 0, (), {})
+    earlier = pickle.dumps(step, protocol=2).replace(b"\nForwardStep\n", b"\nStep\n")
+    assert b"ForwardStep" not in earlier and pickle.loads(earlier) == step

@@ -19,7 +19,7 @@ from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.graphs.names import UniqueNames
 from mma_sim.transforms.pytorch.operators import FUNCTIONS, VIEW_OPS, settings_of
 
-Layer: TypeAlias = dict[str, Any]
+LayerSpec: TypeAlias = dict[str, Any]
 
 _MAX_WEIGHT_VALUES = 2**28  # a stored record must not be able to fill the memory
 _TORCH_LAYERS = ("Conv", "ConvTranspose", "BatchNormalization")
@@ -163,7 +163,7 @@ def _role(node: Node) -> str:
     return "pointwise" if node.op == "Conv" and set(node.attributes["kernel_shape"]) == {1} else node.op.lower()
 
 
-def _build_layer(layer: Layer, *, is_output: bool) -> nn.Module:
+def _build_layer(layer: LayerSpec, *, is_output: bool) -> nn.Module:
     op, settings, tensors = layer["op"], layer["settings"], list(filter(is_tensor, layer["operands"]))
     if any(prod(tensor["shape"]) > _MAX_WEIGHT_VALUES for tensor in tensors):
         raise ValueError(f"a weight of its {op} has over {_MAX_WEIGHT_VALUES:,} values")
