@@ -200,9 +200,13 @@ def _check_mode(no_train: bool, options: _StudyOptions) -> None:
 
 
 def _list_largest(space: SearchSpace, estimates: int | None, top: int, output_format: str) -> bool:
+    from rich.console import Console
+
     from mma_sim.analysis.search.largest import find_largest
 
-    result = find_largest(space, estimates, top)
+    doing = f"Searching {space.candidate_count:,} candidates"
+    with Console(stderr=True).status(doing) as status:
+        result = find_largest(space, estimates, top, lambda count: status.update(f"{doing}; {count:,} built so far"))
     print_result(output_format, result.to_dict(), result.to_rows(), lambda: print_largest(result))
     print_message(coverage_text(result))
     return bool(result.designs)

@@ -129,7 +129,7 @@ def _print_candidates(
     for note in time_notes(shown):
         print_paragraph(note)
     if len(rows) > _SHOWN:
-        print_line(f"--format csv lists all {len(rows)}.")
+        print_line(f"--format csv lists {len(rows)}.")
 
 
 def _print_options_by_row(heading: str, options: Sequence[Column], rows: Sequence[TableRow]) -> None:

@@ -43,7 +43,11 @@ SPACES = {
         {"level4_modules": 1, "l4_aspp": False},
         {"target": "am62a"},
     ),
-    "lmffnet": ({"m": "1..3", "n": "1..4"}, {}, {"target": "am67a", "tidl": "8.6", "timing": "simulator"}),
+    "lmffnet": (
+        {"m": "1..3", "n": "1..4", "attention": "pmca,none"},
+        {},
+        {"target": "am67a", "tidl": "8.6", "timing": "simulator"},
+    ),
     "ladder": (LADDER_SPACE | {"blocks.5": "0..3", "residual": "true,false"}, SMALL_LADDER, {"bits": 16}),
 }
 TOTALS = (

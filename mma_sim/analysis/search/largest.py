@@ -4,7 +4,7 @@ A design is outgrown if another that fits is at least as large in every option. 
 not outgrown, with the most MACs first.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import CycleError
@@ -74,9 +74,15 @@ def largest_designs(
     return find_largest(checked, estimates, top)
 
 
-def find_largest(space: SearchSpace, estimates: int | None = None, top: int = DEFAULT_TOP) -> LargestDesigns:
+def find_largest(
+    space: SearchSpace,
+    estimates: int | None = None,
+    top: int = DEFAULT_TOP,
+    on_estimate: Callable[[int], None] | None = None,
+) -> LargestDesigns:
+    """`on_estimate` gets the number of full estimates so far."""
     default = BUILT_IN_ESTIMATES if space.is_built_in else FUNCTION_ESTIMATES
-    full = FullEstimates(space, default if estimates is None else positive_count(estimates, "estimates"))
+    full = FullEstimates(space, default if estimates is None else positive_count(estimates, "estimates"), on_estimate)
     top = positive_count(top, "top")
     # A user's function may do anything with its arguments, so only building a candidate shows what it costs. And Arm
     # times that the user gives go by a layer's name, which the table does not keep.

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ _TensorKey = tuple[int | None, str]  # its subgraph and name
 
 class SectionName(NamedTuple):
     module_path: str
+    runs_ahead_of: str | None  # an earlier module that has to wait for the Arm cores
     occurrence: int  # a module's own layers may come both before and after its submodules
 
     @property
@@ -101,7 +103,7 @@ def sections_of(graph: Graph, deployment: Deployment) -> dict[SectionName, Secti
     unclaimed = {node.name: node for node in graph.nodes}
     live: dict[_TensorKey, Shape] = {}  # in order of birth, with height and width
     sections = {}
-    for name, steps in _named_steps(plan.tasks):
+    for name, steps in _named_steps(plan):
         tasks = plan.tasks[steps.start : steps.stop]
         lifetimes, tensors = _lifetimes(steps, uses, live, last_steps)
         live |= dict(zip(tensors, lifetimes.dimensions, strict=True))
@@ -148,21 +150,31 @@ def totals_with_spills(sections: Sequence[Section], l3_capacity_bytes: int) -> n
     return np.sum([section.totals(tuple([l3_bytes[each] for each in tensors])) for section, tensors in placed], axis=0)
 
 
-def _named_steps(tasks: Sequence[Task]) -> Iterator[tuple[SectionName, range]]:
+def _named_steps(plan: ExecutionPlan) -> Iterator[tuple[SectionName, range]]:
     """Tasks that belong to no submodule, such as conversions, go with the next that does."""
-    paths, following = [], ""
-    for task in reversed(tasks):
-        if isinstance(task, LayerTask) and (path := task.layer.node.module_path):
-            block = _BLOCK.match(path)
-            following = block[0] if block else ".".join(path.split(".")[:_MODULE_DEPTH])
-        paths.append(following)
-    seen: Counter[str] = Counter()
+    places = {node.name: place for place, node in enumerate(plan.graph.nodes)}
+    labels: list[tuple[str, str | None]] = []
+    label: tuple[str, str | None] = ("", None)
+    earliest_place, earliest_path = inf, ""  # in the graph, of the layers that run later
+    for task in reversed(plan.tasks):
+        if isinstance(task, LayerTask) and (path := _section_path(task.layer.node.module_path)):
+            place = places[task.layer.source_nodes[0].name]
+            if place <= earliest_place:
+                earliest_place, earliest_path = place, path
+            label = (path, None if earliest_path == path else earliest_path)
+        labels.append(label)
+    seen: Counter[tuple[str, str | None]] = Counter()
     start = 0
-    for path, run in groupby(reversed(paths)):
+    for label, run in groupby(reversed(labels)):
         steps = range(start, start + len(list(run)))
-        yield SectionName(path, seen[path]), steps
-        seen[path] += 1
+        yield SectionName(*label, seen[label]), steps
+        seen[label] += 1
         start = steps.stop
+
+
+def _section_path(module_path: str) -> str:
+    block = _BLOCK.match(module_path)
+    return block[0] if block else ".".join(module_path.split(".")[:_MODULE_DEPTH])
 
 
 def _buffers_of(task: Task) -> list[tuple[_TensorKey, Buffer]]:

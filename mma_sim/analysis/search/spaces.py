@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,8 +106,8 @@ class EstimateLimitError(Exception):
 class FullEstimates:
     """The candidates that a search has built and estimated in full, which takes nearly all of its time."""
 
-    def __init__(self, space: SearchSpace, limit: int) -> None:
-        self.space, self.limit = space, limit
+    def __init__(self, space: SearchSpace, limit: int, on_estimate: Callable[[int], None] | None = None) -> None:
+        self.space, self.limit, self.on_estimate = space, limit, on_estimate
         self.candidates: dict[Position, Candidate] = {}
 
     @property
@@ -120,6 +120,8 @@ class FullEstimates:
         varied = self.space.grid.point_at(position)
         estimate = self.space.estimate(varied)
         self.candidates[position] = Candidate.of(varied, estimate, self.space.budget)
+        if self.on_estimate:
+            self.on_estimate(len(self.candidates))
         return estimate
 
     def candidate_at(self, position: Position) -> Candidate:
