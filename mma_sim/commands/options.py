@@ -140,7 +140,7 @@ def _model_options(
 def _deployment(**values: Any) -> Deployment:
     listed = {key: listed_names(values[key]) for key in ("layers_16bit", "weights_16bit", "deny") if key in values}
     times_us = assignments(values.get("arm_times_us", ()), "--arm-time-us")  # Deployment reads the numbers
-    values.update(listed, arm_times_us=times_us)
+    values.update(listed.items(), arm_times_us=times_us)
     return Deployment(**values)
 
 
