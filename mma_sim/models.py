@@ -63,6 +63,8 @@ class ModelOptions:
             raise InputError("give a size or an input shape, not both")
         if not isinstance(self.options, Mapping):
             raise InputError(f"options must give a value for each option's name, not {self.options!r}")
+        if self.function is not None:
+            stored.text(self.function, "function")
         checked = {
             "input_shape": shapes_by_name(self.input_shape),
             "size": None if self.size is None else parse_size(self.size),

@@ -225,7 +225,7 @@ def test_a_function_takes_a_chip_in_every_form(name, watch_for):
     for target in ("AM62A", "am62a.toml", Path("am62a.toml"), mma_sim.load_target("am62a"), Deployment("am62a")):
         assert outcome(call, target=target) == "honoured", target
     assert outcome(call, deployment=Deployment("am62a")) == "honoured"
-    assert "a target is a SoC's name" in outcome(call, target=62)
+    assert "a target must be a SoC's name" in outcome(call, target=62)
 
 
 @pytest.mark.parametrize("line", COMMANDS)
@@ -301,3 +301,17 @@ def test_a_keyword_replaces_one_setting_of_a_budget_files_entry(tmp_path):
         tmp_path / "b.toml", Deployment("am62a"), size="128x96", options={"classes": 5}
     )
     assert (listed.graph.outputs[0].shape, listed.deployment) == ((1, 5, 96, 128), Deployment("am62a", bits=16))
+
+
+@pytest.mark.parametrize("setting", VALUES)
+@pytest.mark.parametrize("value", [-1.5, [["x"]], object()], ids=["number", "lists", "object"])
+def test_a_setting_of_the_wrong_type_is_bad_input(setting, value):
+    with pytest.raises(InputError):
+        mma_sim.estimate("fastscnn", **{setting: value})
+
+
+def test_a_keyword_goes_to_the_listed_models_that_can_take_it(tmp_path):
+    with_arm_layers(tmp_path / "a.onnx")
+    (tmp_path / "b.toml").write_text('fps = 1\n[[models]]\nmodel = "a.onnx"\n[[models]]\nmodel = "fastscnn"')
+    file, design = mma_sim.load_workloads(tmp_path / "b.toml", options={"classes": 5}, arm_times_us={"pool0": 7})
+    assert (file.model.arm_time_us, design.model.graph.outputs[0].shape[1]) == (7, 5)

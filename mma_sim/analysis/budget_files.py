@@ -8,7 +8,7 @@ from mma_sim import stored
 from mma_sim.analysis.budgets import BUDGET_KEYS, SOC_KEYS, Budget
 from mma_sim.analysis.verdicts import Workload
 from mma_sim.compiler.deployment import DEPLOYMENT_READERS, TargetLike, as_deployment
-from mma_sim.compiler.support.deny_list import deployments_for
+from mma_sim.compiler.shared_names import deployment_for_each
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.errors import InputError, located
 from mma_sim.files import PathLike, read_toml, stored_model_path
@@ -85,10 +85,11 @@ def load_workloads(
     if not entries:
         raise InputError(f"{path} lists no models; name one, or add a [[models]] entry")
     graphs, workloads = [], []
-    for number, entry in enumerate(entries, 1):
+    given_options = model_options.for_each([entry.model for entry in entries])
+    for number, (entry, given) in enumerate(zip(entries, given_options, strict=True), 1):
         with located(f"{path}: [[models]] entry {number}"):
-            graphs.append(entry.model_options.overridden_by(model_options).load(entry.model))
-    deployments = deployments_for(graphs, shared)
+            graphs.append(entry.model_options.overridden_by(given).load(entry.model))
+    deployments = deployment_for_each(graphs, shared)
     for number, (entry, graph, deployment) in enumerate(zip(entries, graphs, deployments, strict=True), 1):
         own = {key: value for key, value in entry.deployment_settings.items() if key not in replaced}
         with located(f"{path}: [[models]] entry {number}"):

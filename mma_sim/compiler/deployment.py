@@ -46,7 +46,7 @@ class Deployment:
             "arm_times_us": {
                 name: number_within(time_us, f"the Arm time of '{name}'") for name, time_us in self.arm_times_us.items()
             },
-            "tidl": self.tidl if self.tidl in RELEASES else release_name(self.tidl),
+            "tidl": self.tidl if isinstance(self.tidl, str) and self.tidl in RELEASES else release_name(self.tidl),
             "timing": timing,
             "arm_threads": None if self.arm_threads is None else positive_count(self.arm_threads, "the Arm threads"),
         }

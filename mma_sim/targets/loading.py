@@ -8,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from mma_sim import stored
-from mma_sim.errors import InputError, located, unknown_name
+from mma_sim.errors import located, unknown_name
 from mma_sim.files import PathLike, read_toml
 from mma_sim.parsing import number_within, positive_count, share
 from mma_sim.targets.constants import CONSTANTS, read_constant
@@ -54,7 +54,7 @@ def load_target(target: PathLike | Target) -> Target:
     if isinstance(target, str) and not re.search(r"[./\\]", target):
         return _named_soc(target)
     if not isinstance(target, str | os.PathLike):
-        raise InputError(f"a target is a SoC's name, a target file or a Target, not {target!r}")
+        raise stored.wrong_value("a target", "a SoC's name, a target file or a Target", target)
     return _user_target(Path(target))
 
 
