@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,6 +19,7 @@ from mma_sim.errors import InputError
 
 _STYLE = LayerStyle()
 _DEEPEST_LEVEL = 5
+_GAIN_BESIDE_SHORTCUT = 0.3
 
 
 class Ladder(Segmenter):
@@ -100,9 +102,16 @@ class _Encoder(nn.Module):
 
 
 def _block(width: int, dilation: int, residual: bool) -> nn.Module:
+    """Two 3x3 layers, which start by passing their input through."""
     first = _STYLE.layer(width, width, 3, dilation=dilation)
-    body = nn.Sequential(first, _STYLE.layer(width, width, 3, dilation=dilation, linear=residual))
-    return Residual(body, nn.ReLU()) if residual else body
+    second = _STYLE.layer(width, width, 3, dilation=dilation, linear=residual)
+    if residual:
+        nn.init.zeros_(second.get_parameter("norm.weight"))
+        return Residual(nn.Sequential(first, second), nn.ReLU())
+    for layer in (first, second):  # the shortcut is merged into the weights, where it costs no time
+        weight = layer.get_parameter("conv.weight").detach()
+        weight.mul_(_GAIN_BESIDE_SHORTCUT).add_(nn.init.dirac_(torch.empty_like(weight)))
+    return nn.Sequential(first, second)
 
 
 def _backbone(options: LadderOptions) -> tuple[nn.Module, tuple[int, ...]]:

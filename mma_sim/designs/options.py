@@ -149,7 +149,7 @@ class LadderOptions(DesignOptions):
     blocks: tuple[int, ...] = _option(FROM_PRESET, or_preset(counts(32, 5, 5, low=0)), "Blocks at 1/2 to 1/32 size")
     decoder_width: int = _option(FROM_PRESET, or_preset(count(4, 1024)), "Channels in the decoder")
     output_level: int = _option(FROM_PRESET, or_preset(count(1, 5)), "The scores are at 1/2^n size")
-    residual: bool = _option(True, SWITCH, "Each block adds its input")
+    residual: bool = _option(True, SWITCH, "false merges each shortcut into weights")
     upsampling: str = _option("nearest", choice("nearest", "bilinear"), "How the decoder doubles the size")
     encoder: str = _option(NO_ENCODER, TIMM_NAME, "A timm backbone to use as the encoder")
     pretrained: bool = _option(True, SWITCH, "Train from its published weights")

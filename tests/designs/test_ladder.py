@@ -48,3 +48,10 @@ def test_an_export_at_an_odd_size_is_plain_and_computes_the_same():
     model = onnx_model(module, image.shape)
     assert {node.op_type for node in model.graph.node} == {"Conv", "Relu", "Add", "Resize", "Pad", "Constant"}
     assert_same_output(model.SerializeToString(), module, image)
+
+
+@pytest.mark.parametrize("residual", [True, False])
+def test_fresh_blocks_pass_their_input_through(residual):
+    blocks = mma_sim.build_design("ladder", {"preset": "tiny", "residual": residual}).eval().encoder.level3.blocks
+    features = torch.rand(1, 63, 8, 8)
+    assert torch.cosine_similarity(blocks(features).flatten(), features.flatten(), dim=0) > 0.9
