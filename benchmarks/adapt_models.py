@@ -21,7 +21,7 @@ from torch import nn
 import mma_sim
 from mma_sim.graphs.capture.calls import values_in
 from mma_sim.models import load_module
-from mma_sim.transforms.edits.screening import fallback_count
+from mma_sim.transforms.edits.matches import fallback_count
 
 SHARE = 0.6
 CLASSES = 19

@@ -12,7 +12,7 @@ from torch import nn
 
 import mma_sim
 from mma_sim.designs import DESIGN_NAMES
-from mma_sim.transforms.edits.screening import fallback_count
+from mma_sim.transforms.edits.matches import fallback_count
 
 MEASURED_NETWORKS = Path(__file__).parents[1] / "measured_networks"
 SMALLEST_GAIN_LISTED = 0.02

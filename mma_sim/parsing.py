@@ -11,7 +11,7 @@ from mma_sim.errors import InputError, unknown_name
 
 InputShape = str | Sequence[int] | Mapping[str, str | Sequence[int]]
 
-MAX_SIDE = 2**31 - 1
+MAX_DIMENSION = 2**31 - 1
 
 
 class Size(NamedTuple):
@@ -28,14 +28,14 @@ def parse_shape(shape: str | Sequence[int]) -> tuple[int, ...]:
     """`1x3x480x640`, `1,3,480,640`, `(1, 3, 480, 640)` or a sequence, as positive sides."""
     try:
         if isinstance(shape, str):
-            sides = tuple(int(side) for side in re.split(r"\s*[xX×*,]\s*|\s+", shape.strip().strip("()[], ")))
+            dims = tuple(int(dim) for dim in re.split(r"\s*[xX×*,]\s*|\s+", shape.strip().strip("()[], ")))
         else:
-            sides = tuple(index(side) for side in shape)
+            dims = tuple(index(dim) for dim in shape)
     except (TypeError, ValueError):
         raise InputError(f"'{shape}' is not a list of whole numbers such as 640x480 or 1x3x480x640") from None
-    if not all(1 <= side <= MAX_SIDE for side in sides):
-        raise InputError(f"every side of '{shape}' must be from 1 to {MAX_SIDE:,}")
-    return sides
+    if not all(1 <= dim <= MAX_DIMENSION for dim in dims):
+        raise InputError(f"every side of '{shape}' must be from 1 to {MAX_DIMENSION:,}")
+    return dims
 
 
 def shapes_by_name(input_shape: InputShape | None) -> dict[str, tuple[int, ...]]:
@@ -49,10 +49,10 @@ def shapes_by_name(input_shape: InputShape | None) -> dict[str, tuple[int, ...]]
 
 def parse_size(size: str | Sequence[int]) -> Size:
     """`640x480` or `(640, 480)`: width, then height."""
-    sides = parse_shape(size)
-    if len(sides) != 2:
+    dims = parse_shape(size)
+    if len(dims) != 2:
         raise InputError(f"'{size}' is not a size; give WIDTHxHEIGHT, such as 640x480")
-    return Size(*sides)
+    return Size(*dims)
 
 
 def listed_names(texts: Iterable[str]) -> tuple[str, ...]:

@@ -85,7 +85,7 @@ def lines_of(text):
     return [line.rstrip() for line in text.splitlines()]
 
 
-def is_excerpt(shown, printed):
+def is_neighbourhood(shown, printed):
     pattern = "".join(r"(?:.*\n)*" if line == OMITTED else re.escape(line) + "\n" for line in lines_of(shown))
     return re.fullmatch(pattern, "".join(f"{line}\n" for line in lines_of(printed))) is not None
 
@@ -118,7 +118,7 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
     stale = [
         (block, refreshed_excerpt(block.shown_output, printed))
         for block, printed in run_examples(code_blocks(text), tmp_path)
-        if block.shown_output is not None and not is_excerpt(block.shown_output, printed)
+        if block.shown_output is not None and not is_neighbourhood(block.shown_output, printed)
     ]
     for block, excerpt in reversed(stale):
         if not os.environ.get("UPDATE_DOCS"):
@@ -139,9 +139,9 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
 )
 def test_a_stale_output_is_noticed_and_refreshed(shown, refreshed):
     printed = "title\nlatency 2 ms\nweights 5 kB\nnote\n"
-    assert not is_excerpt(shown, printed)
+    assert not is_neighbourhood(shown, printed)
     assert refreshed_excerpt(shown, printed) == refreshed
-    assert is_excerpt(refreshed, printed)
+    assert is_neighbourhood(refreshed, printed)
 
 
 @each_page

@@ -29,8 +29,8 @@ from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
 from mma_sim.models import OtherSettings, split_settings
 from mma_sim.parsing import InputShape
 from mma_sim.transforms.change_plan import ChangePlan, PlanTimes
-from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import ChangeMatch
 from mma_sim.transforms.pytorch import AppliedChanges, rebuild
 from mma_sim.transforms.pytorch.interface import with_pixel_values
 from mma_sim.transforms.pytorch.records import check_changeable
@@ -71,7 +71,7 @@ def adapt_with_report(
         budget, None if plan is None else as_change_plan(plan), changes, keep, min_saving, distil_steps
     )
     model_options, deployment = split_settings(input_shape=input_shape, target=target, **settings)
-    model_options = request.reading(model_options)
+    model_options = request.model_options_for(model_options)
     with request.plan.naming_the_inputs() if request.plan else nullcontext():
         graph = model_options.capture(module)
     stored = None if samples is None else Samples.of(samples, of_images=len(graph.inputs[0].shape) == 4)
@@ -130,9 +130,9 @@ def adapt_module(
     if request.plan and not request.plan.steps and (record := request.plan.module_record):
         applied, is_changed = AppliedChanges(rebuild(module, record), record, {}), True
     else:
-        scores = meter.channel_scores if meter and any(site.edit.widths for site in choice.sites) else None
-        sites = [replace(site, edit=with_pixel_values(site.edit, *normalization)) for site in choice.sites]
-        applied, is_changed = planner.editor.apply(sites, scores), choice.needs_training
+        scores = meter.channel_scores if meter and any(match.edit.widths for match in choice.sites) else None
+        matches = [replace(match, edit=with_pixel_values(match.edit, *normalization)) for match in choice.sites]
+        applied, is_changed = planner.editor.apply(matches, scores), choice.needs_training
     recovery = None
     if samples and (applied.record or choice.sites):
         progress("Fitting the new layers to the original")
@@ -167,11 +167,11 @@ def adapt_module(
 def _choice(planner: ModulePlanner, request: AdaptRequest, meter: DamageMeter | None) -> EstimatedPlan:
     budget, plan = request.budget, request.plan
     if plan:
-        return planner.of_sites(plan.sites(NetworkSurvey(planner.estimate)) if plan.steps else (), budget)
+        return planner.of_matches(plan.matches(IndexedNetwork(planner.estimate)) if plan.steps else (), budget)
     if budget and check(planner.estimate, budget).passed:
-        return planner.of_sites((), budget)
+        return planner.of_matches((), budget)
     if budget is None and request.min_saving is not None:
-        return planner.by_the_rule(request.changes, request.keep, request.min_saving)
+        return planner.by_paper_rule(request.changes, request.keep, request.min_saving)
     return planner.for_budget(
         budget, keep=request.keep, changes=request.changes, damage=meter.damages if meter else None
     )
@@ -187,11 +187,15 @@ def _estimate_of(module: nn.Module, choice: EstimatedPlan) -> Estimate:
 
 
 def _notes(
-    given: ChangePlan | None, made: ChangePlan, sites: Sequence[Site], after: Estimate, normalization: MeanAndStd
+    given: ChangePlan | None,
+    made: ChangePlan,
+    matches: Sequence[ChangeMatch],
+    after: Estimate,
+    normalization: MeanAndStd,
 ) -> Iterator[str]:
     if given and given.deployment and given.deployment != made.deployment:
         yield f"The plan was made with {as_options(given.deployment)}, and these times are not."
     elif given and given.after and abs(after.call_time_us / (given.after.call_time_us or 1) - 1) > TOLERANCE:
         yield f"The plan predicted a latency of {given.after.call_time_us / 1e3:,.2f} ms."
-    if any(site.edit.inputs and site.edit.added for site in sites):
+    if any(match.edit.inputs and match.edit.added for match in matches):
         yield "The model computes (pixel / 255 - {}) / {} itself.".format(*map(list, normalization))

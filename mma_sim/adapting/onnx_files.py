@@ -15,7 +15,7 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.transforms.change_plan import ChangePlan, LeftOut, PlanTimes
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
 from mma_sim.transforms.onnx.applying import OnnxEditor
 
 _MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit
@@ -59,12 +59,14 @@ def adapt_onnx_file(
 
 
 def _possible_part(plan: ChangePlan, estimate: Estimate, editor: OnnxEditor) -> EstimatedPlan:
-    survey = NetworkSurvey(estimate)
-    reasons = {site: editor.obstacle(site) for site in plan.sites(survey)}
-    for site, reason in reasons.items():
-        if reason and (site.edit.resizes or site.edit.inputs):
-            remedy = "" if site.edit.resizes else "; give --mean and --scale"
-            raise InputError(f"the file cannot take the plan's '{site.change.key}': {reason}{remedy}")
-    sites = tuple(site for site, reason in reasons.items() if not reason)
-    left_out = tuple(LeftOut(site.change.key, site.edit.subject, reason) for site, reason in reasons.items() if reason)
-    return EstimatedPlan(estimate, sites, survey.after([site.edit for site in sites]), left_out=left_out)
+    network = IndexedNetwork(estimate)
+    reasons = {match: editor.obstacle(match) for match in plan.matches(network)}
+    for match, reason in reasons.items():
+        if reason and (match.edit.resizes or match.edit.inputs):
+            remedy = "" if match.edit.resizes else "; give --mean and --scale"
+            raise InputError(f"the file cannot take the plan's '{match.change.key}': {reason}{remedy}")
+    matches = tuple(match for match, reason in reasons.items() if not reason)
+    left_out = tuple(
+        LeftOut(match.change.key, match.edit.subject, reason) for match, reason in reasons.items() if reason
+    )
+    return EstimatedPlan(estimate, matches, network.after([match.edit for match in matches]), left_out=left_out)

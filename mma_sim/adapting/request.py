@@ -31,7 +31,7 @@ class AdaptRequest:
         if type(self.distil_steps) is not int or self.distil_steps < 0:
             raise InputError(f"the number of distillation steps must be 0 or more, not {self.distil_steps!r}")
 
-    def reading(self, given: ModelOptions) -> ModelOptions:
+    def model_options_for(self, given: ModelOptions) -> ModelOptions:
         """How to read the model: whole, and at the plan's input shapes unless others are given."""
         given.refuse_part(WHOLE_MODELS_ONLY)
         if self.plan and not (given.size or given.input_shape):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Adaptation:
     module: Any = field(repr=False)  # the adapted nn.Module; None for an ONNX file
     plan: ChangePlan = field(repr=False)  # to store; `apply_changes` rebuilds the module from it
-    choice: EstimatedPlan = field(repr=False)  # the sites that were made, and the estimate that was planned for them
+    choice: EstimatedPlan = field(repr=False)  # the matches that were made, and the estimate that was planned for them
     after: Estimate = field(repr=False)  # of the result itself
     verdict: Verdict | None  # on `after`; None without a budget
     needs_training: bool  # a change altered what the network computes, and no samples were there to recover it

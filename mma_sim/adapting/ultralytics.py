@@ -13,15 +13,15 @@ from mma_sim.analysis.budgets import Budget
 from mma_sim.analysis.optimizer import optimize
 from mma_sim.errors import InputError
 from mma_sim.graphs.capture.ultralytics import is_ultralytics_model, is_ultralytics_wrapper
-from mma_sim.transforms.edits.screening import fallback_count
-from mma_sim.transforms.pytorch.ultralytics import restated
+from mma_sim.transforms.edits.matches import fallback_count
+from mma_sim.transforms.pytorch.ultralytics import rebuilt_from_yaml
 
 _MARK = "adapted_by"  # a key of the yaml, so that copies have it too; Ultralytics ignores keys that it does not know
 
 
 def for_ultralytics(original: nn.Module, changed: nn.Module) -> nn.Module:
     """`changed` as a model whose yaml builds it."""
-    model: Any = restated(original, changed)
+    model: Any = rebuilt_from_yaml(original, changed)
     model.yaml[_MARK] = "mmasim"
     _watch_assignments()
     return model

@@ -47,7 +47,7 @@ class FormComparison:
 
     def rows(self) -> list[dict[str, Any]]:
         return [
-            {"form": form, **form_figures(estimate, self.budget_ms), "chosen": form == self.decision}
+            {"form": form, **form_metrics(estimate, self.budget_ms), "chosen": form == self.decision}
             for form, estimate in self.candidates.items()
         ]
 
@@ -62,9 +62,9 @@ class FormComparison:
             "target": self.choice.standard.target,
             "bits": self.choice.standard.bits,
             "tidl": self.choice.standard.tidl,
-            **_shape_figures(self.choice.shape),
+            **_shape_fields(self.choice.shape),
             "budget_ms": self.budget_ms,
-            "candidates": {form: form_figures(estimate, self.budget_ms) for form, estimate in self.candidates.items()},
+            "candidates": {form: form_metrics(estimate, self.budget_ms) for form, estimate in self.candidates.items()},
         }
 
 
@@ -84,7 +84,7 @@ class LayerFormChoice(NamedTuple):
         choice = self.choice
         return {
             "layers": [layer.name for layer in self.site.layers],
-            **_shape_figures(self.site.shape),
+            **_shape_fields(self.site.shape),
             "form": self.site.form,
             "decision": self.decision,
             "changes": self.changes,
@@ -126,7 +126,7 @@ class NetworkFormChoices:
             "board_saving_us": self.board_saving_us,
             "before": self.before.totals(),
             "after": self.after.totals(),
-            "sites": [site.to_dict() for site in self.sites],
+            "sites": [match.to_dict() for match in self.sites],
         }
 
 
@@ -166,14 +166,14 @@ def choose_convs(
     def choose(shape: ConvShape, bits: int) -> ConvChoice:
         return choose_form(shape, Deployment(before.deployment.target, bits, tidl=before.tidl), least)
 
-    sites = []
-    for site in conv_matches(before):
-        layers = [by_name[layer.name] for layer in site.layers]
+    matches = []
+    for match in conv_matches(before):
+        layers = [by_name[layer.name] for layer in match.layers]
         if not any(layer.time_is_given for layer in layers):
             bits = max(before.bits if layer.on_arm else layer.bits for layer in layers)
-            sites.append(LayerFormChoice(site, choose(site.shape, bits)))
-    changed = [item.site for item in sites if item.changes]
-    return NetworkFormChoices(tuple(sites), before, with_other_forms(before, changed) if changed else before, least)
+            matches.append(LayerFormChoice(match, choose(match.shape, bits)))
+    changed = [item.site for item in matches if item.changes]
+    return NetworkFormChoices(tuple(matches), before, with_other_forms(before, changed) if changed else before, least)
 
 
 def form_deployment(target: "TargetLike | None", **settings: Unpack[DeploymentKeywords]) -> Deployment:
@@ -194,7 +194,7 @@ def form_grid(shape: ConvShape, deployment: Deployment, channels: Sequence[int] 
     return EstimateGrid({"form": FORMS, **({"channels": channels} if channels else {})}, read, time_form_graph)
 
 
-def form_figures(estimate: Estimate, budget_ms: float) -> dict[str, Any]:
+def form_metrics(estimate: Estimate, budget_ms: float) -> dict[str, Any]:
     """As in the paper, a form counts as one layer of depth however many convolutions it has.
 
     `layers_per_budget` follows the estimate's timing, which for `choose_conv` is the paper's.
@@ -211,7 +211,7 @@ def form_figures(estimate: Estimate, budget_ms: float) -> dict[str, Any]:
     }
 
 
-def _shape_figures(shape: ConvShape) -> dict[str, Any]:
+def _shape_fields(shape: ConvShape) -> dict[str, Any]:
     return shape._asdict() | {"size": str(shape.size)}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_deployment, form_figures, form_grid
+from mma_sim.analysis.conv_choice import DEFAULT_BUDGET_MS, form_deployment, form_grid, form_metrics
 from mma_sim.compiler.deployment import Deployment, DeploymentKeywords, TargetLike
 from mma_sim.cost_models.conv_forms import conv_shape
 from mma_sim.errors import InputError
@@ -55,5 +55,5 @@ def depth_curves(
         )
     deployment = form_deployment(target, **settings)
     grid = form_grid(conv_shape(size, fewest), deployment, range(fewest, most + 1))
-    rows = grid.estimate_all(lambda point, estimate: {**point, **form_figures(estimate, budget_ms)})
+    rows = grid.estimate_all(lambda point, estimate: {**point, **form_metrics(estimate, budget_ms)})
     return DepthCurves(size, budget_ms, deployment, rows)

@@ -8,7 +8,7 @@ from mma_sim.cost_models.results import Estimate
 
 
 class Load(NamedTuple):
-    """One model at its frame rate. Shares are fractions of all the cores of that kind together."""
+    """One model at its frame rate. RemainingShares are fractions of all the cores of that kind together."""
 
     c7x_share: float
     c7x_interval: tuple[float, float]

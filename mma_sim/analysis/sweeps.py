@@ -28,13 +28,13 @@ class SweepPoint(NamedTuple):
     """One estimate of a sweep. It keeps the totals only, so memory does not grow with the network's depth."""
 
     settings: Mapping[str, Any]  # numbers, switches or text, by the varied name
-    figures: Mapping[str, Any]  # the estimate's totals and intervals, and any budget's limits and verdict
+    metrics: Mapping[str, Any]  # the estimate's totals and intervals, and any budget's limits and verdict
 
     def to_row(self) -> dict[str, Any]:
         """Settings, then figures. An option that has a figure's name keeps its prefix."""
-        taken = self.figures.keys() - SETTINGS.keys()
+        taken = self.metrics.keys() - SETTINGS.keys()
         named = {(OPTION_PREFIX + name if name in taken else name): value for name, value in self.settings.items()}
-        return named | dict(self.figures)
+        return named | dict(self.metrics)
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,13 @@ class Sweep:
     @property
     def fixed_settings(self) -> dict[str, Any]:
         """The target, precision and release, where they are not varied."""
-        return {name: self.points[0].figures[name] for name in DEPLOYMENT_AXES if name not in self.varied}
+        return {name: self.points[0].metrics[name] for name in DEPLOYMENT_AXES if name not in self.varied}
 
     @property
     def largest_passing(self) -> SweepPoint | None:
         """The point with the most MACs among those that pass the budget; the faster of equals."""
-        passing = (point for point in self.points if point.figures["passed"])
-        return max(passing, key=lambda point: (point.figures["macs"], -point.figures["call_time_us"]), default=None)
+        passing = (point for point in self.points if point.metrics["passed"])
+        return max(passing, key=lambda point: (point.metrics["macs"], -point.metrics["call_time_us"]), default=None)
 
     def to_rows(self) -> list[dict[str, Any]]:
         return [point.to_row() for point in self.points]
@@ -70,7 +70,7 @@ class Sweep:
             "model": self.model,
             "varied": list(self.varied),
             "budget": self.budget.applied_limits if self.budget else {},
-            "points": [{"settings": dict(point.settings), **point.figures} for point in self.points],
+            "points": [{"settings": dict(point.settings), **point.metrics} for point in self.points],
         }
 
     def to_frame(self) -> "pandas.DataFrame":
@@ -108,10 +108,10 @@ def sweep(
 
     def keep(point: GridPoint, estimate: Estimate) -> SweepPoint:
         source_files.update(estimate.graph.source_files, estimate.deployment.target.source_files)
-        return SweepPoint(_settings(point), _figures(estimate, budget))
+        return SweepPoint(_settings(point), _metrics(estimate, budget))
 
     points = EstimateGrid(axes, read).estimate_all(keep, _raise_with_point)
-    return Sweep(points[0].figures["model"], budget, tuple(points), tuple(sorted(source_files)))
+    return Sweep(points[0].metrics["model"], budget, tuple(points), tuple(sorted(source_files)))
 
 
 def setting_text(value: object) -> str:
@@ -165,7 +165,7 @@ def _plain(name: str, value: object) -> object:
     return text
 
 
-def _figures(estimate: Estimate, asked: Budget | None) -> dict[str, Any]:
+def _metrics(estimate: Estimate, asked: Budget | None) -> dict[str, Any]:
     budget, target = asked or Budget(), estimate.deployment.target
     return estimate_row(estimate, check(estimate, asked) if asked else None) | {
         "time_limit_us": budget.time_limit_us(target, estimate.batch),

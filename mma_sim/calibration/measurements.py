@@ -9,7 +9,7 @@ from pathlib import Path
 from mma_sim.calibration.fitting import Observation
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.passes import compile_graph
-from mma_sim.compiler.plan import Excerpt, ExecutionPlan
+from mma_sim.compiler.plan import ExecutionPlan, PartBoundary
 from mma_sim.cost_models.conv_forms import conv_node, conv_shape, time_form
 from mma_sim.cost_models.estimating import estimate_graph, estimate_plan
 from mma_sim.cost_models.kernels import KERNELS, Lanes
@@ -112,7 +112,7 @@ def _paper_networks() -> Iterator[Measurement]:
     deployment = Deployment(load_target(_PAPER_SOC), tidl=_PAPER_RELEASE)
     for row in published_rows("paper_networks"):
         network, graph = row["network"], shipped_graph(row["graph"])
-        unconverted = Excerpt(in_ddr=frozenset(tensor.name for tensor in graph.inputs + graph.outputs))
+        unconverted = PartBoundary(in_ddr=frozenset(tensor.name for tensor in graph.inputs + graph.outputs))
         estimate = estimate_plan(compile_graph(graph, deployment, unconverted, all_on_c7x=True))
         observation = Observation.of(estimate, network, network, float(row["time_ms"]) * 1e3, "simulator_us")
         yield Measurement(SIMULATOR_TIMES, observation, row["in_fit"] == "yes")

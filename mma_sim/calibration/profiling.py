@@ -12,7 +12,7 @@ from mma_sim.calibration.logs.layer_times import LayerLog, LogRow, parse_log
 from mma_sim.calibration.logs.matching import RowMatch, match_rows
 from mma_sim.calibration.logs.perfsim import check_settings, row_bits
 from mma_sim.calibration.logs.tidl_names import CONVERTED, converted_tensor
-from mma_sim.compiler.plan import Excerpt
+from mma_sim.compiler.plan import PartBoundary
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
@@ -164,7 +164,7 @@ def match_log(estimate: Estimate, log: LayerLog, infos: Sequence[LayerInfo]) -> 
     subgraphs, calls = log.subgraphs(max(len(infos), 1))
     conversions = frozenset(converted_tensor(layer) for layer in estimate.layers if layer.op == "DataConvert")
     if conversions and _lacks_conversions(log, infos):
-        estimate = estimate_graph(estimate.graph, estimate.deployment, Excerpt(in_ddr=conversions))
+        estimate = estimate_graph(estimate.graph, estimate.deployment, PartBoundary(in_ddr=conversions))
         notes.append(f"{log.path} was compiled with no conversion layers, so the prediction has none either")
     notes += _size_notes(estimate, log, subgraphs)
     matches, match_notes = match_rows(estimate, log, subgraphs, infos)

@@ -71,7 +71,7 @@ def command(
         raise InputError("--distil needs a folder of images, given with --data")
     plan = load_change_plan(plan_file) if plan_file else None
     request = AdaptRequest(budget, plan, changes or None, keep, distil_steps=distil_steps)
-    model_options = request.reading(model_options)
+    model_options = request.model_options_for(model_options)
     check_new_folder(output)
     with (
         Console(stderr=True).status("Reading the model") as status,

@@ -66,4 +66,4 @@ def _file_obstacle(graph: Graph) -> ObstacleFinder | None:
         editor = OnnxEditor(graph)
     except InputError:
         return None
-    return lambda site: None if site.edit.inputs and site.edit.added else editor.obstacle(site)
+    return lambda match: None if match.edit.inputs and match.edit.added else editor.obstacle(match)

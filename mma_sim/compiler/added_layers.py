@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from mma_sim.compiler.fusion import Segment
-from mma_sim.compiler.plan import Excerpt
+from mma_sim.compiler.plan import PartBoundary
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.graphs.layers import Layer, LayerKind, resize_factor
 
@@ -43,15 +43,15 @@ def _resize_chain(layer: Layer) -> Iterator[Layer]:
 _PIECES = {"Split": _slices, "Resize": _resize_chain}
 
 
-def add_conversions(segment: Segment, excerpt: Excerpt) -> Segment:
+def add_conversions(segment: Segment, boundary: PartBoundary) -> Segment:
     """A layer for each input and output of a subgraph, between the application's type and TIDL's own format."""
     if segment.subgraph is None:
         return segment
     # An input may enter several subgraphs, and layers' names must differ.
     suffix = f"_{segment.subgraph}" if segment.subgraph else ""
-    inputs = [tensor for tensor in segment.graph.inputs if not excerpt.shares(tensor)]
+    inputs = [tensor for tensor in segment.graph.inputs if not boundary.shares(tensor)]
     before = [_conversion(f"{tensor.name}/to_c7x{suffix}", _outside(tensor), tensor) for tensor in inputs]
-    results = [tensor for tensor in segment.graph.outputs if not tensor.constant and not excerpt.shares(tensor)]
+    results = [tensor for tensor in segment.graph.outputs if not tensor.constant and not boundary.shares(tensor)]
     writers = {layer.outputs[0].name: layer.kind for layer in segment.layers if layer.kind in _OWN_FORMAT_KINDS}
     after: list[Layer] = []
     labels = []

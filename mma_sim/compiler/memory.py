@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import TypeVar
 
 from mma_sim.compiler.fusion import Segment
-from mma_sim.compiler.plan import ARM_BITS, Buffer, CallTask, Excerpt, LayerTask, Task
+from mma_sim.compiler.plan import ARM_BITS, Buffer, CallTask, LayerTask, PartBoundary, Task
 from mma_sim.compiler.precision import Precision
 from mma_sim.graphs.graph import Tensor
 from mma_sim.targets import Target
@@ -15,7 +15,7 @@ Lifetime = tuple[int, int]  # the first and last layer that need a tensor
 Name = TypeVar("Name", str, int)  # of a tensor
 
 
-def allocate_buffers(segment: Segment, precision: Precision, target: Target, excerpt: Excerpt) -> Iterator[Task]:
+def allocate_buffers(segment: Segment, precision: Precision, target: Target, boundary: PartBoundary) -> Iterator[Task]:
     """The segment's tasks, each with its buffers."""
     if segment.subgraph is None:
         for layer in segment.layers:
@@ -26,8 +26,8 @@ def allocate_buffers(segment: Segment, precision: Precision, target: Target, exc
     yield CallTask(segment.subgraph, outside)
     buffers = {buffer.tensor.name: buffer for buffer in outside}
     tensors, spans = _lifetimes(segment)
-    for tensor in segment.graph.inputs + segment.graph.outputs if excerpt.in_ddr else ():
-        if tensor.name in excerpt.in_ddr:
+    for tensor in segment.graph.inputs + segment.graph.outputs if boundary.in_ddr else ():
+        if tensor.name in boundary.in_ddr:
             stored = segment.stored_as(tensor)
             buffers[stored.name] = Buffer(stored, precision.tensor_bytes(stored))
     spans = {name: span for name, span in spans.items() if name not in buffers}

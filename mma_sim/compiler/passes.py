@@ -10,18 +10,18 @@ from mma_sim.compiler.fusion import fuse
 from mma_sim.compiler.memory import allocate_buffers
 from mma_sim.compiler.normal_forms import normalise
 from mma_sim.compiler.partition import partition
-from mma_sim.compiler.plan import Excerpt, ExecutionPlan
+from mma_sim.compiler.plan import ExecutionPlan, PartBoundary
 from mma_sim.compiler.precision import assign_precision
 from mma_sim.compiler.support import fuse_supported_patterns, judge
 from mma_sim.graphs.graph import Graph
 
-WHOLE_NETWORK = Excerpt()
+WHOLE_NETWORK = PartBoundary()
 
 
 def compile_graph(
     graph: Graph,
     deployment: Deployment,
-    excerpt: Excerpt = WHOLE_NETWORK,
+    boundary: PartBoundary = WHOLE_NETWORK,
     *,
     all_on_c7x: bool = False,
     unlimited: bool = False,
@@ -35,9 +35,9 @@ def compile_graph(
     support = judge(fused, deployment)
     parts = partition(fused, replace(support, fallbacks={}) if all_on_c7x else support, deployment, unlimited=unlimited)
     segments = [fuse(decompose(normalise(part.graph)), part.subgraph, deployment) for part in parts.parts]
-    segments = [add_conversions(split_layers(segment), excerpt) for segment in segments]
+    segments = [add_conversions(split_layers(segment), boundary) for segment in segments]
     precision = assign_precision(segments, deployment)
-    tasks = [task for segment in segments for task in allocate_buffers(segment, precision, deployment.target, excerpt)]
+    tasks = [task for segment in segments for task in allocate_buffers(segment, precision, deployment.target, boundary)]
     return ExecutionPlan(
         graph,
         deployment,

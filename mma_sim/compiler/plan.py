@@ -49,7 +49,7 @@ class CallTask(NamedTuple):
 Task = LayerTask | CallTask
 
 
-class Excerpt(NamedTuple):
+class PartBoundary(NamedTuple):
     """For a graph that is a part of a network: its inputs and outputs that the rest of the C7x's layers share.
 
     They stay in TIDL's own format, so nothing converts or copies them.

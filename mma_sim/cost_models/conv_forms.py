@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.passes import compile_graph
-from mma_sim.compiler.plan import Excerpt
+from mma_sim.compiler.plan import PartBoundary
 from mma_sim.cost_models.estimating import estimate_plan
 from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError
@@ -103,8 +103,8 @@ def time_form_graph(graph: Graph, deployment: Deployment) -> Estimate:
     source, result = graph.inputs[0].name, graph.outputs[0].name
     in_ddr = frozenset([source] if graph.inputs[0].shape[1] <= _IMAGE_CHANNELS else [])
     unnamed = Deployment(deployment.target, deployment.bits, tidl=deployment.tidl, timing=deployment.timing)
-    excerpt = Excerpt(frozenset([source, result]) - in_ddr, in_ddr)
-    return estimate_plan(compile_graph(graph, unnamed, excerpt, all_on_c7x=True))
+    boundary = PartBoundary(frozenset([source, result]) - in_ddr, in_ddr)
+    return estimate_plan(compile_graph(graph, unnamed, boundary, all_on_c7x=True))
 
 
 def form_graph(form: str, shape: ConvShape) -> Graph:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.passes import WHOLE_NETWORK, compile_graph
-from mma_sim.compiler.plan import CallTask, Excerpt, ExecutionPlan, LayerTask
+from mma_sim.compiler.plan import CallTask, ExecutionPlan, LayerTask, PartBoundary
 from mma_sim.cost_models.arm import arm_work
 from mma_sim.cost_models.c7x import c7x_work
 from mma_sim.cost_models.results import Estimate
@@ -24,8 +24,8 @@ _MEASURED_ON_ARM = frozenset(
 )
 
 
-def estimate_graph(graph: Graph, deployment: Deployment, excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
-    return estimate_plan(compile_graph(graph, deployment, excerpt))
+def estimate_graph(graph: Graph, deployment: Deployment, boundary: PartBoundary = WHOLE_NETWORK) -> Estimate:
+    return estimate_plan(compile_graph(graph, deployment, boundary))
 
 
 def estimate_plan(plan: ExecutionPlan) -> Estimate:

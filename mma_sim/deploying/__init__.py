@@ -15,7 +15,7 @@ from mma_sim.compiler.passes import compile_graph
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.cost_models.results import Estimate
 from mma_sim.deploying import folder as layout
-from mma_sim.deploying.additions import join_yolox_heads, labelling_of
+from mma_sim.deploying.additions import concatenate_yolox_heads, labelling_of
 from mma_sim.deploying.checking import ReferenceOutputs
 from mma_sim.deploying.compile_options import compile_options, with_tidl_names
 from mma_sim.deploying.float16 import to_float32
@@ -77,7 +77,7 @@ def deploy(
         raise InputError("--uint8-labels is for a segmenter or a classifier, and this model is a detector")
     before = estimate_graph(part, deployment)
     optimization, editable = _rewritten(editable, part.name, deployment, detector, budget)
-    detector = detector and join_yolox_heads(editable, detector)
+    detector = detector and concatenate_yolox_heads(editable, detector)
 
     chosen = additions_for(bytes_in, labelling)
     hinted = hinted_additions(source.graph, part, image, normalisation, detector)

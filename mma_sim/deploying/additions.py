@@ -41,26 +41,26 @@ def labelling_of(graph: Graph, image: ImageInput | None) -> Labelling | None:
 
 def _channel_axis(graph: Graph, tensor: Tensor, image: ImageInput | None) -> int:
     """Where the last convolution's channels end up in `tensor`. If that cannot be followed, where the image has its."""
-    places = [0, 1, 2, 3]  # in the output, of each axis of the tensor that the walk has reached
+    output_axes = [0, 1, 2, 3]  # in the output, of each axis of the tensor that the walk has reached
     while (writer := graph.producers.get(tensor.name)) and writer.op != "Reshape" and len(tensor.shape) == 4:
         if writer.op in ("Conv", "ConvTranspose"):
-            return places[1]
+            return output_axes[1]
         if writer.op == "Transpose":
-            places = [places[writer.attributes["perm"].index(axis)] for axis in range(4)]
+            output_axes = [output_axes[writer.attributes["perm"].index(axis)] for axis in range(4)]
         tensor = writer.feature_inputs[0]
     return image.channel_axis if image else 1
 
 
-def join_yolox_heads(model: ir.Model, detector: Detector) -> Detector:
+def concatenate_yolox_heads(model: ir.Model, detector: Detector) -> Detector:
     """TIDL reads a YOLOX level as one tensor. Where it is three, concatenate them, and split that for their readers."""
     if detector.family != "YOLOX":
         return detector
-    levels = [_joined(model, level) if len(level.heads) > 1 else level for level in detector.levels]
+    levels = [_concatenated(model, level) if len(level.heads) > 1 else level for level in detector.levels]
     model.graph.sort()
     return replace(detector, levels=tuple(levels))
 
 
-def _joined(model: ir.Model, level: DetectorLevel) -> DetectorLevel:
+def _concatenated(model: ir.Model, level: DetectorLevel) -> DetectorLevel:
     graph, builder, name = model.graph, NodeBuilder(model.graph), f"head_stride_{level.stride}"
     heads = list(values_by_name(model, [head.name for head in level.heads]).values())
     readers, widths = [head.uses() for head in heads], [head.shape[1] for head in level.heads]

@@ -16,7 +16,7 @@ from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import LayerKind
 from mma_sim.parsing import Size
 from mma_sim.transforms.onnx.agreement import run
-from mma_sim.transforms.onnx.parts import part_behind
+from mma_sim.transforms.onnx.parts import part_computing
 from mma_sim.transforms.pixels import image_input
 
 _BOX_VALUES = 4
@@ -96,14 +96,14 @@ def _levels(graph: Graph, sources: Sequence[Tensor], size: Size) -> list[Detecto
 def _heads_in(graph: Graph, tensor: Tensor) -> list[Tensor]:
     """The raw heads that `tensor` holds. A bare output may concatenate them, and one convolution may make several."""
     writer = graph.producers.get(tensor.name)
-    if writer and (writer.op == "Sigmoid" or _joins_channels(writer)):
+    if writer and (writer.op == "Sigmoid" or _concatenates_channels(writer)):
         return [head for source in writer.inputs for head in _heads_in(graph, source)]
     reader = graph.sole_consumer(tensor)
     is_split = reader is not None and reader.op == "Split" and reader.attributes["axis"] == 1
     return list(reader.outputs) if reader and is_split else [tensor]
 
 
-def _joins_channels(node: Node) -> bool:
+def _concatenates_channels(node: Node) -> bool:
     return node.op == "Concat" and node.attributes["axis"] == 1 and len(node.outputs[0].shape) == 4
 
 
@@ -130,10 +130,10 @@ def _read_family(
 def _boxes_first(graph: Graph, tail: Sequence[Node], heads: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """Widths alone may mislead: there may be as many classes as box channels."""
     for node in graph.nodes:
-        if _joins_channels(node) and node.outputs[0].shape[2:] == heads[0].shape[2:]:
-            joined = tuple(_heads_in(graph, node.outputs[0]))
-            if set(joined) == set(heads):
-                return joined
+        if _concatenates_channels(node) and node.outputs[0].shape[2:] == heads[0].shape[2:]:
+            concatenated = tuple(_heads_in(graph, node.outputs[0]))
+            if set(concatenated) == set(heads):
+                return concatenated
     decoding = leading_to(tail, [node.outputs[0] for node in tail if node.op in ("Exp", "Softmax")])
     decoded = {tensor.name for node in decoding for tensor in node.inputs}
     box_channels = _YOLOV8_BOX_CHANNELS if len(heads) == 2 else _BOX_VALUES
@@ -147,7 +147,7 @@ def _as_concatenated(graph: Graph, level: DetectorLevel) -> DetectorLevel:
     if writer and writer.op == "Split" and writer.outputs == level.heads:
         return replace(level, heads=writer.inputs[:1])
     for node in graph.consumers.get(level.heads[0].name, ()):
-        if _joins_channels(node) and node.inputs == level.heads:
+        if _concatenates_channels(node) and node.inputs == level.heads:
             return replace(level, heads=node.outputs)
     return level
 
@@ -161,7 +161,7 @@ def _with_anchors(
     heads = [level.heads[0] for level in levels]
     zeros = {head.name: np.zeros(head.shape, head.dtype) for head in heads}
     by_positions: dict[int, list[tuple[float, float]]] = {}
-    sizing = part_behind(list(values_by_name(model, names).values()), {head.name: head for head in heads}, (), model)
+    sizing = part_computing(list(values_by_name(model, names).values()), {head.name: head for head in heads}, (), model)
     for values in run(sizing, zeros).values() if names else ():
         # An anchor comes once for each position of its level.
         for (width, height), count in Counter(map(tuple, values.reshape(-1, 2).tolist())).items():

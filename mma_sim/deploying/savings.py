@@ -17,7 +17,7 @@ from mma_sim.deploying.results import OptionSaving
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph
 from mma_sim.graphs.onnx_reader import graph_from_proto
-from mma_sim.transforms.onnx.additions import Labelling, give_labels, take_bytes
+from mma_sim.transforms.onnx.additions import Labelling, add_uint8_input, add_uint8_labels
 from mma_sim.transforms.pixels import ImageInput, PixelScaling
 
 Addition = Callable[[ir.Model], None]
@@ -26,7 +26,7 @@ Addition = Callable[[ir.Model], None]
 def bytes_in_of(
     whole: Graph, image: ImageInput | None, normalisation: PixelScaling | None
 ) -> tuple[ImageInput, PixelScaling] | None:
-    """What `take_bytes` needs; None if the model takes them already."""
+    """What `add_uint8_input` needs; None if the model takes them already."""
     if image is None or image.tensor not in whole.inputs:
         raise InputError("--uint8-input is for an image, and this model has no input like 1x3xHxW or 1x1xHxW")
     if image.tensor.dtype == "uint8":
@@ -42,9 +42,9 @@ def bytes_in_of(
 def additions_for(bytes_in: tuple[ImageInput, PixelScaling] | None, labelling: Labelling | None) -> dict[str, Addition]:
     additions: dict[str, Addition] = {}
     if bytes_in:
-        additions["uint8_input"] = lambda model: take_bytes(model, *bytes_in)
+        additions["uint8_input"] = lambda model: add_uint8_input(model, *bytes_in)
     if labelling:
-        additions["uint8_labels"] = lambda model: give_labels(model, labelling)
+        additions["uint8_labels"] = lambda model: add_uint8_labels(model, labelling)
     return additions
 
 

@@ -10,7 +10,7 @@ from mma_sim.reports.phrases import capitalised
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import TableRow, paragraph_lines, print_lines
 from mma_sim.reports.verdicts import conclusion
-from mma_sim.transforms.edits.screening import by_change
+from mma_sim.transforms.edits.matches import by_change
 
 _LABEL_WIDTH = 11
 _REASONS_SHOWN = 3
@@ -44,15 +44,15 @@ def print_adaptation(result: Adaptation, every_layer: bool) -> None:
 
 
 def _changes(result: Adaptation, every_layer: bool) -> Iterator[str]:
-    for sites in by_change(result.choice.sites):
-        heading = change_text(sites)
+    for matches in by_change(result.choice.sites):
+        heading = change_text(matches)
         if every_layer:
             yield f"{heading}:"
-            yield from (f"- {site.edit.subject}: {site.edit.what}" for site in sites)
-        elif len(sites) == 1:
-            yield f"{heading}: {sites[0].edit.what}, at {names_text([sites[0].edit.subject], False)}"
+            yield from (f"- {match.edit.subject}: {match.edit.what}" for match in matches)
+        elif len(matches) == 1:
+            yield f"{heading}: {matches[0].edit.what}, at {names_text([matches[0].edit.subject], False)}"
         else:
-            yield f"{heading}, {matches_text(len(sites))}"
+            yield f"{heading}, {matches_text(len(matches))}"
     if not every_layer and len(result.choice.sites) > len(by_change(result.choice.sites)):
         yield "(--layers lists each match.)"
     if not result.choice.sites:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mma_sim.analysis.advice.results import Advice, EstimatedPlan, Suggestion
 from mma_sim.compiler.support import SUBGRAPH_LIMIT
 from mma_sim.cost_models.results import Estimate
-from mma_sim.reports.change_effects import figure_changes
+from mma_sim.reports.change_effects import metric_changes
 from mma_sim.reports.phrases import counted, kb_text, listed, scaled, shortened, time_text
 from mma_sim.reports.summary import title
 from mma_sim.reports.tables import (
@@ -19,7 +19,7 @@ from mma_sim.reports.tables import (
 )
 from mma_sim.reports.verdicts import budget_text, conclusion
 from mma_sim.targets.constants import CONSTANTS
-from mma_sim.transforms.edits.screening import Site, by_change, fallback_count
+from mma_sim.transforms.edits.matches import ChangeMatch, by_change, fallback_count
 from mma_sim.transforms.redesigns.channels import NARROW_DECODER
 from mma_sim.transforms.redesigns.resolution import OUTPUT_STRIDE
 
@@ -38,18 +38,18 @@ _MATCHES_COLUMN, _MACS_COLUMN = Column("matches", "Matches", ",d"), Column("macs
 
 
 def suggestion_row(suggestion: Suggestion) -> TableRow:
-    return {**suggestion.figures(), "places": len(suggestion.sites), "layers": suggestion.layers}
+    return {**suggestion.effects(), "places": len(suggestion.sites), "layers": suggestion.layers}
 
 
 def advice_rows(advice: Advice) -> list[TableRow]:
     """A row a suggestion. With a budget, `planned_layers` holds the layers that the plan changes."""
     if not advice.plan:
         return list(map(suggestion_row, advice.suggestions))
-    planned = {sites[0].change.key: sites for sites in by_change(advice.plan.sites)}
+    planned = {matches[0].change.key: matches for matches in by_change(advice.plan.sites)}
     rows = {suggestion.change: suggestion_row(suggestion) for suggestion in advice.suggestions}
-    for key, sites in planned.items():
-        row = rows.get(key) or {"change": key, "title": sites[0].change.title, "exact": sites[0].change.exact}
-        rows[key] = {**row, "planned_layers": [site.edit.subject for site in sites]}
+    for key, matches in planned.items():
+        row = rows.get(key) or {"change": key, "title": matches[0].change.title, "exact": matches[0].change.exact}
+        rows[key] = {**row, "planned_layers": [match.edit.subject for match in matches]}
     return list(rows.values())
 
 
@@ -89,8 +89,8 @@ def print_advice(advice: Advice, every_layer: bool) -> None:
 def _print_effects(advice: Advice, suggestion: Suggestion) -> None:
     budget = advice.plan.verdict.budgets[0] if advice.plan and advice.plan.verdict is not None else None
     texts = [
-        f"{figure.label} {figure.value} ({'; '.join(filter(None, (figure.change, figure.outcome)))})"
-        for figure in figure_changes(advice.estimate, suggestion.estimate, budget)
+        f"{metric.label} {metric.value} ({'; '.join(filter(None, (metric.change, metric.outcome)))})"
+        for metric in metric_changes(advice.estimate, suggestion.estimate, budget)
     ]
     print_paragraph(", ".join(texts), "   Then: ")
 
@@ -192,20 +192,22 @@ def _share(part: float, whole: float) -> float | None:
     return round(part / whole, 3) + 0 if whole else None  # adding zero turns -0.0 into 0.0
 
 
-def print_matches(label: str, text: str, sites: Sequence[Site], every_layer: bool, *, by_latency: bool = True) -> None:
+def print_matches(
+    label: str, text: str, matches: Sequence[ChangeMatch], every_layer: bool, *, by_latency: bool = True
+) -> None:
     if not every_layer:
-        first, more = sites[0].edit, f", and {len(sites) - 1:,} more" * (len(sites) > 1)
+        first, more = matches[0].edit, f", and {len(matches) - 1:,} more" * (len(matches) > 1)
         print_paragraph(f"{text} At {shortened(first.subject, _NAME_WIDTH)} ({first.what}){more}.", label)
         return
     print_paragraph(text, label)
-    for site in sites:
-        saving_us = round(site.call_saving_us if by_latency else site.saving_us, 1) + 0
-        print_line(f"{' ' * len(label)}{saving_us:8,.1f} us  {site.edit.subject}: {site.edit.what}")
+    for match in matches:
+        saving_us = round(match.call_saving_us if by_latency else match.saving_us, 1) + 0
+        print_line(f"{' ' * len(label)}{saving_us:8,.1f} us  {match.edit.subject}: {match.edit.what}")
 
 
-def change_text(sites: Sequence[Site]) -> str:
+def change_text(matches: Sequence[ChangeMatch]) -> str:
     """`Prune channels (needs retraining)`."""
-    return f"{sites[0].change.title} ({KIND_TEXTS[sites[0].change.kind]})"
+    return f"{matches[0].change.title} ({KIND_TEXTS[matches[0].change.kind]})"
 
 
 def matches_text(count: int) -> str:
@@ -220,19 +222,19 @@ def _print_plan(plan: EstimatedPlan, every_layer: bool, by_latency: bool) -> Non
     if plan.verdict is not None:
         print_paragraph(budget_text(plan.verdict.budgets[0]))
     print_paragraph(plan_heading(plan))
-    for sites in by_change(plan.sites):
-        text = f"{change_text(sites)}, {matches_text(len(sites))}."
+    for matches in by_change(plan.sites):
+        text = f"{change_text(matches)}, {matches_text(len(matches))}."
         if every_layer:
-            print_matches("  - ", text, sites, every_layer, by_latency=by_latency)
-        elif sites[0].change in _WHOLE_NETWORK_CHANGES or sites[0].change.interface:
-            print_line(f"  - {change_text(sites)}: {sites[0].edit.what}.")
+            print_matches("  - ", text, matches, every_layer, by_latency=by_latency)
+        elif matches[0].change in _WHOLE_NETWORK_CHANGES or matches[0].change.interface:
+            print_line(f"  - {change_text(matches)}: {matches[0].edit.what}.")
         elif plan.has_time_to_spare:
             print_paragraph(
-                f"{text} At {names_text([site.edit.subject for site in sites], False, _DSCS_SHOWN)}.", "  - "
+                f"{text} At {names_text([match.edit.subject for match in matches], False, _DSCS_SHOWN)}.", "  - "
             )
         else:
-            first = shortened(sites[0].edit.subject, _PLAN_LINE_WIDTH - len(text))
-            print_line(f"  - {text} At {first}{', ...' if len(sites) > 1 else '.'}")
+            first = shortened(matches[0].edit.subject, _PLAN_LINE_WIDTH - len(text))
+            print_line(f"  - {text} At {first}{', ...' if len(matches) > 1 else '.'}")
     if plan.sites:
         print_paragraph(state_text(plan.estimate), "Then: ")
     for change in plan.interface_changes:

@@ -12,11 +12,11 @@ from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.reports.phrases import kb_text, listed, scaled, time_text
 from mma_sim.reports.text import shape_text
 from mma_sim.reports.verdicts import amount_text, check_title, gap_text
-from mma_sim.transforms.edits.screening import Site, fallback_count
+from mma_sim.transforms.edits.matches import ChangeMatch, fallback_count
 from mma_sim.transforms.edits.widths import channels_of
 
 
-class FigureChange(NamedTuple):
+class MetricChange(NamedTuple):
     label: str
     value: str  # with the change made
     change: str  # such as -5.9%
@@ -31,10 +31,10 @@ class FigureChange(NamedTuple):
         return f"{limited.result if limited.passed else limited.result.upper()}: {subject}{gap_text(limited)}"
 
 
-def figure_changes(before: Estimate, after: Estimate, budget: Budget | None) -> list[FigureChange]:
+def metric_changes(before: Estimate, after: Estimate, budget: Budget | None) -> list[MetricChange]:
     """Every figure that `budget` limits, then the totals that it does not."""
-    limited = list(_limited_figures(check(before, budget), check(after, budget))) if budget else []
-    shown = {figure.check.budget for figure in limited if figure.check}
+    limited = list(_limited_metrics(check(before, budget), check(after, budget))) if budget else []
+    shown = {metric.check.budget for metric in limited if metric.check}
     totals: list[tuple[set[str], str, Callable[[Estimate], float], Callable[[float], str]]] = [
         ({"latency"}, "latency", lambda estimate: estimate.call_time_us, time_text),
         ({"time", "frame time"}, f"{before.timing} time", lambda estimate: estimate.busy_time_us, time_text),
@@ -43,23 +43,23 @@ def figure_changes(before: Estimate, after: Estimate, budget: Budget | None) -> 
         ({"L3"}, "L3 memory", lambda estimate: estimate.l3_demand_bytes, kb_text),
         ({"DDR"}, "DDR traffic", lambda estimate: estimate.ddr_bytes, kb_text),
     ]
-    figures = limited + [
-        FigureChange(label, text(total(after)), _relative(total(before), total(after)))
+    metrics = limited + [
+        MetricChange(label, text(total(after)), _relative(total(before), total(after)))
         for budgets, label, total, text in totals
         if shown.isdisjoint(budgets)
     ]
     old_count, new_count = fallback_count(before), fallback_count(after)
     if old_count or new_count:
         difference = f"{new_count - old_count:+,d}" if new_count != old_count else "no change"
-        figures.append(FigureChange("CPU fallbacks", f"{new_count:,}", difference))
-    return figures
+        metrics.append(MetricChange("CPU fallbacks", f"{new_count:,}", difference))
+    return metrics
 
 
-def _limited_figures(before: Verdict, after: Verdict) -> Iterator[FigureChange]:
+def _limited_metrics(before: Verdict, after: Verdict) -> Iterator[MetricChange]:
     old_checks, new_checks = _checks_by_budget(before, after), _checks_by_budget(after, before)
     for budget, old in old_checks.items():
         new = new_checks[budget]
-        yield FigureChange(
+        yield MetricChange(
             check_title(after, new), amount_text(new.value, new.unit), _relative(old.value, new.value), new
         )
 
@@ -80,9 +80,9 @@ def _relative(old: float, new: float) -> str:
     return f"{new / old - 1:+.1%}" if old else "up from 0"
 
 
-def node_changes(site: Site, graph: Graph) -> dict[str, str]:
-    """What happens to each node of `graph` that `site` changes, by the node's name."""
-    edit = site.edit
+def node_changes(match: ChangeMatch, graph: Graph) -> dict[str, str]:
+    """What happens to each node of `graph` that `match` changes, by the node's name."""
+    edit = match.edit
     changes = {}
     for name, channels in edit.widths.items():
         if writer := graph.producers.get(name):
@@ -96,7 +96,7 @@ def node_changes(site: Site, graph: Graph) -> dict[str, str]:
     )
     changes |= {name: _window_text(window) for name, window in edit.windows.items()}
     fate = f"; becomes {listed(list(map(_operator_text, new_nodes)), 3)}" if new_nodes else "; removed"
-    is_known = edit.removed and not site.change.key.startswith("arm-")  # otherwise its new nodes are placeholders
+    is_known = edit.removed and not match.change.key.startswith("arm-")  # otherwise its new nodes are placeholders
     return changes | {edit.subject: edit.what + (fate if is_known else "")}
 
 

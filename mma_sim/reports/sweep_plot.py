@@ -70,7 +70,7 @@ def plot_sweep(result: Sweep, path: PathLike | None = None) -> "Figure":
     x_name, *curve_names = [name for name in values if len(values[name]) > 1] or result.varied[:1]
     first = result.points[0]
     fixed = {name: first.settings[name] for name in values if name not in (x_name, *curve_names)}
-    panels = [panel for panel in _PANELS if panel.is_time or first.figures[panel.limit_key]]
+    panels = [panel for panel in _PANELS if panel.is_time or first.metrics[panel.limit_key]]
     title = sweep_title(result, fixed)
     figure, all_axes = new_figure(len(panels), title=title, size_inches=(9, 3.4 + 1.3 * len(panels)), share_x=True)
     all_axes[0].get_gridspec().set_height_ratios([2 if panel.is_time else 1 for panel in panels])  # type: ignore[union-attr]
@@ -109,13 +109,13 @@ def _curves(points: Sequence[SweepPoint], x_name: str, x_values: list[Any], curv
 
 def _draw_panel(axes: "Axes", panel: _Panel, curves: Sequence[_Curve]) -> None:
     for curve in curves:
-        heights = [point.figures[panel.key] / panel.divisor for point in curve.points]
-        known = [point.figures["complete"] or not panel.is_time for point in curve.points]
+        heights = [point.metrics[panel.key] / panel.divisor for point in curve.points]
+        known = [point.metrics["complete"] or not panel.is_time for point in curve.points]
         axes.plot(curve.places, heights, markersize=5, markevery=known, linewidth=1.4, **curve.style)
         if panel.is_time:
             _mark_uncertainty(axes, panel, curve, heights)
     _draw_limits(axes, panel, curves)
-    axes.set_ylabel(panel.title.format(timing=curves[0].points[0].figures["timing"].capitalize()))
+    axes.set_ylabel(panel.title.format(timing=curves[0].points[0].metrics["timing"].capitalize()))
     axes.margins(y=0.15)
     if panel.is_time:
         axes.set_ylim(0, 1.05 * axes.dataLim.y1 or 1)
@@ -125,8 +125,8 @@ def _mark_uncertainty(axes: "Axes", panel: _Panel, curve: _Curve, heights: list[
     """The interval of each prediction, and a hollow triangle on each lower bound."""
     intervals, bounds = [], []
     for place, height, point in zip(curve.places, heights, curve.points, strict=True):
-        if point.figures["complete"]:
-            intervals.append((place, *(end / panel.divisor for end in point.figures[panel.interval_key])))
+        if point.metrics["complete"]:
+            intervals.append((place, *(end / panel.divisor for end in point.metrics[panel.interval_key])))
         else:
             bounds.append((place, height))
     if intervals:
@@ -139,7 +139,7 @@ def _mark_uncertainty(axes: "Axes", panel: _Panel, curve: _Curve, heights: list[
 
 def _draw_limits(axes: "Axes", panel: _Panel, curves: Sequence[_Curve]) -> None:
     """One line across the panel or, where the limit depends on the target or the batch, one for each curve."""
-    limits = [[(point.figures[panel.limit_key] or 0) / panel.divisor for point in curve.points] for curve in curves]
+    limits = [[(point.metrics[panel.limit_key] or 0) / panel.divisor for point in curve.points] for curve in curves]
     shared = limits[0][0]
     if any(limit != shared for own in limits for limit in own):
         for curve, own in zip(curves, limits, strict=True):
@@ -169,12 +169,12 @@ def _add_legend(axes: "Axes", curves: Sequence[_Curve], title: str) -> None:
     from matplotlib.lines import Line2D
 
     entries: list[tuple[str, Mapping[str, Any]]] = [(curve.label, curve.style) for curve in curves if curve.label]
-    figures = [point.figures for curve in curves for point in curve.points]
-    if any(each[panel.limit_key] for each in figures for panel in _PANELS):
+    metrics = [point.metrics for curve in curves for point in curve.points]
+    if any(each[panel.limit_key] for each in metrics for panel in _PANELS):
         entries.append(("budget", {"color": LIMIT_COLOUR, **_BUDGET_STYLE}))
-    if any(each["complete"] for each in figures):
+    if any(each["complete"] for each in metrics):
         entries.append(("likely range", {"color": MUTED_COLOUR, "marker": "|", "markersize": 10, "linestyle": ""}))
-    if not all(each["complete"] for each in figures):
+    if not all(each["complete"] for each in metrics):
         entries.append(("lower bound: an operator has no cost model", {"color": MUTED_COLOUR, **_LOWER_BOUND_STYLE}))
     handles, labels = [Line2D([], [], **style) for _, style in entries], [label for label, _ in entries]
     columns = max(_LINE_CHARACTERS // (max(map(len, labels)) + 6), 1)

@@ -44,17 +44,17 @@ def sweep_title(result: Sweep, other_settings: Mapping[str, Any] | None = None) 
 def _budget_notes(result: Sweep) -> Iterator[str]:
     if not result.budget:
         return
-    figures = [point.figures for point in result.points]
+    metrics = [point.metrics for point in result.points]
     yield budget_text(result.budget)
-    limits_us = {each["time_limit_us"] for each in figures}
+    limits_us = {each["time_limit_us"] for each in metrics}
     if len(limits_us) == 1 and (limit_us := limits_us.pop()):
-        yield f"The limit on the {figures[0]['timing']} time is {limit_us / 1e3:,.2f} ms."
+        yield f"The limit on the {metrics[0]['timing']} time is {limit_us / 1e3:,.2f} ms."
     if not (best := result.largest_passing):
         yield "No row meets the budget."
-    elif len({each["macs"] for each in figures}) > 1:
+    elif len({each["macs"] for each in metrics}) > 1:
         yield f"The largest network that meets the budget, by MACs: {settings_text(best.settings)}"
 
 
 def _shown_row(point: SweepPoint) -> TableRow:
     settings = {f"={name}": setting_text(value) for name, value in point.settings.items()}
-    return {**settings, **point.figures, **time_cells(point.figures)}
+    return {**settings, **point.metrics, **time_cells(point.metrics)}

@@ -18,8 +18,8 @@ from mma_sim.parsing import Size
 from mma_sim.targets import SOC_NAMES
 from mma_sim.training.images import rounded_size
 from mma_sim.transforms.change_plan import ChangePlan
-from mma_sim.transforms.edits.survey import NetworkSurvey
-from mma_sim.transforms.pytorch import Record, rebuild
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.pytorch import ModuleRecord, rebuild
 from mma_sim.transforms.pytorch.records import without_interface
 from mma_sim.transforms.redesigns.interface import ARGMAX, ARGMAX_FIRST, BYTE_INPUT
 
@@ -31,14 +31,16 @@ _DEPLOY_OPTIONS = {BYTE_INPUT.key: "--uint8-input", ARGMAX.key: "--uint8-labels"
 @dataclass(frozen=True)
 class PendingAdaptation:
     summary: str  # what a resumed run must repeat
-    apply: Callable[[nn.Module], tuple[nn.Module, Record]]  # gives a changed copy, and the record that rebuilds it
+    apply: Callable[
+        [nn.Module], tuple[nn.Module, ModuleRecord]
+    ]  # gives a changed copy, and the record that rebuilds it
 
 
 def adaptation_to(target: TargetLike, size: Size) -> PendingAdaptation:
     """ReLU for other activations, and the faster of a standard convolution and a DSC for each layer."""
     deployment = as_deployment(target)
 
-    def apply(network: nn.Module) -> tuple[nn.Module, Record]:
+    def apply(network: nn.Module) -> tuple[nn.Module, ModuleRecord]:
         record = plan_changes(network, (1, 3, size.height, size.width), deployment)
         return rebuild(network, record), record
 
@@ -48,14 +50,14 @@ def adaptation_to(target: TargetLike, size: Size) -> PendingAdaptation:
 def adaptation_by(plan: ChangePlan) -> PendingAdaptation:
     """The plan's steps. New layers get their weights from those that they replace, and pruning keeps the largest."""
 
-    def apply(network: nn.Module) -> tuple[nn.Module, Record]:
+    def apply(network: nn.Module) -> tuple[nn.Module, ModuleRecord]:
         if not plan.steps:  # a plan of format 1 has only a record
             record = without_interface(plan.module_record or [])
             return rebuild(network, record), record
         shapes = {"": next(iter(plan.input_shapes.values()), ())}
         estimate = estimate_graph(capture_module(network, shapes, plan.model), _deployment_of(plan))
         planner = ModulePlanner(network, estimate)
-        choice = planner.of_sites(_for_training(plan).sites(NetworkSurvey(estimate)), None)
+        choice = planner.of_matches(_for_training(plan).matches(IndexedNetwork(estimate)), None)
         for change, subject, reason in choice.left_out:
             _LOG.warning("The plan's '%s' at '%s' is left out: %s.", change, subject, reason)
         applied = planner.editor.apply(choice.sites)

@@ -23,7 +23,7 @@ from mma_sim.models import ModelOptions, design_name
 from mma_sim.parsing import Size
 from mma_sim.training.images import IMAGENET, Normalization
 from mma_sim.training.networks import WithHead, build_network
-from mma_sim.transforms.pytorch import Record
+from mma_sim.transforms.pytorch import ModuleRecord
 
 BEST, LAST = "best.pt", "last.pt"
 ADAPTED = "model.pt"
@@ -33,7 +33,7 @@ ADAPTED = "model.pt"
 class Checkpoint:
     model: str  # a design's name, or the file.py:function that was trained (a reminder only: it is never run)
     options: dict[str, Any]
-    records: list[Record]  # the adaptations of the network that `model` builds, in order
+    records: list[ModuleRecord]  # the adaptations of the network that `model` builds, in order
     size: Size
     class_names: tuple[str, ...]
     epoch: int
@@ -99,7 +99,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, inputs: Iterable[PathLi
 def write_adapted_checkpoint(
     path: PathLike,
     original: PathLike,
-    record: Record,
+    record: ModuleRecord,
     weights: Mapping[str, Tensor],
     *,
     size: Size | None = None,

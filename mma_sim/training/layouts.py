@@ -49,8 +49,8 @@ class DataSet:
         for number, (theirs, ours) in enumerate(zip(learned, self.class_names, strict=True)):
             if theirs.casefold() != ours.casefold():
                 lines = self.classes.lines
-                place = f"{self.classes.path}, line {lines[number].line}" if lines else self.root
-                return f"class {number} is '{theirs}' in {source}, but '{ours}' in {place}"
+                where = f"{self.classes.path}, line {lines[number].line}" if lines else self.root
+                return f"class {number} is '{theirs}' in {source}, but '{ours}' in {where}"
         return None
 
 

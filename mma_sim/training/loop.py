@@ -41,7 +41,7 @@ from mma_sim.training.runs import (
 )
 from mma_sim.training.starts import load_pretrained, normalization_for
 from mma_sim.training.steps import TrainingStep, build_optimizer, record_cuda_graph, restore_optimizer
-from mma_sim.transforms.pytorch import Record
+from mma_sim.transforms.pytorch import ModuleRecord
 
 SAVE_INTERVAL_S = 30
 
@@ -106,14 +106,14 @@ class _TrainingRun:
         self._set_module(module, records)
         self.history: list[Epoch] = []
 
-    def _set_module(self, module: WithHead, records: list[Record]) -> None:
+    def _set_module(self, module: WithHead, records: list[ModuleRecord]) -> None:
         plan = self.plan
         for size in {plan.data.size, self.crop}:
             check_network(module, size, len(self.class_names))
         check_storable(module.network)
         if self.group.num_processes > 1 and self.group.device.type == "cuda":
             module.network = nn.SyncBatchNorm.convert_sync_batchnorm(module.network)
-        _place(module, plan.model, self.group.device)
+        _move_to_device(module, plan.model, self.group.device)
         self.module, self.records, self.optimizer = module, records, build_optimizer(module, plan.recipe)
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -190,7 +190,7 @@ class _TrainingRun:
             is_foreign = not is_built_in or plan.options.get("encoder", NO_ENCODER) != NO_ENCODER
             module = DistributedDataParallel(module, find_unused_parameters=is_foreign)
         if plan.teacher:
-            _place(plan.teacher.trained.module, plan.teacher.trained.model, device)
+            _move_to_device(plan.teacher.trained.module, plan.teacher.trained.model, device)
         torch.backends.cudnn.benchmark = True
         criterion = SegmentationLoss(plan.recipe, plan.data.train.class_pixels, count).to(device)
         all_built_in = is_built_in and (not plan.teacher or design_name(plan.teacher.trained.model) is not None)
@@ -233,7 +233,7 @@ class _TrainingRun:
         return accuracy_from(reduce(confusion, "sum"), self.class_names).miou
 
 
-def _place(module: nn.Module, model: str, device: torch.device) -> None:
+def _move_to_device(module: nn.Module, model: str, device: torch.device) -> None:
     module.to(device)
     if design_name(model):  # a user's module may hold weights or views that this layout does not suit
         module.to(memory_format=torch.channels_last)

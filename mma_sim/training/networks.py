@@ -14,7 +14,7 @@ from mma_sim.parsing import Size
 from mma_sim.training.failures import running_network
 from mma_sim.training.images import MAX_PIXELS, size_of
 from mma_sim.training.metrics import resized_scores
-from mma_sim.transforms.pytorch import Record, rebuild
+from mma_sim.transforms.pytorch import ModuleRecord, rebuild
 
 HEADS = ("scores", "resize", "argmax")
 
@@ -45,7 +45,9 @@ class WithHead(nn.Module):
         return scores.argmax(1, keepdim=True) if self.head == "argmax" else scores
 
 
-def build_network(model: str, options: Mapping[str, object], head: str, records: Sequence[Record] = ()) -> WithHead:
+def build_network(
+    model: str, options: Mapping[str, object], head: str, records: Sequence[ModuleRecord] = ()
+) -> WithHead:
     """The network with fresh weights, and the structure that the adaptations in `records` left it with."""
     if head not in HEADS:
         raise unknown_name("head", head, HEADS)

@@ -49,8 +49,8 @@ class RankedTrial:
     checkpoint: str  # below the --out folder of the worker that trained it
 
     def to_row(self) -> dict[str, Any]:
-        figures = {key: getattr(self, key) for key in ("miou", "i_auto", "i_i", "on_front", "checkpoint")}
-        return {"trial": self.number, **self.candidate.to_row(), "fits": self.candidate.fits, **figures}
+        metrics = {key: getattr(self, key) for key in ("miou", "i_auto", "i_i", "on_front", "checkpoint")}
+        return {"trial": self.number, **self.candidate.to_row(), "fits": self.candidate.fits, **metrics}
 
 
 @dataclass(frozen=True)

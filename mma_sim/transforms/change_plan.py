@@ -1,4 +1,4 @@
-"""The one stored plan: which changes to make where. Every back end carries out the sites that it finds again."""
+"""The one stored plan: which changes to make where. Every back end carries out the matches that it finds again."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,12 +12,12 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.errors import InputError, located
 from mma_sim.files import PathLike, read_json, write_text
 from mma_sim.graphs.graph import Graph, Shape
-from mma_sim.parsing import MAX_SIDE
+from mma_sim.parsing import MAX_DIMENSION
 from mma_sim.transforms.changes import CHANGES
 from mma_sim.transforms.edits.edit import Claims, Edit
-from mma_sim.transforms.edits.screening import EditScreen, Site
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import ChangeMatch, EditEvaluator
 from mma_sim.transforms.edits.sizes import FixedSizeError
-from mma_sim.transforms.edits.survey import NetworkSurvey
 
 WHOLE_MODELS_ONLY = "only a whole model can be adapted, though --keep protects parts of it"
 
@@ -30,8 +30,8 @@ class PlanStep(NamedTuple):
     settings: Mapping[str, Any]  # what tells it from the other ways to make this change here
 
     @classmethod
-    def of(cls, site: Site) -> "PlanStep":
-        return cls(site.change.key, site.edit.subject, site.edit.what, site.change.exact, _settings(site.edit))
+    def of(cls, match: ChangeMatch) -> "PlanStep":
+        return cls(match.change.key, match.edit.subject, match.edit.what, match.change.exact, _settings(match.edit))
 
     @property
     def identity(self) -> tuple[str, str, str]:
@@ -71,9 +71,9 @@ class ChangePlan:
 
     @classmethod
     def of(
-        cls, before: Estimate, sites: Iterable[Site], after: Estimate, left_out: Iterable[LeftOut] = ()
+        cls, before: Estimate, matches: Iterable[ChangeMatch], after: Estimate, left_out: Iterable[LeftOut] = ()
     ) -> "ChangePlan":
-        steps, settings = tuple(map(PlanStep.of, sites)), _deployment(before)
+        steps, settings = tuple(map(PlanStep.of, matches)), _deployment(before)
         shapes = _input_shapes(before.graph)
         return cls(before.model, shapes, settings, steps, tuple(left_out), PlanTimes.of(before), PlanTimes.of(after))
 
@@ -83,9 +83,11 @@ class ChangePlan:
         shapes = dict(self.input_shapes)
         for step in self.steps:
             if step.change == "input-size":
-                plane = next((shape[2:] for shape in shapes.values() if len(shape) == 4 and shape[1] <= 4), None)
+                spatial_shape = next(
+                    (shape[2:] for shape in shapes.values() if len(shape) == 4 and shape[1] <= 4), None
+                )
                 size = (step.settings["height"], step.settings["width"])
-                shapes |= {name: shape[:2] + size for name, shape in shapes.items() if shape[2:] == plane}
+                shapes |= {name: shape[:2] + size for name, shape in shapes.items() if shape[2:] == spatial_shape}
         return shapes
 
     @contextmanager
@@ -98,7 +100,7 @@ class ChangePlan:
                 raise InputError(f"the plan is for another network ({self.model}): {error}") from None
             raise
 
-    def sites(self, survey: NetworkSurvey) -> list[Site]:
+    def matches(self, network: IndexedNetwork) -> list[ChangeMatch]:
         """The steps, found again in the original network at `input_shapes`.
 
         Those that resize tensors (input size, output stride) come first. The edits of the others have the new shapes,
@@ -106,46 +108,46 @@ class ChangePlan:
         """
         if not self.input_shapes:
             raise InputError("this plan lists a PyTorch module's submodules only; give it with that module")
-        if list(self.input_shapes.values()) != list(_input_shapes(survey.graph).values()):
+        if list(self.input_shapes.values()) != list(_input_shapes(network.graph).values()):
             shapes = ", ".join("x".join(map(str, shape)) for shape in self.input_shapes.values())
             raise InputError(f"the plan is for an input of {shapes}; give that shape, or make a new plan")
-        resizing = self._found([step for step in self.steps if step.change in _RESIZING], survey)
+        resizing = self._found([step for step in self.steps if step.change in _RESIZING], network)
         try:
-            resized = NetworkSurvey(survey.after([site.edit for site in resizing])) if resizing else survey
+            resized = IndexedNetwork(network.after([match.edit for match in resizing])) if resizing else network
         except FixedSizeError as error:
             raise InputError(f"the plan does not fit this network: '{error}' cannot follow the new size") from None
-        sites = resizing + self._found([step for step in self.steps if step.change not in _RESIZING], resized)
+        matches = resizing + self._found([step for step in self.steps if step.change not in _RESIZING], resized)
         claims = Claims()
-        for site in sites:
-            if not claims.take(site.edit):
-                raise InputError(f"the plan changes '{site.edit.subject}' in two ways at once; make a new plan")
-        return sites
+        for match in matches:
+            if not claims.take(match.edit):
+                raise InputError(f"the plan changes '{match.edit.subject}' in two ways at once; make a new plan")
+        return matches
 
-    def _found(self, steps: Sequence[PlanStep], survey: NetworkSurvey) -> list[Site]:
-        screen, sites = EditScreen(survey), []
+    def _found(self, steps: Sequence[PlanStep], network: IndexedNetwork) -> list[ChangeMatch]:
+        evaluator, matches = EditEvaluator(network), []
         offered: dict[tuple[str, str], list[Edit]] = {}
         for key in dict.fromkeys(step.change for step in steps if not CHANGES[step.change].remake):
-            for edit in CHANGES[key].all_edits(survey):
+            for edit in CHANGES[key].all_edits(network):
                 offered.setdefault((key, edit.subject), []).append(edit)
         for step in steps:
             change = CHANGES[step.change]
             if change.remake:
-                found = change.remake(survey, step.what, step.settings)
+                found = change.remake(network, step.what, step.settings)
             else:
                 edits = offered.get((step.change, step.subject), [])
                 found = next((edit for edit in edits if _settings(edit) == step.settings), None)
-            if not (site := found and screen.site(change, found)):
-                raise InputError(self._misfit(step, survey))
-            sites.append(site)
-        return sites
+            if not (match := found and evaluator.evaluate(change, found)):
+                raise InputError(self._misfit(step, network))
+            matches.append(match)
+        return matches
 
-    def _misfit(self, step: PlanStep, survey: NetworkSurvey) -> str:
-        if step.subject not in survey.positions:
+    def _misfit(self, step: PlanStep, network: IndexedNetwork) -> str:
+        if step.subject not in network.positions:
             return (
                 f"the plan is for another network ({self.model}): this one has no node '{step.subject}'. "
                 "A module and its ONNX export name their nodes differently, so make the plan from the one to adapt"
             )
-        is_alike = self.deployment == _deployment(survey.estimate)
+        is_alike = self.deployment == _deployment(network.estimate)
         remedy = "make a new plan" if is_alike else f"it was made with {as_options(self.deployment)}"
         return f"the plan does not fit this network: '{step.change}' cannot be made at '{step.subject}'; {remedy}"
 
@@ -215,8 +217,8 @@ def _read_step(value: object, name: str) -> PlanStep:
 
 
 def _read_shape(value: object, name: str) -> Shape:
-    if not isinstance(value, list) or not all(type(each) is int and 0 < each <= MAX_SIDE for each in value):
-        raise stored.wrong_value(name, f"a list of whole numbers from 1 to {MAX_SIDE:,}", value)
+    if not isinstance(value, list) or not all(type(each) is int and 0 < each <= MAX_DIMENSION for each in value):
+        raise stored.wrong_value(name, f"a list of whole numbers from 1 to {MAX_DIMENSION:,}", value)
     return tuple(value)
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.parsing import listed_names
-from mma_sim.transforms.edits.survey import ChangeType
+from mma_sim.transforms.edits.indexed_network import ChangeType
 from mma_sim.transforms.redesigns import REDESIGNS
-from mma_sim.transforms.redesigns.fallbacks import nearest_listed
+from mma_sim.transforms.redesigns.fallbacks import nearest_supported
 from mma_sim.transforms.rewrites import REWRITES
 
-CHANGES: Mapping[str, ChangeType] = {change.key: change for change in (*REWRITES, *REDESIGNS, nearest_listed(()))}
+CHANGES: Mapping[str, ChangeType] = {change.key: change for change in (*REWRITES, *REDESIGNS, nearest_supported(()))}
 _GROUPS = {
     "exact": tuple(key for key, change in CHANGES.items() if change.exact),
     "default": tuple(key for key, change in CHANGES.items() if not change.interface),

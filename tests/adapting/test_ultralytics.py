@@ -19,7 +19,7 @@ from torch import nn
 
 import mma_sim
 from mma_sim import Budget, InputError
-from mma_sim.transforms.edits.screening import fallback_count
+from mma_sim.transforms.edits.matches import fallback_count
 
 SHAPE = (1, 3, 640, 640)
 TRAINING = {"epochs": 1, "imgsz": 64, "batch": 4, "amp": False, "workers": 0, "plots": False, "device": "cpu"}
@@ -94,7 +94,7 @@ def activations(model):
 
 
 def changes(result):
-    return Counter(site.change.key for site in result.choice.sites)
+    return Counter(match.change.key for match in result.choice.sites)
 
 
 def train(yolo, data, tmp_path, **settings):

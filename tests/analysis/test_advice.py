@@ -17,9 +17,9 @@ from mma_sim.cost_models.conv_forms import conv_matches
 from mma_sim.cost_models.estimating import estimate_graph
 from mma_sim.targets import load_target
 from mma_sim.targets.constants import CONSTANTS
-from mma_sim.transforms.edits.excerpts import PLACEHOLDER_OP
-from mma_sim.transforms.edits.screening import EditEffect, find_sites, without_clashes
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import EditEffect, find_matches, without_clashes
+from mma_sim.transforms.edits.neighbourhoods import PLACEHOLDER_OP
 from mma_sim.transforms.redesigns import REDESIGNS
 from mma_sim.transforms.redesigns.convolutions import TO_DSC, TO_STANDARD, with_other_forms
 from mma_sim.transforms.redesigns.structure import TO_RELU
@@ -43,8 +43,8 @@ TIGHT_L3 = replace(load_target("tda4vm"), l3_kb=64 * 32 * 32 * 1.5 / 1024)
 @pytest.mark.parametrize("change", REDESIGNS, ids=lambda change: change.key)
 def test_a_change_gives_the_network_that_a_designer_would_build(change):
     before, wanted = (estimate(PAIRS[change.key], changed) for changed in (False, True))
-    survey = NetworkSurvey(before)
-    assert layer_outline(survey.after(list(change.find(survey)))) == layer_outline(wanted)
+    network = IndexedNetwork(before)
+    assert layer_outline(network.after(list(change.find(network)))) == layer_outline(wanted)
     assert wanted.offloads_whole and not change.exact
 
 
@@ -62,11 +62,11 @@ def test_argmax_first_offloads_where_the_upsampling_did_not():
         scores = net.conv(net.input((1, 8, 33, 33)), 8, 21)
         net.op("ArgMax", net.op("Resize", scores, "", "", [1, 21, 513, 513], mode="linear"), axis=1)
 
-    survey = NetworkSurvey(estimate(deeplab_head))
-    suggestion = next(item for item in mma_sim.advise(survey.estimate).suggestions if item.change == "argmax-first")
-    after = survey.after([site.edit for site in suggestion.sites])
+    network = IndexedNetwork(estimate(deeplab_head))
+    suggestion = next(item for item in mma_sim.advise(network.estimate).suggestions if item.change == "argmax-first")
+    after = network.after([match.edit for match in suggestion.sites])
     assert [(tensor.shape, tensor.dtype) for tensor in after.graph.outputs] == [((1, 1, 33, 33), "uint8")]
-    assert after.offloads_whole and not survey.estimate.offloads_whole
+    assert after.offloads_whole and not network.estimate.offloads_whole
 
 
 @pytest.mark.parametrize("name", ["lmffnet", "espnetv2"])
@@ -76,19 +76,19 @@ def test_like_places_are_evaluated_as_each_is_alone(name):
     names = [item.name for item in plain.layers if item.op == "Conv"]
     arm_times_us = {item.name: 100 + index for index, item in enumerate(plain.layers) if item.on_arm and index % 2}
     settings = {"layers_16bit": names[::9], "weights_16bit": names[::7], "arm_times_us": arm_times_us}
-    survey = NetworkSurvey(mma_sim.estimate(name, target=target, **settings))
+    network = IndexedNetwork(mma_sim.estimate(name, target=target, **settings))
     changes = REDESIGNS + REWRITES
-    singles = [replace(one, find=lambda _, edit=edit: [edit]) for one in changes for edit in one.find(survey)]
-    alone = [site.to_dict() for single in singles for site in find_sites(survey, [single])]
-    assert [site.to_dict() for site in find_sites(survey, changes)][: len(alone)] == alone
+    singles = [replace(one, find=lambda _, edit=edit: [edit]) for one in changes for edit in one.find(network)]
+    alone = [match.to_dict() for single in singles for match in find_matches(network, [single])]
+    assert [match.to_dict() for match in find_matches(network, changes)][: len(alone)] == alone
 
 
 def test_a_mean_is_not_respelled_as_the_product_that_tidl_makes_of_it():
     def build(net):
         net.op("ReduceMean", layer(net, net.input((1, 8, 7, 7)), 8, 1024), axes=[2, 3])
 
-    survey = NetworkSurvey(estimate(build))
-    assert not [edit for change in REWRITES for edit in change.find(survey)]
+    network = IndexedNetwork(estimate(build))
+    assert not [edit for change in REWRITES for edit in change.find(network)]
 
 
 def test_sites_turn_into_the_other_form():
@@ -160,11 +160,11 @@ PLACES = {
 @pytest.mark.parametrize("tidl", RELEASES)
 @pytest.mark.parametrize("place", PLACES)
 def test_an_excerpt_sees_the_calls_conversions_and_copies_of_a_fallback(place, tidl):
-    survey = NetworkSurvey(estimate(PLACES[place], tidl=tidl))
-    (site,) = find_sites(survey, [CHAINS])
-    whole = EditEffect.between(survey.estimate, survey.after([site.edit]))
-    assert [getattr(site, key) for key in EditEffect._fields] == pytest.approx(list(whole))
-    assert site.fallbacks_removed == 1
+    network = IndexedNetwork(estimate(PLACES[place], tidl=tidl))
+    (match,) = find_matches(network, [CHAINS])
+    whole = EditEffect.between(network.estimate, network.after([match.edit]))
+    assert [getattr(match, key) for key in EditEffect._fields] == pytest.approx(list(whole))
+    assert match.fallbacks_removed == 1
 
 
 def test_neighbouring_fallbacks_that_gain_only_together_are_one_site():
@@ -173,8 +173,8 @@ def test_neighbouring_fallbacks_that_gain_only_together_are_one_site():
 
     names = [item.name for item in estimate(build).layers if item.on_arm]
     before = estimate(build, arm_times_us=dict.fromkeys(names, 1))
-    sites = list(find_sites(NetworkSurvey(before), REWRITES))
-    assert [(site.change.key, site.is_gain) for site in sites] == [
+    matches = list(find_matches(IndexedNetwork(before), REWRITES))
+    assert [(match.change.key, match.is_gain) for match in matches] == [
         ("pool-chain", False),
         ("respell", False),
         ("pool-chain+respell", True),
@@ -191,7 +191,7 @@ def test_the_nodes_that_are_estimated_grow_in_step_with_the_fallbacks(monkeypatc
     def estimated_nodes(count):
         sizes = []
         monkeypatch.setattr(
-            "mma_sim.transforms.edits.survey.estimate_graph",
+            "mma_sim.transforms.edits.indexed_network.estimate_graph",
             lambda graph, *rest: sizes.append(len(graph.nodes)) or estimate_graph(graph, *rest),
         )
         before = estimate(chain, count)
@@ -202,10 +202,10 @@ def test_the_nodes_that_are_estimated_grow_in_step_with_the_fallbacks(monkeypatc
 
 
 def test_a_denied_node_is_left_on_the_arm_cores():
-    survey = NetworkSurvey(estimate(three_fallbacks, deny=["pool"]))
-    sites = [site for item in mma_sim.advise(survey.estimate).suggestions for site in item.sites]
-    assert any(site.fallbacks_removed for site in sites)
-    assert survey.after([site.edit for site in without_clashes(sites)]).plan.fallbacks.keys() == {"pool"}
+    network = IndexedNetwork(estimate(three_fallbacks, deny=["pool"]))
+    matches = [match for item in mma_sim.advise(network.estimate).suggestions for match in item.sites]
+    assert any(match.fallbacks_removed for match in matches)
+    assert network.after([match.edit for match in without_clashes(matches)]).plan.fallbacks.keys() == {"pool"}
 
 
 def test_a_network_that_is_all_denied_gets_no_advice_about_the_mma():
@@ -215,8 +215,8 @@ def test_a_network_that_is_all_denied_gets_no_advice_about_the_mma():
 
 def test_a_deny_list_that_names_nothing_nearby_changes_no_saving():
     def savings_us(**settings):
-        survey = NetworkSurvey(estimate(PLACES["between subgraphs"], **settings))
-        return [site.call_saving_us for site in find_sites(survey, [CHAINS])]
+        network = IndexedNetwork(estimate(PLACES["between subgraphs"], **settings))
+        return [match.call_saving_us for match in find_matches(network, [CHAINS])]
 
     assert savings_us(deny=[PLACEHOLDER_OP]) == savings_us() != []
 
@@ -235,8 +235,8 @@ def test_a_rewrite_into_a_denied_operator_is_not_offered():
     def build(net):
         net.op("Transpose", layer(net, net.op("Softmax", start(net, 8), axis=1), 8, 8), perm=[0, 1, 3, 2])
 
-    assert list(find_sites(NetworkSurvey(estimate(build)), REWRITES))
-    assert not list(find_sites(NetworkSurvey(estimate(build, deny=["Transpose"])), REWRITES))
+    assert list(find_matches(IndexedNetwork(estimate(build)), REWRITES))
+    assert not list(find_matches(IndexedNetwork(estimate(build, deny=["Transpose"])), REWRITES))
 
 
 def test_an_excerpt_gets_no_detection_layer():
@@ -246,7 +246,7 @@ def test_an_excerpt_gets_no_detection_layer():
         net.conv(net.op("Reshape", rows, [1, 16, 8, 8]), 16, 12)
 
     def savings_us(**settings):
-        return [site.call_saving_us for site in find_sites(NetworkSurvey(estimate(build, **settings)), [TO_RELU])]
+        return [match.call_saving_us for match in find_matches(IndexedNetwork(estimate(build, **settings)), [TO_RELU])]
 
     assert savings_us(detection_layer=True) == savings_us() != []
 
@@ -266,7 +266,7 @@ def test_suggestions_rank_by_the_time_that_the_budget_limits():
 
 def test_a_plan_offloads_what_overloads_the_arm_cores():
     plan = mma_sim.advise(estimate(three_fallbacks, arm_times_us={"pool": 1e6}), mma_sim.Budget(fps=2)).plan
-    assert plan.meets_budget and "pool" in [site.edit.subject for site in plan.sites]
+    assert plan.meets_budget and "pool" in [match.edit.subject for match in plan.sites]
 
 
 def test_a_plan_that_breaks_another_limit_does_not_meet_the_budget(mmasim):
@@ -285,7 +285,9 @@ def test_a_plan_adds_no_weights_past_their_limit():
     before = estimate(build)
     limit = mma_sim.Budget(max_time_ms=before.board_time_us / 1e3 - 0.001)
     free = mma_sim.advise(before, limit).plan
-    assert sum(site.weight_bytes_change for site in free.sites) == free.estimate.weight_bytes - before.weight_bytes > 0
+    assert (
+        sum(match.weight_bytes_change for match in free.sites) == free.estimate.weight_bytes - before.weight_bytes > 0
+    )
     assert mma_sim.advise(before, replace(limit, max_weight_kb=before.weight_bytes / 1024)).plan.meets_budget
 
 
@@ -329,19 +331,19 @@ def wide_chain(net, is_separable):
     layer(net, x, channels, 8)
 
 
-def macs_given_up(sites):
-    return [-site.macs_change for site in sites]
+def macs_given_up(matches):
+    return [-match.macs_change for match in matches]
 
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.7, 0.95])
 def test_the_plan_does_the_least_damage_of_any_set(share):
-    survey = NetworkSurvey(estimate(wide_chain, False))
-    edits = [site.edit for site in find_sites(survey, [TO_DSC])]
+    network = IndexedNetwork(estimate(wide_chain, False))
+    edits = [match.edit for match in find_matches(network, [TO_DSC])]
     assert len(edits) == 5
-    results = [survey.after(chosen) for count in range(6) for chosen in combinations(edits, count)]
+    results = [network.after(chosen) for count in range(6) for chosen in combinations(edits, count)]
     limit_us = (1 - share) * results[0].board_time_us + share * results[-1].board_time_us
     budget = mma_sim.Budget(max_time_ms=limit_us / 1e3)
-    plan = mma_sim.advise(survey.estimate, budget, changes="dsc", damage=macs_given_up).plan
+    plan = mma_sim.advise(network.estimate, budget, changes="dsc", damage=macs_given_up).plan
     assert plan.meets_budget and plan.verdict.passed and not plan.has_time_to_spare
     assert plan.estimate.macs == max(result.macs for result in results if result.board_time_us <= limit_us)
 
@@ -358,7 +360,7 @@ def test_a_plan_takes_the_remedy_for_a_fallback_that_meets_the_budget():
         return mma_sim.advise(estimate(gated, True), budget, changes="exact,attention").plan
 
     loose, tight = plan(estimate(gated, True).call_time_us - 1), plan(estimate(gated, False).call_time_us + 0.1)
-    assert [site.change.key for site in loose.sites + tight.sites] == ["pool-product", "attention"]
+    assert [match.change.key for match in loose.sites + tight.sites] == ["pool-product", "attention"]
     assert loose.meets_budget and tight.meets_budget
 
 
@@ -380,15 +382,15 @@ def test_spare_time_buys_standard_convolutions():
     assert layer_outline(plan(1.001).estimate) == layer_outline(standard)
     half = plan(0.5)
     assert half.has_time_to_spare and half.verdict.passed and 0 < len(half.sites) < 5
-    assert {site.change for site in half.sites} == {TO_STANDARD}
+    assert {match.change for match in half.sites} == {TO_STANDARD}
     assert len(plan(1.001, min_layers=separable.layer_count - 2).sites) == 2
 
 
 @pytest.mark.parametrize("name", ["lmffnet", "cgnet", "espnetv2", "edanet", "fastscnn"])
 def test_all_changes_together_leave_a_sound_graph(name):
-    survey = NetworkSurvey(mma_sim.estimate(name, target=replace(TIGHT_L3, l3_kb=2048)))
+    network = IndexedNetwork(mma_sim.estimate(name, target=replace(TIGHT_L3, l3_kb=2048)))
     changes = "default,input-size,uint8-input"
-    graph = mma_sim.choose_changes(survey.estimate, mma_sim.Budget(max_time_ms=0.01), changes=changes).estimate.graph
+    graph = mma_sim.choose_changes(network.estimate, mma_sim.Budget(max_time_ms=0.01), changes=changes).estimate.graph
     known = {tensor.name: tensor for tensor in graph.inputs}
     for node in graph.nodes:
         assert all(known[tensor.name] == tensor for tensor in node.feature_inputs)
@@ -396,7 +398,7 @@ def test_all_changes_together_leave_a_sound_graph(name):
             assert node.inputs[0].shape[1] == node.inputs[1].shape[1] * node.attributes["group"]
             assert node.outputs[0].shape[1] == node.inputs[1].shape[0]
         known |= {tensor.name: tensor for tensor in node.outputs}
-    assert [tensor.shape[:2] for tensor in graph.outputs] == [tensor.shape[:2] for tensor in survey.graph.outputs]
+    assert [tensor.shape[:2] for tensor in graph.outputs] == [tensor.shape[:2] for tensor in network.graph.outputs]
     assert len({node.name for node in graph.nodes}) == len(graph.nodes)
 
 

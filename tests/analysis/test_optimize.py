@@ -18,8 +18,8 @@ import pytest
 from onnx import numpy_helper
 
 import mma_sim
-from mma_sim.transforms.edits.sketch import Sketch
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.builder import EditBuilder
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
 from mma_sim.transforms.onnx import agreement
 from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.rewrites import arrays
@@ -133,8 +133,8 @@ def test_a_biased_kx1_before_a_padded_1xk_keeps_its_border(files, bias):
     net.window(x, 128, 128, (1, 3), group=128)
     estimate = mma_sim.estimate(net.save(source))
     file = EditableModel(estimate.graph)
-    (edit,) = IN_SERIES.find(NetworkSurvey(estimate))
-    assert file.objection(edit) is None
+    (edit,) = IN_SERIES.find(IndexedNetwork(estimate))
+    assert file.obstacle(edit) is None
     file.apply([edit])
     onnx.save(file.finished(), output)
     assert ops(output) == ["Conv", "Add"][: 1 + bias]
@@ -147,7 +147,7 @@ def test_convolutions_do_not_merge_over_a_tensor_with_another_use(files, other_u
     middle = net.conv(net.input((1, 4, 8, 8)), 4, 4, group=4)
     last = net.conv(net.op("Relu", middle) if other_use == "relu" else middle, 4, 4, kernel=1)
     extra = {"output": [middle], "reader": [net.op("Tanh", middle)] if other_use == "reader" else [], "relu": []}
-    assert not list(IN_SERIES.find(NetworkSurvey(mma_sim.estimate(net.save(files[0], last, *extra[other_use])))))
+    assert not list(IN_SERIES.find(IndexedNetwork(mma_sim.estimate(net.save(files[0], last, *extra[other_use])))))
 
 
 def test_a_tensor_whose_shape_is_read_stays(files):
@@ -261,14 +261,14 @@ def test_a_size_is_dynamic_though_no_size_that_is_run_changes_it(files):
     x = net.op("MaxPool", net.input((1, 8, "height", "width")), kernel_shape=[1, 1], strides=[512, 512])
     net.conv(x, 8, 8)
     graph = mma_sim.load_graph(net.save(files[0]), size="8x8")
-    (edit,) = CROPPED.find(NetworkSurvey(mma_sim.estimate(graph)))
-    assert EditableModel(graph).objection(edit) == ONE_SIZE_ONLY
+    (edit,) = CROPPED.find(IndexedNetwork(mma_sim.estimate(graph)))
+    assert EditableModel(graph).obstacle(edit) == ONE_SIZE_ONLY
 
 
 def test_a_rewrite_that_wrongly_claims_every_size_is_caught_by_running_it(files):
     estimate = mma_sim.estimate(stride_64().save(files[0]), size="32x32")
-    (edit,) = [edit for edit in CROPPED.find(NetworkSurvey(estimate)) if edit.subject == "last"]
-    assert EditableModel(estimate.graph).objection(replace(edit, fixed_size=False)) == ONE_SIZE_ONLY
+    (edit,) = [edit for edit in CROPPED.find(IndexedNetwork(estimate)) if edit.subject == "last"]
+    assert EditableModel(estimate.graph).obstacle(replace(edit, fixed_size=False)) == ONE_SIZE_ONLY
 
 
 @pytest.mark.parametrize("fault", ["large sizes", "odd sizes", "small sizes", "larger batches"])
@@ -482,37 +482,37 @@ def test_a_split_of_a_thousand_outputs_can_be_read_back(files):
     x = net.input((1, 2, 4, 4))
     branches = [net.conv(x, 2, 1 + index % 2, kernel=1, bias=False) for index in range(1000)]
     onnx.save(net.model(net.op("Concat", *(net.op("Tanh", branch) for branch in branches[::-1]), axis=1)), source)
-    survey = NetworkSurvey(mma_sim.estimate(source))
-    edit, file = max(SIDE_BY_SIDE.find(survey), key=lambda edit: len(edit.removed)), EditableModel(survey.graph)
-    assert file.objection(edit) is None
+    network = IndexedNetwork(mma_sim.estimate(source))
+    edit, file = max(SIDE_BY_SIDE.find(network), key=lambda edit: len(edit.removed)), EditableModel(network.graph)
+    assert file.obstacle(edit) is None
     file.apply([edit])
     onnx.save(file.finished(), output)
     assert [len(node.outputs) for node in mma_sim.load_graph(output).nodes if node.op == "Split"] == [1000]
     assert_same_function(source, output)
 
 
-def there_and_back(sketch, x):
+def there_and_back(builder, x):
     """Operators whose settings moved between attributes and inputs, in a chain that gives `x` again."""
-    y = sketch.add("Unsqueeze", [x], (1, 4, 1, 1, 1), axes=(2,))
-    y = sketch.add("Squeeze", [y], x.shape, axes=(2,))
-    y = sketch.add("Tile", [sketch.add("Expand", [y], (1, 4, 2, 1))], (1, 4, 2, 2))
-    y = sketch.add("Resize", [y], (1, 4, 4, 4), mode="nearest")
-    y = sketch.add("Pad", [y], (1, 4, 4, 5), pads=(0,) * 7 + (1,), mode="constant", value=-100)
-    y = sketch.add("ReduceMax", [y], x.shape, axes=(2, 3), keepdims=1)
-    y = sketch.add("LeakyRelu", [sketch.add("Clip", [y], x.shape, min=-50, max=float("inf"))], x.shape, alpha=1)
-    return sketch.add("Reshape", [sketch.add("Transpose", [y], (1, 1, 1, 4), perm=(0, 2, 3, 1))], x.shape)
+    y = builder.add("Unsqueeze", [x], (1, 4, 1, 1, 1), axes=(2,))
+    y = builder.add("Squeeze", [y], x.shape, axes=(2,))
+    y = builder.add("Tile", [builder.add("Expand", [y], (1, 4, 2, 1))], (1, 4, 2, 2))
+    y = builder.add("Resize", [y], (1, 4, 4, 4), mode="nearest")
+    y = builder.add("Pad", [y], (1, 4, 4, 5), pads=(0,) * 7 + (1,), mode="constant", value=-100)
+    y = builder.add("ReduceMax", [y], x.shape, axes=(2, 3), keepdims=1)
+    y = builder.add("LeakyRelu", [builder.add("Clip", [y], x.shape, min=-50, max=float("inf"))], x.shape, alpha=1)
+    return builder.add("Reshape", [builder.add("Transpose", [y], (1, 1, 1, 4), perm=(0, 2, 3, 1))], x.shape)
 
 
 @pytest.mark.parametrize("opset", [10, 11, 13, 18, 21])
 def test_new_nodes_take_the_form_of_the_files_opset(opset):
     net = Net(opset)
     model = net.model(value_info(net.op("Mul", net.input((1, 4, 1, 1)), net.weight(4, 1, 1)), (1, 4, 1, 1)))
-    survey = NetworkSurvey(mma_sim.estimate(model))
-    (node,) = survey.graph.nodes
-    sketch, file = Sketch(survey, node), EditableModel(survey.graph, model)
-    sketch.add("Mul", [there_and_back(sketch, node.inputs[0]), node.inputs[1]], node.outputs[0])  # the old weight
-    edit = sketch.edit("the long way")
-    assert file.objection(edit) is None
+    network = IndexedNetwork(mma_sim.estimate(model))
+    (node,) = network.graph.nodes
+    builder, file = EditBuilder(network, node), EditableModel(network.graph, model)
+    builder.add("Mul", [there_and_back(builder, node.inputs[0]), node.inputs[1]], node.outputs[0])  # the old weight
+    edit = builder.edit("the long way")
+    assert file.obstacle(edit) is None
     file.apply([edit])
     onnx.checker.check_model(file.finished(), full_check=True)
     assert_same_function(model, file.finished())

@@ -7,8 +7,8 @@ import pytest
 import mma_sim
 from mma_sim import Budget, InputError, choose_changes
 from mma_sim.transforms.changes import CHANGES
-from mma_sim.transforms.edits.screening import EditScreen
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import EditEvaluator
 from tests.transforms.redesign_cases import PAIRS, estimate, layer, segmenter, start
 
 
@@ -27,13 +27,13 @@ def share_of(before, share, **limits):
 
 
 def keys(plan):
-    return {site.change.key for site in plan.sites}
+    return {match.change.key for match in plan.sites}
 
 
 def widths(plan):
     """Each pruned group's old and new channels."""
-    groups = NetworkSurvey(plan.before).prunable_groups
-    channels = (item for site in plan.sites for item in site.edit.settings.get("channels", {}).items())
+    groups = IndexedNetwork(plan.before).prunable_groups
+    channels = (item for match in plan.sites for item in match.edit.settings.get("channels", {}).items())
     return [(groups[writer][0].shape[1], width) for writer, width in channels]
 
 
@@ -59,10 +59,10 @@ def test_a_width_saves_time_in_the_layer_past_a_concatenation():
         x = start(net, 16)
         layer(net, net.op("Relu", net.op("Concat", x, layer(net, x, 16, 128), axis=1)), 144, 16, 3)
 
-    survey = NetworkSurvey(estimate(build))
-    (edit,) = CHANGES["prune"].find(survey)
-    saving_us = survey.estimate.board_time_us - survey.after([edit]).board_time_us
-    assert EditScreen(survey).site(CHANGES["prune"], edit).saving_us == pytest.approx(saving_us)
+    network = IndexedNetwork(estimate(build))
+    (edit,) = CHANGES["prune"].find(network)
+    saving_us = network.estimate.board_time_us - network.after([edit]).board_time_us
+    assert EditEvaluator(network).evaluate(CHANGES["prune"], edit).saving_us == pytest.approx(saving_us)
 
 
 @pytest.mark.parametrize("share", [0.8, 0.6, 0.45])
@@ -70,25 +70,27 @@ def test_widths_that_depend_on_each_other_are_chosen_nearly_as_well_as_by_trying
     def chain(net):
         layer(net, layer(net, layer(net, start(net, 128), 128, 256, 3), 256, 192, 3), 192, 64, 3)
 
-    def damage(sites):
-        return [-site.weight_bytes_change for site in sites]
+    def damage(matches):
+        return [-match.weight_bytes_change for match in matches]
 
-    survey, change = NetworkSurvey(estimate(chain)), CHANGES["prune"]
-    sites = [EditScreen(survey).site(change, edit) for edit in change.all_edits(survey)]
-    rivals = [[None, *(site for site in sites if site.edit.subject == writer)] for writer in survey.prunable_groups]
+    network, change = IndexedNetwork(estimate(chain)), CHANGES["prune"]
+    matches = [EditEvaluator(network).evaluate(change, edit) for edit in change.all_edits(network)]
+    rivals = [
+        [None, *(match for match in matches if match.edit.subject == writer)] for writer in network.prunable_groups
+    ]
     sets = sorted((list(filter(None, chosen)) for chosen in product(*rivals)), key=lambda chosen: sum(damage(chosen)))
-    limit_us = share * survey.estimate.board_time_us
-    best = next(chosen for chosen in sets if survey.after([site.edit for site in chosen]).board_time_us <= limit_us)
-    plan = choose_changes(survey.estimate, share_of(survey.estimate, share), changes="prune", damage=damage)
+    limit_us = share * network.estimate.board_time_us
+    best = next(chosen for chosen in sets if network.after([match.edit for match in chosen]).board_time_us <= limit_us)
+    plan = choose_changes(network.estimate, share_of(network.estimate, share), changes="prune", damage=damage)
     assert plan.meets_budget and sum(damage(plan.sites)) <= 1.1 * sum(damage(best))
 
 
 def test_damage_is_asked_once_about_each_site_and_steers_the_choice(small):
     asked = []
 
-    def damage(sites):
-        asked.extend((site.change.key, site.edit.subject, site.edit.what) for site in sites)
-        return [0.01 if site.change.key == "blocks" else 1 for site in sites]
+    def damage(matches):
+        asked.extend((match.change.key, match.edit.subject, match.edit.what) for match in matches)
+        return [0.01 if match.change.key == "blocks" else 1 for match in matches]
 
     budget = share_of(choose_changes(small, changes="exact").estimate, 0.85)
     plan = choose_changes(small, budget, damage=damage, changes="all")
@@ -99,13 +101,13 @@ def test_damage_is_asked_once_about_each_site_and_steers_the_choice(small):
 @pytest.mark.parametrize("values", [[], [float("nan")], [-1]])
 def test_a_damage_that_makes_no_sense_is_refused(small, values):
     with pytest.raises(InputError, match="damage must give"):
-        choose_changes(small, share_of(small, 0.6), damage=lambda sites: values * len(sites))
+        choose_changes(small, share_of(small, 0.6), damage=lambda matches: values * len(matches))
 
 
 def test_an_obstacle_leaves_a_site_out_and_says_why(small):
     budget = share_of(choose_changes(small, changes="exact").estimate, 0.7)
     assert "relu" in keys(choose_changes(small, budget))
-    plan = choose_changes(small, budget, obstacle=lambda site: "it is shared" if site.change.key == "relu" else None)
+    plan = choose_changes(small, budget, obstacle=lambda match: "it is shared" if match.change.key == "relu" else None)
     assert plan.meets_budget and "relu" not in keys(plan)
     assert {(item.change, item.reason) for item in plan.change_plan.left_out} == {("relu", "it is shared")}
 
@@ -177,19 +179,19 @@ def test_a_transformer_keeps_its_attention():
         weights = net.op("Softmax", net.op("MatMul", x, net.op("Transpose", x, perm=[0, 1, 3, 2])), axis=-1)
         net.op("Add", x, net.conv(net.op("MatMul", weights, x), 4, 4, 1))
 
-    survey = NetworkSurvey(estimate(block))
-    assert not [edit for key in ("attention", "blocks") for edit in CHANGES[key].all_edits(survey)]
+    network = IndexedNetwork(estimate(block))
+    assert not [edit for key in ("attention", "blocks") for edit in CHANGES[key].all_edits(network)]
 
 
 def test_smaller_inputs_keep_the_aspect_ratio_and_the_stride(resnet, networks_folder):
-    survey = NetworkSurvey(resnet)
-    edits = CHANGES["input-size"].all_edits(survey)
+    network = IndexedNetwork(resnet)
+    edits = CHANGES["input-size"].all_edits(network)
     assert len(edits) == 4
     for edit in edits:
         width, height = edit.settings["width"], edit.settings["height"]
         assert width % 32 == 0 == height % 32 and width / height == pytest.approx(4 / 3, rel=0.04)
         read_again = mma_sim.estimate(networks_folder / "resnet18.onnx", size=(width, height))
-        assert survey.after([edit]).call_time_us == read_again.call_time_us
+        assert network.after([edit]).call_time_us == read_again.call_time_us
 
 
 def test_a_smaller_input_is_used_though_it_needs_a_rewrite_to_offload(small):
@@ -205,4 +207,4 @@ def test_a_size_that_weights_fix_is_left_alone():
         x = layer(net, net.input((1, 3, 64, 64)), 3, 4, 3, stride=2)
         net.op("Gemm", net.op("Flatten", x), net.weight(4096, 10))
 
-    assert not CHANGES["input-size"].all_edits(NetworkSurvey(estimate(classifier)))
+    assert not CHANGES["input-size"].all_edits(IndexedNetwork(estimate(classifier)))

@@ -36,7 +36,7 @@ def onnx_file(tmp_path):
 
 
 def figures(result, key):
-    return [point.figures[key] for point in result.points]
+    return [point.metrics[key] for point in result.points]
 
 
 @pytest.mark.parametrize(
@@ -168,10 +168,10 @@ def test_the_plot_draws_the_times_their_intervals_and_the_budget(function):
     board, latency, layers = mma_sim.plot_sweep(result).axes
     by_depth = sorted(result.points, key=lambda point: point.settings["depth"])
     for axes, key in ((board, "board_time"), (latency, "call_time")):
-        assert list(axes.lines[0].get_ydata()) == [point.figures[f"{key}_us"] / 1e3 for point in by_depth]
+        assert list(axes.lines[0].get_ydata()) == [point.metrics[f"{key}_us"] / 1e3 for point in by_depth]
         drawn_ms = [segment[:, 1] for segment in axes.collections[0].get_segments()]
         np.testing.assert_allclose(
-            1e3 * np.array(drawn_ms), [point.figures[f"{key}_interval_us"] for point in by_depth]
+            1e3 * np.array(drawn_ms), [point.metrics[f"{key}_interval_us"] for point in by_depth]
         )
     assert [list(line.get_ydata()) for line in board.lines if line.get_gid() == "budget"] == [[50, 50]]
     assert [list(line.get_ydata()) for line in layers.lines] == [[1, 2, 3], [2, 2]]

@@ -48,7 +48,10 @@ def test_a_form_that_tidl_refuses_is_never_chosen():
 
 def test_the_total_is_that_of_the_network_built_the_other_way(mmasim):
     result = json.loads(mmasim("choose-conv", network("old.onnx", "standard", "dsc"), "--format", "json").stdout)
-    assert [(site["form"], site["decision"]) for site in result["sites"]] == [("standard", "dsc"), ("dsc", "standard")]
+    assert [(match["form"], match["decision"]) for match in result["sites"]] == [
+        ("standard", "dsc"),
+        ("dsc", "standard"),
+    ]
     old, new = mma_sim.estimate("old.onnx"), mma_sim.estimate(network("new.onnx", "dsc", "standard"))
     assert result["saving_us"] == pytest.approx(old.time_us - new.time_us)
     assert result["after"]["macs"] == new.macs
@@ -60,7 +63,7 @@ def test_the_total_is_that_of_the_network_built_the_other_way(mmasim):
 
 def test_with_a_model_the_size_is_that_of_its_input(mmasim):
     result = json.loads(mmasim("choose-conv", chain("a.onnx"), "--size", "64x48", "--format", "json").stdout)
-    assert {site["size"] for site in result["sites"]} == {"64x48"}
+    assert {match["size"] for match in result["sites"]} == {"64x48"}
 
 
 def test_the_rule_keeps_to_simulator_time_and_shows_the_boards(mmasim):
@@ -77,10 +80,10 @@ def test_the_rule_keeps_to_simulator_time_and_shows_the_boards(mmasim):
 
 
 def test_convolutions_on_the_arm_cores_are_judged_at_the_networks_precision(mmasim):
-    def sites(*options):
+    def matches(*options):
         return json.loads(mmasim("choose-conv", chain("a.onnx"), *options, "--format", "json").stdout)["sites"]
 
-    assert sites("--deny", "conv0") == sites()
+    assert matches("--deny", "conv0") == matches()
 
 
 def test_a_fallback_is_named(mmasim):

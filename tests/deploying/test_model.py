@@ -138,7 +138,7 @@ def test_a_hinted_saving_is_what_choosing_the_option_saves(tmp_path):
 
 def test_a_wrong_edit_is_caught_and_nothing_is_written(tmp_path, monkeypatch):
     def take_bytes_without_the_mean(model, image, normalisation):
-        additions.take_bytes(model, image, normalisation._replace(mean=(0.0,)))
+        additions.add_uint8_input(model, image, normalisation._replace(mean=(0.0,)))
 
     monkeypatch.setattr("mma_sim.deploying.savings.take_bytes", take_bytes_without_the_mean)
     for uint8_labels in (False, True):

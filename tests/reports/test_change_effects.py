@@ -1,5 +1,5 @@
 import mma_sim
-from mma_sim.reports.change_effects import figure_changes, node_changes
+from mma_sim.reports.change_effects import metric_changes, node_changes
 
 
 def test_each_node_of_a_change_is_told_what_happens_to_it():
@@ -12,7 +12,7 @@ def test_each_node_of_a_change_is_told_what_happens_to_it():
 def test_an_arm_load_that_a_change_cures_is_still_shown():
     advice = mma_sim.advise("lmffnet")
     cure = next(each for each in advice.suggestions if each.estimate.offloads_whole)
-    figures = {each.label: each for each in figure_changes(advice.estimate, cure.estimate, mma_sim.Budget(fps=60))}
+    figures = {each.label: each for each in metric_changes(advice.estimate, cure.estimate, mma_sim.Budget(fps=60))}
     assert not mma_sim.check(advice.estimate, mma_sim.Budget(fps=60)).passed
     assert figures["Arm load"].outcome.startswith("pass")
     assert (figures["CPU fallbacks"].value, figures["CPU fallbacks"].change) == ("0", "-6")

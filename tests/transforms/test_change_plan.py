@@ -1,4 +1,4 @@
-"""The stored plan: it opens whole, finds its sites again, and is refused in one sentence when damaged."""
+"""The stored plan: it opens whole, finds its matches again, and is refused in one sentence when damaged."""
 
 import json
 from copy import deepcopy
@@ -8,7 +8,7 @@ import pytest
 
 import mma_sim
 from mma_sim import ChangePlan, InputError, load_change_plan
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
 from tests.transforms.redesign_cases import PAIRS, estimate, layer_outline, segmenter
 from tests.transforms.rewrite_cases import Net
 
@@ -26,14 +26,14 @@ def test_a_version_1_plan_opens_as_a_module_record(tmp_path):
     plan.save(tmp_path / "again.json")
     assert load_change_plan(tmp_path / "again.json") == plan
     with pytest.raises(InputError, match="submodules only"):
-        plan.sites(NetworkSurvey(estimate(segmenter)))
+        plan.matches(IndexedNetwork(estimate(segmenter)))
 
 
 @pytest.mark.parametrize("target", ["tda4vm", "am68a"])
 def test_a_version_2_plan_opens_whole_and_gives_the_same_network(document, target):
-    plan, survey = load_change_plan(STORED / "plan_version_2.json"), NetworkSurvey(estimate(segmenter, target=target))
+    plan, network = load_change_plan(STORED / "plan_version_2.json"), IndexedNetwork(estimate(segmenter, target=target))
     assert plan.to_dict() == document
-    after = survey.after([site.edit for site in plan.sites(survey)])
+    after = network.after([match.edit for match in plan.matches(network)])
     assert after.macs == 217_263_056
     assert plan.new_input_shapes == {"x": after.graph.inputs[0].shape} != plan.input_shapes
 
@@ -43,9 +43,11 @@ def test_each_change_is_found_again_from_its_file(key, tmp_path):
     before = estimate(PAIRS[key], False)
     plan = mma_sim.choose_changes(before, mma_sim.Budget(max_latency_ms=1e-3), changes=key)
     plan.change_plan.save(tmp_path / "plan.json")
-    stored, survey = load_change_plan(tmp_path / "plan.json"), NetworkSurvey(before)
+    stored, network = load_change_plan(tmp_path / "plan.json"), IndexedNetwork(before)
     assert stored == plan.change_plan
-    assert layer_outline(survey.after([site.edit for site in stored.sites(survey)])) == layer_outline(plan.estimate)
+    assert layer_outline(network.after([match.edit for match in stored.matches(network)])) == layer_outline(
+        plan.estimate
+    )
     assert plan.sites or key == "standard"  # which is slower here
 
 
@@ -54,15 +56,15 @@ def test_a_plan_for_another_network_or_size_is_refused(document):
         net.op("Tanh", net.input((1, 3, 256, 256)))
 
     with pytest.raises(InputError, match="for an input of 1x3x256x256"):
-        ChangePlan.from_dict(document).sites(NetworkSurvey(estimate(PAIRS["relu"], False)))
+        ChangePlan.from_dict(document).matches(IndexedNetwork(estimate(PAIRS["relu"], False)))
     with pytest.raises(InputError, match="for another network"):
-        ChangePlan.from_dict(document).sites(NetworkSurvey(estimate(other)))
+        ChangePlan.from_dict(document).matches(IndexedNetwork(estimate(other)))
 
 
 def test_steps_that_clash_are_refused(document):
     document["steps"].append(document["steps"][-1])
     with pytest.raises(InputError, match="two ways at once"):
-        ChangePlan.from_dict(document).sites(NetworkSurvey(estimate(segmenter)))
+        ChangePlan.from_dict(document).matches(IndexedNetwork(estimate(segmenter)))
 
 
 @pytest.mark.parametrize(
@@ -97,14 +99,14 @@ def places(value, path=()):
 
 def test_no_wrong_value_gives_a_traceback(document):
     document["steps"] = list({step["change"]: step for step in document["steps"]}.values())
-    survey, wrong_values, refused = NetworkSurvey(estimate(segmenter)), (None, -1, "text", [], 10**30), 0
+    network, wrong_values, refused = IndexedNetwork(estimate(segmenter)), (None, -1, "text", [], 10**30), 0
     for number, (*parents, key) in enumerate(places(document)):
         damaged = table = deepcopy(document)
         for parent in parents:
             table = table[parent]
         table[key] = wrong_values[number % len(wrong_values)]
         try:
-            ChangePlan.from_dict(damaged).sites(survey)
+            ChangePlan.from_dict(damaged).matches(network)
         except InputError:
             refused += 1
     assert refused > 30

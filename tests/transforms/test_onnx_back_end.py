@@ -9,8 +9,8 @@ from onnx import numpy_helper
 import mma_sim
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.transforms.changes import CHANGES
-from mma_sim.transforms.edits.screening import EditScreen, without_clashes
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import EditEvaluator, without_clashes
 from mma_sim.transforms.onnx.applying import OnnxEditor
 from tests.transforms.redesign_cases import PAIRS, layer, segmenter, start
 from tests.transforms.rewrite_cases import CASES, Net
@@ -31,12 +31,14 @@ def run(model, values=None):
 
 
 def changed(model, key, **settings):
-    """The model with every usual site of one change, and the estimate that they promised."""
-    survey = NetworkSurvey(mma_sim.estimate(model))
-    sites = without_clashes(EditScreen(survey).site(CHANGES[key], edit) for edit in CHANGES[key].find(survey))
-    editor = OnnxEditor(survey.graph, model, **settings)
-    assert sites and not any(map(editor.obstacle, sites))
-    return editor.apply(sites), survey.after([site.edit for site in sites])
+    """The model with every usual match of one change, and the estimate that they promised."""
+    network = IndexedNetwork(mma_sim.estimate(model))
+    matches = without_clashes(
+        EditEvaluator(network).evaluate(CHANGES[key], edit) for edit in CHANGES[key].find(network)
+    )
+    editor = OnnxEditor(network.graph, model, **settings)
+    assert matches and not any(map(editor.obstacle, matches))
+    return editor.apply(matches), network.after([match.edit for match in matches])
 
 
 def assert_as_planned(model, planned):
@@ -64,17 +66,19 @@ def test_each_redesign_is_written_as_it_was_estimated(key, opset):
 
 @pytest.mark.parametrize("key", [key for key, change in CHANGES.items() if change.exact])
 def test_each_stored_rewrite_is_found_again_and_written_as_it_was_estimated(key, monkeypatch):
-    monkeypatch.setattr(NetworkSurvey, "falls_back", lambda survey, node: True)
+    monkeypatch.setattr(IndexedNetwork, "falls_back", lambda network, node: True)
     written = 0
     for seed in range(24):
         net = Net(21, seed)
         model = onnx.shape_inference.infer_shapes(net.model(*net.pick(*CASES[key])(net)))
-        survey = NetworkSurvey(mma_sim.estimate(model))
-        editor = OnnxEditor(survey.graph, model)
-        for site in filter(None, (EditScreen(survey).site(CHANGES[key], edit) for edit in CHANGES[key].find(survey))):
-            planned = survey.after([site.edit])
-            stored = mma_sim.ChangePlan.of(survey.estimate, [site], planned)
-            found = mma_sim.estimate(editor.apply(stored.sites(survey)))
+        network = IndexedNetwork(mma_sim.estimate(model))
+        editor = OnnxEditor(network.graph, model)
+        for match in filter(
+            None, (EditEvaluator(network).evaluate(CHANGES[key], edit) for edit in CHANGES[key].find(network))
+        ):
+            planned = network.after([match.edit])
+            stored = mma_sim.ChangePlan.of(network.estimate, [match], planned)
+            found = mma_sim.estimate(editor.apply(stored.matches(network)))
             assert found.call_time_us == pytest.approx(planned.call_time_us, rel=1e-6), seed
             written += 1
     assert written
@@ -97,14 +101,14 @@ def test_a_whole_plan_is_written_as_it_was_estimated(share, changes):
     budget = mma_sim.Budget(max_time_ms=share * before.board_time_us / 1e3)
     plan = mma_sim.choose_changes(before, budget, obstacle=editor.obstacle, changes=changes)
     assert plan.sites and not plan.left_out
-    assert_as_planned(editor.apply(plan.change_plan.sites(NetworkSurvey(before))), plan.estimate)
+    assert_as_planned(editor.apply(plan.change_plan.matches(IndexedNetwork(before))), plan.estimate)
 
 
 def test_a_rewrite_for_one_size_is_made_at_the_plans_new_size():
     model = built(segmenter)
     before = mma_sim.estimate(model)
     editor, plan = OnnxEditor(before.graph, model), mma_sim.choose_changes(before, changes="input-size,exact")
-    assert {site.change.key for site in plan.sites} >= {"input-size", "pool-product"} and plan.estimate.offloads_whole
+    assert {match.change.key for match in plan.sites} >= {"input-size", "pool-product"} and plan.estimate.offloads_whole
     assert not any(map(editor.obstacle, plan.sites))
     assert_as_planned(editor.apply(plan.sites), plan.estimate)
 

@@ -15,9 +15,9 @@ from torch.nn import functional
 import mma_sim
 from mma_sim.errors import InputError
 from mma_sim.transforms.changes import CHANGES
-from mma_sim.transforms.edits.screening import EditScreen, best_together
-from mma_sim.transforms.edits.survey import NetworkSurvey
-from mma_sim.transforms.pytorch import apply_sites, obstacle, rebuild
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import EditEvaluator, best_together
+from mma_sim.transforms.pytorch import apply_matches, obstacle, rebuild
 from mma_sim.transforms.pytorch.interface import with_pixel_values
 from tests.graphs.modules import Lambda
 
@@ -73,24 +73,24 @@ class Functional(nn.Module):
 class Case:
     def __init__(self, module, shape=SHAPE):
         self.module, self.shape = module.eval(), shape
-        self.survey = NetworkSurvey(mma_sim.estimate(module, shape))
+        self.network = IndexedNetwork(mma_sim.estimate(module, shape))
 
     def offered(self, key):
-        screen, change = EditScreen(self.survey), CHANGES[key]
-        return list(filter(None, (screen.site(change, edit) for edit in change.find(self.survey))))
+        evaluator, change = EditEvaluator(self.network), CHANGES[key]
+        return list(filter(None, (evaluator.evaluate(change, edit) for edit in change.find(self.network))))
 
-    def sites(self, *keys):
-        sites = [site for key in keys for site in best_together(self.offered(key)) or self.offered(key)]
-        assert {site.change.key for site in sites} == set(keys)
-        return sites
+    def matches(self, *keys):
+        matches = [match for key in keys for match in best_together(self.offered(key)) or self.offered(key)]
+        assert {match.change.key for match in matches} == set(keys)
+        return matches
 
     def obstacles(self, key):
-        return [obstacle(self.module, self.survey.graph, site) for site in self.offered(key)]
+        return [obstacle(self.module, self.network.graph, match) for match in self.offered(key)]
 
-    def apply(self, sites, scores=None):
+    def apply(self, matches, scores=None):
         """The result takes the time that was planned, and its record rebuilds it."""
-        applied = apply_sites(self.module, self.survey.graph, sites, scores)
-        planned = self.survey.after([site.edit for site in sites])
+        applied = apply_matches(self.module, self.network.graph, matches, scores)
+        planned = self.network.after([match.edit for match in matches])
         found = mma_sim.estimate(applied.module, planned.graph.inputs[0].shape)
         assert found.call_time_us == pytest.approx(planned.call_time_us, rel=0.02)
         assert (found.macs, found.offloads_whole) == (planned.macs, planned.offloads_whole)
@@ -101,7 +101,7 @@ class Case:
 @pytest.mark.parametrize("key", ["relu", "attention", "blocks", "prune", "channels", "pool-product", "argmax-first"])
 def test_functional_code_takes_each_change_and_still_trains(key):
     case = Case(Functional())
-    adapted = case.apply(case.sites(key)).module.train()
+    adapted = case.apply(case.matches(key)).module.train()
     image = torch.randn(3, 3, 32, 48)
     outputs = adapted(image)
     assert set(outputs) == {"out", "aux"} and not torch.equal(outputs["out"], adapted(image)["out"])
@@ -113,7 +113,7 @@ def test_functional_code_takes_each_change_and_still_trains(key):
 @pytest.mark.filterwarnings("ignore")
 def test_a_rewritten_module_is_an_ordinary_one():
     case = Case(Functional())
-    adapted = case.apply(case.sites("relu", "pool-product", "blocks")).module
+    adapted = case.apply(case.matches("relu", "pool-product", "blocks")).module
     assert isinstance(adapted, Functional) and type(case.module) is Functional
     assert adapted.state_dict().keys() >= {key for key in case.module.state_dict() if not key.startswith("block.")}
     image = torch.randn(SHAPE)
@@ -157,7 +157,7 @@ EXACT = {
 @pytest.mark.parametrize("key", EXACT)
 def test_an_exact_rewrite_keeps_the_outputs_at_any_batch_and_size(key):
     case = Case(EXACT[key]())
-    adapted = case.apply(case.sites(key)[:1]).module
+    adapted = case.apply(case.matches(key)[:1]).module
     for shape in (SHAPE, (3, *SHAPE[1:]), (2, 3, 40, 24)):
         image = torch.randn(shape)
         torch.testing.assert_close(adapted(image), case.module(image), atol=1e-4, rtol=1e-4)
@@ -176,8 +176,8 @@ class Block(nn.Module):
 
 def test_one_activation_shared_by_every_block_changes_block_by_block():
     case = Case(nn.Sequential(Block(3), Block(16), Block(16)))
-    assert [node.module_path for node in case.survey.nodes("Sigmoid")] == ["0.act", "1.act", "2.act"]
-    adapted = case.apply([site for site in case.offered("relu") if not site.edit.subject.startswith("1.")]).module
+    assert [node.module_path for node in case.network.nodes("Sigmoid")] == ["0.act", "1.act", "2.act"]
+    adapted = case.apply([match for match in case.offered("relu") if not match.edit.subject.startswith("1.")]).module
     assert [type(block.act) for block in adapted] == [nn.ReLU, nn.SiLU, nn.ReLU]
     assert type(Block.shared) is nn.SiLU
 
@@ -209,11 +209,11 @@ def test_pruning_keeps_the_channels_that_score_best_through_sums_and_concatenati
 
     depthwise = nn.Sequential(nn.Conv2d(80, 80, 3, 1, 1, groups=80), norm(80), nn.PReLU(80))
     case = Case(Lambda(forward, conv(3, 72), Residual(72), conv(3, 8), depthwise, conv(80, 4, 1)))
-    (site,) = [site for site in case.offered("channels") if site.edit.subject == "parts.0"]
-    (width,) = set(site.edit.widths.values())
+    (match,) = [match for match in case.offered("channels") if match.edit.subject == "parts.0"]
+    (width,) = set(match.edit.widths.values())
     scores = torch.rand(72)
     kept = sorted(scores.topk(width).indices.tolist())
-    applied = case.apply([site], {"parts.0": scores, "parts.1.second": scores})
+    applied = case.apply([match], {"parts.0": scores, "parts.1.second": scores})
     assert applied.kept_outputs["parts.1"] == kept
     assert applied.kept_outputs["parts.3"] == [*range(8), *(8 + index for index in kept)]
 
@@ -230,7 +230,7 @@ def test_pruning_keeps_the_largest_weights_by_default_and_follows_a_frozen_norm(
     net = nn.Sequential(conv(3, 72), FrozenBatchNorm2d(72), nn.ReLU(), conv(72, 4))
     net[0].weight.data[:8] *= 1e-3
     case = Case(net)
-    applied = case.apply(case.sites("channels"))
+    applied = case.apply(case.matches("channels"))
     assert set(applied.kept_outputs["0"]).isdisjoint(range(8))
     assert applied.module[1].running_var.shape == (applied.module[0].out_channels,)
 
@@ -247,17 +247,17 @@ def test_a_larger_output_stride_keeps_the_weights_and_the_outputs_size(enlarge):
     body = nn.Sequential(conv(3, 64, stride=2), nn.ReLU(), *dilated, conv(64, 8, 1))
     case = Case(Lambda(lambda x, body: enlarge(body(x), x), body))
     assert case.obstacles("output-stride") == [None]
-    adapted = case.apply(case.sites("output-stride")).module
+    adapted = case.apply(case.matches("output-stride")).module
     torch.testing.assert_close(adapted.state_dict(), case.module.state_dict())
     assert adapted(torch.randn(2, 3, 32, 64)).shape == (2, 8, 32, 64)
 
 
 def test_bytes_in_and_labels_out_wrap_the_same_network():
     case, mean, std = Case(Functional()), (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
-    sites = [
-        replace(site, edit=with_pixel_values(site.edit, mean, std)) for site in case.sites("uint8-input", "argmax")
+    matches = [
+        replace(match, edit=with_pixel_values(match.edit, mean, std)) for match in case.matches("uint8-input", "argmax")
     ]
-    applied = case.apply(sites)
+    applied = case.apply(matches)
     pixels = torch.randint(256, SHAPE, dtype=torch.uint8)
     scores = case.module((pixels / 255 - torch.tensor(mean).view(3, 1, 1)) / torch.tensor(std).view(3, 1, 1))["out"]
     for module in (applied.module, rebuild(case.module, applied.record)):
@@ -332,7 +332,7 @@ def test_an_input_size_that_forward_does_not_follow_is_an_obstacle():
 )
 def test_a_damaged_record_is_refused(damage):
     case = Case(Functional())
-    record = json.loads(json.dumps(case.apply(case.sites("relu")).record))
+    record = json.loads(json.dumps(case.apply(case.matches("relu")).record))
     damage(record[0])
     with pytest.raises(InputError, match="does not fit this module"):
         rebuild(Functional(), record)

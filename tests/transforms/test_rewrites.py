@@ -11,7 +11,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 import mma_sim
 from mma_sim.compiler.releases import RELEASES
 from mma_sim.transforms.edits.edit import apply_edits
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
 from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.rewrites import REWRITES, one_dimension
 from mma_sim.transforms.rewrites.merges import IN_SERIES
@@ -40,7 +40,7 @@ def outline(graph):
 def test_a_padded_convolution_merges_only_with_windows_that_tile_the_input(side, pad, merges, tmp_path):
     net = Net()
     net.conv(net.conv(net.input((1, 3, side, side)), 3, 4, kernel=2, stride=2, pads=[pad] * 4), 4, 4)
-    assert bool(list(IN_SERIES.find(NetworkSurvey(mma_sim.estimate(net.save(tmp_path / "model.onnx")))))) == merges
+    assert bool(list(IN_SERIES.find(IndexedNetwork(mma_sim.estimate(net.save(tmp_path / "model.onnx")))))) == merges
 
 
 @pytest.fixture
@@ -48,11 +48,11 @@ def every_form(monkeypatch):
     """Offer the forms for every node, as if no release took it, and take the forms of a 1-D window in turn."""
     turns = count()
 
-    def next_form(survey, node):
+    def next_form(network, node):
         forms = list(one_dimension._FORMS[node.op](node))
         return forms[next(turns) % len(forms)]
 
-    monkeypatch.setattr(NetworkSurvey, "falls_back", lambda survey, node: True)
+    monkeypatch.setattr(IndexedNetwork, "falls_back", lambda network, node: True)
     monkeypatch.setattr(one_dimension, "_fastest_form", next_form)
 
 
@@ -62,19 +62,19 @@ def test_each_edit_keeps_the_function(change, tmp_path, every_form):
     for seed in range(DRAWS * len(CASES[change.key])):
         net = Net(OPSETS[seed % len(OPSETS)], seed)
         path = net.save(tmp_path / "model.onnx", *net.pick(*CASES[change.key])(net))
-        survey = NetworkSurvey(mma_sim.estimate(path))
-        for edit in change.find(survey):
-            file = EditableModel(survey.graph)
-            if objection := file.objection(edit):
-                assert objection.startswith(f"opset {net.opset} has no suitable"), (seed, objection)
+        network = IndexedNetwork(mma_sim.estimate(path))
+        for edit in change.find(network):
+            file = EditableModel(network.graph)
+            if obstacle := file.obstacle(edit):
+                assert obstacle.startswith(f"opset {net.opset} has no suitable"), (seed, obstacle)
                 continue
             file.apply([edit])
             rewritten = file.finished()
             onnx.checker.check_model(rewritten, full_check=True)
             assert_same_function(path, rewritten)
-            assert outline(file.graph_of(rewritten)) == outline(apply_edits(survey.graph, [edit])), seed
+            assert outline(file.graph_of(rewritten)) == outline(apply_edits(network.graph, [edit])), seed
             if not edit.fixed_size:
-                assert_same_at_other_sizes(onnx.load(path), rewritten, survey.graph.inputs[0].shape)
+                assert_same_at_other_sizes(onnx.load(path), rewritten, network.graph.inputs[0].shape)
             made += 1
     assert made >= DRAWS // 5
 

@@ -1,9 +1,9 @@
 """Keeping a changed module's accuracy, with sample inputs and no labels. The original module is never changed.
 
 meter = DamageMeter(module, graph, samples)
-sites = ...  # chosen by meter.damages
-applied = apply_sites(module, graph, sites, meter.channel_scores)
-recovery = recover(module, applied, samples, feed_for(graph, sites))
+matches = ...  # chosen by meter.damages
+applied = apply_matches(module, graph, matches, meter.channel_scores)
+recovery = recover(module, applied, samples, feed_for(graph, matches))
 """
 
 from mma_sim.adapting.recovery.damage import DamageMeter

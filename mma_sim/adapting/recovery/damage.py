@@ -1,4 +1,4 @@
-"""What each site does to the outputs, in the units of `output_loss`, from a few passes for all of them.
+"""What each match does to the outputs, in the units of `output_loss`, from a few passes for all of them.
 
 - A narrower tensor needs no pass of its own: see channels.py.
 - Other local changes are made together, in rounds, if different layers read them. What each reader's input loses,
@@ -23,8 +23,8 @@ from mma_sim.adapting.recovery.running import frozen_copy, run, unchanged, watch
 from mma_sim.adapting.recovery.samples import Batch, Samples
 from mma_sim.graphs.graph import Graph
 from mma_sim.transforms.edits.edit import Claims
-from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.pytorch import apply_sites
+from mma_sim.transforms.edits.matches import ChangeMatch
+from mma_sim.transforms.pytorch import apply_matches
 
 MAX_DAMAGE = 100.0  # far past the loss of outputs that are noise; it also stands for NaN
 _ROUND_VALUES = 2**22  # of input: 27 images of 224x224
@@ -34,8 +34,8 @@ _ROWS_PER_CHANNEL = 16
 
 @dataclass
 class _Round:
-    readers: dict[Site, set[str]] = field(default_factory=dict)
-    layers: set[str] = field(default_factory=set)  # that its sites remove or are read by
+    readers: dict[ChangeMatch, set[str]] = field(default_factory=dict)
+    layers: set[str] = field(default_factory=set)  # that its matches remove or are read by
     claims: Claims = field(default_factory=Claims)
 
 
@@ -50,31 +50,31 @@ class DamageMeter:
 
     @property
     def channel_scores(self) -> Mapping[str, Tensor]:
-        """For `apply_sites`: the damages are those of keeping the channels that score highest here."""
+        """For `apply_matches`: the damages are those of keeping the channels that score highest here."""
         return self._ranking.scores
 
-    def damages(self, sites: Sequence[Site]) -> list[float]:
-        """Zero or more for each site, and roughly additive. The module must be able to take each."""
-        damages: dict[Site, float] = {}
-        local: dict[Site, set[str]] = {}
-        for site in sites:
-            edit = site.edit
-            if site.change.exact or not (edit.removed or edit.widths or edit.resizes):
-                damages[site] = 0.0
+    def damages(self, matches: Sequence[ChangeMatch]) -> list[float]:
+        """Zero or more for each match, and roughly additive. The module must be able to take each."""
+        damages: dict[ChangeMatch, float] = {}
+        local: dict[ChangeMatch, set[str]] = {}
+        for match in matches:
+            edit = match.edit
+            if match.change.exact or not (edit.removed or edit.widths or edit.resizes):
+                damages[match] = 0.0
             elif not edit.removed and (damage := self._ranking.damage(edit.widths)) is not None:
-                damages[site] = damage
-            elif readers := self._readers(site):
-                local[site] = readers
+                damages[match] = damage
+            elif readers := self._readers(match):
+                local[match] = readers
             else:
-                damages[site] = self._measured_alone(site)
+                damages[match] = self._measured_alone(match)
         damages |= self._measured_in_rounds(local) if local else {}
-        return [damages[site] if damages[site] < MAX_DAMAGE else MAX_DAMAGE for site in sites]
+        return [damages[match] if damages[match] < MAX_DAMAGE else MAX_DAMAGE for match in matches]
 
-    def _readers(self, site: Site) -> set[str]:
-        """The layers through which all of the site's effect passes. Empty if some of it reaches an output directly."""
-        replaced = {node.module_path for node in site.edit.removed}
+    def _readers(self, match: ChangeMatch) -> set[str]:
+        """The layers through which all of the match's effect passes. Empty if some of it reaches an output directly."""
+        replaced = {node.module_path for node in match.edit.removed}
         layers = {path: layer for path, layer in self._layers.items() if path not in replaced}
-        written = (tensor.name for node in site.edit.added for tensor in node.outputs)
+        written = (tensor.name for node in match.edit.added for tensor in node.outputs)
         reach = reach_of(self._graph, written, layers)
         return set() if reach.reaches_output else {path for path, _ in reach.readers}
 
@@ -82,37 +82,41 @@ class DamageMeter:
     def _validator(self) -> Validator:
         return Validator(self._frozen, self._samples, _ROUND_VALUES // 2)
 
-    def _measured_alone(self, site: Site) -> float:
-        scores = self.channel_scores if site.edit.widths else None
-        module = apply_sites(self._module, self._graph, [site], scores).module.eval()
-        feed = feed_for(self._graph, [site])
+    def _measured_alone(self, match: ChangeMatch) -> float:
+        scores = self.channel_scores if match.edit.widths else None
+        module = apply_matches(self._module, self._graph, [match], scores).module.eval()
+        feed = feed_for(self._graph, [match])
         if feed is unchanged or outputs_correspond(self._frozen, module, self._samples, feed):
             return self._validator.loss(module, feed)
         # A detector's list of boxes gets shorter with its input. The loss of detail can still be measured.
         return self._validator.loss(self._frozen, partial(resized_back, feed))
 
-    def _measured_in_rounds(self, readers: Mapping[Site, set[str]]) -> dict[Site, float]:
+    def _measured_in_rounds(self, readers: Mapping[ChangeMatch, set[str]]) -> dict[ChangeMatch, float]:
         layers = {path: self._layers[path] for path in sorted(set().union(*readers.values()))}
         probed = _ProbedLayers(self._frozen, layers, self._samples.fitting.within(_ROUND_VALUES, most=64))
         damages = {}
         for each in _rounds(readers):
-            module = apply_sites(self._module, self._graph, list(each.readers)).module.eval()
+            module = apply_matches(self._module, self._graph, list(each.readers)).module.eval()
             effects = probed.effects(module, set().union(*each.readers.values()))
-            for site, paths in each.readers.items():
+            for match, paths in each.readers.items():
                 seen = [effects[path] for path in paths if path in effects]
-                damages[site] = float(torch.stack(seen).sum(0).square().mean()) if seen else self._measured_alone(site)
+                damages[match] = (
+                    float(torch.stack(seen).sum(0).square().mean()) if seen else self._measured_alone(match)
+                )
         return damages
 
 
-def _rounds(readers: Mapping[Site, set[str]]) -> list[_Round]:
+def _rounds(readers: Mapping[ChangeMatch, set[str]]) -> list[_Round]:
     rounds: list[_Round] = []
-    for site, paths in readers.items():
-        layers = paths | {node.module_path for node in site.edit.removed if len(node.inputs) > len(node.feature_inputs)}
-        free = (each for each in rounds if each.layers.isdisjoint(layers) and each.claims.take(site.edit))
+    for match, paths in readers.items():
+        layers = paths | {
+            node.module_path for node in match.edit.removed if len(node.inputs) > len(node.feature_inputs)
+        }
+        free = (each for each in rounds if each.layers.isdisjoint(layers) and each.claims.take(match.edit))
         if (chosen := next(free, None)) is None:
             rounds.append(chosen := _Round())
-            chosen.claims.take(site.edit)
-        chosen.readers[site] = paths
+            chosen.claims.take(match.edit)
+        chosen.readers[match] = paths
         chosen.layers |= layers
     return rounds
 
@@ -136,7 +140,7 @@ class _ProbedLayers:
     def effects(self, module: nn.Module, paths: Iterable[str]) -> dict[str, Tensor]:
         """For each reader, how far its new input moves each projection of the outputs.
 
-        The reader then gives the original's output, so that later ones see their own site alone.
+        The reader then gives the original's output, so that later ones see their own match alone.
         """
         effects = {}
 

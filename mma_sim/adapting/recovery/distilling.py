@@ -112,9 +112,9 @@ def _augmented(batch: Batch, random: Random) -> Batch:
 
 
 def _cropped(image: Tensor, random: Random) -> Tensor:
-    share, plane = random.uniform(_MIN_CROP, 1), image.shape[2:]
-    for axis, side in enumerate(plane, 2):
-        length = max(round(side * share), 1)
-        image = image.narrow(axis, random.randint(0, side - length), length)
-    image = functional.interpolate(image, plane, mode="bilinear")
+    share, spatial_shape = random.uniform(_MIN_CROP, 1), image.shape[2:]
+    for axis, dim in enumerate(spatial_shape, 2):
+        length = max(round(dim * share), 1)
+        image = image.narrow(axis, random.randint(0, dim - length), length)
+    image = functional.interpolate(image, spatial_shape, mode="bilinear")
     return image.flip(3) if random.random() < 0.5 else image

@@ -10,12 +10,12 @@ from mma_sim.adapting.recovery.outputs import comparable
 from mma_sim.adapting.recovery.running import Feed, run, unchanged
 from mma_sim.adapting.recovery.samples import Batch, Samples
 from mma_sim.graphs.graph import Graph
-from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.matches import ChangeMatch
 
 
-def feed_for(graph: Graph, sites: Iterable[Site]) -> Feed:
-    """It resizes in the sites' ratio, since the samples need not have the graph's size."""
-    new_inputs = {name: new for site in sites if site.edit.resizes for name, new in site.edit.inputs.items()}
+def feed_for(graph: Graph, matches: Iterable[ChangeMatch]) -> Feed:
+    """It resizes in the matches' ratio, since the samples need not have the graph's size."""
+    new_inputs = {name: new for match in matches if match.edit.resizes for name, new in match.edit.inputs.items()}
     ratios = {
         old.name: (new.shape[2] / old.shape[2], new.shape[3] / old.shape[3])
         for old in graph.inputs
@@ -41,12 +41,12 @@ def outputs_correspond(original: nn.Module, adapted: nn.Module, samples: Samples
 def _scaled(ratios: dict[str, tuple[float, float]], batch: Batch) -> Batch:
     result = dict(batch)
     for name in ratios.keys() & batch.keys():
-        sides = zip(batch[name].shape[2:], ratios[name], strict=True)
-        result[name] = _resized(batch[name], tuple(max(round(side * ratio), 1) for side, ratio in sides))
+        dims = zip(batch[name].shape[2:], ratios[name], strict=True)
+        result[name] = _resized(batch[name], tuple(max(round(dim * ratio), 1) for dim, ratio in dims))
     return result
 
 
-def _resized(images: Tensor, plane: tuple[int, ...]) -> Tensor:
-    if images.shape[2:] == plane:
+def _resized(images: Tensor, spatial_shape: tuple[int, ...]) -> Tensor:
+    if images.shape[2:] == spatial_shape:
         return images
-    return functional.interpolate(images.float(), plane, mode="bilinear", antialias=True).to(images.dtype)
+    return functional.interpolate(images.float(), spatial_shape, mode="bilinear", antialias=True).to(images.dtype)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from mma_sim.adapting.recovery.least_squares import MAX_UNKNOWNS, SampledPositions, ridge_regression, windows
 from mma_sim.adapting.recovery.outputs import Validator
-from mma_sim.adapting.recovery.pairing import NORMS, SubmoduleRun, counterparts, plane_of, single_runs
+from mma_sim.adapting.recovery.pairing import NORMS, SubmoduleRun, counterparts, single_runs, spatial_shape_of
 from mma_sim.adapting.recovery.running import (
     CONVOLUTIONS,
     WEIGHTED,
@@ -97,8 +97,10 @@ def _target(
         rows = min(max(_ROWS_PER_UNKNOWN * unknowns, rows), most)
         if _has_same_window(layer, original):
             input_rows = max(_ROWS_PER_UNKNOWN * layer.in_channels, _MIN_ROWS)
-            input_positions = SampledPositions.drawn(count, plane_of(layer, own.input_shape), input_rows, random)
-    positions = SampledPositions.drawn(count, plane_of(layer, own.output_shape), rows, random)
+            input_positions = SampledPositions.drawn(
+                count, spatial_shape_of(layer, own.input_shape), input_rows, random
+            )
+    positions = SampledPositions.drawn(count, spatial_shape_of(layer, own.output_shape), rows, random)
     return _OriginalRows(
         original, layer, slice(None) if kept is None else torch.tensor(kept), positions, input_positions
     )
@@ -168,7 +170,7 @@ def _refit_weights(layer: Any, source: Tensor, output: Tensor, target: _Original
     if target.input_positions:
         output = attempt(_mixed_weights(layer, source, target, target.input_positions))
     if isinstance(layer, (*CONVOLUTIONS, nn.Linear)) and layer.weight[0].numel() <= MAX_UNKNOWNS:
-        inputs = windows(layer, source, plane_of(layer, own.output_shape), target.positions)
+        inputs = windows(layer, source, spatial_shape_of(layer, own.output_shape), target.positions)
         errors = (wanted - target.positions.rows(layer, output)).view(len(wanted), len(inputs), -1).transpose(0, 1)
         change, offset = ridge_regression(inputs, errors, with_offset=with_offset)
         output = attempt(layer.weight + change.mT.reshape(layer.weight.shape), offset.flatten())

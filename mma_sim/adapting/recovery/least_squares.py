@@ -18,22 +18,24 @@ class SampledPositions(NamedTuple):
     """Rows of a feature map: which sample each is in, and where, as shares of the height and width."""
 
     samples: Tensor  # ascending
-    places: Tensor
+    coordinates: Tensor
 
     @classmethod
-    def drawn(cls, samples: int, plane: tuple[int, ...], rows: int, generator: torch.Generator) -> "SampledPositions":
+    def drawn(
+        cls, samples: int, spatial_shape: tuple[int, ...], rows: int, generator: torch.Generator
+    ) -> "SampledPositions":
         """About `rows` different ones, as many in each sample."""
-        each = min(math.prod(plane), math.ceil(rows / samples))
-        flat = torch.cat([torch.randperm(math.prod(plane), generator=generator)[:each] for _ in range(samples)])
-        indexes = torch.stack(torch.unravel_index(flat, plane), 1) if plane else torch.zeros(samples, 0)
-        return cls(torch.arange(samples).repeat_interleave(each), (indexes + 0.5) / torch.tensor(plane))
+        each = min(math.prod(spatial_shape), math.ceil(rows / samples))
+        flat = torch.cat([torch.randperm(math.prod(spatial_shape), generator=generator)[:each] for _ in range(samples)])
+        indexes = torch.stack(torch.unravel_index(flat, spatial_shape), 1) if spatial_shape else torch.zeros(samples, 0)
+        return cls(torch.arange(samples).repeat_interleave(each), (indexes + 0.5) / torch.tensor(spatial_shape))
 
     def of_batch(self, first: int, count: int) -> "SampledPositions":
         inside = (self.samples >= first) & (self.samples < first + count)
-        return SampledPositions(self.samples[inside] - first, self.places[inside])
+        return SampledPositions(self.samples[inside] - first, self.coordinates[inside])
 
-    def indexes(self, plane: tuple[int, ...]) -> Tensor:
-        return (self.places * torch.tensor(plane)).long()
+    def indexes(self, spatial_shape: tuple[int, ...]) -> Tensor:
+        return (self.coordinates * torch.tensor(spatial_shape)).long()
 
     def rows(self, layer: nn.Module, features: Tensor) -> Tensor:
         """rows x channels of what `layer` reads or writes, whatever its height and width."""
@@ -41,20 +43,20 @@ class SampledPositions(NamedTuple):
         return features[self.samples, *self.indexes(features.shape[1:-1]).T].float()
 
 
-def windows(layer: Any, source: Tensor, plane: tuple[int, ...], positions: SampledPositions) -> Tensor:
-    """groups x rows x unknowns: what `layer` multiplies by its weights at each of `positions` in its output `plane`."""
+def windows(layer: Any, source: Tensor, spatial_shape: tuple[int, ...], positions: SampledPositions) -> Tensor:
+    """groups x rows x unknowns: the input values that `layer` multiplies by its weights at each of `positions`."""
     if isinstance(layer, nn.Linear):
         return positions.rows(layer, source)[None]
-    taps = torch.cartesian_prod(*map(torch.arange, layer.kernel_size)).view(-1, len(plane))
-    stride, dilation, sides = map(torch.tensor, (layer.stride, layer.dilation, source.shape[2:]))
+    taps = torch.cartesian_prod(*map(torch.arange, layer.kernel_size)).view(-1, len(spatial_shape))
+    stride, dilation, dims = map(torch.tensor, (layer.stride, layer.dilation, source.shape[2:]))
     # A layer may pad by itself, as "same" padding does; its output's size tells by how much.
-    implied = ((torch.tensor(plane) - 1) * stride + taps[-1] * dilation + 1 - sides).clamp(min=0) // 2
+    implied = ((torch.tensor(spatial_shape) - 1) * stride + taps[-1] * dilation + 1 - dims).clamp(min=0) // 2
     padding = implied if isinstance(layer.padding, str) or not any(layer.padding) else torch.tensor(layer.padding)
-    places = (positions.indexes(plane) * stride - padding)[:, None] + taps * dilation
-    inside = places.clamp(min=0).minimum(sides - 1)
+    coordinates = (positions.indexes(spatial_shape) * stride - padding)[:, None] + taps * dilation
+    inside = coordinates.clamp(min=0).minimum(dims - 1)
     values = source.movedim(1, -1)[positions.samples[:, None], *inside.unbind(-1)].float()
     if layer.padding_mode == "zeros":
-        values *= (places == inside).all(-1, keepdim=True).to(values.device)
+        values *= (coordinates == inside).all(-1, keepdim=True).to(values.device)
     return values.transpose(1, 2).reshape(len(values), layer.groups, -1).transpose(0, 1)
 
 

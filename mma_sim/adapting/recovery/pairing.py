@@ -73,6 +73,6 @@ def counterparts(
     return sources
 
 
-def plane_of(layer: nn.Module, shape: Shape) -> Shape:
+def spatial_shape_of(layer: nn.Module, shape: Shape) -> Shape:
     """The dimensions other than the channels, of what `layer` reads or writes."""
     return shape[:-1] if isinstance(layer, nn.Linear) else shape[1:]

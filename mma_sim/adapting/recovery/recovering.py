@@ -45,7 +45,7 @@ def recover(
     steps: int = DEFAULT_STEPS,
     on_step: Callable[[int], None] | None = None,
 ) -> Recovery:
-    """Recover `applied.module` in place. `samples` suit the original; give `feed_for(graph, sites)` as `feed`."""
+    """Recover `applied.module` in place. `samples` suit the original; give `feed_for(graph, matches)` as `feed`."""
     network = measured = applied.module
     if isinstance(network, WithInterface) and not isinstance(original, WithInterface):
         # The samples are normalised already, so they skip any layers that take bytes.

@@ -11,10 +11,18 @@ from mma_sim.analysis.budgets import Budget
 from mma_sim.cost_models.results import Estimate
 from mma_sim.models import Model, Settings, as_estimate
 from mma_sim.transforms.changes import named_changes
-from mma_sim.transforms.edits.screening import LATENCY, EditScreen, Saving, Site, best_together, by_change, find_sites
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import (
+    LATENCY,
+    ChangeMatch,
+    EditEvaluator,
+    Saving,
+    best_together,
+    by_change,
+    find_matches,
+)
 from mma_sim.transforms.redesigns import REDESIGNS
-from mma_sim.transforms.redesigns.fallbacks import nearest_listed, remaining_fallbacks
+from mma_sim.transforms.redesigns.fallbacks import nearest_supported, remaining_fallbacks
 from mma_sim.transforms.rewrites import REWRITES
 
 
@@ -33,20 +41,20 @@ def advise(
     They are ranked by the time that the budget limits most tightly, and by latency without a budget.
     The other keywords are those of `estimate`.
     """
-    survey = NetworkSurvey(as_estimate(model, **settings))
-    screen, options = EditScreen(survey), ChangeCriteria(survey, obstacle, damage, keep)
+    network = IndexedNetwork(as_estimate(model, **settings))
+    evaluator, options = EditEvaluator(network), ChangeCriteria(network, obstacle, damage, keep)
     asked = None if changes is None else named_changes(changes)
     keys = {change.key for change in asked or named_changes("all")}
-    saving = limited_times(survey.estimate, budget)[0] if budget else LATENCY
-    sites = list(find_sites(survey, [change for change in REWRITES if change.key in keys], (), screen))
-    redesigns = [change for change in (*REDESIGNS, nearest_listed(_offloaded(sites))) if change.key in keys]
-    sites += find_sites(survey, redesigns, tuple(sites), screen)
-    if asked is None:  # these sites stand for changes that are not known, so no plan counts on them
-        sites += find_sites(survey, remaining_fallbacks(survey, _offloaded(sites)), tuple(sites), screen)
-    sites = [site for site in sites if not options.protection.covers(site.edit)]
-    suggestions = sorted(_suggestions(survey, sites, saving), key=saving, reverse=True)
-    plan = make_plan(screen, budget, options, asked) if budget else None
-    return Advice(survey.estimate, tuple(suggestions), plan, by_latency=saving is LATENCY)
+    saving = limited_times(network.estimate, budget)[0] if budget else LATENCY
+    matches = list(find_matches(network, [change for change in REWRITES if change.key in keys], (), evaluator))
+    redesigns = [change for change in (*REDESIGNS, nearest_supported(_offloaded(matches))) if change.key in keys]
+    matches += find_matches(network, redesigns, tuple(matches), evaluator)
+    if asked is None:  # these matches stand for changes that are not known, so no plan counts on them
+        matches += find_matches(network, remaining_fallbacks(network, _offloaded(matches)), tuple(matches), evaluator)
+    matches = [match for match in matches if not options.protection.covers(match.edit)]
+    suggestions = sorted(_suggestions(network, matches, saving), key=saving, reverse=True)
+    plan = make_plan(evaluator, budget, options, asked) if budget else None
+    return Advice(network.estimate, tuple(suggestions), plan, by_latency=saving is LATENCY)
 
 
 def choose_changes(
@@ -64,28 +72,28 @@ def choose_changes(
 
     Without a budget it is every gain from `changes`: by default, the exact ones, ReLU and the choice of convolution.
 
-    `obstacle` says why a site cannot be made, which leaves it out. `damage` gives each site's harm, from zero up and
-    roughly additive, in place of the rules of thumb; it is asked once about each site that is not exact. `keep` names
+    `obstacle` says why a match cannot be made, which leaves it out. `damage` gives each match's harm, from zero up and
+    roughly additive, in place of the rules of thumb; it is asked once about each match that is not exact. `keep` names
     submodules or nodes that must stay as they are. `changes` names the changes to choose from. Without it, those that
     alter the model's interface are used only if nothing else meets the budget. Without `allows_odd_widths`, a layer is
     pruned to 64 channels where 63 would be faster.
     """
-    survey = NetworkSurvey(as_estimate(model, **settings), allows_odd_widths)
+    network = IndexedNetwork(as_estimate(model, **settings), allows_odd_widths)
     asked = None if changes is None else named_changes(changes)
-    return make_plan(EditScreen(survey), budget, ChangeCriteria(survey, obstacle, damage, keep), asked)
+    return make_plan(EditEvaluator(network), budget, ChangeCriteria(network, obstacle, damage, keep), asked)
 
 
-def _offloaded(sites: Iterable[Site]) -> set[str]:
-    return {node.name for site in sites if site.fallbacks_removed > 0 for node in site.edit.removed}
+def _offloaded(matches: Iterable[ChangeMatch]) -> set[str]:
+    return {node.name for match in matches if match.fallbacks_removed > 0 for node in match.edit.removed}
 
 
-def _suggestions(survey: NetworkSurvey, sites: Sequence[Site], saving: Saving) -> Iterator[Suggestion]:
+def _suggestions(network: IndexedNetwork, matches: Sequence[ChangeMatch], saving: Saving) -> Iterator[Suggestion]:
     """Of the exact rewrites for one place only the best is shown, which is the one that `optimize` would make."""
-    exact = by_change(best_together(site for site in sites if site.change.exact))
-    redesigns = by_change(site for site in sites if not site.change.exact)
+    exact = by_change(best_together(match for match in matches if match.change.exact))
+    redesigns = by_change(match for match in matches if not match.change.exact)
     others = (best_together(group, saving) or best_together(group) for group in redesigns)
     for group in filter(None, [*exact, *others]):
-        suggestion = Suggestion.of(group, survey.estimate, survey.after([site.edit for site in group]))
+        suggestion = Suggestion.of(group, network.estimate, network.after([match.edit for match in group]))
         is_allowed = suggestion.fallbacks_removed >= 0 or group[0].edit.resizes
         if is_allowed and max(saving(suggestion), suggestion.call_saving_us) > 0:
             yield suggestion

@@ -7,8 +7,8 @@ have less to spare than wide ones, whatever their MACs.
 from math import log2, prod, sqrt
 
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import ChangeMatch
 from mma_sim.transforms.edits.widths import channels_of, mixes_channels
 from mma_sim.transforms.redesigns.blocks import is_residual
 
@@ -30,20 +30,20 @@ _DSC, _RESIDUAL_BLOCK, _PLAIN_BLOCK = 1.5, 2.5, 4.0  # each times the layer's se
 _SMALLER_INPUT = 0.3  # of what pruning every layer by the same share as the pixels would do
 
 
-def assumed_damage(survey: NetworkSurvey, site: Site) -> float:
-    edit, key = site.edit, site.change.key
-    if site.change.exact:
+def assumed_damage(network: IndexedNetwork, match: ChangeMatch) -> float:
+    edit, key = match.edit, match.change.key
+    if match.change.exact:
         return 0.0
     if key == "output-stride":
         return _FLAT[key] * _stages(edit)
     if key in _FLAT:
         return _FLAT[key]
     if key == "input-size":
-        old = next(tensor for tensor in survey.graph.inputs if tensor.name in edit.inputs)
-        layers = sum(_sensitivity(channels_of(node.outputs[0])) for node in survey.graph.nodes if mixes_channels(node))
+        old = next(tensor for tensor in network.graph.inputs if tensor.name in edit.inputs)
+        layers = sum(_sensitivity(channels_of(node.outputs[0])) for node in network.graph.nodes if mixes_channels(node))
         return _SMALLER_INPUT * layers * _loss(prod(edit.inputs[old.name].shape) / old.elements)
     if "channels" in edit.settings:
-        return sum(_pruning(survey, writer, width) for writer, width in edit.settings["channels"].items())
+        return sum(_pruning(network, writer, width) for writer, width in edit.settings["channels"].items())
     sensitivity = _sensitivity(channels_of(edit.added[-1].outputs[0]))
     return sensitivity * (_DSC if key == "dsc" else _RESIDUAL_BLOCK if is_residual(edit) else _PLAIN_BLOCK)
 
@@ -52,9 +52,9 @@ def _stages(edit: Edit) -> float:
     return log2(edit.settings["output_stride"] / edit.settings["old_output_stride"])
 
 
-def _pruning(survey: NetworkSurvey, writer: str, width: int) -> float:
-    maps = survey.prunable_groups[writer]
-    channels, writers = channels_of(maps[0]), sum(mixes_channels(survey.graph.producers[each.name]) for each in maps)
+def _pruning(network: IndexedNetwork, writer: str, width: int) -> float:
+    group = network.prunable_groups[writer]
+    channels, writers = channels_of(group[0]), sum(mixes_channels(network.graph.producers[each.name]) for each in group)
     return _ANY_PRUNING + writers * _sensitivity(channels) * _loss(width / channels)
 
 

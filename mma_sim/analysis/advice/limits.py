@@ -10,29 +10,29 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.timeline import LayerEstimate
 from mma_sim.errors import InputError
 from mma_sim.targets import BYTES_PER_KB
-from mma_sim.transforms.edits.screening import BUSY_TIME, LATENCY, Saving, Site, layer_key, output_bytes
+from mma_sim.transforms.edits.matches import BUSY_TIME, LATENCY, ChangeMatch, Saving, layer_key, output_bytes
 
 ARM_LOAD = "Arm load"
 # A verdict's checks on time, each with the saving that counts towards it.
 TIME_LIMITS = {"time": BUSY_TIME, "frame time": BUSY_TIME, "latency": LATENCY}
 
 
-class LimitedFigure(NamedTuple):
+class BudgetMetric(NamedTuple):
     total: Callable[[Estimate], float]
     by_layer: Callable[[Estimate, Check], Mapping[str, float]]  # by `layer_key`
-    share: str  # the field of a site's `Shares` that says what is left of a layer's part
-    saving: Callable[[Site], float] | None = None  # of one site alone, where its layers do not tell all of it
+    share: str  # the field of a match's `RemainingShares` that says what is left of a layer's part
+    saving: Callable[[ChangeMatch], float] | None = None  # of one match alone, where its layers do not tell all of it
 
 
-def _each(figure: str) -> Callable[[Estimate, Check], Mapping[str, float]]:
-    return lambda estimate, limit: _by_key(estimate.layers, attrgetter(figure))
+def _each(metric: str) -> Callable[[Estimate, Check], Mapping[str, float]]:
+    return lambda estimate, limit: _by_key(estimate.layers, attrgetter(metric))
 
 
-def _by_key(layers: Iterable[LayerEstimate], figure: Callable[[LayerEstimate], float]) -> dict[str, float]:
+def _by_key(layers: Iterable[LayerEstimate], metric: Callable[[LayerEstimate], float]) -> dict[str, float]:
     """The pieces of a Split or of a large Resize share a key."""
     totals: dict[str, float] = {}
     for item in layers:
-        totals[layer_key(item)] = totals.get(layer_key(item), 0) + figure(item)
+        totals[layer_key(item)] = totals.get(layer_key(item), 0) + metric(item)
     return totals
 
 
@@ -47,23 +47,23 @@ def _overflowing_bytes(estimate: Estimate, limit: Check) -> Mapping[str, float]:
     return _by_key((item for item in estimate.layers if item.layer.outputs[0].name in names), output_bytes)
 
 
-_BUSY = LimitedFigure(attrgetter("busy_time_us"), _busy_times_us, "time", BUSY_TIME)
+_BUSY = BudgetMetric(attrgetter("busy_time_us"), _busy_times_us, "time", BUSY_TIME)
 # In the order that they are met in: what lowers an earlier one mostly helps with the later ones too.
-MEASURES = {
-    "weights": LimitedFigure(
+BUDGET_METRICS = {
+    "weights": BudgetMetric(
         attrgetter("weight_bytes"), _each("weight_bytes"), "weights", lambda s: -s.weight_bytes_change
     ),
-    "L3": LimitedFigure(attrgetter("l3_demand_bytes"), _overflowing_bytes, "output"),
-    ARM_LOAD: LimitedFigure(
+    "L3": BudgetMetric(attrgetter("l3_demand_bytes"), _overflowing_bytes, "output"),
+    ARM_LOAD: BudgetMetric(
         lambda estimate: estimate.call_time_us - estimate.busy_time_us,
         _each("arm_time_us"),
         "time",
-        lambda site: site.call_saving_us - site.saving_us,
+        lambda match: match.call_saving_us - match.saving_us,
     ),
     "time": _BUSY,
     "frame time": _BUSY,
-    "latency": LimitedFigure(attrgetter("call_time_us"), _each("latency_us"), "time", LATENCY),
-    "DDR": LimitedFigure(attrgetter("ddr_bytes"), _each("ddr_bytes"), "ddr"),
+    "latency": BudgetMetric(attrgetter("call_time_us"), _each("latency_us"), "time", LATENCY),
+    "DDR": BudgetMetric(attrgetter("ddr_bytes"), _each("ddr_bytes"), "ddr"),
 }
 
 

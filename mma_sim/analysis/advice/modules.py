@@ -23,10 +23,10 @@ from mma_sim.graphs.graph import Graph, Shape
 from mma_sim.transforms.change_plan import LeftOut
 from mma_sim.transforms.changes import named_changes
 from mma_sim.transforms.edits.edit import apply_edits
-from mma_sim.transforms.edits.screening import EditScreen, Site, fallback_count
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import ChangeMatch, EditEvaluator, fallback_count
 from mma_sim.transforms.pytorch import editor_for
-from mma_sim.transforms.redesigns.convolutions import TO_DSC, TO_STANDARD, forms_by_the_rule
+from mma_sim.transforms.redesigns.convolutions import TO_DSC, TO_STANDARD, forms_by_paper_rule
 from mma_sim.transforms.redesigns.structure import TO_RELU
 
 if TYPE_CHECKING:
@@ -46,12 +46,12 @@ class ModulePlanner:
         self.estimate, self._other_obstacle = estimate, obstacle
         self.editor = editor_for(module, estimate.graph)
         self.editor.apply(())  # refuses a module that cannot be copied
-        self._refused: dict[Hashable, LeftOut] = {}
+        self._blocked: dict[Hashable, LeftOut] = {}
         # The names of some layers change with the module, and the comparison does not need them.
         self._plain = replace(estimate.deployment, layers_16bit=(), weights_16bit=(), arm_times_us={})
 
-    def obstacle(self, site: Site) -> str | None:
-        return self._refusal(site) or self.editor.obstacle(site)
+    def obstacle(self, match: ChangeMatch) -> str | None:
+        return self._known_obstacle(match) or self.editor.obstacle(match)
 
     def for_budget(
         self,
@@ -75,85 +75,88 @@ class ModulePlanner:
                 allows_odd_widths=self.allows_odd_widths,
             )
             first_try = None
-            if (sites := self._that_work(plan.sites)) != plan.sites:
+            if (matches := self._without_failures(plan.sites)) != plan.sites:
                 continue
-            if not (budget and aim and sites and plan.meets_budget) or check(self._tried(sites), budget).passed:
+            if not (budget and aim and matches and plan.meets_budget) or check(self._tried(matches), budget).passed:
                 break
             aim = _tightened(aim, 1 - TOLERANCE / 2)
-        return self.judged(replace(plan, sites=sites), budget)
+        return self.with_verdict(replace(plan, sites=matches), budget)
 
-    def by_the_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> EstimatedPlan:
+    def by_paper_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> EstimatedPlan:
         """ReLU everywhere, each convolution in the form that the paper's rule picks, and any other changes' gains."""
         changes = self.usual_changes if changes is None else changes
-        survey, wanted = NetworkSurvey(self.estimate), named_changes(changes)
-        screen, protection = EditScreen(survey), Protection(survey, keep)
-        offers = [(change, edit) for change, edit in forms_by_the_rule(survey, min_saving) if change in wanted]
-        offers += [(TO_RELU, edit) for edit in TO_RELU.find(survey) if TO_RELU in wanted]
-        found = (screen.site(change, edit) for change, edit in offers if not protection.covers(edit))
-        sites, left_out = self._possible([site for site in found if site])
+        network, wanted = IndexedNetwork(self.estimate), named_changes(changes)
+        evaluator, protection = EditEvaluator(network), Protection(network, keep)
+        offers = [(change, edit) for change, edit in forms_by_paper_rule(network, min_saving) if change in wanted]
+        offers += [(TO_RELU, edit) for edit in TO_RELU.find(network) if TO_RELU in wanted]
+        found = (evaluator.evaluate(change, edit) for change, edit in offers if not protection.covers(edit))
+        matches, left_out = self._possible([match for match in found if match])
         if others := [change.key for change in wanted if change not in (TO_RELU, TO_DSC, TO_STANDARD)]:
             more = self.for_budget(None, keep=keep, changes=others)
-            if any(site.edit.resizes for site in more.sites):  # the rule's sites are of the old sizes
+            if any(match.edit.resizes for match in more.sites):  # the rule's matches are of the old sizes
                 return self.for_budget(None, keep=keep, changes=changes)
-            sites, left_out = [*more.sites, *sites], more.left_out + left_out
-        fitting = Clashes(survey, sites).first_that_fit(sites)
-        chosen = self._that_work(sorted(fitting, key=lambda site: survey.positions[site.edit.subject]))
-        return self.judged(EstimatedPlan(self.estimate, chosen, self.estimate, left_out=left_out), None)
+            matches, left_out = [*more.sites, *matches], more.left_out + left_out
+        fitting = Clashes(network, matches).first_that_fit(matches)
+        chosen = self._without_failures(sorted(fitting, key=lambda match: network.positions[match.edit.subject]))
+        return self.with_verdict(EstimatedPlan(self.estimate, chosen, self.estimate, left_out=left_out), None)
 
-    def of_sites(self, sites: Sequence[Site], budget: Budget | None) -> EstimatedPlan:
-        """Those of a stored plan's sites that the module can take."""
-        possible, left_out = self._possible(sites)
-        if any(site.edit.resizes and site not in possible for site in sites):
+    def of_matches(self, matches: Sequence[ChangeMatch], budget: Budget | None) -> EstimatedPlan:
+        """Those of a stored plan's matches that the module can take."""
+        possible, left_out = self._possible(matches)
+        if any(match.edit.resizes and match not in possible for match in matches):
             raise InputError(f"the module cannot take the plan's '{left_out[0].change}': {left_out[0].reason}")
-        return self.judged(
-            EstimatedPlan(self.estimate, self._that_work(possible), self.estimate, left_out=left_out), budget
+        return self.with_verdict(
+            EstimatedPlan(self.estimate, self._without_failures(possible), self.estimate, left_out=left_out), budget
         )
 
     def part_in_module(self, plan: EstimatedPlan, budget: Budget | None) -> EstimatedPlan:
         """`plan` without the steps that it leaves for `deploy` to make in the exported file. Here there are none."""
         return plan
 
-    def judged(self, plan: EstimatedPlan, budget: Budget | None) -> EstimatedPlan:
-        """`plan` with the estimate and the verdict of its sites, and with all that the trials left out."""
+    def with_verdict(self, plan: EstimatedPlan, budget: Budget | None) -> EstimatedPlan:
+        """`plan` with the estimate and the verdict of its matches, and with all that the trials left out."""
         after = self._planned(plan.sites)
         verdict = check(after, budget) if budget else None
-        left_out = {item[:2]: item for item in (*self._refused.values(), *plan.left_out)}
+        left_out = {item[:2]: item for item in (*self._blocked.values(), *plan.left_out)}
         spare = spare_us(verdict) if verdict is not None and plan.verdict is not None else 0.0
         return replace(plan, estimate=after, verdict=verdict, spare_us=spare, left_out=tuple(left_out.values()))
 
-    def _planned(self, sites: Sequence[Site]) -> Estimate:
-        return NetworkSurvey(self.estimate).after([site.edit for site in sites])
+    def _planned(self, matches: Sequence[ChangeMatch]) -> Estimate:
+        return IndexedNetwork(self.estimate).after([match.edit for match in matches])
 
-    def _refusal(self, site: Site) -> str | None:
-        if refused := self._refused.get(_place(site)):
-            return refused.reason
-        return self._other_obstacle(site) if self._other_obstacle else None
+    def _known_obstacle(self, match: ChangeMatch) -> str | None:
+        if blocked := self._blocked.get(_failure_key(match)):
+            return blocked.reason
+        return self._other_obstacle(match) if self._other_obstacle else None
 
-    def _possible(self, sites: Sequence[Site]) -> tuple[list[Site], tuple[LeftOut, ...]]:
-        """Those of `sites` that can be made if all are, and why the others cannot."""
+    def _possible(self, matches: Sequence[ChangeMatch]) -> tuple[list[ChangeMatch], tuple[LeftOut, ...]]:
+        """Those of `matches` that can be made if all are, and why the others cannot."""
         reasons = {
-            site: self._refusal(site) or why for site, why in zip(sites, self.editor.obstacles(sites), strict=True)
+            match: self._known_obstacle(match) or why
+            for match, why in zip(matches, self.editor.obstacles(matches), strict=True)
         }
-        left_out = tuple(LeftOut(site.change.key, site.edit.subject, why) for site, why in reasons.items() if why)
-        return [site for site in sites if not reasons[site]], left_out
+        left_out = tuple(LeftOut(match.change.key, match.edit.subject, why) for match, why in reasons.items() if why)
+        return [match for match in matches if not reasons[match]], left_out
 
-    def _that_work(self, sites: Sequence[Site], made: Sequence[Site] = ()) -> tuple[Site, ...]:
-        """`sites` without those that fail beside `made`, which are found by halving and refused from then on."""
-        if not sites or not (fault := self._fault([*made, *sites])):
-            return tuple(sites)
-        if len(sites) == 1:
-            self._refused[_place(sites[0])] = LeftOut(sites[0].change.key, sites[0].edit.subject, fault)
+    def _without_failures(
+        self, matches: Sequence[ChangeMatch], made: Sequence[ChangeMatch] = ()
+    ) -> tuple[ChangeMatch, ...]:
+        """`matches` without those that fail beside `made`, which are found by halving and refused from then on."""
+        if not matches or not (fault := self._fault([*made, *matches])):
+            return tuple(matches)
+        if len(matches) == 1:
+            self._blocked[_failure_key(matches[0])] = LeftOut(matches[0].change.key, matches[0].edit.subject, fault)
             return ()
-        earlier, later = sites[: len(sites) // 2], sites[len(sites) // 2 :]
-        working = self._that_work(earlier, made)
-        if any(site.edit.resizes and site not in working for site in earlier):
-            return ()  # the other sites have the sizes that it would have given
-        return (*working, *self._that_work(later, [*made, *working]))
+        earlier, later = matches[: len(matches) // 2], matches[len(matches) // 2 :]
+        working = self._without_failures(earlier, made)
+        if any(match.edit.resizes and match not in working for match in earlier):
+            return ()  # the other matches have the sizes that it would have given
+        return (*working, *self._without_failures(later, [*made, *working]))
 
-    def _fault(self, sites: Sequence[Site]) -> str | None:
-        planned = estimate_graph(apply_edits(self.estimate.graph, [site.edit for site in sites]), self._plain)
+    def _fault(self, matches: Sequence[ChangeMatch]) -> str | None:
+        planned = estimate_graph(apply_edits(self.estimate.graph, [match.edit for match in matches]), self._plain)
         try:
-            found = self._tried(sites)
+            found = self._tried(matches)
         except InputError as error:
             return f"the module no longer runs: {str(error).partition(': ')[2].partition('. Check that')[0]}"
         for name in ("call_time_us", "busy_time_us"):
@@ -163,10 +166,10 @@ class ModulePlanner:
             "in PyTorch it leaves a layer on the Arm cores" if fallback_count(found) > fallback_count(planned) else None
         )
 
-    def _tried(self, sites: Sequence[Site]) -> Estimate:
+    def _tried(self, matches: Sequence[ChangeMatch]) -> Estimate:
         """The changed module's estimate. If the original runs in training mode on a larger batch, so must it."""
-        graph, module = self.estimate.graph, self.editor.apply(sites).module
-        shapes = new_input_shapes(graph, sites)
+        graph, module = self.estimate.graph, self.editor.apply(matches).module
+        shapes = new_input_shapes(graph, matches)
         if self._trains:
             capture_calls(module, _doubled(shapes), graph.name, training=True)
         return estimate_graph(capture_module(module, shapes, graph.name), self._plain)
@@ -181,9 +184,9 @@ class ModulePlanner:
         return True
 
 
-def new_input_shapes(graph: Graph, sites: Iterable[Site]) -> dict[str, Shape]:
-    """What the module takes once `sites` are made. The first has no name, since a wrapper may give it another."""
-    new = {name: tensor for site in sites if site.edit.resizes for name, tensor in site.edit.inputs.items()}
+def new_input_shapes(graph: Graph, matches: Iterable[ChangeMatch]) -> dict[str, Shape]:
+    """What the module takes once `matches` are made. The first has no name, since a wrapper may give it another."""
+    new = {name: tensor for match in matches if match.edit.resizes for name, tensor in match.edit.inputs.items()}
     return {
         tensor.name if index else "": new.get(tensor.name, tensor).shape for index, tensor in enumerate(graph.inputs)
     }
@@ -193,13 +196,13 @@ def _doubled(shapes: dict[str, Shape]) -> dict[str, Shape]:
     return {name: (2 * shape[0], *shape[1:]) for name, shape in shapes.items()}
 
 
-def _place(site: Site) -> Hashable:
+def _failure_key(match: ChangeMatch) -> Hashable:
     """If one width of some tensors fails, so will the others."""
-    is_narrowing = site.edit.widths and not site.edit.removed
+    is_narrowing = match.edit.widths and not match.edit.removed
     return (
-        frozenset(site.edit.widths)
+        frozenset(match.edit.widths)
         if is_narrowing
-        else (site.change.key, site.edit.subject, site.edit.resizes and site.edit.what)
+        else (match.change.key, match.edit.subject, match.edit.resizes and match.edit.what)
     )
 
 

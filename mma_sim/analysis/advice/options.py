@@ -1,4 +1,4 @@
-"""The sites that a plan may use, and what each costs."""
+"""The matches that a plan may use, and what each costs."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -12,11 +12,11 @@ from mma_sim.graphs.graph import Node
 from mma_sim.transforms.change_plan import LeftOut, PlanStep
 from mma_sim.transforms.changes import as_names
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import ChangeMatch
 
-ObstacleFinder: TypeAlias = Callable[[Site], str | None]
-Damage: TypeAlias = Callable[[Sequence[Site]], Sequence[float]]
+ObstacleFinder: TypeAlias = Callable[[ChangeMatch], str | None]
+Damage: TypeAlias = Callable[[Sequence[ChangeMatch]], Sequence[float]]
 
 _TIE_BREAK = 1e-6  # of the largest damage: between equals, fewer changes are better, and exact ones better still
 
@@ -24,20 +24,20 @@ _TIE_BREAK = 1e-6  # of the largest damage: between equals, fewer changes are be
 class Protection:
     """The submodules and nodes that must stay as they are, with all inside them. `*` matches any text."""
 
-    def __init__(self, survey: NetworkSurvey, keep: Iterable[str]) -> None:
-        self._survey = survey
+    def __init__(self, network: IndexedNetwork, keep: Iterable[str]) -> None:
+        self._network = network
         kept: list[Node] = []
         for entry in as_names(keep):
             pattern = "*".join(map(escape, entry.split("*")))
-            matches = [node for node in survey.graph.nodes if any(fnmatchcase(name, pattern) for name in _names(node))]
+            matches = [node for node in network.graph.nodes if any(fnmatchcase(name, pattern) for name in _names(node))]
             if not matches:
-                known = dict.fromkeys(name for node in survey.graph.nodes for name in _names(node))
+                known = dict.fromkeys(name for node in network.graph.nodes for name in _names(node))
                 raise unknown_name("submodule or node to keep", entry, known)
             kept += matches
         self._nodes = {node.name for node in kept}
         # A layer that reads a pruned tensor loses weights too.
         tensors = (tensor.name for node in kept for tensor in node.feature_inputs + node.outputs)
-        self._widths = survey.widths_behind(tensors) if kept else set()
+        self._widths = network.widths_behind(tensors) if kept else set()
 
     def covers(self, edit: Edit) -> bool:
         changed = [*(node.name for node in edit.removed), *edit.windows]
@@ -54,10 +54,10 @@ class ChangeCriteria:
     """Asks the caller's hooks once about each step, whatever the input size that it is found at."""
 
     def __init__(
-        self, survey: NetworkSurvey, obstacle: ObstacleFinder | None, damage: Damage | None, keep: Iterable[str]
+        self, network: IndexedNetwork, obstacle: ObstacleFinder | None, damage: Damage | None, keep: Iterable[str]
     ) -> None:
-        self.protection = Protection(survey, keep)
-        self._survey, self._obstacle, self._damage = survey, obstacle, damage
+        self.protection = Protection(network, keep)
+        self._network, self._obstacle, self._damage = network, obstacle, damage
         self._reasons: dict[Hashable, str | None] = {}
         self._damages: dict[Hashable, float] = {}
         self._left_out: dict[LeftOut, None] = {}
@@ -70,34 +70,34 @@ class ChangeCriteria:
     def left_out(self) -> tuple[LeftOut, ...]:
         return tuple(self._left_out)
 
-    def possible(self, sites: Iterable[Site]) -> list[Site]:
-        return [site for site in sites if not self.protection.covers(site.edit) and not self._reason(site)]
+    def possible(self, matches: Iterable[ChangeMatch]) -> list[ChangeMatch]:
+        return [match for match in matches if not self.protection.covers(match.edit) and not self._reason(match)]
 
-    def costs(self, survey: NetworkSurvey, sites: Sequence[Site]) -> dict[Site, float]:
-        """Damage is measured on the network as it is, so in a resized one a site that is new to it has no cost."""
-        steps = {site: PlanStep.of(site).identity for site in sites}
+    def costs(self, network: IndexedNetwork, matches: Sequence[ChangeMatch]) -> dict[ChangeMatch, float]:
+        """Damage is measured on the network as it is, so in a resized one a match that is new to it has no cost."""
+        steps = {match: PlanStep.of(match).identity for match in matches}
         if self._damage is None:
-            damages = {site: assumed_damage(survey, site) for site in sites}
+            damages = {match: assumed_damage(network, match) for match in matches}
         else:
-            if survey is self._survey:
-                self._measure({site: step for site, step in steps.items() if step not in self._damages}, self._damage)
-            known = [site for site in sites if site.change.exact or steps[site] in self._damages]
-            damages = {site: self._damages.get(steps[site], 0.0) for site in known}
+            if network is self._network:
+                self._measure({match: step for match, step in steps.items() if step not in self._damages}, self._damage)
+            known = [match for match in matches if match.change.exact or steps[match] in self._damages]
+            damages = {match: self._damages.get(steps[match], 0.0) for match in known}
         least = _TIE_BREAK * (max(damages.values(), default=0) or 1)
-        return {site: damage + least * (1 if site.change.exact else 10) for site, damage in damages.items()}
+        return {match: damage + least * (1 if match.change.exact else 10) for match, damage in damages.items()}
 
-    def _measure(self, steps: dict[Site, tuple[str, str, str]], damage: Damage) -> None:
-        sites = [site for site in steps if not site.change.exact]
-        values = [float(value) for value in damage(sites)] if sites else []
-        if len(values) != len(sites) or not all(isfinite(value) and value >= 0 for value in values):
-            raise InputError(f"damage must give a finite number from zero up for each of the {len(sites)} sites")
-        self._damages.update(zip((steps[site] for site in sites), values, strict=True))
+    def _measure(self, steps: dict[ChangeMatch, tuple[str, str, str]], damage: Damage) -> None:
+        matches = [match for match in steps if not match.change.exact]
+        values = [float(value) for value in damage(matches)] if matches else []
+        if len(values) != len(matches) or not all(isfinite(value) and value >= 0 for value in values):
+            raise InputError(f"damage must give a finite number from zero up for each of the {len(matches)} sites")
+        self._damages.update(zip((steps[match] for match in matches), values, strict=True))
 
-    def _reason(self, site: Site) -> str | None:
+    def _reason(self, match: ChangeMatch) -> str | None:
         if self._obstacle is None:
             return None
-        if (step := PlanStep.of(site).identity) not in self._reasons:
-            self._reasons[step] = self._obstacle(site)
+        if (step := PlanStep.of(match).identity) not in self._reasons:
+            self._reasons[step] = self._obstacle(match)
             if reason := self._reasons[step]:
-                self._left_out[LeftOut(site.change.key, site.edit.subject, reason)] = None
+                self._left_out[LeftOut(match.change.key, match.edit.subject, reason)] = None
         return self._reasons[step]

@@ -13,7 +13,7 @@ from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
 from mma_sim.models import OtherSettings, split_settings
 from mma_sim.parsing import InputShape
 from mma_sim.transforms.change_plan import WHOLE_MODELS_ONLY
-from mma_sim.transforms.pytorch import Record
+from mma_sim.transforms.pytorch import ModuleRecord
 from mma_sim.transforms.pytorch.records import check_changeable
 
 if TYPE_CHECKING:
@@ -34,11 +34,11 @@ def plan_changes(
     keep: Iterable[str] = (),
     min_saving: float = DEFAULT_MIN_SAVING,
     **settings: Unpack[OtherSettings],
-) -> Record:
+) -> ModuleRecord:
     """What `adapt` changes in `module` without a budget, as data that JSON can hold and `apply_changes` takes."""
     check_changeable(module)
     model_options, deployment = split_settings(input_shape=input_shape, target=target, **settings)
     model_options.refuse_part(WHOLE_MODELS_ONLY)
     planner = planner_for(module, estimate_graph(model_options.capture(module), deployment))
-    plan = planner.part_in_module(planner.by_the_rule(changes, keep, min_saving), None)
+    plan = planner.part_in_module(planner.by_paper_rule(changes, keep, min_saving), None)
     return planner.editor.apply(plan.sites).record

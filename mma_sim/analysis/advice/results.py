@@ -8,16 +8,16 @@ from mma_sim.analysis.verdicts import Verdict
 from mma_sim.cost_models.results import Estimate
 from mma_sim.cost_models.uncertainty import weak_constants
 from mma_sim.transforms.change_plan import ChangePlan, LeftOut
-from mma_sim.transforms.edits.screening import EditEffect, Site, fallback_count
+from mma_sim.transforms.edits.matches import ChangeMatch, EditEffect, fallback_count
 
 _OUTCOME_KEYS = ("time_us", "board_time_us", "busy_time_us", "call_time_us", "macs", "weight_bytes", "complete")
 
 
 @dataclass(frozen=True)
 class Suggestion:
-    """One kind of change, made at all of its sites. The figures compare two estimates of the whole network."""
+    """One kind of change, made at all of its matches. The figures compare two estimates of the whole network."""
 
-    sites: tuple[Site, ...] = field(repr=False)  # the best first
+    sites: tuple[ChangeMatch, ...] = field(repr=False)  # the best first
     estimate: Estimate = field(repr=False, compare=False)  # with this change made
     change: str
     title: str
@@ -33,10 +33,10 @@ class Suggestion:
     interface: str = ""  # what changes for the model's caller, if anything does
 
     @classmethod
-    def of(cls, sites: Sequence[Site], before: Estimate, after: Estimate) -> "Suggestion":
-        change = sites[0].change
+    def of(cls, matches: Sequence[ChangeMatch], before: Estimate, after: Estimate) -> "Suggestion":
+        change = matches[0].change
         return cls(
-            tuple(sites),
+            tuple(matches),
             after,
             change.key,
             change.title,
@@ -67,13 +67,13 @@ class Suggestion:
 
     @property
     def layers(self) -> tuple[str, ...]:
-        """One node's name for each site. It is among the `onnx_names` of a layer of the estimate."""
-        return tuple(site.edit.subject for site in self.sites)
+        """One node's name for each match. It is among the `onnx_names` of a layer of the estimate."""
+        return tuple(match.edit.subject for match in self.sites)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.figures(), "sites": [site.to_dict() for site in self.sites]}
+        return {**self.effects(), "sites": [match.to_dict() for match in self.sites]}
 
-    def figures(self) -> dict[str, Any]:
+    def effects(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("sites", "estimate")}
 
 
@@ -82,13 +82,15 @@ class EstimatedPlan:
     """A set of changes, estimated together. Without a budget it has no verdict."""
 
     before: Estimate = field(repr=False)
-    sites: tuple[Site, ...] = field(repr=False)  # any that resize tensors come first, and the rest have the new shapes
+    sites: tuple[ChangeMatch, ...] = field(
+        repr=False
+    )  # any that resize tensors come first, and the rest have the new shapes
     estimate: Estimate  # with the changes made
     verdict: Verdict | None = field(default=None, repr=False)  # on that estimate, against the whole budget
     spare_us: float = 0.0  # under the tightest time limit; below zero if even these changes miss it
-    has_time_to_spare: bool = False  # the network met its limits, so the sites are DSCs that can become standard
+    has_time_to_spare: bool = False  # the network met its limits, so the matches are DSCs that can become standard
     left_out: tuple[LeftOut, ...] = ()
-    by_measured_damage: bool = False  # otherwise the sites were chosen by rules of thumb
+    by_measured_damage: bool = False  # otherwise the matches were chosen by rules of thumb
     needs_new_interface: bool = False  # nobody asked for a change of interface, but nothing else meets the budget
 
     @property
@@ -99,11 +101,11 @@ class EstimatedPlan:
     @property
     def interface_changes(self) -> tuple[str, ...]:
         """What changes for the model's caller, in words."""
-        return tuple(f"{site.edit.what}: {site.change.interface}" for site in self.sites if site.change.interface)
+        return tuple(f"{match.edit.what}: {match.change.interface}" for match in self.sites if match.change.interface)
 
     @property
     def needs_training(self) -> bool:
-        return any(site.change.trains and not site.change.exact for site in self.sites)
+        return any(match.change.trains and not match.change.exact for match in self.sites)
 
     @property
     def change_plan(self) -> ChangePlan:

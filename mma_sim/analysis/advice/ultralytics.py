@@ -18,8 +18,8 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.transforms.change_plan import LeftOut
 from mma_sim.transforms.changes import CHANGES, as_names
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.screening import EditScreen, Site
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import ChangeMatch, EditEvaluator
 from mma_sim.transforms.edits.widths import channels_of
 from mma_sim.transforms.pytorch.ultralytics import YamlObstacles, check_matches_yaml
 from mma_sim.transforms.redesigns.blocks import REMOVE_BLOCKS
@@ -42,7 +42,7 @@ class UltralyticsPlanner(ModulePlanner):
 
     def __init__(self, module: "nn.Module", estimate: Estimate) -> None:
         check_matches_yaml(module)
-        self._survey, self._yaml_obstacle = NetworkSurvey(estimate), YamlObstacles(module, estimate.graph)
+        self._network, self._yaml_obstacle = IndexedNetwork(estimate), YamlObstacles(module, estimate.graph)
         super().__init__(module, estimate, self._lasting_obstacle)
 
     def for_budget(
@@ -58,18 +58,18 @@ class UltralyticsPlanner(ModulePlanner):
         keep, changes = as_names(keep), None if changes is None else as_names(changes)
         if budget is None:
             return self._whole(super().for_budget(None, keep=keep, changes=changes), keep, None)
-        harm = damage or (lambda sites: [assumed_damage(self._survey, site) for site in sites])
+        harm = damage or (lambda matches: [assumed_damage(self._network, match) for match in matches])
 
-        def with_free_relu(sites: Sequence[Site]) -> list[float]:
-            others = [site for site in sites if site.change is not TO_RELU]
+        def with_free_relu(matches: Sequence[ChangeMatch]) -> list[float]:
+            others = [match for match in matches if match.change is not TO_RELU]
             harms = dict(zip(others, harm(others), strict=True))
-            return [harms.get(site, 0.0) for site in sites]
+            return [harms.get(match, 0.0) for match in matches]
 
         def total_harm(plan: EstimatedPlan) -> float:
-            return sum(harm([site for site in plan.sites if not site.change.exact]))
+            return sum(harm([match for match in plan.sites if not match.change.exact]))
 
-        relus, protection = self._linked[TO_RELU.key], Protection(self._survey, keep)
-        kept = any(protection.covers(site.edit) for site in relus)
+        relus, protection = self._linked[TO_RELU.key], Protection(self._network, keep)
+        kept = any(protection.covers(match.edit) for match in relus)
         plan = self._whole(self._without_relu(budget, keep, changes, damage, kept), keep, budget)
         if relus and not kept and (not plan.meets_budget or plan.needs_training):
             other = super().for_budget(budget, keep=keep, changes=changes, damage=with_free_relu)
@@ -78,39 +78,39 @@ class UltralyticsPlanner(ModulePlanner):
                 plan = other
         return replace(plan, by_measured_damage=damage is not None)
 
-    def by_the_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> EstimatedPlan:
+    def by_paper_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> EstimatedPlan:
         keep = as_names(keep)
-        return self._whole(super().by_the_rule(changes, keep, min_saving), keep, None)
+        return self._whole(super().by_paper_rule(changes, keep, min_saving), keep, None)
 
-    def of_sites(self, sites: Sequence[Site], budget: Budget | None) -> EstimatedPlan:
-        return self._whole(super().of_sites(sites, budget), (), budget)
+    def of_matches(self, matches: Sequence[ChangeMatch], budget: Budget | None) -> EstimatedPlan:
+        return self._whole(super().of_matches(matches, budget), (), budget)
 
     def part_in_module(self, plan: EstimatedPlan, budget: Budget | None) -> EstimatedPlan:
-        reasons = {site: reason for site in plan.sites if (reason := self._yaml_obstacle(site))}
+        reasons = {match: reason for match in plan.sites if (reason := self._yaml_obstacle(match))}
         return self._without(plan, reasons, budget) if reasons else plan
 
-    def _planned(self, sites: Sequence[Site]) -> Estimate:
+    def _planned(self, matches: Sequence[ChangeMatch]) -> Estimate:
         """A stage with fewer repeats also concatenates fewer tensors, where a bypassed block would give one twice."""
-        survey = NetworkSurvey(super()._planned(sites))
-        bypassed = {site.edit.added[0].outputs[0].name for site in sites if site.change is REMOVE_BLOCKS}
+        network = IndexedNetwork(super()._planned(matches))
+        bypassed = {match.edit.added[0].outputs[0].name for match in matches if match.change is REMOVE_BLOCKS}
         edits = []
-        for node in survey.nodes("Concat"):
+        for node in network.nodes("Concat"):
             inputs = tuple(tensor for tensor in node.inputs if tensor.name not in bypassed)
             if inputs != node.inputs:
                 widths = {node.outputs[0].name: sum(map(channels_of, inputs))}
                 edits.append(Edit("", node.name, (node,), (replace(node, inputs=inputs),), widths=widths))
-        return survey.after(edits)
+        return network.after(edits)
 
-    def _lasting_obstacle(self, site: Site) -> str | None:
-        return None if site.change.exact and site.fallbacks_removed > 0 else self._yaml_obstacle(site)
+    def _lasting_obstacle(self, match: ChangeMatch) -> str | None:
+        return None if match.change.exact and match.fallbacks_removed > 0 else self._yaml_obstacle(match)
 
     def _without_relu(
         self, budget: Budget, keep: Sequence[str], changes: Iterable[str] | None, damage: Damage | None, kept: bool
     ) -> EstimatedPlan:
         """ReLU is listed as left out only if that is because some activations are `kept`."""
 
-        def obstacle(site: Site) -> str | None:
-            return _ALL_OR_NONE[TO_RELU.key] if site.change is TO_RELU else self._refusal(site)
+        def obstacle(match: ChangeMatch) -> str | None:
+            return _ALL_OR_NONE[TO_RELU.key] if match.change is TO_RELU else self._known_obstacle(match)
 
         planner = ModulePlanner(self.editor.module, self.estimate, obstacle)
         planner.allows_odd_widths = self.allows_odd_widths
@@ -118,32 +118,32 @@ class UltralyticsPlanner(ModulePlanner):
         return replace(plan, left_out=tuple(item for item in plan.left_out if kept or item.change != TO_RELU.key))
 
     @cached_property
-    def _linked(self) -> dict[str, list[Site]]:
-        """The sets of sites that can only be made together, by `_link`."""
-        screen, linked = EditScreen(self._survey), {TO_RELU.key: list[Site]()}
+    def _linked(self) -> dict[str, list[ChangeMatch]]:
+        """The sets of matches that can only be made together, by `_link`."""
+        evaluator, linked = EditEvaluator(self._network), {TO_RELU.key: list[ChangeMatch]()}
         for change in map(CHANGES.__getitem__, _ALL_OR_NONE):
-            for site in filter(None, (screen.site(change, edit) for edit in change.find(self._survey))):
-                if link := self._link(site):
-                    linked.setdefault(link, []).append(site)
+            for match in filter(None, (evaluator.evaluate(change, edit) for edit in change.find(self._network))):
+                if link := self._link(match):
+                    linked.setdefault(link, []).append(match)
         return linked
 
-    def _link(self, site: Site) -> str | None:
-        if site.change.key not in _ALL_OR_NONE or self._yaml_obstacle(site):
+    def _link(self, match: ChangeMatch) -> str | None:
+        if match.change.key not in _ALL_OR_NONE or self._yaml_obstacle(match):
             return None
-        return TO_RELU.key if site.change is TO_RELU else site.edit.removed[0].module_path
+        return TO_RELU.key if match.change is TO_RELU else match.edit.removed[0].module_path
 
     def _whole(self, plan: EstimatedPlan, keep: Iterable[str], budget: Budget | None) -> EstimatedPlan:
         """`plan` with all of each linked set that it has a part of, or with none of it if a part is to be kept."""
-        protection = Protection(self._survey, keep)
+        protection = Protection(self._network, keep)
         sets = {link: self._linked[link] for link in filter(None, map(self._link, plan.sites))}
-        kept = {link for link, sites in sets.items() if any(protection.covers(site.edit) for site in sites)}
-        wanted = [*plan.sites, *(site for link, sites in sets.items() if link not in kept for site in sites)]
-        fitting = Clashes(self._survey, wanted).first_that_fit(wanted)
-        sites = tuple(sorted(fitting, key=lambda site: self._survey.positions[site.edit.subject]))
-        reasons = {site: _ALL_OR_NONE[site.change.key] for site in sites if self._link(site) in kept}
-        return self._without(replace(plan, sites=sites), reasons, budget)
+        kept = {link for link, matches in sets.items() if any(protection.covers(match.edit) for match in matches)}
+        wanted = [*plan.sites, *(match for link, matches in sets.items() if link not in kept for match in matches)]
+        fitting = Clashes(self._network, wanted).first_that_fit(wanted)
+        matches = tuple(sorted(fitting, key=lambda match: self._network.positions[match.edit.subject]))
+        reasons = {match: _ALL_OR_NONE[match.change.key] for match in matches if self._link(match) in kept}
+        return self._without(replace(plan, sites=matches), reasons, budget)
 
-    def _without(self, plan: EstimatedPlan, reasons: dict[Site, str], budget: Budget | None) -> EstimatedPlan:
-        left_out = (LeftOut(site.change.key, site.edit.subject, reason) for site, reason in reasons.items())
-        sites = tuple(site for site in plan.sites if site not in reasons)
-        return self.judged(replace(plan, sites=sites, left_out=(*left_out, *plan.left_out)), budget)
+    def _without(self, plan: EstimatedPlan, reasons: dict[ChangeMatch, str], budget: Budget | None) -> EstimatedPlan:
+        left_out = (LeftOut(match.change.key, match.edit.subject, reason) for match, reason in reasons.items())
+        matches = tuple(match for match in plan.sites if match not in reasons)
+        return self.with_verdict(replace(plan, sites=matches, left_out=(*left_out, *plan.left_out)), budget)

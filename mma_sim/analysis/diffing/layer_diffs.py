@@ -159,14 +159,14 @@ def by_module(layers: Sequence[LayerDiff], depth: int) -> list[ModuleDiff]:
             old_paths[path(layer.new)][path(layer.old)] += 1
             new_paths[path(layer.old)][path(layer.new)] += 1
     origins = {new: counts.most_common(1)[0][0] for new, counts in old_paths.items()}
-    heirs = {old: counts.most_common(1)[0][0] for old, counts in new_paths.items()}
+    successors = {old: counts.most_common(1)[0][0] for old, counts in new_paths.items()}
     # A submodule that kept its name and none of its layers is still one submodule.
-    unmatched = {path(layer.old) for layer in layers if layer.old} - heirs.keys()
+    unmatched = {path(layer.old) for layer in layers if layer.old} - successors.keys()
     for kept in unmatched & ({path(layer.new) for layer in layers if layer.new} - origins.keys()):
-        origins[kept] = heirs[kept] = kept
+        origins[kept] = successors[kept] = kept
     groups: dict[tuple[str | None, str | None], list[LayerDiff]] = defaultdict(list)
     for layer in layers:
-        new_path = path(layer.new) if layer.new else heirs.get(path(layer.layer))
+        new_path = path(layer.new) if layer.new else successors.get(path(layer.layer))
         groups[path(layer.layer) if new_path is None else origins.get(new_path), new_path].append(layer)
     return [ModuleDiff(old_path, new_path, members) for (old_path, new_path), members in groups.items()]
 

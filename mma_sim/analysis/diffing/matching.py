@@ -92,9 +92,9 @@ def _aligned(before: _LayerGraph, after: _LayerGraph, *, of_conversions: bool) -
     old, new = before.traits(of_conversions=of_conversions), after.traits(of_conversions=of_conversions)
     unit = sum(_TIE_SCORES) * len(old) + 1  # more than all the ties together
     scores = [unit * score for score in (*_STRUCTURE_SCORES, _IDENTICAL_SCORE, _OWN_NAME_SCORE)]
-    places = align(list(old.values()), list(new.values()), [*scores, *_TIE_SCORES])
+    positions = align(list(old.values()), list(new.values()), [*scores, *_TIE_SCORES])
     old_indices, new_indices = list(old), list(new)
-    return {old_indices[old_place]: new_indices[new_place] for old_place, new_place in places}
+    return {old_indices[old_position]: new_indices[new_position] for old_position, new_position in positions}
 
 
 def _with_moved_layers(before: _LayerGraph, after: _LayerGraph, pairs: dict[int, int]) -> dict[int, int]:
@@ -131,11 +131,11 @@ def _in_running_order(
 ) -> list[LayerPair]:
     originals = {new_index: old[old_index] for old_index, new_index in pairs.items()}
     placed: list[tuple[int, LayerPair]] = [(index, (originals.get(index), layer)) for index, layer in enumerate(new)]
-    place = -1
+    position = -1
     for index, layer in enumerate(old):
-        place = pairs.get(index, place)
+        position = pairs.get(index, position)
         if index not in pairs:
-            placed.append((place, (layer, None)))
+            placed.append((position, (layer, None)))
     return [pair for _, pair in sorted(placed, key=lambda item: item[0])]
 
 

@@ -11,7 +11,7 @@ from mma_sim.cost_models.results import Estimate
 from mma_sim.files import atomic_output
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
 from mma_sim.transforms.onnx.agreement import check_agreement
 from mma_sim.transforms.onnx.editable_model import EditableModel
 from mma_sim.transforms.onnx.lowering import lowered
@@ -54,21 +54,21 @@ def _estimate_as(old: Estimate, graph: Graph) -> Estimate:
 
     What the deployment said of such a node by name, it now says of those that took its place.
     """
-    replacements, was_denied = _replacements(old.graph, graph), NetworkSurvey(old).is_denied
+    replacements, was_denied = _replacements(old.graph, graph), IndexedNetwork(old).is_denied
     deny = [entry for entry in old.deployment.deny if names_something(entry, graph, old.deployment)]
     deny += (node.name for edit in replacements if was_denied(edit.removed[0]) for node in edit.added)
     plan = replace(old.plan, deployment=replace(old.deployment, deny=tuple(deny)))
-    return NetworkSurvey(replace(old, plan=plan)).estimate_of(graph, replacements)
+    return IndexedNetwork(replace(old, plan=plan)).estimate_of(graph, replacements)
 
 
 def _replacements(old: Graph, new: Graph) -> list[Edit]:
     """Lowering names each new node after the one that it replaces: `gelu/Erf`."""
     old_nodes, new_names = {node.name: node for node in old.nodes}, {node.name for node in new.nodes}
-    heirs: dict[str, list[Node]] = {}
+    successors: dict[str, list[Node]] = {}
     for node in new.nodes:
         name = node.name
         while name and name not in old_nodes:
             name = name.rpartition("/")[0]
         if name and name not in new_names:
-            heirs.setdefault(name, []).append(node)
-    return [Edit("lowered", name, (old_nodes[name],), tuple(nodes)) for name, nodes in heirs.items()]
+            successors.setdefault(name, []).append(node)
+    return [Edit("lowered", name, (old_nodes[name],), tuple(nodes)) for name, nodes in successors.items()]

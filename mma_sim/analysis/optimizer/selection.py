@@ -11,8 +11,8 @@ from mma_sim.analysis.optimizer.results import Skipped
 from mma_sim.analysis.verdicts import check
 from mma_sim.cost_models.results import Estimate
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.screening import Site, best_together, by_change, find_sites
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
+from mma_sim.transforms.edits.matches import ChangeMatch, best_together, by_change, find_matches
 from mma_sim.transforms.rewrites import REWRITES
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ class RewriteSelection:
     def __init__(self, budget: Budget | None) -> None:
         self._budget = budget
         self._made: dict[str, Suggestion] = {}
-        # A site that is left out goes into one of these, so that the next round tries its rivals.
-        self._refused: dict[Hashable, Skipped] = {}
+        # A match that is left out goes into one of these, so that the next round tries its rivals.
+        self._blocked: dict[Hashable, Skipped] = {}
         self._over_budget: dict[Hashable, Skipped] = {}
 
     @property
@@ -40,67 +40,67 @@ class RewriteSelection:
     def skipped(self, after: Estimate) -> tuple[Skipped, ...]:
         """A refusal is of no interest once a rival has rewritten its layer, but the cost of a limit is."""
         still_there = {node.name for node in after.graph.nodes}
-        refused = [item for item in self._refused.values() if item.layer in still_there]
-        return tuple(dict.fromkeys([*self._over_budget.values(), *refused]))
+        blocked = [item for item in self._blocked.values() if item.layer in still_there]
+        return tuple(dict.fromkeys([*self._over_budget.values(), *blocked]))
 
     def rewrite(self, estimate: Estimate, file: "EditableModel | None") -> Estimate:
         """Make rewrites, in `file` too, until none is left that gains. Returns the estimate with them made."""
         for _ in range(_MAX_ROUNDS):
-            survey, left_out = NetworkSurvey(estimate), self._refused.keys() | self._over_budget.keys()
-            sites = best_together(site for site in find_sites(survey, REWRITES) if _key(site) not in left_out)
+            network, left_out = IndexedNetwork(estimate), self._blocked.keys() | self._over_budget.keys()
+            matches = best_together(match for match in find_matches(network, REWRITES) if _key(match) not in left_out)
             edits: list[Edit] = []
-            for offered in by_change(self._within_weight_limit(self._allowed(sites, file), estimate)):
-                group, trial = self._within_budget(offered, survey, edits, estimate)
+            for offered in by_change(self._within_weight_limit(self._allowed(matches, file), estimate)):
+                group, trial = self._within_budget(offered, network, edits, estimate)
                 if group and (step := Suggestion.of(group, estimate, trial)).is_gain:
-                    edits += [site.edit for site in group]
+                    edits += [match.edit for match in group]
                     earlier = self._made.get(step.change)
                     self._made[step.change] = earlier.followed_by(step) if earlier else step
                     estimate = trial
             if file:
                 file.apply(edits)
-            if not edits and len(self._refused) + len(self._over_budget) == len(left_out):
+            if not edits and len(self._blocked) + len(self._over_budget) == len(left_out):
                 break
         return estimate
 
-    def _allowed(self, sites: list[Site], file: "EditableModel | None") -> list[Site]:
-        for site in sites:
-            if file and (reason := file.objection(site.edit)):
-                self._refused[_key(site)] = Skipped(site.change.key, site.edit.subject, reason)
-        return [site for site in sites if _key(site) not in self._refused]
+    def _allowed(self, matches: list[ChangeMatch], file: "EditableModel | None") -> list[ChangeMatch]:
+        for match in matches:
+            if file and (reason := file.obstacle(match.edit)):
+                self._blocked[_key(match)] = Skipped(match.change.key, match.edit.subject, reason)
+        return [match for match in matches if _key(match) not in self._blocked]
 
-    def _within_weight_limit(self, sites: list[Site], estimate: Estimate) -> list[Site]:
+    def _within_weight_limit(self, matches: list[ChangeMatch], estimate: Estimate) -> list[ChangeMatch]:
         """Spend the room that is left for weights where a byte saves the most time."""
         limit_bytes = self._budget and self._budget.weight_limit_bytes(estimate.deployment.target)
         if not limit_bytes or (room_bytes := limit_bytes - estimate.weight_bytes) < 0:
-            return sites
-        for site in sorted(sites, key=_saving_per_weight_byte, reverse=True):
-            if site.weight_bytes_change <= room_bytes:
-                room_bytes -= max(site.weight_bytes_change, 0)
+            return matches
+        for match in sorted(matches, key=_saving_per_weight_byte, reverse=True):
+            if match.weight_bytes_change <= room_bytes:
+                room_bytes -= max(match.weight_bytes_change, 0)
             else:
-                self._leave_out(site, "weights")
-        return [site for site in sites if _key(site) not in self._over_budget]
+                self._leave_out(match, "weights")
+        return [match for match in matches if _key(match) not in self._over_budget]
 
     def _within_budget(
-        self, sites: list[Site], survey: NetworkSurvey, earlier: Sequence[Edit], estimate: Estimate
-    ) -> tuple[list[Site], Estimate]:
-        """Those of `sites` that break no limit which `estimate` meets, and the estimate with them and `earlier`."""
+        self, matches: list[ChangeMatch], network: IndexedNetwork, earlier: Sequence[Edit], estimate: Estimate
+    ) -> tuple[list[ChangeMatch], Estimate]:
+        """Those of `matches` that break no limit which `estimate` meets, and the estimate with them and `earlier`."""
 
         def with_first(count: int) -> Estimate:
-            return survey.after([*earlier, *(site.edit for site in sites[:count])])
+            return network.after([*earlier, *(match.edit for match in matches[:count])])
 
         bisections = 0
-        while sites:
-            trial = with_first(len(sites))
+        while matches:
+            trial = with_first(len(matches))
             if not (limit := self._broken_limit(estimate, trial)):
-                return sites, trial
-            # The first site with which a limit breaks goes. After a few of those, so do all that follow it.
-            counts = range(1, len(sites))
+                return matches, trial
+            # The first match with which a limit breaks goes. After a few of those, so do all that follow it.
+            counts = range(1, len(matches))
             fitting = bisect_left(counts, True, key=lambda n: bool(self._broken_limit(estimate, with_first(n))))
             bisections += 1
-            end = fitting + 1 if bisections < _MAX_BISECTIONS else len(sites)
-            for site in sites[fitting:end]:
-                self._leave_out(site, limit)
-            sites = sites[:fitting] + sites[end:]
+            end = fitting + 1 if bisections < _MAX_BISECTIONS else len(matches)
+            for match in matches[fitting:end]:
+                self._leave_out(match, limit)
+            matches = matches[:fitting] + matches[end:]
         return [], estimate
 
     def _broken_limit(self, before: Estimate, after: Estimate) -> str | None:
@@ -112,16 +112,16 @@ class RewriteSelection:
         worse = (item for item in now if _RESULTS.index(item.result) < _RESULTS.index(was.get(item.budget, "pass")))
         return next((item.budget for item in worse), None)
 
-    def _leave_out(self, site: Site, limit: str) -> None:
+    def _leave_out(self, match: ChangeMatch, limit: str) -> None:
         reason = f"it would break the limit on {limit}"
-        self._over_budget[_key(site)] = Skipped(site.change.key, site.edit.subject, reason)
+        self._over_budget[_key(match)] = Skipped(match.change.key, match.edit.subject, reason)
 
 
-def _saving_per_weight_byte(site: Site) -> float:
-    return site.call_saving_us / site.weight_bytes_change if site.weight_bytes_change > 0 else inf
+def _saving_per_weight_byte(match: ChangeMatch) -> float:
+    return match.call_saving_us / match.weight_bytes_change if match.weight_bytes_change > 0 else inf
 
 
-def _key(site: Site) -> Hashable:
-    """What a site is known by from one round to the next."""
-    added = ((node.op, node.attributes.get("kernel_shape")) for node in site.edit.added)
-    return (site.change.key, site.edit.subject, site.edit.what, *added)
+def _key(match: ChangeMatch) -> Hashable:
+    """What a match is known by from one round to the next."""
+    added = ((node.op, node.attributes.get("kernel_shape")) for node in match.edit.added)
+    return (match.change.key, match.edit.subject, match.edit.what, *added)

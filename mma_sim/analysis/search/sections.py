@@ -132,7 +132,7 @@ def totals_with_spills(sections: Sequence[Section], l3_capacity_bytes: int) -> n
     tensors_by_section, start = [], 0
     for section in sections:
         reads, writes, ends, size_bytes, dimensions, steps = section.lifetimes
-        tensors = [live[dimensions[number]][place] for number, place in enumerate(reads)]
+        tensors = [live[dimensions[number]][position] for number, position in enumerate(reads)]
         for number, step in enumerate(writes, len(reads)):
             tensor = len(sizes)
             sizes[tensor] = size_bytes[number]
@@ -152,15 +152,15 @@ def totals_with_spills(sections: Sequence[Section], l3_capacity_bytes: int) -> n
 
 def _named_steps(plan: ExecutionPlan) -> Iterator[tuple[SectionName, range]]:
     """Tasks that belong to no submodule, such as conversions, go with the next that does."""
-    places = {node.name: place for place, node in enumerate(plan.graph.nodes)}
+    positions = {node.name: position for position, node in enumerate(plan.graph.nodes)}
     labels: list[tuple[str, str | None]] = []
     label: tuple[str, str | None] = ("", None)
-    earliest_place, earliest_path = inf, ""  # in the graph, of the layers that run later
+    earliest_position, earliest_path = inf, ""  # in the graph, of the layers that run later
     for task in reversed(plan.tasks):
         if isinstance(task, LayerTask) and (path := _section_path(task.layer.node.module_path)):
-            place = places[task.layer.source_nodes[0].name]
-            if place <= earliest_place:
-                earliest_place, earliest_path = place, path
+            position = positions[task.layer.source_nodes[0].name]
+            if position <= earliest_position:
+                earliest_position, earliest_path = position, path
             label = (path, None if earliest_path == path else earliest_path)
         labels.append(label)
     seen: Counter[tuple[str, str | None]] = Counter()
@@ -192,7 +192,7 @@ def _lifetimes(
 ) -> tuple[Lifetimes, list[_TensorKey]]:
     """Those of the tasks at `steps`, and their tensors by number."""
 
-    def place(key: _TensorKey) -> int:
+    def position(key: _TensorKey) -> int:
         alike = [other for other, dimensions in live.items() if dimensions == live[key]]
         return alike.index(key) - len(alike)
 
@@ -205,7 +205,7 @@ def _lifetimes(
     read, written = [key for key in buffers if key in live], [key for key in buffers if key not in live]
     tensors = read + written
     lifetimes = Lifetimes(
-        reads=tuple(map(place, read)),
+        reads=tuple(map(position, read)),
         writes=tuple(first_steps[key] for key in written),
         ends=tuple(
             (number, last_steps[key] - steps.start) for number, key in enumerate(tensors) if last_steps[key] in steps

@@ -10,11 +10,11 @@ from mma_sim.compiler.added_layers import OUTSIDE
 from mma_sim.cost_models.results import Estimate
 from mma_sim.graphs.layers import LayerKind
 from mma_sim.reports.advice import KIND_TEXTS, change_text, matches_text, plan_heading, rough_saving_text
-from mma_sim.reports.change_effects import FigureChange, figure_changes, node_changes
+from mma_sim.reports.change_effects import MetricChange, metric_changes, node_changes
 from mma_sim.reports.findings import BrokenRule
 from mma_sim.reports.phrases import capitalised, time_text
 from mma_sim.reports.verdicts import check_rows, conclusion, verdict_notes
-from mma_sim.transforms.edits.screening import Site, by_change
+from mma_sim.transforms.edits.matches import ChangeMatch, by_change
 
 _VERDICT_TITLES = {"pass": "fits the budget", "fail": "misses the budget", "unproven": "not shown to fit the budget"}
 
@@ -34,7 +34,7 @@ class Card(NamedTuple):
     layers: Mapping[int, str]  # a few words on each layer that it is about, by the layer's index
     tag: str = ""
     headline: str = ""
-    figures: Sequence[FigureChange] = ()
+    metrics: Sequence[MetricChange] = ()
     bullets: Sequence[str] = ()  # listed after the first paragraph
 
 
@@ -71,17 +71,17 @@ def advice_cards(advice: Advice, budget: Budget | None) -> list[Card]:
     """The plan, if it changes anything, and then each change on its own."""
     estimate, indices = advice.estimate, _layer_indices(advice.estimate)
 
-    def layers_of(sites: Iterable[Site], *, titled: bool = False) -> dict[int, str]:
+    def layers_of(matches: Iterable[ChangeMatch], *, titled: bool = False) -> dict[int, str]:
         texts: dict[int, dict[str, str]] = {}
-        for site in sites:
-            for node, text in node_changes(site, estimate.graph).items():
+        for match in matches:
+            for node, text in node_changes(match, estimate.graph).items():
                 for index in indices.get(node, ()):
                     # A layer that fuses several of the nodes takes the words of the one that the change is named after.
                     own = texts.setdefault(index, {})
-                    if site.change.key not in own or node == site.edit.subject:
-                        own[site.change.key] = f"{site.change.title}: {text}" if titled else text
-            for index in _conversions(estimate, site):
-                texts.setdefault(index, {})[site.change.key] = f"{site.change.title}: " * titled + site.edit.what
+                    if match.change.key not in own or node == match.edit.subject:
+                        own[match.change.key] = f"{match.change.title}: {text}" if titled else text
+            for index in _conversions(estimate, match):
+                texts.setdefault(index, {})[match.change.key] = f"{match.change.title}: " * titled + match.edit.what
         return {index: ". ".join(own.values()) for index, own in sorted(texts.items())}
 
     cards = [
@@ -91,15 +91,15 @@ def advice_cards(advice: Advice, budget: Budget | None) -> list[Card]:
             layers_of(each.sites),
             KIND_TEXTS[each.kind],
             _saving_text(each, advice),
-            figure_changes(estimate, each.estimate, budget),
+            metric_changes(estimate, each.estimate, budget),
         )
         for each in advice.suggestions
     ]
     if (plan := advice.plan) and plan.sites:
-        figures = figure_changes(estimate, plan.estimate, budget)
-        bullets = [f"{change_text(sites)}, {matches_text(len(sites))}" for sites in by_change(plan.sites)]
+        metrics = metric_changes(estimate, plan.estimate, budget)
+        bullets = [f"{change_text(matches)}, {matches_text(len(matches))}" for matches in by_change(plan.sites)]
         layers = layers_of(plan.sites, titled=True)
-        cards.insert(0, Card("Plan for the budget", _plan_paragraphs(plan), layers, figures=figures, bullets=bullets))
+        cards.insert(0, Card("Plan for the budget", _plan_paragraphs(plan), layers, metrics=metrics, bullets=bullets))
     return cards
 
 
@@ -112,9 +112,9 @@ def _layer_indices(estimate: Estimate) -> dict[str, list[int]]:
     return indices
 
 
-def _conversions(estimate: Estimate, site: Site) -> list[int]:
-    """The layers that convert the inputs and outputs which `site` changes."""
-    ends = site.edit.inputs.keys() | site.edit.outputs.keys()
+def _conversions(estimate: Estimate, match: ChangeMatch) -> list[int]:
+    """The layers that convert the inputs and outputs which `match` changes."""
+    ends = match.edit.inputs.keys() | match.edit.outputs.keys()
     return [
         index
         for index, item in enumerate(estimate.layers if ends else ())

@@ -6,33 +6,33 @@ from typing import TypeAlias
 
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.transforms.edits.widths import (
+    channel_groups,
     channels_of,
-    joins_channels,
+    concatenates_channels,
     keeps_channels,
     mixes_channels,
     multiplies_rows,
-    tied_maps,
 )
 
 KeptChannels: TypeAlias = dict[str, list[int]]  # the channels that remain, by the name of a tensor of the graph
 Cut: TypeAlias = dict[int, list[int]]  # the indices that remain, by axis
 
 
-def followed(edited: Graph, original: Graph, chosen: KeptChannels) -> KeptChannels:
+def kept_after_edits(edited: Graph, original: Graph, chosen: KeptChannels) -> KeptChannels:
     """`chosen`, with what follows from it in the `edited` graph, whose tensors still have their old widths."""
     kept: KeptChannels = {}
-    for maps in {id(maps): maps for maps in tied_maps(edited).values()}.values():
-        if indices := next((chosen[tensor.name] for tensor in maps if tensor.name in chosen), None):
-            kept |= {tensor.name: indices for tensor in maps}
-    return spread(edited.nodes, kept, original.producers)
+    for group in {id(group): group for group in channel_groups(edited).values()}.values():
+        if indices := next((chosen[tensor.name] for tensor in group if tensor.name in chosen), None):
+            kept |= {tensor.name: indices for tensor in group}
+    return propagate_kept(edited.nodes, kept, original.producers)
 
 
-def spread(nodes: Sequence[Node], kept: KeptChannels, old_writers: Mapping[str, Node]) -> KeptChannels:
+def propagate_kept(nodes: Sequence[Node], kept: KeptChannels, old_writers: Mapping[str, Node]) -> KeptChannels:
     """`kept`, with the tensors that take their channels from those. A concatenation may have lost some inputs."""
     kept = dict(kept)
     for node in nodes:
         result = node.outputs[0]
-        if joins_channels(node):
+        if concatenates_channels(node):
             old = old_writers.get(result.name, node)
             lost_inputs = sum(map(channels_of, node.inputs)) < channels_of(result)
             if lost_inputs or any(tensor.name in kept for tensor in node.inputs):
@@ -57,8 +57,8 @@ def constant_cuts(node: Node, kept: KeptChannels) -> Iterator[tuple[int, Cut]]:
         if not tensor.constant or multiplies_rows(node):
             continue
         if is_mixing and position == 1:
-            sides = zip(weight_axes(node), (outputs, kept.get(node.inputs[0].name)), strict=True)
-            cut = {axis: indices for axis, indices in sides if indices}
+            by_axis = zip(weight_axes(node), (outputs, kept.get(node.inputs[0].name)), strict=True)
+            cut = {axis: indices for axis, indices in by_axis if indices}
         else:
             width = channels_of(node.outputs[0])
             cut = {tensor.shape.index(width): outputs} if outputs and width in tensor.shape else {}

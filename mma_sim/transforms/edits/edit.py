@@ -30,9 +30,7 @@ class Edit:
     recipes: Mapping[str, WeightRecipe] = field(default_factory=dict)  # by the new constant's name
     widths: Mapping[str, int] = field(default_factory=dict)  # new channel counts, by map; the readers follow
     fixed_size: bool = False  # it is exact at this height and width only
-    objection: Callable[[ConstantValues], str | None] | None = (
-        None  # says why it is not exact with these weights, if so
-    )
+    obstacle: Callable[[ConstantValues], str | None] | None = None  # says why it is not exact with these weights, if so
     inputs: Mapping[str, Tensor] = field(default_factory=dict)  # the network's new inputs, by the old ones' names
     outputs: Mapping[str, Tensor] = field(default_factory=dict)  # the same for outputs that follow the old ones
     windows: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # new strides, dilations and pads, by node
@@ -58,8 +56,8 @@ class Edit:
 def as_one_edit(edits: Sequence[Edit]) -> Edit:
     """`edits`, which must not clash, named after the first."""
 
-    def objection(values: ConstantValues) -> str | None:
-        return next(filter(None, (edit.objection(values) for edit in edits if edit.objection)), None)
+    def obstacle(values: ConstantValues) -> str | None:
+        return next(filter(None, (edit.obstacle(values) for edit in edits if edit.obstacle)), None)
 
     return Edit(
         f"{edits[0].what}, and {len(edits) - 1} more beside it",
@@ -69,7 +67,7 @@ def as_one_edit(edits: Sequence[Edit]) -> Edit:
         {name: recipe for edit in edits for name, recipe in edit.recipes.items()},
         {name: width for edit in edits for name, width in edit.widths.items()},
         any(edit.fixed_size for edit in edits),
-        objection,
+        obstacle,
     )
 
 

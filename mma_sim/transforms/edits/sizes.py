@@ -13,10 +13,10 @@ from mma_sim.graphs.layers import MATRIX_KINDS, LayerKind, kind_of
 _SHAPE_KEEPING_KINDS = frozenset({LayerKind.SCALE, LayerKind.LOOKUP, LayerKind.SOFTMAX, LayerKind.NORM})
 _SHAPE_KEEPING_OPS = frozenset({"Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear"})
 _BROADCASTING_OPS = frozenset({"Add", "Sub", "Mul", "Div", "Pow"})
-_PLANE_MAKING_OPS = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"})
+_SIZE_SETTING_OPS = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"})
 _IMPLIED_SETTINGS = ("shape", "sizes", "scales")  # the output's shape says the same
 _FEW_WEIGHTS = 64  # more than a box decoder's own convolution has
-_MAX_POOLED_SIDE = 8
+_MAX_POOLED_SIZE = 8
 
 
 class FixedSizeError(Exception):
@@ -33,10 +33,10 @@ def with_sizes(graph: Graph, inputs: Mapping[str, Tensor], windows: Mapping[str,
 
 def pools_to_fixed_size(node: Node) -> bool:
     """Whether `node` is what an adaptive pool is exported as: large windows that give a few values."""
-    if node.op not in ("AveragePool", "MaxPool") or len(plane := node.outputs[0].shape[2:]) != 2:
+    if node.op not in ("AveragePool", "MaxPool") or len(spatial_shape := node.outputs[0].shape[2:]) != 2:
         return False
-    is_coarse = max(plane) <= _MAX_POOLED_SIDE and min(node.attributes["strides"]) > 2
-    return (plane == (1, 1) or is_coarse) and not any(node.attributes["pads"])
+    is_coarse = max(spatial_shape) <= _MAX_POOLED_SIZE and min(node.attributes["strides"]) > 2
+    return (spatial_shape == (1, 1) or is_coarse) and not any(node.attributes["pads"])
 
 
 class _Resizing:
@@ -44,7 +44,7 @@ class _Resizing:
         self._changed = dict(inputs)
         # What each old height and width has become, as last seen. A Resize goes to the size of an earlier tensor.
         images = (tensor for tensor in graph.inputs if len(tensor.shape) == 4)
-        self._planes: dict[Shape, Shape] = {old.shape[2:]: self.now(old).shape[2:] for old in images}
+        self._spatial_shapes: dict[Shape, Shape] = {old.shape[2:]: self.now(old).shape[2:] for old in images}
         weighted = (node.outputs[0] for node in graph.nodes if _has_weights(node))
         self._before_weights = {node.name for node in leading_to(graph.nodes, weighted)}
 
@@ -62,8 +62,8 @@ class _Resizing:
                 raise FixedSizeError(old.name)
             if after.shape != before.shape:
                 self._changed[before.name] = after
-            if len(before.shape) == 4 and old.op in _PLANE_MAKING_OPS:
-                self._planes[before.shape[2:]] = after.shape[2:]
+            if len(before.shape) == 4 and old.op in _SIZE_SETTING_OPS:
+                self._spatial_shapes[before.shape[2:]] = after.shape[2:]
         return node
 
     def _with_outputs(self, old: Node, node: Node) -> Node:
@@ -72,7 +72,7 @@ class _Resizing:
         if old.op in ("Resize", "Expand"):
             shapes = [self._enlarged(old, node)]
         elif old.op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
-            shapes = [_reshaped(old, node, self._planes)]
+            shapes = [_reshaped(old, node, self._spatial_shapes)]
         elif old.op == "Split":
             shapes = [_other_axes_follow(old, node, {old.attributes["axis"]}, result) for result in old.outputs]
         elif old.op in _BROADCASTING_OPS or kind_of(old) is LayerKind.ELEMENTWISE:
@@ -93,13 +93,13 @@ class _Resizing:
 
     def _enlarged(self, old: Node, node: Node) -> Shape:
         before, source, result = old.inputs[0].shape, node.inputs[0].shape, old.outputs[0].shape
-        if len(result) == 4 and result[2:] in self._planes:
-            return result[:2] + self._planes[result[2:]]
+        if len(result) == 4 and result[2:] in self._spatial_shapes:
+            return result[:2] + self._spatial_shapes[result[2:]]
         if before == source:
             return result
         if len(before) != len(result):
             raise FixedSizeError(old.name)
-        return tuple(side * new // was for side, new, was in zip(result, source, before, strict=True))
+        return tuple(dim * new // was for dim, new, was in zip(result, source, before, strict=True))
 
     def _with_grids_fitted(self, old: Node, node: Node) -> Node:
         """After the last weights, a constant for each position is a detector's grid, which is made for the size."""
@@ -122,18 +122,18 @@ def _has_weights(node: Node) -> bool:
 
 def _with_windows_fitted(node: Node) -> Node:
     axes = list(zip(node.inputs[0].shape[2:], node.outputs[0].shape[2:], strict=True))
-    if any(side < count for side, count in axes):
+    if any(dim < count for dim, count in axes):
         raise FixedSizeError(node.name)
-    strides = tuple(side // count for side, count in axes)
-    kernel = tuple(side - (count - 1) * (side // count) for side, count in axes)
+    strides = tuple(dim // count for dim, count in axes)
+    kernel = tuple(dim - (count - 1) * (dim // count) for dim, count in axes)
     return replace(node, attributes={**node.attributes, "kernel_shape": kernel, "strides": strides})
 
 
 def _broadcast(old: Node, shapes: Sequence[Shape]) -> Shape:
-    axes = [set(sides) - {1} for sides in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    if any(len(sides) > 1 for sides in axes):
+    axes = [set(dims) - {1} for dims in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(dims) > 1 for dims in axes):
         raise FixedSizeError(old.name)
-    return tuple(max(sides, default=1) for sides in reversed(axes))
+    return tuple(max(dims, default=1) for dims in reversed(axes))
 
 
 def _window(old: Node, node: Node) -> Shape:
@@ -142,8 +142,8 @@ def _window(old: Node, node: Node) -> Shape:
         kernel, dilations, pads = (each.attributes[name] for name in ("kernel_shape", "dilations", "pads"))
         axes = zip(each.inputs[0].shape[2:], each.attributes["strides"], strict=True)
         return [
-            (side + pads[axis] + pads[axis + len(kernel)] - (kernel[axis] - 1) * dilations[axis] - 1, stride)
-            for axis, (side, stride) in enumerate(axes)
+            (dim + pads[axis] + pads[axis + len(kernel)] - (kernel[axis] - 1) * dilations[axis] - 1, stride)
+            for axis, (dim, stride) in enumerate(axes)
         ]
 
     result = old.outputs[0].shape
@@ -152,16 +152,16 @@ def _window(old: Node, node: Node) -> Shape:
 
 
 def _transposed_window(old: Node, node: Node) -> Shape:
-    sides = (tensor.shape[2:] for tensor in (old.outputs[0], node.inputs[0], old.inputs[0]))
-    axes = zip(*sides, old.attributes["strides"], strict=True)
-    return old.outputs[0].shape[:2] + tuple(side + (new - was) * stride for side, new, was, stride in axes)
+    dims = (tensor.shape[2:] for tensor in (old.outputs[0], node.inputs[0], old.inputs[0]))
+    axes = zip(*dims, old.attributes["strides"], strict=True)
+    return old.outputs[0].shape[:2] + tuple(dim + (new - was) * stride for dim, new, was, stride in axes)
 
 
 def _other_axes_follow(old: Node, node: Node, fixed_axes: set[int], result: Tensor) -> Shape:
     before, source = old.inputs[0].shape, node.inputs[0].shape
     if any(before[axis] != source[axis] for axis in fixed_axes):
         raise FixedSizeError(old.name)
-    return tuple(result.shape[axis] if axis in fixed_axes else side for axis, side in enumerate(source))
+    return tuple(result.shape[axis] if axis in fixed_axes else dim for axis, dim in enumerate(source))
 
 
 def _concatenated(old: Node, node: Node) -> Shape:
@@ -192,17 +192,17 @@ def _reduced(old: Node, node: Node) -> Shape:
     source, settings = node.inputs[0].shape, old.attributes
     axes = (settings["axis"],) if "axis" in settings else settings.get("axes", range(2, len(source)))
     if len(old.outputs[0].shape) == len(source):
-        return tuple(1 if axis in axes else side for axis, side in enumerate(source))
-    return tuple(side for axis, side in enumerate(source) if axis not in axes)
+        return tuple(1 if axis in axes else dim for axis, dim in enumerate(source))
+    return tuple(dim for axis, dim in enumerate(source) if axis not in axes)
 
 
-def _reshaped(old: Node, node: Node, planes: Mapping[Shape, Shape]) -> Shape:
+def _reshaped(old: Node, node: Node, spatial_shapes: Mapping[Shape, Shape]) -> Shape:
     """Axes are matched in runs of equal product. A run that changes must become one axis, or a known plane."""
     sources = [(was, new) for was, new in zip(old.inputs[0].shape, node.inputs[0].shape, strict=True) if was > 1]
     shape = list(old.outputs[0].shape)
     if 0 in shape:
         raise FixedSizeError(old.name)
-    results = [axis for axis, side in enumerate(shape) if side > 1]
+    results = [axis for axis, dim in enumerate(shape) if dim > 1]
     while sources:
         run, axes = [sources.pop()], [results.pop()]
         while (taken := prod(was for was, _ in run)) != (given := prod(shape[axis] for axis in axes)):
@@ -212,11 +212,11 @@ def _reshaped(old: Node, node: Node, planes: Mapping[Shape, Shape]) -> Shape:
                 axes.append(results.pop())
         if any(was != new for was, new in run):
             size, axes = prod(new for _, new in run), axes[::-1]
-            sides = (size,) if len(axes) == 1 else planes.get(tuple(shape[axis] for axis in axes), ())
-            if prod(sides) != size or not sides:
+            dims = (size,) if len(axes) == 1 else spatial_shapes.get(tuple(shape[axis] for axis in axes), ())
+            if prod(dims) != size or not dims:
                 raise FixedSizeError(old.name)
-            for axis, side in zip(axes, sides, strict=True):
-                shape[axis] = side
+            for axis, dim in zip(axes, dims, strict=True):
+                shape[axis] = dim
     return tuple(shape)
 
 
@@ -229,14 +229,14 @@ def _product(old: Node, node: Node) -> Shape:
 
 def _scaled(old: Node, node: Node) -> Shape:
     axes = list(zip(old.outputs[0].shape, node.inputs[0].shape, old.inputs[0].shape, strict=True))
-    if any(side * new % was for side, new, was in axes):
+    if any(dim * new % was for dim, new, was in axes):
         raise FixedSizeError(old.name)
-    return tuple(side * new // was for side, new, was in axes)
+    return tuple(dim * new // was for dim, new, was in axes)
 
 
 def _padded(old: Node, node: Node) -> Shape:
     axes = zip(old.outputs[0].shape, node.inputs[0].shape, old.inputs[0].shape, strict=True)
-    return tuple(side + new - was for side, new, was in axes)
+    return tuple(dim + new - was for dim, new, was in axes)
 
 
 # Each takes the node as it was and the node with its new inputs, and gives the new output's shape.

@@ -7,7 +7,7 @@ from mma_sim.graphs.cutting import read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import LayerKind, kind_of
 
-_PLANE_BY_PLANE = frozenset(
+_CHANNEL_WISE_KINDS = frozenset(
     {LayerKind.ELEMENTWISE, LayerKind.SCALE, LayerKind.LOOKUP, LayerKind.POOL, LayerKind.RESIZE, LayerKind.DEPTHWISE}
 )
 _KEEPING_OPS = frozenset(
@@ -26,19 +26,19 @@ def free_widths(graph: Graph) -> list[list[Tensor]]:
     Dense layers write and read any count. The network's own inputs and outputs, and what is split, reshaped or read
     in groups, fix it. A set whose first map is a concatenation follows its inputs.
     """
-    sets = tied_maps(graph)
+    sets = channel_groups(graph)
     fixed = {id(sets[tensor.name]) for tensor in graph.inputs + graph.outputs if tensor.name in sets}
     sources: dict[int, list[Node]] = {}
     for node in graph.nodes:
-        if mixes_channels(node) or joins_channels(node):
+        if mixes_channels(node) or concatenates_channels(node):
             sources.setdefault(id(sets[node.outputs[0].name]), []).append(node)
         elif not keeps_channels(node):
             fixed.update(id(sets[tensor.name]) for tensor in node.feature_inputs + node.outputs)
-    fixed.update(key for key, nodes in sources.items() if len(nodes) > 1 and any(map(joins_channels, nodes)))
+    fixed.update(key for key, nodes in sources.items() if len(nodes) > 1 and any(map(concatenates_channels, nodes)))
     for node in reversed(graph.nodes):
-        if joins_channels(node) and id(sets[node.outputs[0].name]) in fixed:
+        if concatenates_channels(node) and id(sets[node.outputs[0].name]) in fixed:
             fixed.update(id(sets[tensor.name]) for tensor in node.feature_inputs)
-    return list({id(maps): maps for maps in sets.values() if id(maps) not in fixed}.values())
+    return list({id(tensors): tensors for tensors in sets.values() if id(tensors) not in fixed}.values())
 
 
 def with_widths(nodes: Iterable[Node], widths: Mapping[str, int]) -> list[Node]:
@@ -56,14 +56,14 @@ def with_widths(nodes: Iterable[Node], widths: Mapping[str, int]) -> list[Node]:
 
 def keeps_widths_free(old: Sequence[Node], new: Sequence[Node]) -> bool:
     """Whether `new` nodes follow a change of width in the tensors round them just as the `old` ones did."""
-    if not all(mixes_channels(node) or joins_channels(node) or keeps_channels(node) for node in new):
+    if not all(mixes_channels(node) or concatenates_channels(node) or keeps_channels(node) for node in new):
         return False
-    old_sets, new_sets = (tied_maps(Graph("", read_from_outside(nodes), (), tuple(nodes))) for nodes in (old, new))
+    old_sets, new_sets = (channel_groups(Graph("", read_from_outside(nodes), (), tuple(nodes))) for nodes in (old, new))
     pairs = {(id(old_sets[name]), id(new_sets[name])) for name in old_sets.keys() & new_sets.keys()}
     return len(pairs) == len({one for one, _ in pairs}) == len({other for _, other in pairs})
 
 
-def tied_maps(graph: Graph) -> dict[str, list[Tensor]]:
+def channel_groups(graph: Graph) -> dict[str, list[Tensor]]:
     """For each map, the list of those that share its channels. Tied maps have the very same list."""
     leaders: dict[str, str] = {}
 
@@ -96,7 +96,7 @@ def mixes_channels(node: Node) -> bool:
     return is_product and not node.attributes.get("transA") and node.inputs[1].constant
 
 
-def joins_channels(node: Node) -> bool:
+def concatenates_channels(node: Node) -> bool:
     return node.op == "Concat" and node.attributes["axis"] == 1
 
 
@@ -110,30 +110,30 @@ def multiplies_rows(node: Node) -> bool:
 def keeps_channels(node: Node) -> bool:
     if multiplies_rows(node):
         return not node.inputs[0].constant
-    if len(node.outputs) > 1 or not (node.op in _KEEPING_OPS or kind_of(node) in _PLANE_BY_PLANE):
+    if len(node.outputs) > 1 or not (node.op in _KEEPING_OPS or kind_of(node) in _CHANNEL_WISE_KINDS):
         return False
-    result, maps = node.outputs[0], node.feature_inputs
-    is_spread = [channels_of(tensor) == 1 and len(tensor.shape) == len(result.shape) for tensor in maps]
-    agreeing = all(_follows(tensor, node) or spread for tensor, spread in zip(maps, is_spread, strict=True))
-    return agreeing and any(_follows(tensor, node) for tensor in maps)
+    result, tensors = node.outputs[0], node.feature_inputs
+    is_spread = [channels_of(tensor) == 1 and len(tensor.shape) == len(result.shape) for tensor in tensors]
+    agreeing = all(_follows(tensor, node) or spread for tensor, spread in zip(tensors, is_spread, strict=True))
+    return agreeing and any(_follows(tensor, node) for tensor in tensors)
 
 
 def _refitted(node: Node, changed: Mapping[str, Tensor], widths: Mapping[str, int]) -> Node:
     inputs = [changed.get(tensor.name, tensor) for tensor in node.inputs]
-    maps = [channels_of(tensor) for tensor in inputs if not tensor.constant]
+    tensors = [channels_of(tensor) for tensor in inputs if not tensor.constant]
     old_width, attributes = channels_of(node.outputs[0]), node.attributes
-    if joins_channels(node):
+    if concatenates_channels(node):
         width = sum(map(channels_of, inputs))
     else:
-        width = widths.get(node.outputs[0].name, max(maps) if keeps_channels(node) else old_width)
+        width = widths.get(node.outputs[0].name, max(tensors) if keeps_channels(node) else old_width)
     if multiplies_rows(node) or node.op == "Reshape":
         attributes = {key: value for key, value in attributes.items() if key != "shape"}
     elif node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
-        groups = max(maps[0] * attributes.get("group", 1) // channels_of(node.inputs[0]), 1)
+        groups = max(tensors[0] * attributes.get("group", 1) // channels_of(node.inputs[0]), 1)
         groups = 1 if attributes.get("group", 1) == 1 else groups
         outputs_first = node.op == "Conv" or attributes.get("transB")
-        sides = (width, maps[0] // groups) if outputs_first else (maps[0], width // groups)
-        inputs[1] = replace(inputs[1], shape=sides + inputs[1].shape[2:], parameters=None)
+        dims = (width, tensors[0] // groups) if outputs_first else (tensors[0], width // groups)
+        inputs[1] = replace(inputs[1], shape=dims + inputs[1].shape[2:], parameters=None)
         inputs[2:] = [_resized(bias, old_width, width) for bias in inputs[2:]]
         attributes = {**attributes, "group": groups} if "group" in attributes else attributes
     else:

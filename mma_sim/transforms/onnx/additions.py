@@ -48,7 +48,7 @@ class NodeBuilder:
         return results
 
 
-def take_bytes(model: ir.Model, image: ImageInput, normalisation: PixelScaling) -> None:
+def add_uint8_input(model: ir.Model, image: ImageInput, normalisation: PixelScaling) -> None:
     """Make the image a uint8 input of the same name, followed by Cast, Add and Mul."""
     graph, name = model.graph, image.tensor.name
     pixels, builder = next(value for value in graph.inputs if value.name == name), NodeBuilder(model.graph)
@@ -63,7 +63,7 @@ def take_bytes(model: ir.Model, image: ImageInput, normalisation: PixelScaling) 
     graph.insert_before(graph[0], builder.nodes)
 
 
-def give_labels(model: ir.Model, labelling: Labelling) -> None:
+def add_uint8_labels(model: ir.Model, labelling: Labelling) -> None:
     """Replace the first output by `labels`."""
     builder, result = NodeBuilder(model.graph), model.graph.outputs[0]
     if labelling.class_axis is not None:

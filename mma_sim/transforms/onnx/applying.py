@@ -1,4 +1,4 @@
-"""Making a plan's sites in an ONNX model with weights."""
+"""Making a plan's matches in an ONNX model with weights."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -13,14 +13,14 @@ from onnx import helper
 from mma_sim.errors import InputError
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.onnx_reader import graph_from_proto
-from mma_sim.transforms.edits.cuts import followed
+from mma_sim.transforms.edits.cuts import kept_after_edits
 from mma_sim.transforms.edits.edit import Edit, apply_edits
-from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.matches import ChangeMatch
 from mma_sim.transforms.edits.widths import mixes_channels
 from mma_sim.transforms.onnx import editing
-from mma_sim.transforms.onnx.additions import Labelling, give_labels, take_bytes
+from mma_sim.transforms.onnx.additions import Labelling, add_uint8_input, add_uint8_labels
 from mma_sim.transforms.onnx.editable_model import EditableModel
-from mma_sim.transforms.onnx.first_weights import with_first_weights
+from mma_sim.transforms.onnx.initial_weights import with_initial_weights
 from mma_sim.transforms.onnx.pruning import cutting_edits, is_cut, largest_channels
 from mma_sim.transforms.onnx.weights import load_with_weights
 from mma_sim.transforms.pixels import ChannelValues, ImageInput, PixelScaling, image_input, normalisation_for
@@ -29,7 +29,7 @@ _STATE_THEIR_SIZE = ("Reshape", "Resize", "Expand")
 
 
 class OnnxEditor:
-    """Makes sites in copies of one model, whose inputs it fixes at the shapes of `graph`.
+    """Makes matches in copies of one model, whose inputs it fixes at the shapes of `graph`.
 
         editor = OnnxEditor(estimate.graph)
         plan = choose_changes(estimate, budget, obstacle=editor.obstacle)
@@ -54,11 +54,11 @@ class OnnxEditor:
             raise InputError(f"{graph.name} does not have all its weights, so it cannot be changed")
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         self._normalisation = normalisation_for(image_input(graph), metadata, mean, scale)
-        self._node_objections: dict[str, str | None] = {}
+        self._node_obstacles: dict[str, str | None] = {}
 
-    def obstacle(self, site: Site) -> str | None:
-        """Why the model cannot take `site`; None if it can."""
-        edit = site.edit
+    def obstacle(self, match: ChangeMatch) -> str | None:
+        """Why the model cannot take `match`; None if it can."""
+        edit = match.edit
         if edit.resizes:
             try:
                 self._resized([edit])
@@ -67,28 +67,28 @@ class OnnxEditor:
             return None
         if edit.inputs and self._normalisation is None:
             return "the mean and scale of the input are not known"
-        # A site that was found in the resized network can be run only by `apply`, which resizes the model first.
-        if site.change.exact and all(self._graph.producers.get(node.outputs[0].name) == node for node in edit.removed):
-            return self._file.objection(edit)
-        return (self._file.placement_objection(edit) if edit.removed else None) or self._pruning_objection(edit)
+        # A match that was found in the resized network can be run only by `apply`, which resizes the model first.
+        if match.change.exact and all(self._graph.producers.get(node.outputs[0].name) == node for node in edit.removed):
+            return self._file.obstacle(edit)
+        return (self._file.placement_obstacle(edit) if edit.removed else None) or self._pruning_obstacle(edit)
 
-    def apply(self, sites: Sequence[Site]) -> onnx.ModelProto:
-        """A model with `sites` made and its weights inside. New weights come from the old ones where they can."""
-        graph, model = self._resized([site.edit for site in sites if site.edit.resizes])
-        inner = [site for site in sites if site.edit.removed or site.edit.widths]
-        edits = [site.edit if site.change.exact else with_first_weights(site.edit) for site in inner]
+    def apply(self, matches: Sequence[ChangeMatch]) -> onnx.ModelProto:
+        """A model with `matches` made and its weights inside. New weights come from the old ones where they can."""
+        graph, model = self._resized([match.edit for match in matches if match.edit.resizes])
+        inner = [match for match in matches if match.edit.removed or match.edit.widths]
+        edits = [match.edit if match.change.exact else with_initial_weights(match.edit) for match in inner]
         file = EditableModel(graph, model)
         widths = {name: width for edit in edits for name, width in edit.widths.items()}
         chosen = largest_channels(graph, widths, file.weight_of)
-        for site, edit in zip(inner, edits, strict=True):
-            if edit.removed and (reason := file.objection(edit) if site.change.exact else file.prepare(edit)):
-                raise InputError(f"'{site.change.key}' cannot be made at '{edit.subject}': {reason}")
+        for match, edit in zip(inner, edits, strict=True):
+            if edit.removed and (reason := file.obstacle(edit) if match.change.exact else file.prepare(edit)):
+                raise InputError(f"'{match.change.key}' cannot be made at '{edit.subject}': {reason}")
         file.apply([edit for edit in edits if edit.removed])
-        wide, narrow = apply_edits(graph, [replace(edit, widths={}) for edit in edits]), apply_edits(graph, edits)
-        _make(file, list(cutting_edits(wide, narrow, followed(wide, graph, chosen))) if widths else [])
-        model = _with_shapes(file.finished(), narrow)
-        if ends := [site.edit for site in sites if site.edit.added and not site.edit.removed]:
-            model = self._with_new_ends(model, narrow, ends)
+        unpruned, pruned = apply_edits(graph, [replace(edit, widths={}) for edit in edits]), apply_edits(graph, edits)
+        _make(file, list(cutting_edits(unpruned, pruned, kept_after_edits(unpruned, graph, chosen))) if widths else [])
+        model = _with_shapes(file.finished(), pruned)
+        if ends := [match.edit for match in matches if match.edit.added and not match.edit.removed]:
+            model = self._with_new_ends(model, pruned, ends)
         return model
 
     @cached_property
@@ -111,7 +111,7 @@ class OnnxEditor:
                 raise InputError("the file holds constants for one size; change the model and export it again")
         return graph, model
 
-    def _pruning_objection(self, edit: Edit) -> str | None:
+    def _pruning_obstacle(self, edit: Edit) -> str | None:
         graph, pending = self._graph, list(edit.widths)
         kept = {name: [0] for name in pending}
         while pending:
@@ -120,22 +120,22 @@ class OnnxEditor:
                 if not mixes_channels(node) and node.outputs[0].name not in kept:
                     kept[node.outputs[0].name] = [0]
                     pending.append(node.outputs[0].name)
-                if is_cut(node, kept) and (reason := self._node_objection(node)):
+                if is_cut(node, kept) and (reason := self._node_obstacle(node)):
                     return reason
         return None
 
-    def _node_objection(self, node: Node) -> str | None:
-        if node.name not in self._node_objections:
-            self._node_objections[node.name] = self._file.placement_objection(Edit("", node.name, (node,), (node,)))
-        return self._node_objections[node.name]
+    def _node_obstacle(self, node: Node) -> str | None:
+        if node.name not in self._node_obstacles:
+            self._node_obstacles[node.name] = self._file.placement_obstacle(Edit("", node.name, (node,), (node,)))
+        return self._node_obstacles[node.name]
 
     def _with_new_ends(self, source: onnx.ModelProto, graph: Graph, edits: Sequence[Edit]) -> onnx.ModelProto:
         model = editing.parsed(source)
         for tensor in graph.inputs:
             if any(tensor.name in edit.inputs for edit in edits):
-                take_bytes(model, ImageInput(tensor, 1), self._known_normalisation())
+                add_uint8_input(model, ImageInput(tensor, 1), self._known_normalisation())
         if any(edit.outputs for edit in edits):
-            give_labels(model, Labelling(graph.outputs[0], 1))
+            add_uint8_labels(model, Labelling(graph.outputs[0], 1))
         return onnx.shape_inference.infer_shapes(ir.to_proto(model))
 
     def _known_normalisation(self) -> PixelScaling:

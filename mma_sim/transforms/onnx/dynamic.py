@@ -49,7 +49,7 @@ class OtherSizes:
         graphs = {other.inputs: other for other in (*self._near(), far) if other and other.inputs != graph.inputs}
         most_values = max(_MOST_VALUES_RUN, 4 * _input_values(graph))
         self.to_run = [other for other in graphs.values() if _input_values(other) <= most_values]
-        self.maps_to_run = list(map(feature_maps, self.to_run))
+        self.tensors_to_run = list(map(feature_maps, self.to_run))
         self.steady = _steady_tensors([graph, *graphs.values()]) if far else set()
 
     def _near(self) -> Iterator[Graph | None]:

@@ -11,7 +11,7 @@ from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.onnx_reader import graph_from_proto
 from mma_sim.transforms.edits.edit import Array, Edit, in_order
 from mma_sim.transforms.onnx import agreement, dynamic, editing
-from mma_sim.transforms.onnx.parts import part_behind, part_model
+from mma_sim.transforms.onnx.parts import part_computing, part_model
 from mma_sim.transforms.onnx.translation import Translation, missing_operator, translate
 from mma_sim.transforms.onnx.weights import external_tensors, has_stripped_weights, load_with_weights
 
@@ -33,13 +33,13 @@ class EditableModel:
         self._graph, self._model = graph, editing.parsed(source)
         self._opset = min(editing.standard_opset(self._model), onnx.defs.onnx_opset_version())
         self._values = _values_by_name(self._model.graph)
-        self._maps = dynamic.feature_maps(graph)
+        self._tensors = dynamic.feature_maps(graph)
         self._require_whole_model()
         self.has_weights = not (data_files is None or has_stripped_weights(source) or self._takes_weights_as_inputs())
         self._sizes = dynamic.OtherSizes(source, graph)
         self._translations: dict[Edit, Translation] = {}
 
-    def placement_objection(self, edit: Edit) -> str | None:
+    def placement_obstacle(self, edit: Edit) -> str | None:
         """Why the file's nodes cannot be replaced as `edit` asks, if they cannot."""
         nodes = [source for node in edit.removed if (source := self._source_of(node)) is not None]
         if len(nodes) < len(edit.removed) or not edit.needed <= self._values.keys():
@@ -47,7 +47,7 @@ class EditableModel:
         if op := missing_operator(edit, self._opset):
             return f"opset {self._opset} has no suitable {op}; export at a later one"
         inputs = [value for node in nodes for value in editing.operands(node)]
-        helpers = editing.upstream(inputs, self._maps)  # they work out the nodes' weights and settings
+        helpers = editing.upstream(inputs, self._tensors)  # they work out the nodes' weights and settings
         writers = [value.producer() for value in inputs]
         if any(node is not None and node.op_type == "DequantizeLinear" for node in [*helpers, *writers]):
             return "it is quantised; change the float model, then quantise that"
@@ -57,7 +57,7 @@ class EditableModel:
 
     def prepare(self, edit: Edit) -> str | None:
         """Get ready for an edit that need not keep the function. Returns why it cannot be made, if it cannot."""
-        if reason := self.placement_objection(edit):
+        if reason := self.placement_obstacle(edit):
             return reason
         try:
             translation = self._translations[edit] = translate(edit, self._opset, self.weight_of)
@@ -68,15 +68,15 @@ class EditableModel:
                 value.name = f"{value.name}_new"
         return None
 
-    def objection(self, edit: Edit) -> str | None:
+    def obstacle(self, edit: Edit) -> str | None:
         """Why the exact `edit` cannot be made here, if it cannot. With weights, the last test is to run it."""
-        if reason := self.placement_objection(edit):
+        if reason := self.placement_obstacle(edit):
             return reason
         nodes = [source for node in edit.removed if (source := self._source_of(node)) is not None]
         if self._sizes.is_dynamic and self._depends_on_size(edit, nodes):
             return _ONE_SIZE_ONLY
         try:
-            if edit.objection and self.has_weights and (reason := edit.objection(self.weight_of)):
+            if edit.obstacle and self.has_weights and (reason := edit.obstacle(self.weight_of)):
                 return reason
             translation = translate(edit, self._opset, self.weight_of if self.has_weights else None)
             new_names = {value.name for value in translation.outputs + translation.initializers} - _written(
@@ -121,13 +121,13 @@ class EditableModel:
 
     def _takes_weights_as_inputs(self) -> bool:
         graph = self._model.graph
-        others = {value for value in graph.inputs if value.name not in self._maps and not value.is_initializer()}
+        others = {value for value in graph.inputs if value.name not in self._tensors and not value.is_initializer()}
         live_nodes = editing.upstream(graph.outputs) if others else ()
         return any(value in others for node in live_nodes for value in editing.operands(node))
 
     def _insert(self, edit: Edit, translation: Translation) -> list[ir.Value]:
         """Put the new nodes into the graph, and return the tensors that they take the place of."""
-        graph, maps = self._model.graph, {tensor.name: tensor for node in edit.added for tensor in node.outputs}
+        graph, tensors = self._model.graph, {tensor.name: tensor for node in edit.added for tensor in node.outputs}
         for name, placeholder in translation.inputs.items():
             ir.convenience.replace_all_uses_with(placeholder, self._values[name])
         for value in translation.initializers:
@@ -135,20 +135,20 @@ class EditableModel:
             if self._model.ir_version < editing.FIRST_IR_WITH_FREE_INITIALIZERS and value.const_value is not None:
                 value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape.numpy())
                 graph.inputs.append(value)
-        new = {value.name: value for value in translation.outputs if value.name and value.name in maps}
+        new = {value.name: value for value in translation.outputs if value.name and value.name in tensors}
         replaced = {name: self._values[name] for name in new if name in self._values}
         # TIDL wants recorded shapes, so the new tensors have them wherever the old ones do.
         for name in new if self.source.graph.value_info and not self._sizes.is_dynamic else ():
             new[name].dtype, new[name].shape = (
-                ir.DataType.from_numpy(np.dtype(maps[name].dtype)),
-                ir.Shape(maps[name].shape),
+                ir.DataType.from_numpy(np.dtype(tensors[name].dtype)),
+                ir.Shape(tensors[name].shape),
             )
         graph.insert_before(next(filter(None, map(self._source_of, edit.removed))), translation.nodes)
         editing.take_over(list(replaced.values()), [new[name] for name in replaced])
         self._values |= new
-        self._maps |= maps
+        self._tensors |= tensors
         if edit.needed <= self._sizes.steady:
-            self._sizes.steady.update(maps)
+            self._sizes.steady.update(tensors)
         return list(replaced.values())
 
     def _source_of(self, node: Node) -> ir.Node | None:
@@ -162,7 +162,7 @@ class EditableModel:
 
     def _depends_on_size(self, edit: Edit, nodes: Sequence[ir.Node]) -> bool:
         settings = [value for node in nodes if node.op_type != "Reshape" for value in editing.operands(node)]
-        if any(node.op_type in ("Shape", "Size") for node in editing.upstream(settings, self._maps)):
+        if any(node.op_type in ("Shape", "Size") for node in editing.upstream(settings, self._tensors)):
             return True
         # A pool that takes another's place is not removed, but its padding too was compared at one size only.
         reused = [self._values.get(node.inputs[0].name) for node in edit.added if node.op == "Identity"]
@@ -180,11 +180,11 @@ class EditableModel:
         """Run the old nodes and the new ones alone, at every size at which the whole model will be run."""
         results = [tensor for node in edit.added for tensor in node.outputs if tensor.name in self._values]
         names = [tensor.name for tensor in results]
-        old = part_behind([self._values[name] for name in names], self._maps, _written(edit.removed), self._model)
-        needed = [self._maps[name] for name in translation.inputs]
+        old = part_computing([self._values[name] for name in names], self._tensors, _written(edit.removed), self._model)
+        needed = [self._tensors[name] for name in translation.inputs]
         new = part_model(translation.nodes, needed, names, self._model)
         inputs = sorted({info.name for info in old.graph.input} | edit.needed)
-        sizes = {tuple(maps[name] for name in inputs): None for maps in self._maps_at_each_size(inputs)}
+        sizes = {tuple(tensors[name] for name in inputs): None for tensors in self._tensors_at_each_size(inputs)}
         session, allowed = agreement.RuntimeSession(new), agreement.tolerance(agreement.REWRITE_TOLERANCE, results)
         for index, (feeds, expected) in enumerate(agreement.reference_runs(old, list(sizes))):
             try:
@@ -197,8 +197,12 @@ class EditableModel:
                 return _ONE_SIZE_ONLY if index else f"when run, its result differs by {worst:.2g} of the largest value"
         return None
 
-    def _maps_at_each_size(self, names: Sequence[str]) -> list[dict[str, Tensor]]:
-        return [maps for maps in (self._maps, *self._sizes.maps_to_run) if all(name in maps for name in names)]
+    def _tensors_at_each_size(self, names: Sequence[str]) -> list[dict[str, Tensor]]:
+        return [
+            tensors
+            for tensors in (self._tensors, *self._sizes.tensors_to_run)
+            if all(name in tensors for name in names)
+        ]
 
     def weight_of(self, node: Node, index: int) -> Array:
         if (source := self._source_of(node)) is None:
@@ -211,8 +215,8 @@ class EditableModel:
         assert value is not None
         if (array := editing.stored_array(value)) is not None:
             return array
-        part = part_behind([value], self._maps, (), self._model)
-        inputs = agreement.seeded_inputs(self._maps[info.name] for info in part.graph.input)
+        part = part_computing([value], self._tensors, (), self._model)
+        inputs = agreement.seeded_inputs(self._tensors[info.name] for info in part.graph.input)
         return agreement.run(part, inputs)[str(value.name)]
 
 

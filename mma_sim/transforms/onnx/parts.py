@@ -11,8 +11,8 @@ from mma_sim.graphs.graph import Tensor
 from mma_sim.transforms.onnx import editing
 
 
-def part_behind(
-    results: Sequence[ir.Value], maps: Mapping[str, Tensor], inner: Collection[str], whole: ir.Model
+def part_computing(
+    results: Sequence[ir.Value], tensors: Mapping[str, Tensor], inner: Collection[str], whole: ir.Model
 ) -> onnx.ModelProto:
     """The nodes behind `results`, back to the first feature maps that are not `inner`. Those are its inputs."""
     nodes: dict[ir.Node, None] = {}
@@ -20,8 +20,8 @@ def part_behind(
     pending = list(results)
     while pending:
         value = pending.pop()
-        if (name := str(value.name)) in maps and name not in inner:
-            inputs[name] = maps[name]
+        if (name := str(value.name)) in tensors and name not in inner:
+            inputs[name] = tensors[name]
         elif (node := value.producer()) is not None and node not in nodes:
             nodes[node] = None
             pending += editing.operands(node)

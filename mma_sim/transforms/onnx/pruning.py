@@ -9,7 +9,7 @@ import numpy as np
 from mma_sim.graphs.graph import Graph, Node
 from mma_sim.transforms.edits.cuts import Cut, KeptChannels, constant_cuts, weight_axes
 from mma_sim.transforms.edits.edit import Array, ConstantValues, Edit, WeightRecipe
-from mma_sim.transforms.edits.widths import mixes_channels, tied_maps
+from mma_sim.transforms.edits.widths import channel_groups, mixes_channels
 
 _STATE_THEIR_SHAPE = ("Reshape", "Resize")
 
@@ -17,7 +17,7 @@ _STATE_THEIR_SHAPE = ("Reshape", "Resize")
 def largest_channels(graph: Graph, widths: Mapping[str, int], values: ConstantValues) -> KeptChannels:
     """For each group in `widths`, by all the layers that write it, each with an equal say."""
     kept: KeptChannels = {}
-    groups = tied_maps(graph)
+    groups = channel_groups(graph)
     for name, width in widths.items():
         if name in kept or name not in groups:
             continue
@@ -44,17 +44,15 @@ def is_cut(node: Node, kept: KeptChannels) -> bool:
     return any(constant_cuts(node, kept)) or (states_shape and node.outputs[0].name in kept)
 
 
-def cutting_edits(wide: Graph, narrow: Graph, kept: KeptChannels) -> Iterator[Edit]:
+def cutting_edits(unpruned: Graph, pruned: Graph, kept: KeptChannels) -> Iterator[Edit]:
     """One for each node that changes. The two graphs have the same nodes."""
-    for old, new in zip(wide.nodes, narrow.nodes, strict=True):
+    for old, new in zip(unpruned.nodes, pruned.nodes, strict=True):
         if not is_cut(old, kept):
             continue
         inputs = list(new.inputs)
         recipes: dict[str, WeightRecipe] = {}
         for position, cut in constant_cuts(old, kept):
-            shape = tuple(
-                len(cut[axis]) if axis in cut else side for axis, side in enumerate(old.inputs[position].shape)
-            )
+            shape = tuple(len(cut[axis]) if axis in cut else dim for axis, dim in enumerate(old.inputs[position].shape))
             inputs[position] = replace(inputs[position], name=f"{old.name}/pruned_{position}", shape=shape)
             recipes[inputs[position].name] = partial(_cut, old, position, cut)
         yield Edit("pruned", old.name, (old,), (replace(new, inputs=tuple(inputs)),), recipes)

@@ -10,16 +10,16 @@ from typing import Any
 from torch import nn
 
 from mma_sim.graphs.graph import Graph
-from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.matches import ChangeMatch
 from mma_sim.transforms.pytorch.editor import AppliedChanges, ModuleEditor
 from mma_sim.transforms.pytorch.interface import WithInterface, trainable_network
-from mma_sim.transforms.pytorch.records import Record, rebuild
+from mma_sim.transforms.pytorch.records import ModuleRecord, rebuild
 
 __all__ = [
     "AppliedChanges",
-    "Record",
+    "ModuleRecord",
     "WithInterface",
-    "apply_sites",
+    "apply_matches",
     "editor_for",
     "obstacle",
     "rebuild",
@@ -27,20 +27,20 @@ __all__ = [
 ]
 
 
-def obstacle(module: nn.Module, graph: Graph, site: Site) -> str | None:
-    """Why `module`, whose capture is `graph`, cannot take `site`; None if it can."""
-    return editor_for(module, graph).obstacle(site)
+def obstacle(module: nn.Module, graph: Graph, match: ChangeMatch) -> str | None:
+    """Why `module`, whose capture is `graph`, cannot take `match`; None if it can."""
+    return editor_for(module, graph).obstacle(match)
 
 
-def apply_sites(
-    module: nn.Module, graph: Graph, sites: Sequence[Site], channel_scores: Mapping[str, Any] | None = None
+def apply_matches(
+    module: nn.Module, graph: Graph, matches: Sequence[ChangeMatch], channel_scores: Mapping[str, Any] | None = None
 ) -> AppliedChanges:
-    """A copy of `module` with `sites` made.
+    """A copy of `module` with `matches` made.
 
     `channel_scores` has a score for each output channel, by the path of a convolution or a linear layer. The best
     channels are kept: by default, those with the largest weights.
     """
-    return editor_for(module, graph).apply(sites, channel_scores)
+    return editor_for(module, graph).apply(matches, channel_scores)
 
 
 def editor_for(module: nn.Module, graph: Graph) -> ModuleEditor:

@@ -1,4 +1,4 @@
-"""From sites in a module's Graph to the record that makes them in the module."""
+"""From matches in a module's Graph to the record that makes them in the module."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from mma_sim.graphs.capture.calls import SubmoduleCall, values_in
 from mma_sim.graphs.graph import Graph, Shape, Tensor
 from mma_sim.graphs.names import UniqueNames
 from mma_sim.transforms.edits.edit import apply_edits
-from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.matches import ChangeMatch
 from mma_sim.transforms.pytorch.interface import split_interface
 from mma_sim.transforms.pytorch.layers import size_of
 from mma_sim.transforms.pytorch.new_layers import NewLayers
@@ -33,7 +33,7 @@ from mma_sim.transforms.pytorch.placement import (
 )
 from mma_sim.transforms.pytorch.programs import variables_in
 from mma_sim.transforms.pytorch.pruning import Pruner
-from mma_sim.transforms.pytorch.records import Record, RecordEntry, changed_copy, check_changeable
+from mma_sim.transforms.pytorch.records import ModuleRecord, RecordEntry, changed_copy, check_changeable
 from mma_sim.transforms.pytorch.resizing import new_resizes, window_entries
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
@@ -41,15 +41,15 @@ from mma_sim.transforms.pytorch.tracing import CannotApplyError
 @dataclass(frozen=True)
 class AppliedChanges:
     module: nn.Module
-    record: Record  # `rebuild` makes the same structure from it
+    record: ModuleRecord  # `rebuild` makes the same structure from it
     kept_outputs: Mapping[str, list[int]]  # the channels that remain, by the path of each narrowed original submodule
 
 
 @dataclass(eq=False)
 class _Placed:
-    """A piece of a site, and either the calls that it swaps or the forward() that it goes into."""
+    """A piece of a match, and either the calls that it swaps or the forward() that it goes into."""
 
-    site: Site
+    match: ChangeMatch
     piece: Piece
     layers: NewLayers
     chain: list[SubmoduleCall] = field(default_factory=list)
@@ -57,7 +57,7 @@ class _Placed:
 
 
 class ModuleEditor:
-    """Makes sites in copies of one module. `graph` is its capture."""
+    """Makes matches in copies of one module. `graph` is its capture."""
 
     def __init__(self, module: nn.Module, graph: Graph) -> None:
         check_changeable(module)
@@ -67,84 +67,84 @@ class ModuleEditor:
             raise InputError(f"the graph is not that of the whole of {graph.name}, so the module cannot be changed")
         self._placer, self._pruner = Placer(self.capture), Pruner(self.capture)
 
-    def obstacles(self, sites: Sequence[Site]) -> list[str | None]:
-        """Why each site cannot be made, if all the others that can are made too.
+    def obstacles(self, matches: Sequence[ChangeMatch]) -> list[str | None]:
+        """Why each match cannot be made, if all the others that can are made too.
 
-        A submodule that runs several times can then change, if the sites change each of its calls alike.
+        A submodule that runs several times can then change, if the matches change each of its calls alike.
         """
         swaps: Counter[Hashable] = Counter()
-        for site in sites:
+        for match in matches:
             with suppress(CannotApplyError):
-                swaps.update(self._swaps(list(self._pieces(site))))
-        return [self._obstacle(site, swaps) for site in sites]
+                swaps.update(self._swaps(list(self._pieces(match))))
+        return [self._obstacle(match, swaps) for match in matches]
 
-    def obstacle(self, site: Site) -> str | None:
-        return self.obstacles([site])[0]
+    def obstacle(self, match: ChangeMatch) -> str | None:
+        return self.obstacles([match])[0]
 
-    def apply(self, sites: Sequence[Site], channel_scores: Mapping[str, Any] | None = None) -> AppliedChanges:
+    def apply(self, matches: Sequence[ChangeMatch], channel_scores: Mapping[str, Any] | None = None) -> AppliedChanges:
         try:
-            resized = apply_edits(self.graph, [site.edit for site in sites if site.edit.resizes])
-            placed = [each for site in sites for each in self._pieces(site)]
-            placed += self._new_resizes(sites, resized)
+            resized = apply_edits(self.graph, [match.edit for match in matches if match.edit.resizes])
+            placed = [each for match in matches for each in self._pieces(match)]
+            placed += self._new_resizes(matches, resized)
             swaps = Counter(self._swaps(placed))
             for each in placed:
                 self._settle(each, swaps)
             record, paths = self._entries(placed, resized)
-            record = [entry for site in sites for entry in window_entries(self.capture, site)] + record
+            record = [entry for match in matches for entry in window_entries(self.capture, match)] + record
             weights = {name: values for each in placed for name, values in each.layers.weights(paths[each]).items()}
             new_tensors = {key: path for each in placed for key, path in each.layers.tensors(paths[each]).items()}
-            narrowings, kept_outputs = self._pruner.narrowings(sites, new_tensors, channel_scores or {})
-            record += [*narrowings, *(entry for site in sites for entry in self._interface_entries(site))]
+            narrowings, kept_outputs = self._pruner.narrowings(matches, new_tensors, channel_scores or {})
+            record += [*narrowings, *(entry for match in matches for entry in self._interface_entries(match))]
         except CannotApplyError as error:
             raise InputError(f"{self.graph.name} cannot take the changes: {error}") from None
         return AppliedChanges(changed_copy(self.module, record, weights), record, kept_outputs)
 
-    def _obstacle(self, site: Site, swaps: Counter[Hashable]) -> str | None:
+    def _obstacle(self, match: ChangeMatch, swaps: Counter[Hashable]) -> str | None:
         try:
-            placed = list(self._pieces(site))
+            placed = list(self._pieces(match))
             for each in placed:
                 self._settle(each, swaps)
             self._entries(placed, self.graph)
-            self._pruner.check(site.edit)
-            list(self._interface_entries(site))
-            if site.edit.resizes:
-                self._check_resizing(site)
+            self._pruner.check(match.edit)
+            list(self._interface_entries(match))
+            if match.edit.resizes:
+                self._check_resizing(match)
         except CannotApplyError as error:
             return str(error)
         return None
 
-    def _check_resizing(self, site: Site) -> None:
+    def _check_resizing(self, match: ChangeMatch) -> None:
         """Only a run shows whether forward() follows the new sizes as the Graph does."""
-        list(window_entries(self.capture, site))
-        planned = apply_edits(self.graph, [site.edit])
+        list(window_entries(self.capture, match))
+        planned = apply_edits(self.graph, [match.edit])
         try:
             shapes = {tensor.name: tensor.shape for tensor in planned.inputs}
-            found = capture_module(self.apply([site]).module, shapes, self.graph.name)
+            found = capture_module(self.apply([match]).module, shapes, self.graph.name)
         except InputError as error:
             raise CannotApplyError(f"the module does not run at the new size: {error}") from None
         if [tensor.shape for tensor in found.outputs] != [tensor.shape for tensor in planned.outputs]:
             raise CannotApplyError("the module's outputs do not follow the new size as those of its graph do")
 
-    def _new_resizes(self, sites: Sequence[Site], resized: Graph) -> Iterator[_Placed]:
+    def _new_resizes(self, matches: Sequence[ChangeMatch], resized: Graph) -> Iterator[_Placed]:
         """Where no swap or splice can be made, forward() may work the factor out from the sizes by itself."""
-        removed = {node.name for site in sites for node in site.edit.removed}
-        for site in sites:
-            for piece in new_resizes(self.capture, site.edit, resized) if site.edit.windows else ():
+        removed = {node.name for match in matches for node in match.edit.removed}
+        for match in matches:
+            for piece in new_resizes(self.capture, match.edit, resized) if match.edit.windows else ():
                 if removed.isdisjoint(piece.removed_names):
                     with suppress(CannotApplyError):
                         placed = _Placed(
-                            site, piece, NewLayers(self.capture, site, piece), self._placer.chain(piece) or []
+                            match, piece, NewLayers(self.capture, match, piece), self._placer.chain(piece) or []
                         )
                         self._settle(placed, Counter(self._swaps([placed])))
                         self._entries([placed], resized)
                         yield placed
 
-    def _pieces(self, site: Site) -> Iterator[_Placed]:
-        for piece in pieces_of(split_interface(self.graph, site.edit)[0]):
+    def _pieces(self, match: ChangeMatch) -> Iterator[_Placed]:
+        for piece in pieces_of(split_interface(self.graph, match.edit)[0]):
             self._placer.check(piece)
             chain = self._placer.chain(piece) or []
-            layers = NewLayers(self.capture, site, piece)
-            yield _Placed(site, piece, layers, [] if layers.is_size_bound and len(chain) > 1 else chain)
+            layers = NewLayers(self.capture, match, piece)
+            yield _Placed(match, piece, layers, [] if layers.is_size_bound and len(chain) > 1 else chain)
 
     def _swaps(self, placed: Sequence[_Placed]) -> Iterator[Hashable]:
         """One key for each swap. Swaps with the same key put the same layers in the same place."""
@@ -158,7 +158,7 @@ class ModuleEditor:
         if not placed.chain or any(self._placer.calls_by_slot[self._placer.slot(c)] != count for c in placed.chain):
             placed.chain, placed.scope = [], self._placer.scope(placed.piece)
 
-    def _entries(self, placed: Sequence[_Placed], resized: Graph) -> tuple[Record, dict[_Placed, str]]:
+    def _entries(self, placed: Sequence[_Placed], resized: Graph) -> tuple[ModuleRecord, dict[_Placed, str]]:
         """The swaps and splices, and the path of each piece's layers."""
         spliced = [(each, each.scope) for each in placed if each.scope]
         scopes = dict(zip((each for each, _ in spliced), merged_scopes([scope for _, scope in spliced]), strict=True))
@@ -198,14 +198,14 @@ class ModuleEditor:
             entry["sizes"] = [size_of(_shape_in(resized, each)) for each in given if isinstance(each, Tensor)]
         return entry
 
-    def _interface_entries(self, site: Site) -> Iterator[RecordEntry]:
+    def _interface_entries(self, match: ChangeMatch) -> Iterator[RecordEntry]:
         whole = self.capture.calls[0]
-        for side, name, piece in split_interface(self.graph, site.edit)[1]:
-            tensors = values_in(Tensor, whole.arguments if side == "input" else whole.result)
+        for end, name, piece in split_interface(self.graph, match.edit)[1]:
+            tensors = values_in(Tensor, whole.arguments if end == "input" else whole.result)
             if name not in (names := [tensor.name for tensor in tensors]):
-                raise CannotApplyError(f"forward() has no plain {side} for the tensor {name}")
-            layers = NewLayers(self.capture, site, piece, holds_values=True)
-            yield {"change": site.change.key, "modules": [], side: names.index(name), "layers": layers.described}
+                raise CannotApplyError(f"forward() has no plain {end} for the tensor {name}")
+            layers = NewLayers(self.capture, match, piece, holds_values=True)
+            yield {"change": match.change.key, "modules": [], end: names.index(name), "layers": layers.described}
 
 
 def _shape_in(graph: Graph, tensor: Tensor) -> Shape:
@@ -217,7 +217,7 @@ def _shape_in(graph: Graph, tensor: Tensor) -> Shape:
 
 def _entry(placed: _Placed, calls: Sequence[SubmoduleCall]) -> RecordEntry:
     return {
-        "change": placed.site.change.key,
+        "change": placed.match.change.key,
         "modules": [call.path for call in calls],
         "kinds": [type(call.module).__name__ for call in calls],
         "layers": placed.layers.described,
@@ -231,7 +231,7 @@ def _splice_path(placed: _Placed, scope: SubmoduleCall, calls: Sequence[Submodul
         if isinstance(call.result, Tensor) and [call.result.name] == outputs:
             relative_path(scope, call)
             return call.path
-    wanted = f"{scope.path}.{re.sub(r'[^a-z0-9]+', '_', placed.site.change.key)}".lstrip(".")
+    wanted = f"{scope.path}.{re.sub(r'[^a-z0-9]+', '_', placed.match.change.key)}".lstrip(".")
     while hasattr(scope.module, (path := names.take(wanted)).rpartition(".")[2]):
         pass
     return path

@@ -48,8 +48,8 @@ def _through(layers: nn.ModuleDict, value: Any) -> Any:
 def split_interface(graph: Graph, edit: Edit) -> tuple[Edit, list[tuple[str, str, Piece]]]:
     """The part of `edit` that is inside the network, and the nodes around it by their side and their tensor's name."""
     if edit.added and (edit.inputs or edit.outputs):
-        side, (name,) = ("input", edit.inputs) if edit.inputs else ("output", edit.outputs)
-        return replace(edit, added=()), [(side, name, Piece((), edit.added))]
+        end, (name,) = ("input", edit.inputs) if edit.inputs else ("output", edit.outputs)
+        return replace(edit, added=()), [(end, name, Piece((), edit.added))]
     ops = [node.op for node in edit.added]
     if "ArgMax" not in ops or any(node.op in ("ArgMax", "ArgMin") for node in edit.removed):
         return edit, []

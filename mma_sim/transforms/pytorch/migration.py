@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from mma_sim.errors import InputError, unknown_name
-from mma_sim.transforms.pytorch.first_weights import is_dsc
+from mma_sim.transforms.pytorch.initial_weights import is_dsc
 
 _CHANGES = ("relu", "dsc", "standard")
 _POINTWISE = {"strides": [1, 1], "dilations": [1, 1], "pads": [0] * 4, "group": 1}

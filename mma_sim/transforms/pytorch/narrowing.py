@@ -7,7 +7,7 @@ from torch import nn
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.transforms.edits.cuts import Cut, KeptChannels, weight_axes
-from mma_sim.transforms.edits.widths import mixes_channels, tied_maps
+from mma_sim.transforms.edits.widths import channel_groups, mixes_channels
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
 _SIZE_ATTRIBUTES = ("num_features", "num_parameters")
@@ -16,7 +16,7 @@ _SIZE_ATTRIBUTES = ("num_features", "num_parameters")
 def choose_channels(graph: Graph, widths: Mapping[str, int], scores_of: Callable[[Node], torch.Tensor]) -> KeptChannels:
     """The best channels of each tied set, by the scores of all the layers that write it. Each has an equal say."""
     kept: KeptChannels = {}
-    sets = tied_maps(graph)
+    sets = channel_groups(graph)
     for name, width in widths.items():
         if name in kept or name not in sets:
             continue
@@ -40,9 +40,9 @@ def stored_cut(constant: Tensor, cut: Cut, path: str, shape: Sequence[int]) -> C
     widths = {constant.shape[axis]: indices for axis, indices in cut.items()}
     if len(shape) == 2 and tuple(shape[::-1]) == constant.shape:
         return {1 - axis: indices for axis, indices in cut.items()}
-    if sum(side > 1 for side in shape) > 1 or (len(widths) < len(cut)):
+    if sum(dim > 1 for dim in shape) > 1 or (len(widths) < len(cut)):
         raise CannotApplyError(f"forward() reshapes the weight {path}, so its channels cannot be followed")
-    return {axis: widths[side] for axis, side in enumerate(shape) if side in widths}
+    return {axis: widths[dim] for axis, dim in enumerate(shape) if dim in widths}
 
 
 def narrow(module: nn.Module, cuts: Mapping[str, Cut]) -> None:

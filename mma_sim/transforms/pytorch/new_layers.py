@@ -13,8 +13,8 @@ from mma_sim.graphs.capture.calls import ModuleCapture
 from mma_sim.graphs.capture.fake_tensors import NeedsDataError
 from mma_sim.graphs.graph import Node, Tensor
 from mma_sim.transforms.edits.edit import Array
-from mma_sim.transforms.edits.screening import Site
-from mma_sim.transforms.onnx.first_weights import with_first_weights
+from mma_sim.transforms.edits.matches import ChangeMatch
+from mma_sim.transforms.onnx.initial_weights import with_initial_weights
 from mma_sim.transforms.pytorch.layers import describe_layers, is_tensor, tensor_paths, unsupported, with_even_pads
 from mma_sim.transforms.pytorch.pieces import Piece
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
@@ -23,29 +23,31 @@ _CARRIED_ON_REBUILDING = ("dsc", "standard")  # by `carry_weights`, so that a st
 
 
 class NewLayers:
-    def __init__(self, capture: ModuleCapture, site: Site, piece: Piece, *, holds_values: bool = False) -> None:
+    def __init__(self, capture: ModuleCapture, match: ChangeMatch, piece: Piece, *, holds_values: bool = False) -> None:
         """With `holds_values`, the description has every constant in it, since no state_dict will."""
         if node := next(filter(unsupported, piece.added), None):
             raise CannotApplyError(f"it adds a {node.op}, which has no PyTorch form here")
-        if site.change.exact and not piece.removed_names.isdisjoint(capture.uneven_pools):
+        if match.change.exact and not piece.removed_names.isdisjoint(capture.uneven_pools):
             raise CannotApplyError("the adaptive pool's windows differ in size, so the rewrite would not be exact")
-        if site.edit.fixed_size and piece.has_trained_weights and any(map(_holds_a_size, piece.added)):
+        if match.edit.fixed_size and piece.has_trained_weights and any(map(_holds_a_size, piece.added)):
             raise CannotApplyError("it holds at one input size only, so the module could run at no other")
         # Layers with no weights can stay beside the new ones, for other sizes.
         is_weightless = not (
             piece.has_trained_weights or holds_values or any(node.op == "Conv" for node in piece.added)
         )
-        may_miss_a_size = is_weightless and not site.change.exact and all(map(_resamples, (piece.removed, piece.added)))
-        is_fixed = site.edit.fixed_size and not piece.has_trained_weights
-        self.is_size_bound = is_fixed or (may_miss_a_size and not site.edit.resizes and not site.change.interface)
-        edit = site.edit
-        if not site.change.exact and site.change.key not in _CARRIED_ON_REBUILDING and edit.removed:
-            edit = with_first_weights(edit)
+        may_miss_a_size = (
+            is_weightless and not match.change.exact and all(map(_resamples, (piece.removed, piece.added)))
+        )
+        is_fixed = match.edit.fixed_size and not piece.has_trained_weights
+        self.is_size_bound = is_fixed or (may_miss_a_size and not match.edit.resizes and not match.change.interface)
+        edit = match.edit
+        if not match.change.exact and match.change.key not in _CARRIED_ON_REBUILDING and edit.removed:
+            edit = with_initial_weights(edit)
             biased = {node.name: node for node in edit.added}
             piece = replace(piece, added=tuple(biased.get(node.name, node) for node in piece.added))
         self._capture, self._edit, self._piece = capture, edit, piece
         self._nodes = self._with_bias(list(with_even_pads(piece.added)))
-        self._is_trained = not holds_values and (piece.has_trained_weights or not site.change.exact)
+        self._is_trained = not holds_values and (piece.has_trained_weights or not match.change.exact)
         self._holds_values = holds_values
 
     @cached_property

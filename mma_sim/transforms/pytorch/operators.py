@@ -29,8 +29,8 @@ def settings_of(node: Node) -> dict[str, Any]:
         case "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze":
             return {"shape": found.get("shape") if -1 in found.get("shape", ()) else _relative_shape(old, new)}
         case "Expand":
-            sides = (1,) * (len(new) - len(old)) + old
-            return {"shape": [after if after != before else 1 for before, after in zip(sides, new, strict=True)]}
+            dims = (1,) * (len(new) - len(old)) + old
+            return {"shape": [after if after != before else 1 for before, after in zip(dims, new, strict=True)]}
         case "Slice":
             cuts = zip(found["axes"], found["starts"], found["ends"], found["steps"], strict=True)
             return {"cuts": [[axis, start, min(end - old[axis], 0), step] for axis, start, end, step in cuts]}
@@ -55,11 +55,11 @@ def _relative_shape(old: Sequence[int], new: Sequence[int]) -> list[int]:
 
 
 def _reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x.reshape([side or x.shape[axis] for axis, side in enumerate(shape)])
+    return x.reshape([dim or x.shape[axis] for axis, dim in enumerate(shape)])
 
 
 def _expand(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x.expand([-1 if side == 1 and len(shape) - axis <= x.dim() else side for axis, side in enumerate(shape)])
+    return x.expand([-1 if dim == 1 and len(shape) - axis <= x.dim() else dim for axis, dim in enumerate(shape)])
 
 
 def _slice(x: Tensor, cuts: Sequence[Sequence[int]]) -> Tensor:

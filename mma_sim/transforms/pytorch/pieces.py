@@ -45,9 +45,9 @@ def pieces_of(edit: Edit) -> Iterator[Piece]:
     writers = {node.outputs[0].name: node for node in edit.removed}
     same = {new.outputs[0].name for new in edit.added if _only_follows(writers.get(new.outputs[0].name), new)}
     removed, added = (
-        [node for node in side if node.outputs[0].name not in same] for side in (edit.removed, edit.added)
+        [node for node in group if node.outputs[0].name not in same] for group in (edit.removed, edit.added)
     )
-    old, new = ({tensor.name for node in side for tensor in node.outputs} for side in (removed, added))
+    old, new = ({tensor.name for node in group for tensor in node.outputs} for group in (removed, added))
     nodes, inside, links = [*removed, *added], old ^ new, networkx.Graph()
     for index, node in enumerate(nodes):
         links.add_edges_from((index, tensor.name) for tensor in node.outputs)

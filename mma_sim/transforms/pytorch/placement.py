@@ -120,7 +120,7 @@ class Placer:
                 removed.append(step)
         if missing := [tensor for tensor in (*piece.inputs, *piece.outputs) if tensor.name not in traced.givers]:
             raise CannotApplyError(f"{describe_call(scope.call)} has no variable for the tensor {missing[0].name}")
-        inputs, outputs = ([traced.givers[tensor.name] for tensor in side] for side in (piece.inputs, piece.outputs))
+        inputs, outputs = ([traced.givers[tensor.name] for tensor in group] for group in (piece.inputs, piece.outputs))
         splice = Splice("", inputs, removed, outputs)
         for steps in traced.programs.values():
             spliced(steps, [splice])

@@ -13,12 +13,12 @@ from mma_sim.errors import InputError
 from mma_sim.graphs.capture import capture_calls
 from mma_sim.graphs.capture.calls import ModuleCapture
 from mma_sim.graphs.graph import Node, Tensor
-from mma_sim.transforms.edits.cuts import Cut, KeptChannels, constant_cuts, followed, spread
+from mma_sim.transforms.edits.cuts import Cut, KeptChannels, constant_cuts, kept_after_edits, propagate_kept
 from mma_sim.transforms.edits.edit import Edit, apply_edits
-from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.matches import ChangeMatch
 from mma_sim.transforms.edits.widths import mixes_channels
 from mma_sim.transforms.pytorch import narrowing
-from mma_sim.transforms.pytorch.records import Record, narrowing_entry
+from mma_sim.transforms.pytorch.records import ModuleRecord, narrowing_entry
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
 Cuts = dict[str, tuple[Sequence[int], Cut]]  # each tensor's old shape and what remains of it, by its path
@@ -42,19 +42,22 @@ class Pruner:
                 raise CannotApplyError(f"the weight {path} is used in {self._readers[path]} places")
 
     def narrowings(
-        self, sites: Sequence[Site], new_tensors: Mapping[tuple[str, int], str], channel_scores: Mapping[str, Any]
-    ) -> tuple[Record, dict[str, list[int]]]:
+        self,
+        matches: Sequence[ChangeMatch],
+        new_tensors: Mapping[tuple[str, int], str],
+        channel_scores: Mapping[str, Any],
+    ) -> tuple[ModuleRecord, dict[str, list[int]]]:
         """The record's entries, and the channels that remain of each submodule's output.
 
         `new_tensors` has the paths of the added nodes' weights.
         """
-        narrowing_sites = [site for site in sites if site.edit.widths]
-        if not narrowing_sites:
+        pruning_matches = [match for match in matches if match.edit.widths]
+        if not pruning_matches:
             return [], {}
-        widths = {name: width for site in narrowing_sites for name, width in site.edit.widths.items()}
+        widths = {name: width for match in pruning_matches for name, width in match.edit.widths.items()}
         chosen = narrowing.choose_channels(self._graph, widths, lambda node: self._scores(node, channel_scores))
-        edited = apply_edits(self._graph, [replace(site.edit, widths={}) for site in sites])
-        kept = followed(edited, self._graph, chosen)
+        edited = apply_edits(self._graph, [replace(match.edit, widths={}) for match in matches])
+        kept = kept_after_edits(edited, self._graph, chosen)
         kept_outputs = dict(_kept_outputs(self._capture, kept))
         cuts = self._cuts_outside_the_graph(kept_outputs) | self._stored_cuts(
             self._capture, edited.nodes, kept, new_tensors
@@ -104,7 +107,7 @@ class Pruner:
             for call in capture.calls
             if call.path in kept_outputs and isinstance(call.result, Tensor)
         }
-        cuts = self._stored_cuts(capture, capture.log, spread(capture.log, seeds, {}))
+        cuts = self._stored_cuts(capture, capture.log, propagate_kept(capture.log, seeds, {}))
         return {path: cut for path, cut in cuts.items() if path not in self._readers}
 
     @cached_property

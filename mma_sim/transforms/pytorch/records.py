@@ -21,7 +21,7 @@ from torch import nn
 
 from mma_sim.errors import InputError, unknown_name
 from mma_sim.transforms.edits.cuts import Cut
-from mma_sim.transforms.pytorch.first_weights import carry_weights
+from mma_sim.transforms.pytorch.initial_weights import carry_weights
 from mma_sim.transforms.pytorch.interface import WithInterface
 from mma_sim.transforms.pytorch.layers import AtPlannedSize, build_layers
 from mma_sim.transforms.pytorch.migration import migrated
@@ -32,7 +32,7 @@ from mma_sim.transforms.pytorch.splicing import Splice, spliced
 from mma_sim.transforms.pytorch.tracing import CannotApplyError, trace
 
 RecordEntry: TypeAlias = dict[str, Any]
-Record: TypeAlias = list[RecordEntry]
+ModuleRecord: TypeAlias = list[RecordEntry]
 
 _DAMAGE = (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, StopIteration, TypeError, ValueError)
 
@@ -77,7 +77,7 @@ def check_changeable(module: nn.Module) -> None:
         raise InputError("a TorchScript module cannot be changed; adapt the Python module that it was made from")
 
 
-def without_interface(record: Sequence[RecordEntry]) -> Record:
+def without_interface(record: Sequence[RecordEntry]) -> ModuleRecord:
     """The record of the trainable network alone."""
     return [entry for entry in record if not _is_interface(entry)]
 
@@ -207,7 +207,7 @@ def _with_interface(network: nn.Module, entries: Sequence[RecordEntry]) -> nn.Mo
     if not entries:
         return network
     before, after = (
-        {entry[side]: _like(build_layers(entry["layers"]), [network]) for entry in entries if side in entry}
-        for side in ("input", "output")
+        {entry[end]: _like(build_layers(entry["layers"]), [network]) for entry in entries if end in entry}
+        for end in ("input", "output")
     )
     return WithInterface(network, before, after)

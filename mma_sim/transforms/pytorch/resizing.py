@@ -8,15 +8,15 @@ from torch import nn
 from mma_sim.graphs.capture.calls import ModuleCapture
 from mma_sim.graphs.graph import Graph
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.matches import ChangeMatch
 from mma_sim.transforms.pytorch.pieces import Piece
 from mma_sim.transforms.pytorch.placement import describe_call
 from mma_sim.transforms.pytorch.records import RecordEntry
 from mma_sim.transforms.pytorch.tracing import CannotApplyError
 
 
-def window_entries(capture: ModuleCapture, site: Site) -> Iterator[RecordEntry]:
-    for name, window in site.edit.windows.items():
+def window_entries(capture: ModuleCapture, match: ChangeMatch) -> Iterator[RecordEntry]:
+    for name, window in match.edit.windows.items():
         call, node = capture.makers[name], capture.nodes[name]
         old_pads = node.attributes["pads"]
         if not isinstance(call.module, nn.Conv2d) or call.module.padding not in (old_pads[:2], "same"):
@@ -24,7 +24,7 @@ def window_entries(capture: ModuleCapture, site: Site) -> Iterator[RecordEntry]:
         if sum(other.module is call.module for other in capture.calls) > 1:
             raise CannotApplyError(f"{describe_call(call)} shares its weights with another place")
         settings = {"stride": window["strides"], "dilation": window["dilations"], "padding": window["pads"][:2]}
-        yield {"change": site.change.key, "modules": [call.path], "window": {k: list(v) for k, v in settings.items()}}
+        yield {"change": match.change.key, "modules": [call.path], "window": {k: list(v) for k, v in settings.items()}}
 
 
 def new_resizes(capture: ModuleCapture, edit: Edit, resized: Graph) -> Iterator[Piece]:

@@ -105,14 +105,16 @@ def _helper_that_raised(error: BaseException) -> _Helper | None:
 class _StepNames:
     def __init__(self) -> None:
         self._names = UniqueNames("_", 1)
-        self._by_place: dict[object, str] = {}
+        self._by_location: dict[object, str] = {}
 
-    def steps(self, graph: fx.Graph, places: dict[fx.Node, object]) -> list[ForwardStep]:
+    def steps(self, graph: fx.Graph, locations: dict[fx.Node, object]) -> list[ForwardStep]:
         names, steps = {}, []
         for node in graph.nodes:
-            if places[node] not in self._by_place:
-                self._by_place[places[node]] = self._names.take(str(getattr(node.target, "__name__", node.target)))
-            names[node] = self._by_place[places[node]]
+            if locations[node] not in self._by_location:
+                self._by_location[locations[node]] = self._names.take(
+                    str(getattr(node.target, "__name__", node.target))
+                )
+            names[node] = self._by_location[locations[node]]
             arguments, keywords = map_values(lambda each: Ref(names[each]), fx.Node, (node.args, node.kwargs))
             target: Any = node.target
             if node.op in ("placeholder", "get_attr"):
@@ -140,7 +142,7 @@ class _Tracer(fx.Tracer):
         self._helpers = helpers
         self._module, self._opened, self._answers = module, opened, list(answers)
         self._paths, self._callers = SubmodulePaths(module), [""]
-        self._places: dict[fx.Node, object] = {}
+        self._locations: dict[fx.Node, object] = {}
         self._visits: Counter[object] = Counter()
 
     def steps(self, form: Any, training: bool) -> tuple[fx.Graph, dict[fx.Node, object]]:
@@ -159,7 +161,7 @@ class _Tracer(fx.Tracer):
                     raise CannotApplyError(f"{type(each).__name__}.forward() stores a tensor, which a trace would lose")
         if any(node.op == "get_attr" and not node.target.startswith("module.") for node in graph.nodes):
             raise CannotApplyError(f"{type(module).__name__}.forward() makes a constant tensor that is no buffer")
-        return graph, self._places
+        return graph, self._locations
 
     @contextmanager
     def _helpers_kept_whole(self) -> Iterator[None]:
@@ -191,9 +193,9 @@ class _Tracer(fx.Tracer):
 
     def create_node(self, kind: str, target: Any, *arguments: Any, **keywords: Any) -> fx.Node:
         node = super().create_node(kind, target, *arguments, **keywords)
-        place = target, self._callers[-1], *_user_frames(sys._getframe())
-        self._visits[place] += 1
-        self._places[node] = place, self._visits[place]
+        location = target, self._callers[-1], *_user_frames(sys._getframe())
+        self._visits[location] += 1
+        self._locations[node] = location, self._visits[location]
         return node
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import LayerKind, kind_of
+from mma_sim.transforms.edits.builder import EditBuilder
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.sketch import Sketch
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 
 _MAX_BLOCK_NODES = 48  # a longer branch is a part of the network with a skip connection round it
 _KEEPS_SIGN = ("MaxPool", "AveragePool", "Identity")
@@ -20,9 +20,9 @@ def is_residual(edit: Edit) -> bool:
     return any(node.op == "Add" and len(node.feature_inputs) == 2 for node in edit.removed)
 
 
-def _residual_blocks(survey: NetworkSurvey) -> Iterator[Edit]:
-    graph = survey.graph
-    for node in survey.nodes("Add"):
+def _residual_blocks(network: IndexedNetwork) -> Iterator[Edit]:
+    graph = network.graph
+    for node in network.nodes("Add"):
         result = node.outputs[0]
         if len(node.feature_inputs) != 2 or len(result.shape) != 4:
             continue
@@ -30,7 +30,7 @@ def _residual_blocks(survey: NetworkSurvey) -> Iterator[Edit]:
             if shortcut.shape == result.shape and _is_convolutional_branch(graph, shortcut, branch):
                 after = graph.sole_consumer(result)
                 end = after.outputs[0] if after and after.op == "Relu" and _is_rectified(graph, shortcut) else result
-                yield _bypassed(survey, node, shortcut, end, "residual block")
+                yield _bypassed(network, node, shortcut, end, "residual block")
                 break
 
 
@@ -62,39 +62,39 @@ def _is_rectified(graph: Graph, tensor: Tensor) -> bool:
     return writer is not None and writer.op == "Relu"
 
 
-def _plain_blocks(survey: NetworkSurvey, residual_nodes: set[str]) -> Iterator[Edit]:
+def _plain_blocks(network: IndexedNetwork, residual_nodes: set[str]) -> Iterator[Edit]:
     """A dense convolution with its ReLU that keeps its input's shape, as the second of a U-Net's pair does."""
-    for item in survey.estimate.layers:
+    for item in network.estimate.layers:
         nodes = item.layer.source_nodes
         if item.kind is not LayerKind.CONV or nodes[0].op != "Conv" or nodes[-1].op != "Relu":
             continue
         source, result = nodes[0].inputs[0], nodes[-1].outputs[0]
-        is_in_series = survey.graph.sole_consumer(source) and _is_rectified(survey.graph, source)
-        writer = survey.layer_of.get(survey.graph.producers[source.name].name) if is_in_series else None
+        is_in_series = network.graph.sole_consumer(source) and _is_rectified(network.graph, source)
+        writer = network.layer_of.get(network.graph.producers[source.name].name) if is_in_series else None
         follows_dense = writer is not None and kind_of(writer.layer.node) is LayerKind.CONV
         if follows_dense and source.shape == result.shape and nodes[0].name not in residual_nodes:
-            yield _bypassed(survey, nodes[0], source, result, "convolution")
+            yield _bypassed(network, nodes[0], source, result, "convolution")
 
 
-def _bypassed(survey: NetworkSurvey, subject: Node, source: Tensor, result: Tensor, role: str) -> Edit:
-    sketch = Sketch(survey, subject)
-    sketch.add("Identity", [source], result)
-    return sketch.edit(f"{role} of {source.shape[1]} channels at {source.shape[-1]}x{source.shape[-2]}")
+def _bypassed(network: IndexedNetwork, subject: Node, source: Tensor, result: Tensor, role: str) -> Edit:
+    builder = EditBuilder(network, subject)
+    builder.add("Identity", [source], result)
+    return builder.edit(f"{role} of {source.shape[1]} channels at {source.shape[-1]}x{source.shape[-2]}")
 
 
 def _last_of_each_stage(blocks: list[Edit]) -> list[Edit]:
     return list({block.added[0].outputs[0].shape: block for block in blocks}.values())
 
 
-def _usual_blocks(survey: NetworkSurvey) -> list[Edit]:
-    return _last_of_each_stage(list(_residual_blocks(survey)))
+def _usual_blocks(network: IndexedNetwork) -> list[Edit]:
+    return _last_of_each_stage(list(_residual_blocks(network)))
 
 
-def _other_blocks(survey: NetworkSurvey) -> Iterator[Edit]:
-    residual = list(_residual_blocks(survey))
+def _other_blocks(network: IndexedNetwork) -> Iterator[Edit]:
+    residual = list(_residual_blocks(network))
     usual = set(_last_of_each_stage(residual))
     yield from (block for block in residual if block not in usual)
-    yield from _plain_blocks(survey, {node.name for block in residual for node in block.removed})
+    yield from _plain_blocks(network, {node.name for block in residual for node in block.removed})
 
 
 REMOVE_BLOCKS = ChangeType(

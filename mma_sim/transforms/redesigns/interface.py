@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.graphs.layers import LayerKind
+from mma_sim.transforms.edits.builder import EditBuilder
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.sketch import Sketch
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 from mma_sim.transforms.redesigns.resolution import images
 
 MAX_CLASSES = 256  # that uint8 labels hold
@@ -15,64 +15,66 @@ _FEWEST_CLASSES = 4  # an output of up to three channels may be an image, a dept
 _ONNX_TYPES = {"float32": 1, "uint8": 2}
 
 
-def _byte_input(survey: NetworkSurvey) -> Iterator[Edit]:
+def _byte_input(network: IndexedNetwork) -> Iterator[Edit]:
     """Cast, Add and Mul, by a mean and a scale for each channel that the back end supplies."""
-    for image in images(survey.graph)[:1]:
-        if image.dtype != "float32" or image.name not in survey.graph.consumers:
+    for image in images(network.graph)[:1]:
+        if image.dtype != "float32" or image.name not in network.graph.consumers:
             continue
-        subject = survey.graph.consumers[image.name][0]
-        sketch, pixels = Sketch(survey, subject), Tensor(f"{image.name}/bytes", image.shape, "uint8")
-        result = sketch.add("Cast", [pixels], replace(image, name=f"{image.name}/float"), to=_ONNX_TYPES["float32"])
+        subject = network.graph.consumers[image.name][0]
+        builder, pixels = EditBuilder(network, subject), Tensor(f"{image.name}/bytes", image.shape, "uint8")
+        result = builder.add("Cast", [pixels], replace(image, name=f"{image.name}/float"), to=_ONNX_TYPES["float32"])
         for op, role in (("Add", "minus_mean"), ("Mul", "scale")):
-            result = sketch.elementwise(op, result, sketch.constant(role, (1, image.shape[1], 1, 1), image.dtype))
-        sketch.end_in(image)
-        yield Edit(f"'{image.name}' from float32 to uint8", subject.name, (), sketch.nodes, inputs={image.name: pixels})
+            result = builder.elementwise(op, result, builder.constant(role, (1, image.shape[1], 1, 1), image.dtype))
+        builder.end_in(image)
+        yield Edit(
+            f"'{image.name}' from float32 to uint8", subject.name, (), builder.nodes, inputs={image.name: pixels}
+        )
 
 
-def _class_scores(survey: NetworkSurvey) -> Tensor | None:
+def _class_scores(network: IndexedNetwork) -> Tensor | None:
     """The network's only output, if it may be a segmenter's scores."""
-    outputs = survey.graph.outputs
-    if len(outputs) != 1 or any(item.kind is LayerKind.DETECTION for item in survey.estimate.layers):
+    outputs = network.graph.outputs
+    if len(outputs) != 1 or any(item.kind is LayerKind.DETECTION for item in network.estimate.layers):
         return None
     scores = outputs[0]
-    is_planar = len(scores.shape) == 4 and min(scores.shape[2:]) > 1 and scores.name in survey.graph.producers
-    return scores if is_planar and "float" in scores.dtype and _is_class_count(scores.shape[1]) else None
+    is_2d = len(scores.shape) == 4 and min(scores.shape[2:]) > 1 and scores.name in network.graph.producers
+    return scores if is_2d and "float" in scores.dtype and _is_class_count(scores.shape[1]) else None
 
 
 def _is_class_count(channels: int) -> bool:
     return _FEWEST_CLASSES <= channels <= MAX_CLASSES
 
 
-def _add_labels(sketch: Sketch, scores: Tensor) -> Tensor:
-    best = sketch.add("ArgMax", [scores], (scores.shape[0], 1, *scores.shape[2:]), axis=1, keepdims=1)
+def _add_labels(builder: EditBuilder, scores: Tensor) -> Tensor:
+    best = builder.add("ArgMax", [scores], (scores.shape[0], 1, *scores.shape[2:]), axis=1, keepdims=1)
     labels = replace(best, name=f"{best.name}/uint8", dtype="uint8")
-    return sketch.add("Cast", [best], labels, to=_ONNX_TYPES["uint8"])
+    return builder.add("Cast", [best], labels, to=_ONNX_TYPES["uint8"])
 
 
-def _labels_out(survey: NetworkSurvey) -> Iterator[Edit]:
+def _labels_out(network: IndexedNetwork) -> Iterator[Edit]:
     """`scores.argmax(1, keepdim=True).to(torch.uint8)`, after the whole network. `outputs` holds the new output."""
-    if scores := _class_scores(survey):
-        subject = survey.graph.producers[scores.name]
-        sketch = Sketch(survey, subject)
-        outputs = {scores.name: _add_labels(sketch, scores)}
+    if scores := _class_scores(network):
+        subject = network.graph.producers[scores.name]
+        builder = EditBuilder(network, subject)
+        outputs = {scores.name: _add_labels(builder, scores)}
         what = f"{scores.shape[1]} class scores at {scores.shape[3]}x{scores.shape[2]}"
-        yield Edit(what, subject.name, (), sketch.nodes, outputs=outputs)
+        yield Edit(what, subject.name, (), builder.nodes, outputs=outputs)
 
 
-def _labels_before_resize(survey: NetworkSurvey) -> Iterator[Edit]:
+def _labels_before_resize(network: IndexedNetwork) -> Iterator[Edit]:
     """ArgMax and a Cast to uint8 of the small scores, in place of the last Resize, which is the subject.
 
     The application enlarges the labels: PyTorch resizes no int64, and TIDL takes a Cast only at the network's ends.
     """
-    graph = survey.graph
-    for node in survey.nodes("Resize"):
+    graph = network.graph
+    for node in network.nodes("Resize"):
         scores, large = node.inputs[0], node.outputs[0].shape
         if len(large) != 4 or not _is_class_count(large[1]) or scores.elements >= node.outputs[0].elements:
             continue
-        if (result := _output_after(graph, node)) and (result.dtype != scores.dtype or _class_scores(survey)):
-            sketch = Sketch(survey, node)
-            sketch.end_in(replace(_add_labels(sketch, scores), name=result.name))
-            yield sketch.edit(f"labels at {scores.shape[3]}x{scores.shape[2]} in place of {large[3]}x{large[2]}")
+        if (result := _output_after(graph, node)) and (result.dtype != scores.dtype or _class_scores(network)):
+            builder = EditBuilder(network, node)
+            builder.end_in(replace(_add_labels(builder, scores), name=result.name))
+            yield builder.edit(f"labels at {scores.shape[3]}x{scores.shape[2]} in place of {large[3]}x{large[2]}")
 
 
 def _output_after(graph: Graph, resize: Node) -> Tensor | None:

@@ -31,12 +31,12 @@ def block_diagonal(weights: Array, groups: int, new_groups: int) -> Array:
     """Join neighbouring groups, with zeros between each one's outputs and the others' inputs."""
     import numpy as np
 
-    joined, (outputs, inputs, *kernel) = groups // new_groups, weights.shape
-    blocks = weights.reshape(new_groups, joined, outputs // groups, inputs, *kernel)
-    result = np.zeros((*blocks.shape[:3], joined, inputs, *kernel))
-    for index in range(joined):
+    per_group, (outputs, inputs, *kernel) = groups // new_groups, weights.shape
+    blocks = weights.reshape(new_groups, per_group, outputs // groups, inputs, *kernel)
+    result = np.zeros((*blocks.shape[:3], per_group, inputs, *kernel))
+    for index in range(per_group):
         result[:, index, :, index] = blocks[:, index]
-    return result.reshape(outputs, joined * inputs, *kernel)
+    return result.reshape(outputs, per_group * inputs, *kernel)
 
 
 def placed(weights: Array, kernel: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Array:

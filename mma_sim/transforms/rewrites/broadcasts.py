@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 
 from mma_sim.graphs.graph import Node
+from mma_sim.transforms.edits.builder import EditBuilder, describe
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 from mma_sim.transforms.rewrites import arrays
 from mma_sim.transforms.rewrites.linear import FLOATS
 
 
-def _broadcasts(survey: NetworkSurvey) -> Iterator[Edit]:
-    for node in filter(_repeats_values, survey.nodes("Resize", "Expand")):
-        if edit := _left_to_the_reader(survey, node):
+def _broadcasts(network: IndexedNetwork) -> Iterator[Edit]:
+    for node in filter(_repeats_values, network.nodes("Resize", "Expand")):
+        if edit := _left_to_the_reader(network, node):
             yield edit
         if node.op == "Resize":
-            sketch = Sketch(survey, node)
-            sketch.add("Expand", node.inputs, node.outputs[0], shape=(1, 1, *node.outputs[0].shape[2:]))
-            yield sketch.edit(describe(node), fixed_size=True)
-        if survey.falls_back(node):
-            yield _added_to_zeros(survey, node)
+            builder = EditBuilder(network, node)
+            builder.add("Expand", node.inputs, node.outputs[0], shape=(1, 1, *node.outputs[0].shape[2:]))
+            yield builder.edit(describe(node), fixed_size=True)
+        if network.falls_back(node):
+            yield _added_to_zeros(network, node)
 
 
 def _repeats_values(node: Node) -> bool:
@@ -30,27 +30,27 @@ def _repeats_values(node: Node) -> bool:
     return node.op == "Expand" or (source.shape == (*result.shape[:2], 1, 1) and not extrapolates)
 
 
-def _left_to_the_reader(survey: NetworkSurvey, node: Node) -> Edit | None:
+def _left_to_the_reader(network: IndexedNetwork, node: Node) -> Edit | None:
     """Arithmetic with a tensor of the full size needs no repeats."""
     repeated = node.outputs[0]
-    reader = survey.graph.sole_consumer(repeated)
+    reader = network.graph.sole_consumer(repeated)
     if not reader or reader.op not in ("Add", "Sub", "Mul", "Div"):
         return None
     if not any(tensor != repeated and tensor.shape == reader.outputs[0].shape for tensor in reader.inputs):
         return None
-    sketch = Sketch(survey, node)
+    builder = EditBuilder(network, node)
     operands = [node.inputs[0] if tensor == repeated else tensor for tensor in reader.inputs]
-    sketch.add(reader.op, operands, reader.outputs[0])
-    return sketch.edit(f"{describe(node)}, into its {reader.op}", fixed_size=True)
+    builder.add(reader.op, operands, reader.outputs[0])
+    return builder.edit(f"{describe(node)}, into its {reader.op}", fixed_size=True)
 
 
-def _added_to_zeros(survey: NetworkSurvey, node: Node) -> Edit:
-    source, result, sketch = node.inputs[0], node.outputs[0], Sketch(survey, node)
-    sides = (1,) * (len(result.shape) - len(source.shape)) + source.shape
-    shape = tuple(new if new != old else 1 for old, new in zip(sides, result.shape, strict=True))
-    zeros = sketch.constant("zeros", shape, source.dtype, lambda values: arrays.filled(shape, 0))
-    sketch.add("Add", [source, zeros], result)
-    return sketch.edit(describe(node), fixed_size=True)
+def _added_to_zeros(network: IndexedNetwork, node: Node) -> Edit:
+    source, result, builder = node.inputs[0], node.outputs[0], EditBuilder(network, node)
+    dims = (1,) * (len(result.shape) - len(source.shape)) + source.shape
+    shape = tuple(new if new != old else 1 for old, new in zip(dims, result.shape, strict=True))
+    zeros = builder.constant("zeros", shape, source.dtype, lambda values: arrays.filled(shape, 0))
+    builder.add("Add", [source, zeros], result)
+    return builder.edit(describe(node), fixed_size=True)
 
 
 BROADCASTS = ChangeType(

@@ -6,9 +6,9 @@ from math import isclose, sqrt
 from typing import NamedTuple
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.builder import EditBuilder, describe
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 
 _ROUNDING = 1e-3  # sqrt 2 in float16, or typed to four places
 _MAX_STEPS = 4  # after the Erf: its Add, and products by x and by numbers
@@ -22,24 +22,24 @@ class _Gelu(NamedTuple):
     result: Tensor
 
 
-def _fusable_gelus(survey: NetworkSurvey) -> Iterator[Edit]:
+def _fusable_gelus(network: IndexedNetwork) -> Iterator[Edit]:
     """The tanh approximation is another function, so it stays."""
-    for node in filter(survey.falls_back, survey.nodes("Gelu")):
+    for node in filter(network.falls_back, network.nodes("Gelu")):
         if node.attributes.get("approximate", "none") == "none":
-            yield _in_fusing_order(survey, node, _Gelu(node.inputs[0], sqrt(2), node.outputs[0]))
-    for node in survey.nodes("Erf"):
-        item = survey.layer_of.get(node.name)
+            yield _in_fusing_order(network, node, _Gelu(node.inputs[0], sqrt(2), node.outputs[0]))
+    for node in network.nodes("Erf"):
+        item = network.layer_of.get(node.name)
         is_fused = item is not None and item.op == "Gelu" and not item.on_arm
-        if not is_fused and (gelu := _gelu_around(survey.graph, node)):
-            yield _in_fusing_order(survey, node, gelu)
+        if not is_fused and (gelu := _gelu_around(network.graph, node)):
+            yield _in_fusing_order(network, node, gelu)
 
 
-def _in_fusing_order(survey: NetworkSurvey, subject: Node, gelu: _Gelu) -> Edit:
-    sketch = Sketch(survey, subject)
-    erf = sketch.elementwise("Erf", sketch.elementwise("Div", gelu.x, gelu.divisor))
-    sketch.elementwise("Mul", sketch.elementwise("Mul", gelu.x, sketch.elementwise("Add", erf, 1)), 0.5)
-    sketch.end_in(gelu.result)
-    return sketch.edit(describe(replace(subject, op="Gelu")))
+def _in_fusing_order(network: IndexedNetwork, subject: Node, gelu: _Gelu) -> Edit:
+    builder = EditBuilder(network, subject)
+    erf = builder.elementwise("Erf", builder.elementwise("Div", gelu.x, gelu.divisor))
+    builder.elementwise("Mul", builder.elementwise("Mul", gelu.x, builder.elementwise("Add", erf, 1)), 0.5)
+    builder.end_in(gelu.result)
+    return builder.edit(describe(replace(subject, op="Gelu")))
 
 
 def _gelu_around(graph: Graph, erf: Node) -> _Gelu | None:

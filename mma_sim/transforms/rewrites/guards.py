@@ -10,18 +10,18 @@ from math import inf, prod
 
 from mma_sim.compiler.fusion import is_view
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.builder import EditBuilder, describe
 from mma_sim.transforms.edits.edit import ConstantValues, Edit
-from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 
 _LARGEST_VALUES = {"float32": 3.4028234663852886e38, "float16": 65504.0}
 _LARGEST_SCORE = 1e4  # assumed of a product of queries and keys
 _MAX_DEPTH = 8  # of the arithmetic that makes a mask
 
 
-def _idle_guards(survey: NetworkSurvey) -> Iterator[Edit]:
-    graph = survey.graph
-    for where in survey.nodes("Where"):
+def _idle_guards(network: IndexedNetwork) -> Iterator[Edit]:
+    graph = network.graph
+    for where in network.nodes("Where"):
         condition, _, shares = where.inputs
         test, softmax = graph.producers.get(condition.name), graph.producers.get(shares.name)
         if not test or not softmax or (test.op, softmax.op) != ("IsNaN", "Softmax") or test.inputs != (shares,):
@@ -29,15 +29,15 @@ def _idle_guards(survey: NetworkSurvey) -> Iterator[Edit]:
         scores, result = softmax.inputs[0], where.outputs[0]
         if result.shape != shares.shape or scores.dtype not in _LARGEST_VALUES:
             continue
-        sketch = Sketch(survey, where)
-        sketch.add("Softmax", [scores], result, **softmax.attributes)
-        edit, largest = sketch.edit(describe(test)), _LARGEST_VALUES[scores.dtype]
+        builder = EditBuilder(network, where)
+        builder.add("Softmax", [scores], result, **softmax.attributes)
+        edit, largest = builder.edit(describe(test)), _LARGEST_VALUES[scores.dtype]
         if _largest_magnitude(graph, scores) <= largest:
             yield edit
         elif softmax.attributes["axis"] == len(scores.shape) - 1 and (masking := _constant_masking(graph, scores)):
             room = largest - _largest_magnitude(graph, masking.feature_inputs[0])
             if room > 0:
-                yield replace(edit, fixed_size=True, objection=partial(_wholly_masked_row, masking, room))
+                yield replace(edit, fixed_size=True, obstacle=partial(_wholly_masked_row, masking, room))
 
 
 def _constant_masking(graph: Graph, scores: Tensor) -> Node | None:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 from mma_sim.graphs.layers import is_affine
+from mma_sim.transforms.edits.builder import EditBuilder
 from mma_sim.transforms.edits.edit import Array, ConstantValues, WeightRecipe
-from mma_sim.transforms.edits.sketch import Sketch
 from mma_sim.transforms.rewrites import arrays
 
 FLOATS = ("float32", "float16")
@@ -44,8 +44,8 @@ class AxisWindow(NamedTuple):
         """Windows with the same stride and shrink give outputs of the same size, whatever the input's."""
         return self.span - self.before - self.after
 
-    def outputs(self, side: int) -> int:
-        return (side - self.shrink) // self.stride + 1
+    def outputs(self, dim: int) -> int:
+        return (dim - self.shrink) // self.stride + 1
 
     def over(self, taps: Sequence[int]) -> "AxisWindow":
         """The smallest window that has all of `taps` and gives the same size."""
@@ -53,22 +53,22 @@ class AxisWindow(NamedTuple):
         dilation = gcd(*(tap - first for tap in taps)) or 1
         return AxisWindow((last - first) // dilation + 1, self.stride, dilation, -first, last + 1 - self.shrink)
 
-    def inside(self, side: int) -> list[list[bool]]:
+    def inside(self, dim: int) -> list[list[bool]]:
         """For each output, which taps read the input and not its padding. One row stands for all if none do."""
-        starts = range(self.outputs(side) if self.is_padded else 1)
-        return [[0 <= start * self.stride + tap < side for tap in self.taps] for start in starts]
+        starts = range(self.outputs(dim) if self.is_padded else 1)
+        return [[0 <= start * self.stride + tap < dim for tap in self.taps] for start in starts]
 
 
 def axes_of(node: Node) -> tuple[AxisWindow, ...]:
     found = node.attributes
     pads = found["pads"]
-    sides = zip(found["kernel_shape"], found["strides"], found["dilations"], pads[:2], pads[2:], strict=True)
+    dims = zip(found["kernel_shape"], found["strides"], found["dilations"], pads[:2], pads[2:], strict=True)
     return tuple(
-        AxisWindow(kernel, stride, dilation if kernel > 1 else 1, *pad) for kernel, stride, dilation, *pad in sides
+        AxisWindow(kernel, stride, dilation if kernel > 1 else 1, *pad) for kernel, stride, dilation, *pad in dims
     )
 
 
-def is_planes(tensor: Tensor) -> bool:
+def is_feature_map(tensor: Tensor) -> bool:
     return len(tensor.shape) == 4 and tensor.dtype in FLOATS and not tensor.constant
 
 
@@ -84,7 +84,7 @@ class LinearMap:
     @classmethod
     def of(cls, node: Node) -> "LinearMap | None":
         """`node`, if it is a 2-D convolution with constant weights."""
-        if node.op != "Conv" or not is_planes(node.inputs[0]) or len(node.feature_inputs) > 1:
+        if node.op != "Conv" or not is_feature_map(node.inputs[0]) or len(node.feature_inputs) > 1:
             return None
         bias = (lambda values: values(node, 2)) if len(node.inputs) > 2 else None
         groups = node.attributes["group"]
@@ -149,8 +149,8 @@ class LinearMap:
         so that a place in the padding of its output is wholly in the padding of its input.
         """
         axes, landings = [], []
-        for inner, outer, side in zip(self.axes, second.axes, self.source.shape[2:], strict=True):
-            if outer.is_padded and (inner.is_padded or inner.span != inner.stride or side % inner.stride):
+        for inner, outer, dim in zip(self.axes, second.axes, self.source.shape[2:], strict=True):
+            if outer.is_padded and (inner.is_padded or inner.span != inner.stride or dim % inner.stride):
                 return None
             taps = [[tap * inner.stride + offset for offset in inner.taps] for tap in outer.taps]
             shrink = inner.shrink + (outer.shrink - 1) * inner.stride
@@ -169,28 +169,28 @@ class LinearMap:
 
     def bias_through(self, second: "LinearMap") -> tuple[Shape, WeightRecipe]:
         """What this map's bias adds to `second`'s output. It is less near a padded border, so it can be a plane."""
-        sides = list(zip(second.axes, second.source.shape[2:], strict=True))
+        dims = list(zip(second.axes, second.source.shape[2:], strict=True))
 
         def response(values: ConstantValues) -> Array:
-            rows, columns = (axis.inside(side) for axis, side in sides)
+            rows, columns = (axis.inside(dim) for axis, dim in dims)
             return arrays.response_to_bias(
                 second.weights(values), second.groups, self.bias_values(values), rows, columns
             )
 
-        plane = (axis.outputs(side) if axis.is_padded else 1 for axis, side in sides)
-        return (1, second.result.shape[1], *plane), response
+        spatial_shape = (axis.outputs(dim) if axis.is_padded else 1 for axis, dim in dims)
+        return (1, second.result.shape[1], *spatial_shape), response
 
-    def add_to(self, sketch: Sketch, *, last: bool = True) -> Tensor:
+    def add_to(self, builder: EditBuilder, *, last: bool = True) -> Tensor:
         """Add the convolution. It writes `result` if it is the `last` new node, and otherwise a new map."""
         (height, width), dtype, channels = self.axes, self.source.dtype, self.result.shape[1]
         shape = (channels, self.source.shape[1] // self.groups, height.kernel, width.kernel)
-        inputs = [self.source, sketch.constant("weight", shape, dtype, self.weights)]
-        inputs += [sketch.constant("bias", (channels,), dtype, self.bias)] if self.bias else []
-        plane = (axis.outputs(side) for axis, side in zip(self.axes, self.source.shape[2:], strict=True))
+        inputs = [self.source, builder.constant("weight", shape, dtype, self.weights)]
+        inputs += [builder.constant("bias", (channels,), dtype, self.bias)] if self.bias else []
+        spatial_shape = (axis.outputs(dim) for axis, dim in zip(self.axes, self.source.shape[2:], strict=True))
         kernel, strides, dilations, before, after = zip(height, width, strict=True)
         window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": before + after}
-        result = self.result if last else (self.source.shape[0], channels, *plane)
-        return sketch.add("Conv", inputs, result, group=self.groups, **window)
+        result = self.result if last else (self.source.shape[0], channels, *spatial_shape)
+        return builder.add("Conv", inputs, result, group=self.groups, **window)
 
 
 def aligned(linears: Sequence[LinearMap]) -> list[LinearMap]:

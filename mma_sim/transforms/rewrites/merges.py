@@ -7,11 +7,11 @@ from math import gcd
 from typing import NamedTuple
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.builder import EditBuilder, describe
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 from mma_sim.transforms.rewrites import arrays
-from mma_sim.transforms.rewrites.linear import LinearMap, aligned, is_planes, scales_channels
+from mma_sim.transforms.rewrites.linear import LinearMap, aligned, is_feature_map, scales_channels
 
 
 class ConvBranch(NamedTuple):
@@ -29,12 +29,12 @@ class ConvBranch(NamedTuple):
     def activation_key(self) -> tuple[object, ...]:
         return (self.activation.op, *sorted(self.activation.attributes.items())) if self.activation else ()
 
-    def add_to(self, sketch: Sketch, linear: LinearMap, result: Tensor | None = None) -> Tensor:
+    def add_to(self, builder: EditBuilder, linear: LinearMap, result: Tensor | None = None) -> Tensor:
         """Add `linear`, and this branch's activation after it. They write `result`, or a new map."""
         if not self.activation:
-            return replace(linear, result=result).add_to(sketch) if result else linear.add_to(sketch, last=False)
-        sums = linear.add_to(sketch, last=False)
-        return sketch.add(self.activation.op, [sums], result or sums.shape, **self.activation.attributes)
+            return replace(linear, result=result).add_to(builder) if result else linear.add_to(builder, last=False)
+        sums = linear.add_to(builder, last=False)
+        return builder.add(self.activation.op, [sums], result or sums.shape, **self.activation.attributes)
 
 
 def branch_of(graph: Graph, node: Node) -> ConvBranch | None:
@@ -46,12 +46,12 @@ def branch_of(graph: Graph, node: Node) -> ConvBranch | None:
     return ConvBranch(node, linear, reader if fuses else None)
 
 
-def merged_with_next(survey: NetworkSurvey, subject: Node, first: LinearMap, what: str) -> Iterator[Edit]:
+def merged_with_next(network: IndexedNetwork, subject: Node, first: LinearMap, what: str) -> Iterator[Edit]:
     """`first` and the convolution that alone reads it, in their own window and in the nearest odd square."""
-    reader = survey.graph.sole_consumer(first.result)
+    reader = network.graph.sole_consumer(first.result)
     if not reader or not (second := LinearMap.of(reader)):
         return
-    second = second.with_norms(survey.graph)
+    second = second.with_norms(network.graph)
     if not (merged := first.then(second)):
         return
     shape, through = first.bias_through(second)
@@ -61,43 +61,43 @@ def merged_with_next(survey: NetworkSurvey, subject: Node, first: LinearMap, wha
     pairs = zip(first.axes, second.axes, strict=True)
     needs_whole_tiles = subject.op == "Conv" and any(inner.stride > 1 and outer.is_padded for inner, outer in pairs)
     for linear in {option.axes: option for option in (merged.in_odd_square(), merged)}.values():
-        sketch = Sketch(survey, subject)
-        result = linear.add_to(sketch, last=not has_border)
+        builder = EditBuilder(network, subject)
+        result = linear.add_to(builder, last=not has_border)
         if has_border:
-            sketch.add("Add", [result, sketch.constant("border_bias", shape, result.dtype, through)], merged.result)
+            builder.add("Add", [result, builder.constant("border_bias", shape, result.dtype, through)], merged.result)
         kernel = "x".join(str(axis.kernel) for axis in second.axes)
-        yield sketch.edit(f"{what}, and a {kernel}", fixed_size=has_border or needs_whole_tiles)
+        yield builder.edit(f"{what}, and a {kernel}", fixed_size=has_border or needs_whole_tiles)
 
 
-def _in_series(survey: NetworkSurvey) -> Iterator[Edit]:
-    for node in survey.nodes("Conv"):
-        if (branch := branch_of(survey.graph, node)) and not branch.activation:
-            yield from merged_with_next(survey, node, branch.linear, describe(node))
+def _in_series(network: IndexedNetwork) -> Iterator[Edit]:
+    for node in network.nodes("Conv"):
+        if (branch := branch_of(network.graph, node)) and not branch.activation:
+            yield from merged_with_next(network, node, branch.linear, describe(node))
 
 
-def _side_by_side(survey: NetworkSurvey) -> Iterator[Edit]:
-    graph = survey.graph
+def _side_by_side(network: IndexedNetwork) -> Iterator[Edit]:
+    graph = network.graph
     siblings: list[ConvBranch] = []
-    for node in survey.nodes("Conv"):
+    for node in network.nodes("Conv"):
         if node.attributes["group"] == 1 and len(graph.consumers.get(node.inputs[0].name, ())) > 1:
             siblings += filter(None, [branch_of(graph, node)])
-    yield from _into_concat(survey, {branch.result.name: branch for branch in siblings})
+    yield from _into_concat(network, {branch.result.name: branch for branch in siblings})
     alike: dict[object, list[ConvBranch]] = {}
     for branch in siblings:
         alike.setdefault((branch.linear.source.name, branch.linear.axes), []).append(branch)
     for branches in alike.values():
         if len(branches) > 1:
-            yield _with_split(survey, branches)
+            yield _with_split(network, branches)
 
 
-def _into_concat(survey: NetworkSurvey, by_result: dict[str, ConvBranch]) -> Iterator[Edit]:
+def _into_concat(network: IndexedNetwork, by_result: dict[str, ConvBranch]) -> Iterator[Edit]:
     """Neighbours in a concatenation need no splitting afterwards, and their windows may differ."""
 
     def run_key(tensor: Tensor) -> object:
-        branch = by_result.get(tensor.name) if survey.graph.sole_consumer(tensor) else None
+        branch = by_result.get(tensor.name) if network.graph.sole_consumer(tensor) else None
         return (branch.linear.source.name, branch.activation_key) if branch else object()
 
-    for concat in survey.nodes("Concat"):
+    for concat in network.nodes("Concat"):
         if concat.attributes["axis"] != 1 or concat.feature_inputs != concat.inputs:
             continue
         start = 0
@@ -105,27 +105,27 @@ def _into_concat(survey: NetworkSurvey, by_result: dict[str, ConvBranch]) -> Ite
             branches = [by_result.get(tensor.name) for tensor in run]
             before, start = concat.inputs[:start], start + len(branches)
             if len(branches) > 1 and (linear := _stacked(members := list(filter(None, branches)))):
-                sketch, is_whole = Sketch(survey, members[0].node), len(members) == len(concat.inputs)
-                joined = members[0].add_to(sketch, linear, concat.outputs[0] if is_whole else None)
+                builder, is_whole = EditBuilder(network, members[0].node), len(members) == len(concat.inputs)
+                concatenated = members[0].add_to(builder, linear, concat.outputs[0] if is_whole else None)
                 if not is_whole:
-                    sketch.add("Concat", [*before, joined, *concat.inputs[start:]], concat.outputs[0], axis=1)
-                yield sketch.edit(_side_by_side_text(members))
+                    builder.add("Concat", [*before, concatenated, *concat.inputs[start:]], concat.outputs[0], axis=1)
+                yield builder.edit(_side_by_side_text(members))
 
 
-def _with_split(survey: NetworkSurvey, branches: Sequence[ConvBranch]) -> Edit:
+def _with_split(network: IndexedNetwork, branches: Sequence[ConvBranch]) -> Edit:
     if len({branch.activation_key for branch in branches}) > 1:
         branches = [branch._replace(activation=None) for branch in branches]
-    sketch, linear = Sketch(survey, branches[0].node), _stacked(branches)
+    builder, linear = EditBuilder(network, branches[0].node), _stacked(branches)
     assert linear, "equal windows are always in step"
-    sketch.split(branches[0].add_to(sketch, linear), [branch.result for branch in branches])
-    return sketch.edit(_side_by_side_text(branches))
+    builder.split(branches[0].add_to(builder, linear), [branch.result for branch in branches])
+    return builder.edit(_side_by_side_text(branches))
 
 
 def _stacked(branches: Sequence[ConvBranch]) -> LinearMap | None:
     if not (linears := aligned([branch.linear for branch in branches])):
         return None
-    batch, _, *plane = linears[0].result.shape
-    shape = (batch, sum(linear.result.shape[1] for linear in linears), *plane)
+    batch, _, *spatial_shape = linears[0].result.shape
+    shape = (batch, sum(linear.result.shape[1] for linear in linears), *spatial_shape)
     return replace(
         linears[0],
         result=replace(linears[0].result, shape=shape),
@@ -138,18 +138,18 @@ def _side_by_side_text(branches: Sequence[ConvBranch]) -> str:
     return f"{describe(branches[0].node)}, and {len(branches) - 1} more"
 
 
-def _summed(survey: NetworkSurvey) -> Iterator[Edit]:
+def _summed(network: IndexedNetwork) -> Iterator[Edit]:
     """A sum of two convolutions of one map, or of a convolution and the map itself."""
-    for node in survey.nodes("Add"):
-        if not all(is_planes(tensor) and tensor.shape == node.outputs[0].shape for tensor in node.inputs):
+    for node in network.nodes("Add"):
+        if not all(is_feature_map(tensor) and tensor.shape == node.outputs[0].shape for tensor in node.inputs):
             continue
         for term, other in (node.inputs, node.inputs[::-1]):
-            conv, linear = _traced(survey.graph, term, None)
-            partner = _traced(survey.graph, other, linear.source)[1]
+            conv, linear = _traced(network.graph, term, None)
+            partner = _traced(network.graph, other, linear.source)[1]
             if conv and partner.source.name == linear.source.name and (pair := aligned([linear, partner])):
-                sketch = Sketch(survey, conv)
-                _sum(pair[0], pair[1], node.outputs[0]).add_to(sketch)
-                yield sketch.edit(f"{describe(conv)}, and what is added to it")
+                builder = EditBuilder(network, conv)
+                _sum(pair[0], pair[1], node.outputs[0]).add_to(builder)
+                yield builder.edit(f"{describe(conv)}, and what is added to it")
                 break
 
 

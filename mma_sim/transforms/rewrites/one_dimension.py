@@ -7,30 +7,30 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from mma_sim.compiler.plan import Excerpt
+from mma_sim.compiler.plan import PartBoundary
 from mma_sim.graphs.cutting import needed_outside, read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Shape, Tensor
 from mma_sim.graphs.layers import LayerKind, kind_of
+from mma_sim.transforms.edits.builder import EditBuilder, describe
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 from mma_sim.transforms.rewrites import arrays
 from mma_sim.transforms.rewrites.linear import FLOATS, AxisWindow, LinearMap
 from mma_sim.transforms.rewrites.pools import pool_strides
 
-_Form = Callable[[Sketch, Tensor], Tensor]  # adds a window's 2-D nodes after a tensor of height 1
+_Form = Callable[[EditBuilder, Tensor], Tensor]  # adds a window's 2-D nodes after a tensor of height 1
 
 
-def _chains(survey: NetworkSurvey) -> Iterator[Edit]:
-    windows = filter(survey.falls_back, survey.nodes(*_FORMS))
-    forms = {node.name: form for node in windows if _is_1d(node) and (form := _fastest_form(survey, node))}
+def _chains(network: IndexedNetwork) -> Iterator[Edit]:
+    windows = filter(network.falls_back, network.nodes(*_FORMS))
+    forms = {node.name: form for node in windows if _is_1d(node) and (form := _fastest_form(network, node))}
     members: dict[str, Node] = {}
-    for node in survey.graph.nodes if forms else ():
-        follows = any(writer.name in members for writer in _writers(survey.graph, node))
-        if node.name in forms or (follows and _works_on_any_rank(survey, node)):
+    for node in network.graph.nodes if forms else ():
+        follows = any(writer.name in members for writer in _writers(network.graph, node))
+        if node.name in forms or (follows and _works_on_any_rank(network, node)):
             members[node.name] = node
-    for chain in _connected(survey, members):
-        yield _as_2d(survey, chain, forms)
+    for chain in _connected(network, members):
+        yield _as_2d(network, chain, forms)
 
 
 def _is_1d(node: Node) -> bool:
@@ -38,8 +38,8 @@ def _is_1d(node: Node) -> bool:
     return len(node.outputs) == 1 and all(len(tensor.shape) == 3 and tensor.dtype in FLOATS for tensor in tensors)
 
 
-def _works_on_any_rank(survey: NetworkSurvey, node: Node) -> bool:
-    if not _is_1d(node) or survey.subgraph_of(node) is None or survey.in_detection_layer(node):
+def _works_on_any_rank(network: IndexedNetwork, node: Node) -> bool:
+    if not _is_1d(node) or network.subgraph_of(node) is None or network.in_detection_layer(node):
         return False
     if node.op == "Concat":
         return node.attributes["axis"] == 1
@@ -50,9 +50,9 @@ def _writers(graph: Graph, node: Node) -> list[Node]:
     return [graph.producers[tensor.name] for tensor in node.feature_inputs if tensor.name in graph.producers]
 
 
-def _connected(survey: NetworkSurvey, members: Mapping[str, Node]) -> Iterator[list[Node]]:
+def _connected(network: IndexedNetwork, members: Mapping[str, Node]) -> Iterator[list[Node]]:
     """`members` in groups that feed each other, each in the graph's order."""
-    graph, unvisited = survey.graph, set(members)
+    graph, unvisited = network.graph, set(members)
     for first in members.values():
         chain, pending = [], [first]
         while pending:
@@ -61,57 +61,57 @@ def _connected(survey: NetworkSurvey, members: Mapping[str, Node]) -> Iterator[l
                 chain.append(node)
                 pending += _writers(graph, node) + graph.consumers.get(node.outputs[0].name, [])
         if chain:
-            yield sorted(chain, key=lambda node: survey.positions[node.name])
+            yield sorted(chain, key=lambda node: network.positions[node.name])
 
 
-def _as_2d(survey: NetworkSurvey, chain: Sequence[Node], forms: Mapping[str, _Form]) -> Edit:
+def _as_2d(network: IndexedNetwork, chain: Sequence[Node], forms: Mapping[str, _Form]) -> Edit:
     """The reshapes copy the batch and the channels and infer the length, so they hold at any size."""
-    sketch = Sketch(survey, chain[0])
+    builder = EditBuilder(network, chain[0])
     rows = {
-        tensor.name: sketch.add("Reshape", [tensor], _with_height(tensor.shape), shape=(0, 0, 1, -1))
+        tensor.name: builder.add("Reshape", [tensor], _with_height(tensor.shape), shape=(0, 0, 1, -1))
         for tensor in read_from_outside(chain)
     }
     for node in chain:
-        sketch.name_after(node)
+        builder.name_after(node)
         if node.name in forms:
-            row = forms[node.name](sketch, rows[node.inputs[0].name])
+            row = forms[node.name](builder, rows[node.inputs[0].name])
         else:
             inputs = [
-                rows.get(tensor.name) or _operand(sketch, node, index) for index, tensor in enumerate(node.inputs)
+                rows.get(tensor.name) or _operand(builder, node, index) for index, tensor in enumerate(node.inputs)
             ]
-            row = sketch.add(node.op, inputs, _with_height(node.outputs[0].shape), **node.attributes)
+            row = builder.add(node.op, inputs, _with_height(node.outputs[0].shape), **node.attributes)
         rows[node.outputs[0].name] = row
-    for result in needed_outside(survey.graph, chain):
-        sketch.add("Reshape", [rows[result.name]], result, shape=(0, 0, -1))
+    for result in needed_outside(network.graph, chain):
+        builder.add("Reshape", [rows[result.name]], result, shape=(0, 0, -1))
     others = sum(node.name in forms for node in chain) - 1
     what = describe(chain[0]) + (f", and {others} more in its chain" if others else "")
-    return sketch.edit(what, fixed_size=any("output_shape" in node.attributes for node in chain))
+    return builder.edit(what, fixed_size=any("output_shape" in node.attributes for node in chain))
 
 
 def _with_height(shape: Shape) -> Shape:
     return (*shape[:-1], 1, shape[-1])
 
 
-def _operand(sketch: Sketch, node: Node, index: int) -> Tensor:
+def _operand(builder: EditBuilder, node: Node, index: int) -> Tensor:
     """A constant input, in a shape that broadcasts as it did."""
     constant = node.inputs[index]
     if len(constant.shape) < 2:
         return constant
-    reshaped = sketch.constant(
+    reshaped = builder.constant(
         "weight", _with_height(constant.shape), constant.dtype, lambda values: values(node, index)
     )
     return replace(reshaped, scalar=constant.scalar)
 
 
-def _fastest_form(survey: NetworkSurvey, node: Node) -> _Form | None:
+def _fastest_form(network: IndexedNetwork, node: Node) -> _Form | None:
     """Of the forms that the release takes, if there are any."""
     source = replace(node.inputs[0], shape=_with_height(node.inputs[0].shape))
     latencies_us: dict[_Form, float] = {}
     for form in _FORMS[node.op](node) if len(node.feature_inputs) == 1 else ():
-        sketch = Sketch(survey, node)
-        result = form(sketch, source)
-        excerpt = Excerpt(in_l3=frozenset([source.name, result.name]))
-        estimate = survey.estimate_of(Graph(node.name, (source,), (result,), sketch.nodes), excerpt=excerpt)
+        builder = EditBuilder(network, node)
+        result = form(builder, source)
+        boundary = PartBoundary(in_l3=frozenset([source.name, result.name]))
+        estimate = network.estimate_of(Graph(node.name, (source,), (result,), builder.nodes), boundary=boundary)
         if estimate.offloads_whole and result.shape == _with_height(node.outputs[0].shape):
             latencies_us[form] = estimate.call_time_us
     return min(latencies_us, key=latencies_us.__getitem__, default=None)
@@ -133,7 +133,12 @@ def _convolution_forms(node: Node) -> Iterator[_Form]:
 
 
 def _add_convolution(
-    node: Node, axis: AxisWindow, is_square: bool, pools: Sequence[tuple[int, int]], sketch: Sketch, source: Tensor
+    node: Node,
+    axis: AxisWindow,
+    is_square: bool,
+    pools: Sequence[tuple[int, int]],
+    builder: EditBuilder,
+    source: Tensor,
 ) -> Tensor:
     # On one row, any stride down the height gives one row, so the two strides can be equal.
     axes = (AxisWindow(stride=axis.stride), axis)
@@ -144,9 +149,9 @@ def _add_convolution(
         linear = linear.in_odd_square()
     elif axis.kernel % 2 == 0:
         linear = linear.in_window((axes[0], axis._replace(kernel=axis.kernel + 1, after=axis.after + axis.dilation)))
-    tensor = linear.add_to(sketch, last=False)
+    tensor = linear.add_to(builder, last=False)
     for strides in pools:
-        tensor = sketch.pool("MaxPool", tensor, None, kernel_shape=(1, 1), strides=strides, pads=(0,) * 4)
+        tensor = builder.pool("MaxPool", tensor, None, kernel_shape=(1, 1), strides=strides, pads=(0,) * 4)
     return tensor
 
 
@@ -156,10 +161,10 @@ def _transposed_forms(node: Node) -> Iterator[_Form]:
         yield partial(_add_transposed, node, axis)
 
 
-def _add_transposed(node: Node, axis: AxisWindow, sketch: Sketch, source: Tensor) -> Tensor:
+def _add_transposed(node: Node, axis: AxisWindow, builder: EditBuilder, source: Tensor) -> Tensor:
     """The same window on both axes. One row of its weights gives the first row of the output; the rest is cropped."""
     weights, kernel = node.inputs[1], (axis.kernel, axis.kernel)
-    square = sketch.constant(
+    square = builder.constant(
         "weight",
         (*weights.shape[:2], *kernel),
         weights.dtype,
@@ -167,7 +172,7 @@ def _add_transposed(node: Node, axis: AxisWindow, sketch: Sketch, source: Tensor
     )
     (extra,) = node.attributes.get("output_padding", (0,))
     batch, channels, length = node.outputs[0].shape
-    rows = sketch.add(
+    rows = builder.add(
         "ConvTranspose",
         [source, square, *node.inputs[2:]],
         (batch, channels, axis.shrink + extra, length),
@@ -178,7 +183,7 @@ def _add_transposed(node: Node, axis: AxisWindow, sketch: Sketch, source: Tensor
         output_padding=(extra, extra),
         group=node.attributes["group"],
     )
-    return rows if rows.shape[2] == 1 else sketch.crop(rows, {2: range(1)})
+    return rows if rows.shape[2] == 1 else builder.crop(rows, {2: range(1)})
 
 
 def _pool_forms(node: Node) -> Iterator[_Form]:
@@ -186,7 +191,7 @@ def _pool_forms(node: Node) -> Iterator[_Form]:
     axis = _axis_of(node)
     chains = [[axis]] if axis.dilation == 1 else []
     if chains and axis.kernel == axis.stride > 3 and not axis.is_padded:
-        chains.append([AxisWindow(side, side) for _, side in pool_strides("MaxPool", 1, axis.kernel)])
+        chains.append([AxisWindow(dim, dim) for _, dim in pool_strides("MaxPool", 1, axis.kernel)])
     elif chains and node.op == "MaxPool" and axis.before == axis.after == (axis.kernel - 1) / 2 > 1:
         chains.append([AxisWindow(3, 1, 1, 1, 1)] * (axis.before - 1) + [AxisWindow(3, axis.stride, 1, 1, 1)])
     for chain in filter(None, chains):
@@ -194,11 +199,13 @@ def _pool_forms(node: Node) -> Iterator[_Form]:
             yield partial(_add_pools, node, chain, is_square)
 
 
-def _add_pools(node: Node, chain: Sequence[AxisWindow], is_square: bool, sketch: Sketch, tensor: Tensor) -> Tensor:
+def _add_pools(
+    node: Node, chain: Sequence[AxisWindow], is_square: bool, builder: EditBuilder, tensor: Tensor
+) -> Tensor:
     for axis in chain:
         height = axis.kernel if is_square else 1
         counts_padding = bool(node.attributes.get("count_include_pad")) and axis.is_padded
-        tensor = sketch.pool(
+        tensor = builder.pool(
             node.op,
             tensor,
             None,
@@ -208,7 +215,7 @@ def _add_pools(node: Node, chain: Sequence[AxisWindow], is_square: bool, sketch:
             **({"count_include_pad": 1} if counts_padding else {}),
         )
         if counts_padding and height > 1:  # the rows of padding count too
-            tensor = sketch.elementwise("Mul", tensor, height)
+            tensor = builder.elementwise("Mul", tensor, height)
     return tensor
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from mma_sim.graphs.graph import Node, Tensor
+from mma_sim.transforms.edits.builder import EditBuilder, describe
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.sketch import Sketch, describe
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
-from mma_sim.transforms.rewrites.linear import AxisWindow, axes_of, is_planes
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
+from mma_sim.transforms.rewrites.linear import AxisWindow, axes_of, is_feature_map
 
 # TIDL takes each of these with a window of the same size, and a max pool with a 1x1 window too.
 _STRIDES = {"MaxPool": ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3)), "AveragePool": ((2, 2),)}
@@ -15,36 +15,36 @@ _STRIDES = {"MaxPool": ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3)), "AveragePool": 
 def pool_axes(node: Node) -> tuple[AxisWindow, ...]:
     """A plain 2-D pool's window, or that of a reduction of whole planes. Nothing for any other node."""
     source, result = node.inputs[0], node.outputs[0]
-    if not is_planes(source) or len(node.inputs) > 1 or len(node.outputs) > 1:
+    if not is_feature_map(source) or len(node.inputs) > 1 or len(node.outputs) > 1:
         return ()
     if "kernel_shape" not in node.attributes:
-        over_planes = sorted(node.attributes.get("axes", (2, 3))) == [2, 3]
-        return tuple(AxisWindow(side) for side in source.shape[2:]) if over_planes else ()
+        is_spatial = sorted(node.attributes.get("axes", (2, 3))) == [2, 3]
+        return tuple(AxisWindow(dim) for dim in source.shape[2:]) if is_spatial else ()
     axes = axes_of(node)
-    sides = zip(axes, source.shape[2:], result.shape[2:], strict=True)
-    return axes if all(axis.dilation == 1 and axis.outputs(side) == count for axis, side, count in sides) else ()
+    dims = zip(axes, source.shape[2:], result.shape[2:], strict=True)
+    return axes if all(axis.dilation == 1 and axis.outputs(dim) == count for axis, dim, count in dims) else ()
 
 
-def _chains(survey: NetworkSurvey) -> Iterator[Edit]:
+def _chains(network: IndexedNetwork) -> Iterator[Edit]:
     centred: dict[str, dict[int, Node]] = {}
-    for node in survey.nodes("MaxPool", "AveragePool"):
+    for node in network.nodes("MaxPool", "AveragePool"):
         if not (axes := pool_axes(node)):
             continue
         (kernel, stride, *_), pads = axes[0], node.attributes["pads"]
         if all(axis.kernel == axis.stride for axis in axes) and not any(pads):
             if len(windows := pool_strides(node.op, kernel, axes[1].kernel)) > 1:
-                yield _tilings(survey, node, windows)
+                yield _tilings(network, node, windows)
         elif node.op == "MaxPool" and axes[0][:2] == axes[1][:2] and stride <= 2 and max(pads) <= (kernel - 1) // 2:
             if kernel > 3 and (kernel % 2 or stride == 2):
-                yield _threes(survey, [node])
+                yield _chain_of_3x3(network, [node])
             if kernel > 1 and stride == 1 and min(pads) == kernel // 2:
                 centred.setdefault(node.inputs[0].name, {})[kernel] = node
         is_odd_square = axes[0][:2] == axes[1][:2] and kernel % 2 and (node.op == "MaxPool" or kernel == 3)
-        if is_odd_square and survey.falls_back(node) and min(pads) < kernel // 2 and max(pads) <= kernel // 2:
-            yield from (_padded_and_cropped(survey, node, axes, slices) for slices in ([(2, 3)], [(2,), (3,)]))
+        if is_odd_square and network.falls_back(node) and min(pads) < kernel // 2 and max(pads) <= kernel // 2:
+            yield from (_padded_and_cropped(network, node, axes, slices) for slices in ([(2, 3)], [(2,), (3,)]))
     for by_kernel in centred.values():
         if len(by_kernel) > 1:
-            yield _threes(survey, [by_kernel[kernel] for kernel in sorted(by_kernel)])
+            yield _chain_of_3x3(network, [by_kernel[kernel] for kernel in sorted(by_kernel)])
 
 
 def pool_strides(op: str, stride_y: float, stride_x: float) -> list[tuple[int, int]]:
@@ -57,61 +57,61 @@ def pool_strides(op: str, stride_y: float, stride_x: float) -> list[tuple[int, i
     return steps if stride_y == stride_x == 1 else []
 
 
-def _tilings(survey: NetworkSurvey, node: Node, windows: Sequence[tuple[int, int]]) -> Edit:
-    sketch, tensor = Sketch(survey, node), node.inputs[0]
+def _tilings(network: IndexedNetwork, node: Node, windows: Sequence[tuple[int, int]]) -> Edit:
+    builder, tensor = EditBuilder(network, node), node.inputs[0]
     for index, window in enumerate(windows, 1):
         result = node.outputs[0] if index == len(windows) else None
-        tensor = sketch.pool(node.op, tensor, result, kernel_shape=window, strides=window, pads=(0,) * 4)
-    return sketch.edit(describe(node))
+        tensor = builder.pool(node.op, tensor, result, kernel_shape=window, strides=window, pads=(0,) * 4)
+    return builder.edit(describe(node))
 
 
-def _threes(survey: NetworkSurvey, nodes: Sequence[Node]) -> Edit:
+def _chain_of_3x3(network: IndexedNetwork, nodes: Sequence[Node]) -> Edit:
     """One chain of 3x3 max pools for the largest of `nodes`, which gives the smaller ones on its way, as in SPP.
 
     The chain for an even window ends in a 2x2.
     """
     largest = nodes[-1]
     results = {node.attributes["kernel_shape"][0] // 2: node.outputs[0] for node in nodes}
-    sketch, tensor, count = Sketch(survey, largest), largest.inputs[0], max(results)
+    builder, tensor, count = EditBuilder(network, largest), largest.inputs[0], max(results)
     for index in range(1, count + 1):
         pads = tuple(int(index <= pad) for pad in largest.attributes["pads"])
-        side, strides = 3, (1, 1)
+        dim, strides = 3, (1, 1)
         if index == count:
-            side, strides = 2 + largest.attributes["kernel_shape"][0] % 2, largest.attributes["strides"]
-        tensor = sketch.pool(
-            "MaxPool", tensor, results.get(index), kernel_shape=(side,) * 2, strides=strides, pads=pads
+            dim, strides = 2 + largest.attributes["kernel_shape"][0] % 2, largest.attributes["strides"]
+        tensor = builder.pool(
+            "MaxPool", tensor, results.get(index), kernel_shape=(dim,) * 2, strides=strides, pads=pads
         )
-    return sketch.edit(describe(largest) + (f", and {len(nodes) - 1} smaller" if len(nodes) > 1 else ""))
+    return builder.edit(describe(largest) + (f", and {len(nodes) - 1} smaller" if len(nodes) > 1 else ""))
 
 
 def _padded_and_cropped(
-    survey: NetworkSurvey, node: Node, axes: Sequence[AxisWindow], slices: Sequence[Sequence[int]]
+    network: IndexedNetwork, node: Node, axes: Sequence[AxisWindow], slices: Sequence[Sequence[int]]
 ) -> Edit:
     """TIDL's 3x3 pools pad by 1 all round. For less padding, crop their result, and subsample it for a stride.
 
     `slices` has the axes of each Slice, since early releases take only one.
     """
-    sketch, tensor, reach = Sketch(survey, node), node.inputs[0], axes[0].kernel // 2
+    builder, tensor, reach = EditBuilder(network, node), node.inputs[0], axes[0].kernel // 2
     counting = {name: value for name, value in node.attributes.items() if name == "count_include_pad"}
     for _ in range(reach):
-        tensor = sketch.pool(node.op, tensor, None, kernel_shape=(3, 3), strides=(1, 1), pads=(1,) * 4, **counting)
+        tensor = builder.pool(node.op, tensor, None, kernel_shape=(3, 3), strides=(1, 1), pads=(1,) * 4, **counting)
     kept = [
-        range(reach - axis.before, side - reach + axis.after) for axis, side in zip(axes, tensor.shape[2:], strict=True)
+        range(reach - axis.before, dim - reach + axis.after) for axis, dim in zip(axes, tensor.shape[2:], strict=True)
     ]
     for sliced in slices:
-        tensor = sketch.crop(tensor, {index: kept[index - 2] for index in sliced})
+        tensor = builder.crop(tensor, {index: kept[index - 2] for index in sliced})
     if axes[0].stride > 1:
-        sketch.pool("MaxPool", tensor, None, kernel_shape=(1, 1), strides=node.attributes["strides"], pads=(0,) * 4)
-    sketch.end_in(node.outputs[0])
-    return sketch.edit(describe(node), fixed_size=True)
+        builder.pool("MaxPool", tensor, None, kernel_shape=(1, 1), strides=node.attributes["strides"], pads=(0,) * 4)
+    builder.end_in(node.outputs[0])
+    return builder.edit(describe(node), fixed_size=True)
 
 
-def _repeats(survey: NetworkSurvey) -> Iterator[Edit]:
+def _repeats(network: IndexedNetwork) -> Iterator[Edit]:
     """A pool that repeats an earlier one, as where each stage shrinks the image afresh."""
     firsts: dict[object, Tensor] = {}
     originals: dict[str, Tensor] = {}
     repeats = []
-    for node in survey.graph.nodes:
+    for node in network.graph.nodes:
         if node.op in ("AveragePool", "MaxPool", "GlobalAveragePool") and len(node.outputs) == 1:
             source, result = originals.get(node.inputs[0].name, node.inputs[0]), node.outputs[0]
             first = firsts.setdefault((node.op, source.name, *sorted(node.attributes.items())), result)
@@ -119,11 +119,11 @@ def _repeats(survey: NetworkSurvey) -> Iterator[Edit]:
                 originals[result.name] = first
                 repeats.append(node)
     for node in repeats:
-        reader = survey.graph.sole_consumer(node.outputs[0])
+        reader = network.graph.sole_consumer(node.outputs[0])
         if not (reader and reader.outputs[0].name in originals):
-            sketch = Sketch(survey, node)
-            sketch.add("Identity", [originals[node.outputs[0].name]], node.outputs[0])
-            yield sketch.edit(describe(node))
+            builder = EditBuilder(network, node)
+            builder.add("Identity", [originals[node.outputs[0].name]], node.outputs[0])
+            yield builder.edit(describe(node))
 
 
 CHAINS = ChangeType(

@@ -5,29 +5,29 @@ from itertools import product
 from math import isqrt
 
 from mma_sim.graphs.graph import Graph, Node, Tensor
+from mma_sim.transforms.edits.builder import EditBuilder
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.sketch import Sketch
-from mma_sim.transforms.edits.survey import ChangeType, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 from mma_sim.transforms.rewrites import arrays
-from mma_sim.transforms.rewrites.linear import AxisWindow, LinearMap, is_planes
+from mma_sim.transforms.rewrites.linear import AxisWindow, LinearMap, is_feature_map
 from mma_sim.transforms.rewrites.merges import merged_with_next
 
 Pick = tuple[int, int, int]  # the channel, row and column within a block that an output channel takes
 
 
-def _as_convolutions(survey: NetworkSurvey) -> Iterator[Edit]:
-    for node in survey.nodes(*_SPELLINGS):
-        if is_planes(node.outputs[0]) and (linear := _SPELLINGS[node.op](survey.graph, node)):
+def _as_convolutions(network: IndexedNetwork) -> Iterator[Edit]:
+    for node in network.nodes(*_MATCHERS):
+        if is_feature_map(node.outputs[0]) and (linear := _MATCHERS[node.op](network.graph, node)):
             _, channels, height, width = linear.source.shape
             what = f"{linear.axes[0].stride}x{linear.axes[1].stride} blocks of {channels} channels at {width}x{height}"
-            sketch = Sketch(survey, node)
-            linear.add_to(sketch)
-            yield sketch.edit(what)
-            yield from merged_with_next(survey, node, linear.with_norms(survey.graph), what)
+            builder = EditBuilder(network, node)
+            linear.add_to(builder)
+            yield builder.edit(what)
+            yield from merged_with_next(network, node, linear.with_norms(network.graph), what)
 
 
 def _picking(source: Tensor, result: Tensor, block: int, picks: Sequence[Pick]) -> LinearMap | None:
-    if not is_planes(source) or block < 2:
+    if not is_feature_map(source) or block < 2:
         return None
     batch, channels, height, width = source.shape
     if result.shape != (batch, channels * block**2, height / block, width / block):
@@ -58,8 +58,13 @@ def _from_shuffle(graph: Graph, last: Node) -> LinearMap | None:
     block = split[3]
     if (*split[:2], split[2] * block, split[4] * block) != source.shape or split[5] != block:
         return None
-    places = (dict(zip(order[1:4], index, strict=True)) for index in product(*(range(split[a]) for a in order[1:4])))
-    return _picking(source, last.outputs[0], block, [(place[1], place[3], place[5]) for place in places])
+    indexes = (dict(zip(order[1:4], index, strict=True)) for index in product(*(range(split[a]) for a in order[1:4])))
+    return _picking(
+        source,
+        last.outputs[0],
+        block,
+        [(index_by_axis[1], index_by_axis[3], index_by_axis[5]) for index_by_axis in indexes],
+    )
 
 
 def _from_slices(graph: Graph, concat: Node) -> LinearMap | None:
@@ -92,7 +97,7 @@ def _sliced_from(graph: Graph, tensor: Tensor, block: int) -> tuple[Tensor, dict
     return tensor, starts
 
 
-_SPELLINGS = {"SpaceToDepth": _from_operator, "Reshape": _from_shuffle, "Concat": _from_slices}
+_MATCHERS = {"SpaceToDepth": _from_operator, "Reshape": _from_shuffle, "Concat": _from_slices}
 
 AS_CONVOLUTION = ChangeType(
     "space-to-depth",

@@ -6,6 +6,6 @@ this package.
 """
 
 from mma_sim.transforms.pytorch.ultralytics.obstacles import YamlObstacles
-from mma_sim.transforms.pytorch.ultralytics.restating import check_matches_yaml, restated
+from mma_sim.transforms.pytorch.ultralytics.rebuilding import check_matches_yaml, rebuilt_from_yaml
 
-__all__ = ["YamlObstacles", "check_matches_yaml", "restated"]
+__all__ = ["YamlObstacles", "check_matches_yaml", "rebuilt_from_yaml"]

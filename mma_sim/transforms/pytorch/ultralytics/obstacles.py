@@ -1,4 +1,4 @@
-"""Which sites an Ultralytics model's yaml can state. Any other would be lost when train() rebuilds the model."""
+"""Which matches an Ultralytics model's yaml can state. Any other would be lost when train() rebuilds the model."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from mma_sim.graphs.graph import Graph, Node
-from mma_sim.transforms.edits.screening import Site
+from mma_sim.transforms.edits.matches import ChangeMatch
 from mma_sim.transforms.edits.widths import mixes_channels
 from mma_sim.transforms.pytorch.ultralytics.layers import (
     PASSING,
@@ -32,8 +32,8 @@ class YamlObstacles:
             for source in sources:
                 self._readers.setdefault(source, []).append(number)
 
-    def __call__(self, site: Site) -> str | None:
-        key, edit = site.change.key, site.edit
+    def __call__(self, match: ChangeMatch) -> str | None:
+        key, edit = match.change.key, match.edit
         if key == "relu":
             return None if all(map(self._is_activation, edit.removed)) else f"{_CANNOT} this activation"
         if key == "pool-chain" and all(map(self._is_pool_of_sppf, edit.removed)):
@@ -42,13 +42,13 @@ class YamlObstacles:
             return None if self._is_block_of_stage(edit.removed) else f"{_CANNOT} the layer without this block"
         if edit.widths and not edit.removed:
             return next(filter(None, (self._width_obstacle(*each) for each in edit.widths.items())), None)
-        if site.change.exact:
+        if match.change.exact:
             return f"{_CANNOT} this rewrite; `mmasim deploy` makes it in the exported file"
         if key == "input-size":
             return "Ultralytics takes the size as `imgsz`; adapt the model for a smaller input shape, and give it that"
         return f"{_CANNOT} this change, so its train() would undo it"
 
-    def _place(self, node: Node) -> tuple[int, Any, str]:
+    def _locate(self, node: Node) -> tuple[int, Any, str]:
         """The number of the layer that `node` is in, that layer, and the path inside it."""
         _, number, *inside = node.module_path.split(".")
         return int(number), self._model.model[int(number)], ".".join(inside)
@@ -58,11 +58,11 @@ class YamlObstacles:
         return name == "act" and is_conv_block(self._model.get_submodule(owner))
 
     def _is_pool_of_sppf(self, node: Node) -> bool:
-        _, layer, inside = self._place(node)
+        _, layer, inside = self._locate(node)
         return inside == "m" and _splits_into_rows(layer)
 
     def _is_block_of_stage(self, nodes: tuple[Node, ...]) -> bool:
-        _, layer, inside = self._place(nodes[-1])  # the sum
+        _, layer, inside = self._locate(nodes[-1])  # the sum
         if kind_of_layer(layer) not in STAGES or inside.count(".") != 1:
             return False
         return kind_of_layer(layer.get_submodule(inside)) == "Bottleneck"
@@ -71,7 +71,7 @@ class YamlObstacles:
         writer = self._graph.producers[tensor]
         if not mixes_channels(writer):
             return None
-        number, layer, _ = self._place(writer)
+        number, layer, _ = self._locate(writer)
         conv = self._model.get_submodule(writer.module_path)
         is_inside_sppf = _splits_into_rows(layer) and conv is layer.cv1.conv
         if conv is not output_conv(layer) and not is_inside_sppf:

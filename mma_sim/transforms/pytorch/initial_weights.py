@@ -10,7 +10,9 @@ from torch import nn
 @torch.no_grad()
 def carry_weights(old: Sequence[nn.Module], new: nn.Module) -> None:
     """One convolution as a DSC, or a DSC as one convolution. Other layers keep the weights that they have."""
-    before, after = ([m for each in side for m in each.modules() if isinstance(m, nn.Conv2d)] for side in (old, [new]))
+    before, after = (
+        [m for each in group for m in each.modules() if isinstance(m, nn.Conv2d)] for group in (old, [new])
+    )
     if len(before) == 1 and is_dsc(after) and before[0].weight.shape == _merged_shape(*after):
         _separate(before[0], *after)
     elif len(after) == 1 and is_dsc(before) and after[0].weight.shape == _merged_shape(*before):

@@ -9,7 +9,7 @@ from typing import Any
 from mma_sim.compiler.deployment import Deployment
 from mma_sim.compiler.fusion import is_view
 from mma_sim.compiler.passes import WHOLE_NETWORK
-from mma_sim.compiler.plan import Buffer, Excerpt
+from mma_sim.compiler.plan import Buffer, PartBoundary
 from mma_sim.compiler.precision import named_layers
 from mma_sim.compiler.support import DENY_LIST, SUBGRAPH_LIMIT
 from mma_sim.compiler.support.deny_list import DenyList
@@ -27,7 +27,7 @@ _PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkSurvey:
+class IndexedNetwork:
     estimate: Estimate
     allows_odd_widths: bool = True  # such as 63 channels, which leave room for a bias
     # An edit to the whole network is estimated to screen it, and is asked for again as a suggestion.
@@ -58,8 +58,8 @@ class NetworkSurvey:
     @cached_property
     def prunable_groups(self) -> Mapping[str, list[Tensor]]:
         """The free widths that follow no concatenation, each by the name of the node that first writes it."""
-        writers = ((self.graph.producers[maps[0].name], maps) for maps in self.free_widths)
-        return {writer.name: maps for writer, maps in writers if writer.op != "Concat"}
+        writers = ((self.graph.producers[group[0].name], group) for group in self.free_widths)
+        return {writer.name: group for writer, group in writers if writer.op != "Concat"}
 
     def widths_behind(self, names: Iterable[str]) -> set[str]:
         """The first tensor of each group whose pruning would change the channels of the named tensors."""
@@ -142,14 +142,14 @@ class NetworkSurvey:
             self._after_one[edits[0]] = self.estimate_of(apply_edits(self.graph, edits), edits)
         return self._after_one[edits[0]]
 
-    def estimate_of(self, graph: Graph, edits: Sequence[Edit] = (), excerpt: Excerpt = WHOLE_NETWORK) -> Estimate:
+    def estimate_of(self, graph: Graph, edits: Sequence[Edit] = (), boundary: PartBoundary = WHOLE_NETWORK) -> Estimate:
         """Time a part or an edited form of the graph. New nodes take the precision of those that they replace."""
-        deployment = self.estimate.deployment if excerpt is WHOLE_NETWORK else self._excerpt_deployment(graph)
+        deployment = self.estimate.deployment if boundary is WHOLE_NETWORK else self._part_deployment(graph)
         if not (deployment.layers_16bit or deployment.weights_16bit or deployment.arm_times_us):
-            return estimate_graph(graph, deployment, excerpt)
+            return estimate_graph(graph, deployment, boundary)
         outputs_16bit, weights_16bit = (_carried(names, graph, edits) for names in self._nodes_16bit)
         deployment = replace(deployment, layers_16bit=outputs_16bit, weights_16bit=weights_16bit, arm_times_us={})
-        estimate = estimate_graph(graph, deployment, excerpt)
+        estimate = estimate_graph(graph, deployment, boundary)
         arm_times_us = {
             item.name: old.arm_time_us
             for item in estimate.layers
@@ -157,20 +157,20 @@ class NetworkSurvey:
         }
         if not arm_times_us:
             return estimate
-        return estimate_graph(graph, replace(deployment, arm_times_us=arm_times_us), excerpt)
+        return estimate_graph(graph, replace(deployment, arm_times_us=arm_times_us), boundary)
 
     def _broken_rule(self, node: Node) -> str | None:
         why = self.estimate.plan.fallbacks.get(node.name)
         return why.rule if why else None
 
-    def _excerpt_deployment(self, graph: Graph) -> Deployment:
+    def _part_deployment(self, graph: Graph) -> Deployment:
         """An excerpt's outputs are not the network's, so no detection layer follows them."""
         denied = tuple(node.name for node in graph.nodes if self.is_denied(node))
         return replace(self._plain_deployment, deny=denied) if denied else self._plain_deployment
 
     @cached_property
     def _first_of_group(self) -> Mapping[str, str]:
-        return {tensor.name: maps[0].name for maps in self.free_widths for tensor in maps}
+        return {tensor.name: group[0].name for group in self.free_widths for tensor in group}
 
     @cached_property
     def _plain_deployment(self) -> Deployment:
@@ -206,12 +206,12 @@ class ChangeType:
     key: str
     title: str
     how: str
-    find: Callable[[NetworkSurvey], Iterable[Edit]]  # it may offer several edits for one place: the best one is taken
+    find: Callable[[IndexedNetwork], Iterable[Edit]]  # it may offer several edits for one place: the best one is taken
     exact: bool = False
     # Where `find` gives one usual amount, for a suggestion, this gives the others that a plan may choose.
-    find_more: Callable[[NetworkSurvey], Iterable[Edit]] | None = None
+    find_more: Callable[[IndexedNetwork], Iterable[Edit]] | None = None
     # Builds an edit from a stored step's words and settings, where later finders might not offer that very one.
-    remake: Callable[[NetworkSurvey, str, Mapping[str, Any]], Edit | None] | None = None
+    remake: Callable[[IndexedNetwork, str, Mapping[str, Any]], Edit | None] | None = None
     trains: bool = True  # unless it is exact, the network needs training afterwards
     interface: str = ""  # what changes for the model's caller, if anything does
 
@@ -219,12 +219,14 @@ class ChangeType:
     def kind(self) -> str:
         return "exact" if self.exact else "interface" if self.interface else "retrain"
 
-    def all_edits(self, survey: NetworkSurvey) -> list[Edit]:
-        return [*self.find(survey), *(self.find_more(survey) if self.find_more else ())]
+    def all_edits(self, network: IndexedNetwork) -> list[Edit]:
+        return [*self.find(network), *(self.find_more(network) if self.find_more else ())]
 
 
 def _carried(nodes_16bit: set[str], graph: Graph, edits: Sequence[Edit]) -> tuple[str, ...]:
     """The outputs of `nodes_16bit` in `graph`, and of the nodes that took their place."""
-    heirs = {new.name for edit in edits if any(old.name in nodes_16bit for old in edit.removed) for new in edit.added}
-    nodes = (node for node in graph.nodes if node.name in nodes_16bit or node.name in heirs)
+    successors = {
+        new.name for edit in edits if any(old.name in nodes_16bit for old in edit.removed) for new in edit.added
+    }
+    nodes = (node for node in graph.nodes if node.name in nodes_16bit or node.name in successors)
     return tuple(node.outputs[0].name for node in nodes if not is_view(node))

@@ -13,7 +13,7 @@ from mma_sim.transforms.edits.edit import Array, ConstantValues, Edit
 ConvWeights = tuple[Array, Array]  # a convolution's weights and biases
 
 
-def with_first_weights(edit: Edit) -> Edit:
+def with_initial_weights(edit: Edit) -> Edit:
     """`edit` with a bias for each new convolution that has to be trained, and recipes for both its constants."""
     new = [node for node in edit.added if node.op == "Conv" and node.inputs[1].name not in edit.recipes]
     new = [node for node in new if not any(node.inputs[1] in old.inputs for old in edit.removed)]

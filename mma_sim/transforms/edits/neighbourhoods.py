@@ -2,34 +2,34 @@
 
 from collections.abc import Collection, Sequence
 
-from mma_sim.compiler.plan import Excerpt
+from mma_sim.compiler.plan import PartBoundary
 from mma_sim.graphs.cutting import read_from_outside
 from mma_sim.graphs.graph import Graph, Node, Tensor
 from mma_sim.transforms.edits.edit import Edit
-from mma_sim.transforms.edits.survey import PLACEHOLDER_PREFIX, NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import PLACEHOLDER_PREFIX, IndexedNetwork
 from mma_sim.transforms.edits.widths import mixes_channels
 
 _MAX_READERS = 8  # of a tensor whose width changes; in a densely connected block every later layer is one
 PLACEHOLDER_OP = "LeakyRelu"  # every release takes it, and no convolution fuses with it
 
 
-def excerpt_around(survey: NetworkSurvey, edit: Edit) -> tuple[Graph, Excerpt]:
+def neighbourhood_of(network: IndexedNetwork, edit: Edit) -> tuple[Graph, PartBoundary]:
     """The layers that `edit` touches, and those of their inputs and outputs that stay inside a subgraph."""
-    nodes = _surroundings(survey, edit)
-    if any(survey.subgraph_of(node) is None for node in nodes):
-        return _between_placeholders(survey, nodes)
-    graph, readers = survey.graph, survey.subgraphs_reading(nodes)
+    nodes = _surroundings(network, edit)
+    if any(network.subgraph_of(node) is None for node in nodes):
+        return _between_placeholders(network, nodes)
+    graph, readers = network.graph, network.subgraphs_reading(nodes)
     inputs = read_from_outside(nodes)
     outputs = [tensor for tensor in _written(nodes) if readers[tensor.name] or tensor.name in graph.output_names]
-    shared = {tensor.name for tensor in inputs if _writing_subgraph(survey, tensor) is not None}
+    shared = {tensor.name for tensor in inputs if _writing_subgraph(network, tensor) is not None}
     shared |= {tensor.name for tensor in outputs if None not in readers[tensor.name]} - graph.output_names
-    in_l3 = frozenset(filter(survey.is_in_l3, shared))
-    return Graph(graph.name, inputs, tuple(outputs), tuple(nodes)), Excerpt(in_l3, frozenset(shared - in_l3))
+    in_l3 = frozenset(filter(network.is_in_l3, shared))
+    return Graph(graph.name, inputs, tuple(outputs), tuple(nodes)), PartBoundary(in_l3, frozenset(shared - in_l3))
 
 
-def _surroundings(survey: NetworkSurvey, edit: Edit) -> list[Node]:
+def _surroundings(network: IndexedNetwork, edit: Edit) -> list[Node]:
     """The whole layers that `edit` touches, and those before it that new nodes read from afresh or fuse into."""
-    graph = survey.graph
+    graph = network.graph
     touched = list(edit.removed)
     for name in edit.widths:
         touched += [graph.producers[name], *_followers(graph, name, edit.widths)]
@@ -41,10 +41,10 @@ def _surroundings(survey: NetworkSurvey, edit: Edit) -> list[Node]:
     nodes: dict[str, Node] = {}
     for node in touched:
         if node.name not in nodes:
-            item = survey.layer_of.get(node.name)
-            members = (node,) if item is None or survey.in_detection_layer(node) else item.layer.source_nodes
+            item = network.layer_of.get(node.name)
+            members = (node,) if item is None or network.in_detection_layer(node) else item.layer.source_nodes
             nodes.update((member.name, member) for member in (*members, node))
-    return sorted(nodes.values(), key=lambda node: survey.positions[node.name])
+    return sorted(nodes.values(), key=lambda node: network.positions[node.name])
 
 
 def _followers(graph: Graph, name: str, widths: Collection[str]) -> list[Node]:
@@ -57,15 +57,15 @@ def _followers(graph: Graph, name: str, widths: Collection[str]) -> list[Node]:
     return nodes
 
 
-def _between_placeholders(survey: NetworkSurvey, nodes: Sequence[Node]) -> tuple[Graph, Excerpt]:
+def _between_placeholders(network: IndexedNetwork, nodes: Sequence[Node]) -> tuple[Graph, PartBoundary]:
     """`nodes`, some of which are on the Arm cores, with one placeholder node for each subgraph that they touch.
 
     The placeholders make the compiler add the calls, conversions and copies that the network pays for those nodes,
     and drop them once the nodes are offloaded.
     """
-    graph, readers = survey.graph, survey.subgraphs_reading(nodes)
-    next_subgraphs = {survey.subgraph_of(node) for node in nodes}
-    for tensor in _written([node for node in nodes if survey.subgraph_of(node) is None]):
+    graph, readers = network.graph, network.subgraphs_reading(nodes)
+    next_subgraphs = {network.subgraph_of(node) for node in nodes}
+    for tensor in _written([node for node in nodes if network.subgraph_of(node) is None]):
         next_subgraphs.add(min((number for number in readers[tensor.name] if number is not None), default=None))
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []
@@ -79,7 +79,7 @@ def _between_placeholders(survey: NetworkSurvey, nodes: Sequence[Node]) -> tuple
             outputs.append(tensor)
 
     for tensor in read_from_outside(nodes):
-        if (writer := _writing_subgraph(survey, tensor)) is None:
+        if (writer := _writing_subgraph(network, tensor)) is None:
             inputs.append(tensor)
         else:
             written_by.setdefault(writer, []).append(tensor)
@@ -90,8 +90,8 @@ def _between_placeholders(survey: NetworkSurvey, nodes: Sequence[Node]) -> tuple
     starts = [_placeholder(f"{number}, before", (), tensors) for number, tensors in written_by.items()]
     ends = [_placeholder(f"{number}, after", tensors, ()) for number, tensors in read_by.items()]
     first, last = [node.inputs[0] for node in starts], [node.outputs[0] for node in ends]
-    excerpt = Excerpt(in_l3=frozenset(tensor.name for tensor in first + last))
-    return Graph(graph.name, (*inputs, *first), (*outputs, *last), (*starts, *nodes, *ends)), excerpt
+    boundary = PartBoundary(in_l3=frozenset(tensor.name for tensor in first + last))
+    return Graph(graph.name, (*inputs, *first), (*outputs, *last), (*starts, *nodes, *ends)), boundary
 
 
 def _placeholder(label: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Node:
@@ -101,9 +101,9 @@ def _placeholder(label: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     return Node(name, PLACEHOLDER_OP, tuple(inputs) or (link,), tuple(outputs) or (link,))
 
 
-def _writing_subgraph(survey: NetworkSurvey, tensor: Tensor) -> int | None:
-    writer = survey.graph.producers.get(tensor.name)
-    return survey.subgraph_of(writer) if writer else None
+def _writing_subgraph(network: IndexedNetwork, tensor: Tensor) -> int | None:
+    writer = network.graph.producers.get(tensor.name)
+    return network.subgraph_of(writer) if writer else None
 
 
 def _written(nodes: Sequence[Node]) -> list[Tensor]:

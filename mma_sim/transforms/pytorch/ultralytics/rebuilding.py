@@ -21,10 +21,10 @@ _TOLERANCE = 1e-3  # of an output's norm
 _PROBE_STRIDES = 2  # the height and width of the image that two models are compared on, in their largest stride
 _SETTING_TYPES = (bool, int, float, str)
 
-RestatedLayers = list[tuple[YamlRow, nn.Module]]
+RowsWithLayers = list[tuple[YamlRow, nn.Module]]
 
 
-def restated(original: Any, changed: Any) -> nn.Module:
+def rebuilt_from_yaml(original: Any, changed: Any) -> nn.Module:
     """A model of `original`'s class that computes what `changed` does, built as Ultralytics' train() will build it.
 
     `changed` is a copy of `original` with its submodules at their old paths.
@@ -81,7 +81,7 @@ def _with_relu_in_second_head(model: nn.Module) -> nn.Module:
     return model
 
 
-def _layers_for(row: YamlRow, old: Any, new: Any, multipliers: Multipliers) -> RestatedLayers:
+def _layers_for(row: YamlRow, old: Any, new: Any, multipliers: Multipliers) -> RowsWithLayers:
     """The rows that state `new`, each with the submodule that holds its weights. `new` is used up."""
     kind = kind_of_layer(old)
     if kind == "SPPF" and (type(new.m) is not type(old.m) or new.cv1.conv.weight.shape != old.cv1.conv.weight.shape):
@@ -98,7 +98,7 @@ def _layers_for(row: YamlRow, old: Any, new: Any, multipliers: Multipliers) -> R
     return [(row, new)]
 
 
-def _pooling_layers(row: YamlRow, old: Any, new: Any, multipliers: Multipliers) -> RestatedLayers:
+def _pooling_layers(row: YamlRow, old: Any, new: Any, multipliers: Multipliers) -> RowsWithLayers:
     """An SPPF as a row for each step, since its own row can state neither a chain of pools nor its inner width."""
 
     def conv_row(sources: Any, block: Any) -> YamlRow:
@@ -173,8 +173,8 @@ def _difference(wanted: Any, built: Any) -> str | None:
 
     They are compared with each batch's own statistics too, since an untrained model's signal dies out without them.
     """
-    side, first = _PROBE_STRIDES * int(max(wanted.stride.max(), 32)), next(wanted.parameters())
-    images = torch.rand(2, _input_channels(wanted), side, side, generator=torch.Generator().manual_seed(0))
+    dim, first = _PROBE_STRIDES * int(max(wanted.stride.max(), 32)), next(wanted.parameters())
+    images = torch.rand(2, _input_channels(wanted), dim, dim, generator=torch.Generator().manual_seed(0))
     models = [deepcopy(model).float().eval() for model in (wanted, built)]
     for _ in range(2):
         with torch.no_grad():

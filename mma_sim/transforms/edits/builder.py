@@ -8,14 +8,14 @@ from typing import Any, cast
 from mma_sim.graphs.graph import Node, Shape, Tensor
 from mma_sim.graphs.layers import LayerKind, kind_of
 from mma_sim.transforms.edits.edit import Array, Edit, WeightRecipe
-from mma_sim.transforms.edits.survey import NetworkSurvey
+from mma_sim.transforms.edits.indexed_network import IndexedNetwork
 
 
-class Sketch:
+class EditBuilder:
     """New nodes and constants, named after `subject`."""
 
-    def __init__(self, survey: NetworkSurvey, subject: Node) -> None:
-        self._survey, self._subject, self._namesake = survey, subject, subject
+    def __init__(self, network: IndexedNetwork, subject: Node) -> None:
+        self._network, self._subject, self._namesake = network, subject, subject
         self._nodes: list[Node] = []
         self._recipes: dict[str, WeightRecipe] = {}
         self._name_counts: dict[str, int] = {}
@@ -46,8 +46,8 @@ class Sketch:
     def elementwise(self, op: str, first: Tensor, *others: Tensor | float) -> Tensor:
         """Add a node whose operands broadcast. A number becomes a constant."""
         inputs = [first, *(each if isinstance(each, Tensor) else self._number(each, first.dtype) for each in others)]
-        sides = zip_longest(*(reversed(tensor.shape) for tensor in inputs), fillvalue=1)
-        return self.add(op, inputs, tuple(map(max, sides))[::-1])
+        dims = zip_longest(*(reversed(tensor.shape) for tensor in inputs), fillvalue=1)
+        return self.add(op, inputs, tuple(map(max, dims))[::-1])
 
     def end_in(self, result: Tensor) -> None:
         """Let the last node write `result`, a tensor of the graph."""
@@ -57,8 +57,10 @@ class Sketch:
         """Add a 2-D pool of `kernel_shape`, `strides` and `pads`."""
         axes = zip(source.shape[2:], window["kernel_shape"], window["strides"], strict=True)
         pads = window["pads"]
-        plane = [(side + pads[i] + pads[i + 2] - kernel) // stride + 1 for i, (side, kernel, stride) in enumerate(axes)]
-        return self.add(op, [source], result or (*source.shape[:2], *plane), dilations=(1, 1), **window)
+        spatial_shape = [
+            (dim + pads[i] + pads[i + 2] - kernel) // stride + 1 for i, (dim, kernel, stride) in enumerate(axes)
+        ]
+        return self.add(op, [source], result or (*source.shape[:2], *spatial_shape), dilations=(1, 1), **window)
 
     def reshape(self, source: Tensor, result: Tensor | Shape) -> Tensor:
         """Add a reshape that keeps the first axis, whatever its size, unless that changes."""
@@ -70,7 +72,7 @@ class Sketch:
 
     def crop(self, source: Tensor, kept: Mapping[int, range]) -> Tensor:
         """Add a slice that keeps a range of each of these axes."""
-        shape = tuple(len(kept[axis]) if axis in kept else side for axis, side in enumerate(source.shape))
+        shape = tuple(len(kept[axis]) if axis in kept else dim for axis, dim in enumerate(source.shape))
         starts, ends, steps = zip(*((span.start, span.stop, span.step) for span in kept.values()), strict=True)
         return self.add("Slice", [source], shape, starts=starts, ends=ends, axes=tuple(kept), steps=steps)
 
@@ -80,7 +82,7 @@ class Sketch:
         self._nodes.append(Node(name, "Split", (source,), tuple(results), attributes, path))
 
     def edit(self, what: str, *, fixed_size: bool = False, widths: Mapping[str, int] | None = None) -> Edit:
-        graph = self._survey.graph
+        graph = self._network.graph
         written = (tensor.name for node in self._nodes for tensor in node.outputs)
         removed = {graph.producers[name].name: graph.producers[name] for name in written if name in graph.producers}
         still_read = {tensor.name for node in self._nodes for tensor in node.inputs}
@@ -96,7 +98,7 @@ class Sketch:
                 if writer and writer.name not in removed and all(is_unused(out.name) for out in writer.outputs):
                     removed[writer.name] = writer
                     pending.append(writer)
-        in_order = tuple(sorted(removed.values(), key=lambda node: self._survey.positions[node.name]))
+        in_order = tuple(sorted(removed.values(), key=lambda node: self._network.positions[node.name]))
         return Edit(what, self._subject.name, in_order, tuple(self._nodes), self._recipes, widths or {}, fixed_size)
 
     def _number(self, value: float, dtype: str) -> Tensor:
@@ -107,7 +109,7 @@ class Sketch:
             stem = f"{self._namesake.name}/{role}"
             count = self._name_counts[stem] = self._name_counts.get(stem, 0) + 1
             name = stem + (f"_{count}" if count > 1 else "")
-            if name not in self._survey.positions and f"{name}_output" not in self._survey.graph.producers:
+            if name not in self._network.positions and f"{name}_output" not in self._network.graph.producers:
                 return name
 
 
