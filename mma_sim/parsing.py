@@ -25,7 +25,7 @@ class Size(NamedTuple):
 
 
 def parse_shape(shape: str | Sequence[int]) -> tuple[int, ...]:
-    """`1x3x480x640`, `1,3,480,640`, `(1, 3, 480, 640)` or a sequence, as positive sides."""
+    """`1x3x480x640`, `1,3,480,640`, `(1, 3, 480, 640)` or a sequence, as positive dimensions."""
     try:
         if isinstance(shape, str):
             dims = tuple(int(dim) for dim in re.split(r"\s*[xX×*,]\s*|\s+", shape.strip().strip("()[], ")))
@@ -34,7 +34,7 @@ def parse_shape(shape: str | Sequence[int]) -> tuple[int, ...]:
     except (TypeError, ValueError):
         raise InputError(f"'{shape}' is not a list of whole numbers such as 640x480 or 1x3x480x640") from None
     if not all(1 <= dim <= MAX_DIMENSION for dim in dims):
-        raise InputError(f"every side of '{shape}' must be from 1 to {MAX_DIMENSION:,}")
+        raise InputError(f"every dimension of '{shape}' must be from 1 to {MAX_DIMENSION:,}")
     return dims
 
 

@@ -1,4 +1,4 @@
-"""From whatever names a model to a folder with the adapted model, its plan and its weights."""
+"""Adapting a model that the command line names, and writing a folder with the result, its plan and its weights."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -46,7 +46,7 @@ def adapt_named_module(
     mean_and_std: tuple[Sequence[float] | None, Sequence[float] | None],
     progress: Callable[[str], None],
 ) -> Adaptation:
-    """`estimate` is of the module's capture, and `data` is a folder of images."""
+    """Adapt `source`, which `estimate` describes, and write the result to `folder`. `data` is a folder of images."""
     from mma_sim.adapting.modules import adapt_module
     from mma_sim.adapting.recovery import Samples
 
@@ -78,7 +78,7 @@ def _image_size(estimate: Estimate) -> Size:
 def _normalization(
     source: NamedModule, estimate: Estimate, mean: Sequence[float] | None, std: Sequence[float] | None
 ) -> "MeanAndStd":
-    """What the user gave, with the rest as the model was trained, or else as for ImageNet."""
+    """The mean and standard deviation that the user gave, or else the model's own, or else ImageNet's."""
     from mma_sim.adapting.modules import IMAGENET
     from mma_sim.graphs.capture.ultralytics import is_ultralytics_model
 
@@ -120,7 +120,7 @@ def _write_checkpoint(source: NamedModule, result: Adaptation, folder: Path) -> 
 
 
 def _write_onnx(source: NamedModule, result: Adaptation, folder: Path) -> list[str]:
-    """A failure here must not lose the weights, which may have taken long to recover."""
+    """Export the result. A failure is only noted, so as not to lose weights that may have taken long to recover."""
     from onnx.helper import set_model_props
 
     from mma_sim.designs.export import onnx_model

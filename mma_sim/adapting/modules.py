@@ -103,7 +103,7 @@ adapt = _module_alone(adapt_with_report)
 def apply_changes(module: nn.Module, plan: StoredPlan) -> nn.Module:
     """A copy of `module` with the structure that `plan` gave it, ready for the adapted module's weights.
 
-    It asks the simulator nothing, so a stored plan rebuilds the same module whatever later releases would choose.
+    It makes no estimate, so a stored plan rebuilds the same module whatever later releases would choose.
     """
     record = as_change_plan(plan).module_record
     if record is None:
@@ -120,7 +120,7 @@ def adapt_module(
     normalization: MeanAndStd = IMAGENET,
     progress: Progress = lambda _: None,
 ) -> Adaptation:
-    """`estimate` is of the module's capture. `progress` is told of each slow step as it begins."""
+    """Adapt `module`, which `estimate` describes. `progress` is called as each slow step begins."""
     graph, budget = estimate.graph, asked_for(request.budget)
     if request.distil_steps and samples is None:
         raise InputError("distillation needs samples, such as a folder of images given with --data")
@@ -182,7 +182,7 @@ def _estimate_of(module: nn.Module, choice: EstimatedPlan) -> Estimate:
     graph = capture_module(module, new_input_shapes(before.graph, choice.sites), before.graph.name)
     try:
         return estimate_graph(graph, before.deployment)
-    except InputError:  # the deployment names a layer that has been replaced, and the plan knows its heirs
+    except InputError:  # the deployment names a replaced layer; the plan's estimate has the new names
         return choice.estimate
 
 

@@ -24,7 +24,7 @@ _MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit
 def adapt_onnx_file(
     estimate: Estimate, request: AdaptRequest, folder: Path, mean: str | None, scale: str | None
 ) -> Adaptation:
-    """`estimate` is of the whole file. `mean` and `scale` are for a model that is to take bytes."""
+    """Adapt the whole file that `estimate` describes. `mean` and `scale` are needed if it is to take uint8 input."""
     editor, budget = OnnxEditor(estimate.graph, mean=mean, scale=scale), asked_for(request.budget)
     if request.plan:
         choice = _possible_part(request.plan, estimate, editor)
@@ -38,7 +38,7 @@ def adapt_onnx_file(
     graph = graph_from_proto(model, estimate.model)
     try:
         after = estimate_graph(graph, estimate.deployment)
-    except InputError:  # the deployment names a layer that has been replaced, and the plan knows its heirs
+    except InputError:  # the deployment names a replaced layer; the plan's estimate has the new names
         after = choice.estimate
     plan = replace(choice.change_plan, after=PlanTimes.of(after))
     with new_folder(folder) as staged:

@@ -28,7 +28,7 @@ def for_ultralytics(original: nn.Module, changed: nn.Module) -> nn.Module:
 
 
 def from_stored_record(original: nn.Module, changed: nn.Module) -> nn.Module:
-    """The same if it can be done. A plan of format 1 may hold any change, and must still give its module."""
+    """`for_ultralytics` if possible. A version 1 plan must still load even if no yaml can express its changes."""
     try:
         return for_ultralytics(original, changed)
     except InputError as error:
@@ -37,7 +37,7 @@ def from_stored_record(original: nn.Module, changed: nn.Module) -> nn.Module:
 
 
 def judged_as_deployed(result: Adaptation, budget: Budget | None) -> Adaptation:
-    """`result`, with what `deploy` does about the fallbacks that no yaml can remove."""
+    """Update `result`'s notes and verdict for the fallbacks that no yaml can remove, but that `deploy` will."""
     deployed = optimize(result.after, budget=budget) if fallback_count(result.after) else None
     if deployed is None or fallback_count(deployed.after) == fallback_count(result.after):
         return result

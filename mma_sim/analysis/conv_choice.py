@@ -69,7 +69,7 @@ class FormComparison:
 
 
 class LayerFormChoice(NamedTuple):
-    site: ConvMatch
+    site: ConvMatch  # the layers that it is for
     choice: ConvChoice
 
     @property

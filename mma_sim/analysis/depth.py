@@ -45,7 +45,7 @@ def depth_curves(
 ) -> DepthCurves:
     """Time each form of a 3x3 convolution at every channel count from 8 to `max_channels`.
 
-    The paper's figure is on the "simulator" timing.
+    The paper's Fig. 1 uses the "simulator" timing.
     """
     size, budget_ms = parse_size(size), number_within(budget_ms, "the time budget")
     fewest, most = CHANNEL_RANGE[0], positive_count(max_channels, "the maximum of channels")

@@ -31,7 +31,7 @@ class SweepPoint(NamedTuple):
     metrics: Mapping[str, Any]  # the estimate's totals and intervals, and any budget's limits and verdict
 
     def to_row(self) -> dict[str, Any]:
-        """Settings, then figures. An option that has a figure's name keeps its prefix."""
+        """Settings, then metrics. An option that has a metric's name keeps its prefix."""
         taken = self.metrics.keys() - SETTINGS.keys()
         named = {(OPTION_PREFIX + name if name in taken else name): value for name, value in self.settings.items()}
         return named | dict(self.metrics)

@@ -25,14 +25,14 @@ class Workload(NamedTuple):
 
 @dataclass(frozen=True)
 class Check:
-    """One figure against its limit."""
+    """One predicted value against its limit."""
 
     budget: str  # time, latency, weights, L3, layers, frame time, C7x load, Arm load or DDR
     model: str | None  # None where all the models count together
     value: float
     limit: float
     unit: str
-    interval: tuple[float, float] | None = None  # that `value` is likely in; None for a figure that is counted
+    interval: tuple[float, float] | None = None  # that `value` is likely in; None for an exact count
     confident: bool = False
     lower_bound: bool = False  # the work of some operator is not known
     is_minimum: bool = False
@@ -46,7 +46,7 @@ class Check:
     def margin(self) -> float:
         """The room that is left, as a share of the limit; below zero if the limit is broken."""
         room = self.judged_value - self.limit if self.is_minimum else self.limit - self.judged_value
-        return round(room / self.limit, 12) + 0.0  # a figure that equals its limit passes in any unit
+        return round(room / self.limit, 12) + 0.0  # a value that equals its limit passes in any unit
 
     @property
     def result(self) -> str:

@@ -33,9 +33,9 @@ from mma_sim.transforms.pixels import image_input, normalisation_for
     type=click.IntRange(min=0),
     default=0,
     metavar="STEPS",
-    help="Also distil from the original on --data. Try 200 steps.",
+    help="Also train on the original's outputs for --data (distillation). Try 200 steps.",
 )
-@click.option("--mean", metavar="R,G,B", help="In pixel values, 0 to 255.  [default: the model's own, or ImageNet's]")
+@click.option("--mean", metavar="R,G,B", help="The mean pixel, 0 to 255.  [default: the model's own, or ImageNet's]")
 @click.option("--scale", metavar="R,G,B", help="The input is (pixel - mean) * scale, with a scale such as 1/58.4.")
 @click.option("--layers", "every_layer", is_flag=True, help="List every layer that was changed or skipped.")
 @change_options
@@ -62,7 +62,7 @@ def command(
     """Change MODEL's layers so that it meets a budget, and write the result with its plan and weights.
 
     MODEL is a built-in design, file.py:function, timm:NAME, a checkpoint or an ONNX file. With --data, the changes are
-    chosen by the damage that they do and the new layers are fitted to the original. Without it, the result needs
+    chosen to move the outputs least, and the new layers are fitted to the original. Without it, the result needs
     training. The exit status is 1 if it misses the budget.
     """
     from rich.console import Console
@@ -96,7 +96,7 @@ def command(
 
 
 def _mean_and_std(graph: Graph, mean: str | None, scale: str | None) -> tuple[list[float] | None, list[float] | None]:
-    """What was given of them, for pixels from 0 to 1 as PyTorch has them."""
+    """Convert any --mean and --scale to PyTorch's mean and standard deviation, which are for pixels from 0 to 1."""
     given = normalisation_for(image_input(graph), {}, mean, scale)
     return (
         [value / 255 for value in given.mean] if given and mean else None,

@@ -18,6 +18,6 @@ def change_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--changes",
         multiple=True,
         metavar="KEY[,...]",
-        help="Use only these changes, such as relu,prune or default,input-size; also exact, or all.",
+        help="Use only these changes, such as relu,prune, or these groups: exact, default, all.",
     )
     return changes(keep(command))

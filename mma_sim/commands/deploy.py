@@ -16,7 +16,7 @@ from mma_sim.reports.tables import print_result
 @click.argument("model", type=MODEL)
 @click.option("-o", "--output", type=FILE, required=True, metavar="DIR", help="The folder to write.")
 @click.option("--uint8-input", is_flag=True, help="Take the image as uint8, and normalise it inside the model.")
-@click.option("--mean", metavar="R,G,B", help="In pixel values, 0 to 255. The input is (pixel - mean) * scale.")
+@click.option("--mean", metavar="R,G,B", help="The mean pixel, 0 to 255. The input is (pixel - mean) * scale.")
 @click.option("--scale", metavar="R,G,B", help="The scale in that formula, such as 1/255 or 1/58.4.")
 @click.option("--uint8-labels", is_flag=True, help="End in ArgMax, and return uint8 labels in place of scores.")
 @model_options

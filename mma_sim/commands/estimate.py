@@ -28,10 +28,10 @@ from mma_sim.reports.tables import print_line, print_message, print_result
     "depth",
     type=click.IntRange(min=1),
     metavar="DEPTH",
-    help="Sum the time by PyTorch submodule, this deep.",
+    help="Sum the time by PyTorch submodule, DEPTH levels down.",
 )
 @click.option("--explain", metavar="LAYER", help="Show why one layer takes its time. Give its name or its number.")
-@click.option("--trace", type=FILE, metavar="FILE", help="Also write a timeline that Perfetto opens.")
+@click.option("--trace", type=FILE, metavar="FILE", help="Also write a timeline for ui.perfetto.dev.")
 @format_option
 def command(
     model: str,

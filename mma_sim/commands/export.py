@@ -11,7 +11,7 @@ from mma_sim.reports.tables import print_message
 @click.command()
 @click.argument("model", type=MODEL)
 @click.option("-o", "--output", type=FILE, metavar="FILE", help="The file to write.  [default: NAME.onnx]")
-@click.option("--weights/--no-weights", default=True, help="A file without weights is small, and can be scored only.")
+@click.option("--weights/--no-weights", default=True, help="A file without weights is small, and only for estimates.")
 @model_option_group("size", "input_shape", "options", "function")
 def command(model: str, output: Path | None, weights: bool, model_options: ModelOptions) -> None:
     """Write a network as ONNX.

@@ -28,7 +28,7 @@ def advice_on(
     changes: tuple[str, ...] | None = None,
     stores_plan: bool = False,
 ) -> Advice:
-    """Its plan holds only what `mmasim adapt` can make. With `stores_plan`, there is a plan even without a budget."""
+    """Advice whose plan holds only what `mmasim adapt` can apply. `stores_plan` asks for a plan even with no budget."""
     # A built-in is plain enough to take its plan, so torch, which is slow to load, is needed only to store one.
     tries_module = stores_plan or (budget and not design_name(model))
     planner = _module_planner(model, model_options, deployment) if tries_module else None
@@ -43,7 +43,7 @@ def advice_on(
 
 
 def _module_planner(model: str, model_options: ModelOptions, deployment: Deployment) -> "ModulePlanner | None":
-    """For the whole of a PyTorch module."""
+    """A planner that tries changes on the module, if the model is a whole PyTorch module."""
     if not (names_module(model) and has_extra("torch")) or model_options.start or model_options.end:
         return None
     from mma_sim.analysis.advice.planners import planner_for
@@ -57,7 +57,7 @@ def _module_planner(model: str, model_options: ModelOptions, deployment: Deploym
 
 
 def _file_obstacle(graph: Graph) -> ObstacleFinder | None:
-    """For the whole of an ONNX file with its weights. `adapt` asks for the mean and scale of a uint8 input."""
+    """A check of what can be applied to a whole ONNX file. It allows a uint8 input, as `adapt` asks for the mean."""
     if not graph.onnx_file or graph.nodes != graph.nodes_as_read:
         return None
     from mma_sim.transforms.onnx.applying import OnnxEditor

@@ -53,7 +53,7 @@ target_option = click.option(
     help="A SoC's name or a target file.",
 )
 bits_option = click.option(
-    "--bits", type=click.Choice([8, 16]), default=8, show_default=True, help="Precision of features and weights."
+    "--bits", type=click.Choice([8, 16]), default=8, show_default=True, help="Precision of tensors and weights."
 )
 tidl_option = click.option(
     "--tidl",
@@ -70,18 +70,21 @@ timing_option = click.option(
     help="The time that budgets, frames/s and savings use: a board's, or that of TI's simulator.",
 )
 deny_option = click.option(
-    "--deny", multiple=True, metavar="OP|NODE", help="Run these on the Arm cores. A * stands for any text."
+    "--deny",
+    multiple=True,
+    metavar="OP|NODE",
+    help="Run these operators or nodes on the Arm cores; * matches any text.",
 )
 arm_threads_option = click.option(
     "--arm-threads",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Threads for the layers on the Arm cores.  [default: one a core]",
+    help="Threads for the layers on the Arm cores.  [default: one per core]",
 )
 detection_layer_option = click.option(
     "--detection-layer/--no-detection-layer",
     default=None,
-    help="Whether TIDL's detection layer follows the heads.  [default: where a detector's tail is recognised]",
+    help="Let TIDL's detection layer decode the boxes and run NMS.  [default: for a recognised detector]",
 )
 _FUNCTION_HELP = "The function that builds a checkpoint's network, if it is your own."
 function_option = click.option("--model", "--function", "function", metavar="FILE.py:FUNCTION", help=_FUNCTION_HELP)
@@ -159,7 +162,7 @@ design_options = option_group(
             "settings",
             multiple=True,
             metavar="NAME=VALUE",
-            help="Another option; `mmasim designs NAME` lists them.",
+            help="An option of the design or function; `mmasim designs NAME` lists them.",
         ),
     ],
 )
@@ -167,10 +170,16 @@ design_options = option_group(
 
 _MODEL_OPTIONS: Mapping[str, Decorator] = {
     "size": size_option,
-    "input_shape": click.option("--input-shape", multiple=True, metavar="[NAME=]SHAPE", help="Such as 1x3x480x640."),
+    "input_shape": click.option(
+        "--input-shape", multiple=True, metavar="[NAME=]SHAPE", help="An input's shape, such as 1x3x480x640."
+    ),
     "options": design_options,
-    "start": click.option("--start", multiple=True, metavar="NAMES", help="Keep the part from these nodes or tensors."),
-    "end": click.option("--end", multiple=True, metavar="NAMES", help="Keep the part up to these nodes or tensors."),
+    "start": click.option(
+        "--start", multiple=True, metavar="NAMES", help="Use only the part from these nodes or tensors."
+    ),
+    "end": click.option(
+        "--end", multiple=True, metavar="NAMES", help="Use only the part up to these nodes or tensors."
+    ),
     "function": function_option,
 }
 

@@ -36,12 +36,14 @@ def command() -> None:
 
 @command.command()
 @click.option(
-    "--size", default=str(DEFAULT_SIZE), show_default=True, metavar="WIDTHxHEIGHT", help="Of the feature maps."
+    "--size", default=str(DEFAULT_SIZE), show_default=True, metavar="WIDTHxHEIGHT", help="The size of the feature maps."
 )
 @click.option(
     "--budget-ms", default=DEFAULT_BUDGET_MS, show_default=True, help="Count the convolutions that fit this time."
 )
-@click.option("--max-channels", default=DEFAULT_MAX_CHANNELS, show_default=True, help="Where the curves end.")
+@click.option(
+    "--max-channels", default=DEFAULT_MAX_CHANNELS, show_default=True, help="The largest channel count to draw."
+)
 @deployment_option_group("target", "tidl", "timing", "bits")
 @outputs_option
 @_format_option

@@ -21,7 +21,7 @@ _COLUMNS = (
 @click.argument("images", nargs=-1, required=True, type=FILE)
 @click.option("-o", "--out", required=True, type=FILE, metavar="DIR", help="The folder for NAME_overlay.png.")
 @model_option_group("size", "function")
-@click.option("--opacity", type=click.FloatRange(0, 1), default=0.5, show_default=True, help="Of the colours.")
+@click.option("--opacity", type=click.FloatRange(0, 1), default=0.5, show_default=True, help="The overlay's opacity.")
 @click.option("--labels", is_flag=True, help="Also write the class numbers, as NAME_labels.png.")
 @format_option
 def command(

@@ -106,7 +106,7 @@ study_options = option_group(
             "--min-miou",
             type=click.FloatRange(0, 100),
             metavar="PERCENT",
-            help="The mIoU that earns no points in the I_i score.  [default: the lowest of the trials]",
+            help="The mIoU that counts as zero in the score that ranks trials (I_i).  [default: the trials' lowest]",
         ),
         click.option("--train-size", metavar="WIDTHxHEIGHT", help="Train at this size.  [default: the images' own]"),
         click.option("--storage", metavar="URL", help="A database that workers share.  [default: SQLite, in --out]"),

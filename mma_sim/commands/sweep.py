@@ -30,7 +30,7 @@ from mma_sim.reports.tables import print_message, print_result
     "--vary",
     multiple=True,
     metavar="NAME=VALUES",
-    help=f"size, input-shape, bits, target, tidl or a design's option. Repeat it for up to {MAX_POINTS:,} points.",
+    help=f"Vary size, input-shape, bits, target, tidl or a design's option. Repeat it; {MAX_POINTS:,} points at most.",
 )
 @click.option("-o", "--output", type=FILE, help="Also draw the sweep, as PNG, SVG or PDF.")
 @model_options

@@ -50,7 +50,7 @@ def _report(label: str, epochs: int, title: str, folder: Path, history: Sequence
 @click.option("--out", required=True, type=FILE, metavar="DIR", help="A new folder for the run.")
 @click.option("--size", metavar="WIDTHxHEIGHT", help="Resize the images to this.  [default: their own size]")
 @design_options
-@click.option("--adapt-to", type=TARGET, metavar="SOC|FILE", help="First choose ReLU, conv or DSC to suit this target.")
+@click.option("--adapt-to", type=TARGET, metavar="SOC|FILE", help="First adapt activations and convs to this target.")
 @click.option("--adapt-size", metavar="WIDTHxHEIGHT", help="The size to adapt for.  [default: --size]")
 @click.option("--init", type=FILE, metavar="CHECKPOINT", help="Start from these weights, with their options and size.")
 @teacher_option

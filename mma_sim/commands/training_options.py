@@ -22,9 +22,9 @@ def data_option(*, required: bool) -> Decorator:
 seed_option = click.option("--seed", type=int, default=0, show_default=True, help="Decides every random choice.")
 
 _RECIPE_HELP = f"A recipe file, or a preset: {', '.join(PRESETS)}."
-epochs_option = click.option("--epochs", type=click.IntRange(min=1), help="Replaces the recipe's.")
+epochs_option = click.option("--epochs", type=click.IntRange(min=1), help="Overrides the recipe's epochs.")
 batch_size_option = click.option(
-    "--batch-size", type=click.IntRange(min=1), help="Replaces the recipe's. Over all processes."
+    "--batch-size", type=click.IntRange(min=1), help="Overrides the recipe's batch size, summed over GPUs."
 )
 train_recipe_option = click.option(
     "--recipe",
@@ -41,10 +41,12 @@ search_recipe_option = click.option(
 teacher_option = click.option(
     "--teacher",
     metavar="CHECKPOINT|timm:NAME",
-    help="Distil this network. timm:NAME first trains a ladder on that pretrained backbone, into --out/teacher.",
+    help="Learn from this network's outputs. timm:NAME first trains one on that backbone, into --out/teacher.",
 )
 teacher_epochs_option = click.option(
-    "--teacher-epochs", type=click.IntRange(min=1), help="For timm:NAME.  [default: 200, or --epochs if that is fewer]"
+    "--teacher-epochs",
+    type=click.IntRange(min=1),
+    help="Epochs for a timm:NAME teacher.  [default: 200, or --epochs if fewer]",
 )
 teacher_model_option = click.option(
     "--teacher-model", metavar="FILE.py:FUNCTION", help="The teacher's function, if it is not MODEL."

@@ -13,7 +13,7 @@ from mma_sim.reports.validation import print_validation, validation_figure
 
 @click.command()
 @click.option("--target", type=TARGET, metavar="SOC", help="Show only this SoC's times.")
-@click.option("--tidl", metavar="RELEASE", help="Show only the times from SDKs of this release's era.")
+@click.option("--tidl", metavar="RELEASE", help="Show only the times from SDKs close to this release.")
 @click.option("--all", "every_time", is_flag=True, help="List every published time too.")
 @outputs_option
 @format_option

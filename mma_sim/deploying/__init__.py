@@ -120,7 +120,7 @@ def deploy(
 def _settle_detector(
     model: ir.Model, name: str, deployment: Deployment
 ) -> tuple[Detector | None, Deployment, list[str]]:
-    """Without a file that describes it, TIDL adds no detection layer, so no estimate may assume one."""
+    """Describe the detector's heads. If that fails, TIDL adds no detection layer, so the deployment must have none."""
     plan = compile_graph(graph_from_proto(ir.to_proto(model), name), deployment)
     try:
         detector = describe_detector(plan, model)
@@ -136,7 +136,7 @@ def _settle_detector(
 def _rewritten(
     model: ir.Model, name: str, deployment: Deployment, detector: Detector | None, budget: Budget | None
 ) -> tuple[Optimization, ir.Model]:
-    """With the exact rewrites that gain, at the release's opset. The heads are outputs meanwhile, so they survive."""
+    """Apply the exact rewrites and lower the opset. A detector's heads are made outputs meanwhile, so they survive."""
     plan = compile_graph(graph_from_proto(ir.to_proto(model), name), deployment)
     deployment = with_tidl_names(plan, keep_arm_layers=True)
     outputs = [str(value.name) for value in model.graph.outputs]

@@ -40,7 +40,7 @@ def labelling_of(graph: Graph, image: ImageInput | None) -> Labelling | None:
 
 
 def _channel_axis(graph: Graph, tensor: Tensor, image: ImageInput | None) -> int:
-    """Where the last convolution's channels end up in `tensor`. If that cannot be followed, where the image has its."""
+    """The axis of `tensor` that holds the last convolution's channels, or failing that the image's channel axis."""
     output_axes = [0, 1, 2, 3]  # in the output, of each axis of the tensor that the walk has reached
     while (writer := graph.producers.get(tensor.name)) and writer.op != "Reshape" and len(tensor.shape) == 4:
         if writer.op in ("Conv", "ConvTranspose"):

@@ -20,7 +20,7 @@ class ReferenceOutputs:
     def __init__(
         self, original: onnx.ModelProto, whole: Graph, part: Graph, bytes_in: tuple[ImageInput, PixelScaling] | None
     ) -> None:
-        """`original` gives the tensors at both ends of `part`. With `bytes_in`, the new model takes those as bytes."""
+        """`original` must output the tensors at both ends of `part`. With `bytes_in`, the new model takes uint8."""
         inputs = agreement.seeded_inputs(whole.inputs)
         pixels = {}
         if bytes_in:
@@ -54,7 +54,7 @@ class ReferenceOutputs:
         return max(errors.values(), default=0.0)
 
     def _run(self, model: onnx.ModelProto, inner_names: Sequence[str]) -> dict[str, Array]:
-        """Its outputs and some inner tensors. It is large, so it is changed and changed back, not copied."""
+        """The model's outputs and some inner tensors. A model is large, so it is changed and restored, not copied."""
         output_count = len(model.graph.output)
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner_names)
         try:

@@ -1,4 +1,4 @@
-"""An ONNX model as TIDL reads it: fixed shapes, and no node that an estimate takes as worked out beforehand."""
+"""Preparing an ONNX model for TIDL: fixing its shapes, and folding the constants that an estimate assumes folded."""
 
 from collections.abc import Sequence
 
@@ -96,7 +96,7 @@ def values_by_name(model: ir.Model, names: Sequence[str]) -> dict[str, ir.Value]
 
 
 def _name_nodes(graph: ir.Graph) -> None:
-    """As the reader does, so that a name means the same node in an estimate and in TIDL's deny list."""
+    """Name the nodes as the reader does, so that a name means the same node in an estimate and in TIDL's deny list."""
     names = UniqueNames("#", 2)
     for node in graph:
         node.name = names.take(node.name or node.outputs[0].name or node.op_type)

@@ -128,7 +128,7 @@ def _read_family(
 
 
 def _boxes_first(graph: Graph, tail: Sequence[Node], heads: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    """Widths alone may mislead: there may be as many classes as box channels."""
+    """Order a level's heads with the boxes first. Widths may mislead: there may be as many classes as box channels."""
     for node in graph.nodes:
         if _concatenates_channels(node) and node.outputs[0].shape[2:] == heads[0].shape[2:]:
             concatenated = tuple(_heads_in(graph, node.outputs[0]))
@@ -155,7 +155,7 @@ def _as_concatenated(graph: Graph, level: DetectorLevel) -> DetectorLevel:
 def _with_anchors(
     graph: Graph, tail: Sequence[Node], levels: Sequence[DetectorLevel], model: ir.Model
 ) -> list[DetectorLevel]:
-    """YOLOv5 sizes a box as (2 sigmoid(x))^2 * anchor, so heads of zeros give the anchors, however that is spelled."""
+    """YOLOv5 sizes a box as (2 sigmoid(x))^2 * anchor, so heads of zeros give the anchors, in any decomposition."""
     sizes = [_after_scaling(graph, node.outputs[0]) for node in tail if _is_square(node)]
     names = [tensor.name for tensor in sizes if tensor.shape[-1] == 2]
     heads = [level.heads[0] for level in levels]
@@ -183,7 +183,7 @@ def _after_scaling(graph: Graph, tensor: Tensor) -> Tensor:
 
 
 def _thresholds(tail: Sequence[Node], model: ir.Model) -> Mapping[str, float]:
-    """Those of the graph's own NonMaxSuppression, if it has one."""
+    """The thresholds of the graph's own NonMaxSuppression, if it has one."""
     names = [node.outputs[0].name for node in tail if node.op == "NonMaxSuppression"][:1]
     suppression = next((value.producer() for value in values_by_name(model, names).values()), None)
     operands = suppression.inputs[3:] if suppression else ()

@@ -22,7 +22,7 @@ def detector_notes(after: Estimate, detector: Detector | None) -> list[str]:
 
 
 def file_notes(source: SourceModel, before: Estimate) -> list[str]:
-    """A module is no file, so what its export needed is of no interest."""
+    """A note if TIDL cannot compile the user's own ONNX file. Problems in our export of a module are not theirs."""
     if source.capture or not (problems := before.plan.file_problems):
         return []
     reasons = "; ".join(each.problem for each in problems)

@@ -26,7 +26,7 @@ Addition = Callable[[ir.Model], None]
 def bytes_in_of(
     whole: Graph, image: ImageInput | None, normalisation: PixelScaling | None
 ) -> tuple[ImageInput, PixelScaling] | None:
-    """What `add_uint8_input` needs; None if the model takes them already."""
+    """The arguments for `add_uint8_input`; None if the model takes uint8 already."""
     if image is None or image.tensor not in whole.inputs:
         raise InputError("--uint8-input is for an image, and this model has no input like 1x3xHxW or 1x1xHxW")
     if image.tensor.dtype == "uint8":
@@ -51,7 +51,7 @@ def additions_for(bytes_in: tuple[ImageInput, PixelScaling] | None, labelling: L
 def hinted_additions(
     whole: Graph, part: Graph, image: ImageInput | None, normalisation: PixelScaling | None, detector: Detector | None
 ) -> dict[str, Addition]:
-    """Those that suit the model, whether or not they were chosen. Labels are hinted for a segmenter only."""
+    """The additions that suit the model, whether or not they were chosen. Labels are suggested only for a segmenter."""
     bytes_in = labelling = None
     with suppress(InputError):
         bytes_in = bytes_in_of(whole, image, normalisation or PixelScaling())

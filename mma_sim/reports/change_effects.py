@@ -32,7 +32,7 @@ class MetricChange(NamedTuple):
 
 
 def metric_changes(before: Estimate, after: Estimate, budget: Budget | None) -> list[MetricChange]:
-    """Every figure that `budget` limits, then the totals that it does not."""
+    """Every metric that `budget` limits, then the totals that it does not."""
     limited = list(_limited_metrics(check(before, budget), check(after, budget))) if budget else []
     shown = {metric.check.budget for metric in limited if metric.check}
     totals: list[tuple[set[str], str, Callable[[Estimate], float], Callable[[float], str]]] = [
@@ -65,7 +65,7 @@ def _limited_metrics(before: Verdict, after: Verdict) -> Iterator[MetricChange]:
 
 
 def _checks_by_budget(verdict: Verdict, other: Verdict) -> dict[str, Check]:
-    """A verdict leaves out an Arm load that is light, but its figure is wanted if the `other` has one."""
+    """A verdict leaves out an Arm load that is light, but its value is wanted if the `other` has one."""
     checks = {each.budget: each for each in verdict.checks}
     for missing in (each for each in other.checks if each.budget not in checks):
         checks[missing.budget] = replace(

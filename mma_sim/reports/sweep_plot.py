@@ -1,4 +1,4 @@
-"""A sweep as curves: the times, and each other figure that the budget limits, with its limit drawn in."""
+"""A sweep as curves: the times, and each other metric that the budget limits, with its limit drawn in."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from math import prod

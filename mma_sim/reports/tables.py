@@ -1,4 +1,4 @@
-"""Rows of figures as a terminal table, CSV or JSON. Every command prints through here."""
+"""Rows of results as a terminal table, CSV or JSON. Every command prints through here."""
 
 import csv
 import io

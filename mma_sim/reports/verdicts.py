@@ -134,7 +134,7 @@ def _frame_rate_notes(verdict: Verdict) -> Iterator[str]:
 
 
 def check_title(verdict: Verdict, check: Check) -> str:
-    """The figure that `check` limits, by the name that `estimate` gives it."""
+    """The metric that `check` limits, by the name that `estimate` gives it."""
     if check.budget not in ("time", "frame time"):
         return _CHECK_TITLES.get(check.budget, check.budget)
     estimate = dict(zip(verdict.names, verdict.estimates, strict=True)).get(check.model or "", verdict.estimates[0])
@@ -197,7 +197,7 @@ def conclusion(verdict: Verdict) -> str:
 
 
 def margin_text(verdict: Verdict, check: Check) -> str:
-    """The figure that was judged and its distance from the limit: `latency is 9.000 ms, 1.000 ms under its limit`."""
+    """The metric that was judged and its distance from the limit: `latency is 9.000 ms, 1.000 ms under its limit`."""
     whose = f" of {check.model}" if check.model and len(verdict.names) > 1 else ""
     verb = "are" if check.budget in ("weights", "layers") else "is"
     bound = "likely up to " if check.confident and check.interval else "at least " if check.lower_bound else ""

@@ -21,7 +21,7 @@ SOC_NAMES = ("tda4vm", "am62a", "am67a", "am68a", "am69a")
 _FOLDER = Path(__file__).parent
 
 
-# The ranges are wide, but catch a figure given in the wrong unit.
+# The ranges are wide, but catch a value given in the wrong unit.
 _USER_KEYS: dict[str, stored.Reader] = {
     "name": stored.some_text,
     "cores": partial(positive_count, most=64),

@@ -7,7 +7,7 @@ from mma_sim.stored import StoredTable
 from mma_sim.targets.constants import CONSTANTS, STORED_RANGE, read_constant
 
 # Each constant of version 1, and today's that it sets, as multiples of it.
-_HEIRS: Mapping[str, Mapping[str, float]] = {
+_SUCCESSORS: Mapping[str, Mapping[str, float]] = {
     "layer_setup_cycles": {"layer_setup_cycles": 1},
     "depthwise_setup_cycles": {"depthwise_setup_cycles": 1},
     "kernel_call_cycles": {"kernel_call_cycles": 1},
@@ -29,7 +29,7 @@ _HEIRS: Mapping[str, Mapping[str, float]] = {
     "call_us": {"call_us": 1},
     "host_ns_per_value": {"host_ns_per_byte": 1 / 4},  # a float's four bytes
 }
-_VERSION_1_CONSTANTS = StoredTable(dict.fromkeys([*CONSTANTS, *_HEIRS], read_constant))
+_VERSION_1_CONSTANTS = StoredTable(dict.fromkeys([*CONSTANTS, *_SUCCESSORS], read_constant))
 
 # Version 1 did not count this work, so a fit to a board spread its time over the other constants.
 _ALREADY_IN_A_FIT = {
@@ -56,12 +56,12 @@ def _todays_constants(stored: Mapping[str, float]) -> dict[str, float]:
     """A file that `calibrate` wrote sets every constant, and must go on predicting the times that it was fitted to."""
     constants: dict[str, float] = {}
     for name, value in stored.items():
-        constants |= {heir: value * multiple for heir, multiple in _HEIRS.get(name, {}).items()}
+        constants |= {new: value * multiple for new, multiple in _SUCCESSORS.get(name, {}).items()}
     if _is_whole_fit(stored):
         constants |= _ALREADY_IN_A_FIT
         constants |= {name: constants[name] * factor for name, factor in _ROOM_FOR_NEW_TRANSFERS.items()}
-    return constants | {name: value for name, value in stored.items() if name not in _HEIRS}
+    return constants | {name: value for name, value in stored.items() if name not in _SUCCESSORS}
 
 
 def _is_whole_fit(stored: Mapping[str, float]) -> bool:
-    return stored.keys() >= _HEIRS.keys()
+    return stored.keys() >= _SUCCESSORS.keys()

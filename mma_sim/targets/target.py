@@ -36,7 +36,7 @@ class Target:
     constants: Mapping[str, float] = field(repr=False)  # see constants.py
     early_constants: Mapping[str, float] = field(repr=False)  # those that differ on the releases of SDK 8 and 9
     error_band: float  # the mean error against board times that were held out of the fit, as a fraction
-    error_basis: str  # what that figure rests on
+    error_basis: str  # the measurements that it rests on
     fit: PublishedFit = field(repr=False, compare=False)  # how well each constant is known
     l3_tensor_share: float = L3_TENSOR_SHARE
     source_files: tuple[Path, ...] = field(default=(), compare=False)

@@ -31,9 +31,8 @@ _DEPLOY_OPTIONS = {BYTE_INPUT.key: "--uint8-input", ARGMAX.key: "--uint8-labels"
 @dataclass(frozen=True)
 class PendingAdaptation:
     summary: str  # what a resumed run must repeat
-    apply: Callable[
-        [nn.Module], tuple[nn.Module, ModuleRecord]
-    ]  # gives a changed copy, and the record that rebuilds it
+    # Gives a changed copy, and the record that rebuilds it.
+    apply: Callable[[nn.Module], tuple[nn.Module, ModuleRecord]]
 
 
 def adaptation_to(target: TargetLike, size: Size) -> PendingAdaptation:
@@ -90,7 +89,7 @@ def _for_training(plan: ChangePlan) -> ChangePlan:
 
 
 def _deployment_of(plan: ChangePlan) -> Deployment:
-    """A plan holds only the name of a target file, so the default SoC stands in for one."""
+    """The plan's deployment. A plan holds only the name of a target file, so the default SoC is used for one."""
     settings = dict(plan.deployment)
     target = settings.pop("target", None)
     return as_deployment(target if target in SOC_NAMES else None, **settings)

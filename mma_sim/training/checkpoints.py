@@ -160,7 +160,7 @@ def load_to_run(path: PathLike, head: str, model_options: ModelOptions) -> tuple
 def trained_model(
     checkpoint: Checkpoint, path: Path, head: str, model: str | None, option: str = "--model"
 ) -> TrainedModel:
-    """`option` is how the user gives `model`."""
+    """Rebuild the checkpoint's network. `option` names the command-line option for `model`, for error messages."""
     if checkpoint.model in DESIGN_NAMES:
         if model and design_name(model) != checkpoint.model:
             raise InputError(f"{path} holds the built-in {checkpoint.model}; leave out {option}")

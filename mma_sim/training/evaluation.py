@@ -43,7 +43,7 @@ _ESTIMATE_KEYS = (
 
 @dataclass(frozen=True)
 class MixedPrecision:
-    """The layers that gain most from 16 bits for their time, and the network with all of them so."""
+    """The layers that gain most from 16 bits for their time, and the results with all of them at 16 bits."""
 
     layers: tuple[LayerGain, ...]
     accuracy: Accuracy
@@ -161,7 +161,7 @@ def evaluate(
 
 
 def _default_split(trained: TrainedModel, data_set: DataSet) -> str:
-    """Of the folder that it was trained on, a network is scored on the held-out tenth. Another counts whole."""
+    """The held-out tenth of the folder that the network was trained on, or the whole of any other unsplit folder."""
     if not data_set.is_flat:
         return "val"
     if not trained.training_images:

@@ -12,7 +12,7 @@ from mma_sim.graphs.capture.user_code import describe_error
 
 @contextmanager
 def running_network(failure: str, role: str = "network") -> Iterator[None]:
-    """Word an error as "the network `failure`". What the user's module prints stays out of the result."""
+    """Report an error as "the network `failure`", and keep what the user's module prints out of standard output."""
     try:
         with running_user_code():
             yield

@@ -35,7 +35,7 @@ _BLACK_AND_WHITE = MaskEncoding("colour", {BLACK: 0, WHITE: 1})
 
 
 def data_set_encodings(paths: Sequence[Path], classes: ClassList) -> dict[Path, MaskEncoding]:
-    """The encoding of each mask that the others have a bearing on. The rest have `own_encoding`."""
+    """The encodings of the masks that can be read only by comparing them with others. The rest use `own_encoding`."""
 
     def contents(path: Path) -> MaskContents | None:
         try:
@@ -81,7 +81,7 @@ def mask_labels(mask: MaskContents, encoding: MaskEncoding, classes: ClassList) 
 
 
 def _is_for_display(palette: Sequence[Colour], classes: ClassList) -> bool:
-    """Whether it gives the classes colours or rising shades. An optimiser's palette lists a grey mask's own numbers."""
+    """Whether a palette gives the classes colours or rising shades, and is not just a grey mask's own numbers."""
     levels = [grey_level(colour) for colour in palette[: len(classes.names)]]
     greys = [level for level in levels if level is not None]
     are_shades = greys == sorted(set(greys)) and not set(greys) <= classes.labels_by_number.keys()

@@ -68,7 +68,7 @@ def stored_options(model: str, options: Mapping[str, object], classes: int) -> d
 
 
 def check_network(module: nn.Module, size: Size, classes: int, role: str = "network") -> None:
-    """Refuse a network that fails on an image of `size`, or does not give one score map a class."""
+    """Refuse a network that fails on an image of `size`, or does not give one channel of scores per class."""
     if size.width * size.height > MAX_PIXELS:
         raise InputError(f"the size {size} is over the limit of {MAX_PIXELS:,} pixels")
     if not list(module.parameters()):

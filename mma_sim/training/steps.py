@@ -90,7 +90,7 @@ def record_cuda_graph(work: Callable[[], None]) -> Callable[[], None]:
 
 @contextmanager
 def _waits_refused() -> Iterator[None]:
-    """Make a wait for the GPU, such as .item(), an error. In a capture it would be harder to recover from."""
+    """Raise an error on any wait for the GPU, such as .item(). During a capture it would be harder to recover from."""
     mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the feature is a prototype
         torch.cuda.set_sync_debug_mode("error")
@@ -135,7 +135,7 @@ class TrainingStep:
         for fixed, given in zip(self.batch, batch, strict=True):
             fixed.copy_(given, non_blocking=True)
         self.optimizer.param_groups[0]["lr"].fill_(learning_rate)
-        with running_network("failed in a training step"):  # such as batch norm on one 1x1 map
+        with running_network("failed in a training step"):  # such as batch norm on one 1x1 feature map
             self.run()
         return self.loss
 

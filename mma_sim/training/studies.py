@@ -85,7 +85,7 @@ def default_storage(folder: Path) -> str:
 
 
 def open_study(url: str, name: str, settings: Mapping[str, Any]) -> optuna.Study:
-    """A new study, or the one of this name. One that has trained nothing gives way to other settings."""
+    """Open or create the study of this name. One that has trained nothing is replaced if the settings differ."""
     storage = _storage_with_heartbeats(url)
 
     def opened() -> optuna.Study:
@@ -163,7 +163,7 @@ def retime(study: optuna.Study, space: SearchSpace) -> int:
 
 @contextmanager
 def database_errors() -> Iterator[None]:
-    """Word what a database raises, without its URL, which may hold a password. Optuna's own log stays quiet."""
+    """Turn database errors into an InputError without the URL, which may hold a password. Optuna's log stays quiet."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.filterwarnings("ignore", ".*([Hh]eartbeat|stale)", optuna.exceptions.ExperimentalWarning)

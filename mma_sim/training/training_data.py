@@ -92,7 +92,7 @@ class TrainingData:
 
 
 def checked_data(root: PathLike, size: str | Sequence[int] | None, options: Mapping[str, object]) -> TrainingData:
-    """`size` defaults to the commonest size of the training images, with its sides rounded to multiples of 8."""
+    """`size` defaults to the commonest size of the training images, with its dimensions rounded to multiples of 8."""
     wanted = None if size is None else parse_size(size)
     data_set = open_data_set(root, positive_count(options["classes"], "classes") if "classes" in options else None)
     train, val = (split_statistics(data_set.split(name), len(data_set.class_names)) for name in ("train", "val"))

@@ -71,7 +71,7 @@ class SearchWorker:
         return replace(self.plan, options=stored_options(self.plan.model, options, classes))
 
     def _has_work(self) -> bool:
-        """Before it says no, it gives a running trial whose worker was killed the time to miss its heartbeat."""
+        """Whether more trials are needed. Before saying no, it waits in case a running trial's worker was killed."""
         for second in range(studies.GRACE_PERIOD_S + 2):
             optuna.storages.fail_stale_trials(self.study)
             if self._count() < self.trials and len(self._taken()) < self.space.candidate_count:

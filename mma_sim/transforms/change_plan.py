@@ -1,4 +1,4 @@
-"""The one stored plan: which changes to make where. Every back end carries out the matches that it finds again."""
+"""The plan file: which changes to make at which nodes. A back end finds those matches again and applies them."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,6 +23,8 @@ WHOLE_MODELS_ONLY = "only a whole model can be adapted, though --keep protects p
 
 
 class PlanStep(NamedTuple):
+    """The stored form of one ChangeMatch."""
+
     change: str  # its key
     subject: str  # the node that it is named after
     what: str
@@ -35,12 +37,12 @@ class PlanStep(NamedTuple):
 
     @property
     def identity(self) -> tuple[str, str, str]:
-        """The same for the same step at another input size."""
+        """A key that stays equal for the same step at another input size."""
         return self.change, self.subject, json.dumps(self.settings, sort_keys=True)
 
 
 class LeftOut(NamedTuple):
-    """A change that would save time, and that the model cannot take."""
+    """A change that would save time, but that cannot be applied to this model."""
 
     change: str
     subject: str
@@ -58,7 +60,7 @@ class PlanTimes(NamedTuple):
 
 @dataclass(frozen=True)
 class ChangePlan:
-    """A plan of format 1 has only its `module_record`."""
+    """The contents of a plan file. A plan of format version 1 has only its `module_record`."""
 
     model: str = ""
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the original network, by name
@@ -92,7 +94,7 @@ class ChangePlan:
 
     @contextmanager
     def naming_the_inputs(self) -> Iterator[None]:
-        """Around the reading of a model at `input_shapes`, whose names the user has never typed."""
+        """Reword an error about an unknown input as a plan for another network, since the user never typed its name."""
         try:
             yield
         except InputError as error:
@@ -101,7 +103,7 @@ class ChangePlan:
             raise
 
     def matches(self, network: IndexedNetwork) -> list[ChangeMatch]:
-        """The steps, found again in the original network at `input_shapes`.
+        """Find each step's match in the original network, which must have been read at `input_shapes`.
 
         Those that resize tensors (input size, output stride) come first. The edits of the others have the new shapes,
         and name the same nodes.
@@ -187,7 +189,7 @@ def load_change_plan(path: PathLike) -> ChangePlan:
 
 
 def _settings(edit: Edit) -> dict[str, Any]:
-    """The edit's own, and an outline of its nodes, which tells the rival forms of a rewrite apart."""
+    """The edit's settings and a summary of its new nodes, which tells alternative forms of a rewrite apart."""
     nodes = []
     for node in edit.added:
         kernel, groups = node.attributes.get("kernel_shape"), node.attributes.get("group", 1)
@@ -227,7 +229,7 @@ def _read_shapes(value: object, name: str) -> dict[str, Shape]:
 
 
 def _from_version_1(values: dict[str, Any]) -> dict[str, Any]:
-    """It is a bare list of {"change", "modules"} for a PyTorch module, which is now the `module_record`."""
+    """Version 1 was a bare list of {"change", "modules"} for a PyTorch module, which is now the `module_record`."""
     return {"input_shapes": {}, "steps": []} | values
 
 

@@ -80,7 +80,7 @@ def test_damages_are_near_the_loss_that_remains_after_fitting(key, samples):
         assert 1 / 3 < damage / loss_after_fitting(module, graph, match, meter, samples) < 4
 
 
-def test_a_site_has_the_same_damage_alone_as_among_others(samples):
+def test_a_match_has_the_same_damage_alone_as_among_others(samples):
     module = Network().eval()
     graph, matches = matches_of(module, "blocks", "relu")
     meter = DamageMeter(module, graph, samples)

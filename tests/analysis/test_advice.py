@@ -91,7 +91,7 @@ def test_a_mean_is_not_respelled_as_the_product_that_tidl_makes_of_it():
     assert not [edit for change in REWRITES for edit in change.find(network)]
 
 
-def test_sites_turn_into_the_other_form():
+def test_matches_turn_into_the_other_form():
     before = estimate(separable, False)
     assert layer_outline(with_other_forms(before, conv_matches(before))) == layer_outline(estimate(separable, True))
 
@@ -159,7 +159,7 @@ PLACES = {
 
 @pytest.mark.parametrize("tidl", RELEASES)
 @pytest.mark.parametrize("place", PLACES)
-def test_an_excerpt_sees_the_calls_conversions_and_copies_of_a_fallback(place, tidl):
+def test_a_neighbourhood_sees_the_calls_conversions_and_copies_of_a_fallback(place, tidl):
     network = IndexedNetwork(estimate(PLACES[place], tidl=tidl))
     (match,) = find_matches(network, [CHAINS])
     whole = EditEffect.between(network.estimate, network.after([match.edit]))
@@ -167,7 +167,7 @@ def test_an_excerpt_sees_the_calls_conversions_and_copies_of_a_fallback(place, t
     assert match.fallbacks_removed == 1
 
 
-def test_neighbouring_fallbacks_that_gain_only_together_are_one_site():
+def test_neighbouring_fallbacks_that_gain_only_together_are_one_match():
     def build(net):
         layer(net, net.op("Softmax", wide_pool(net, start(net, 8)), axis=1), 8, 8)
 
@@ -239,7 +239,7 @@ def test_a_rewrite_into_a_denied_operator_is_not_offered():
     assert not list(find_matches(IndexedNetwork(estimate(build, deny=["Transpose"])), REWRITES))
 
 
-def test_an_excerpt_gets_no_detection_layer():
+def test_a_neighbourhood_gets_no_detection_layer():
     def build(net):
         rows = net.op("Tanh", net.op("Reshape", start(net, 16), [1, 16, 1024]))
         rows = net.op("Tanh", net.op("Elu", net.op("MatMul", rows, net.weight(1024, 64))))

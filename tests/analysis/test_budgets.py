@@ -63,7 +63,7 @@ def test_a_size_passes_at_its_limit_and_fails_just_past_it(estimate, key, name, 
     assert check(estimate, Budget(**{key: 2 * value})).checks[0].margin == pytest.approx(0.5)
 
 
-def test_the_l3_budget_counts_maps_that_spill(model, tmp_path):
+def test_the_l3_budget_counts_tensors_that_spill(model, tmp_path):
     (tmp_path / "small.toml").write_text('base = "tda4vm"\nl3_kb = 512')
     estimate = mma_sim.estimate(model, target=tmp_path / "small.toml")
     assert check(estimate, Budget(max_l3_kb=512)).checks[0].value == 1200

@@ -85,7 +85,7 @@ def test_widths_that_depend_on_each_other_are_chosen_nearly_as_well_as_by_trying
     assert plan.meets_budget and sum(damage(plan.sites)) <= 1.1 * sum(damage(best))
 
 
-def test_damage_is_asked_once_about_each_site_and_steers_the_choice(small):
+def test_damage_is_asked_once_about_each_match_and_steers_the_choice(small):
     asked = []
 
     def damage(matches):
@@ -104,7 +104,7 @@ def test_a_damage_that_makes_no_sense_is_refused(small, values):
         choose_changes(small, share_of(small, 0.6), damage=lambda matches: values * len(matches))
 
 
-def test_an_obstacle_leaves_a_site_out_and_says_why(small):
+def test_an_obstacle_leaves_a_match_out_and_says_why(small):
     budget = share_of(choose_changes(small, changes="exact").estimate, 0.7)
     assert "relu" in keys(choose_changes(small, budget))
     plan = choose_changes(small, budget, obstacle=lambda match: "it is shared" if match.change.key == "relu" else None)

@@ -52,7 +52,7 @@ def test_input_scaling_is_a_layer_where_quantisation_is_asymmetric(target, tidl,
     assert fused_ops(net, target=target, tidl=tidl) == layers
 
 
-def test_a_map_that_something_else_needs_is_not_fused_away():
+def test_a_tensor_that_something_else_needs_is_not_fused_away():
     net = OnnxBuilder()
     y = net.conv(net.input((1, 4, 8, 8)), 4, 4)
     activated = net.op("Relu", net.op("Identity", y))
@@ -60,7 +60,7 @@ def test_a_map_that_something_else_needs_is_not_fused_away():
     assert fused_ops(net, activated, y) == "Conv Identity, Relu"
 
 
-def test_spelled_out_activations_and_norms_are_one_layer_each():
+def test_decomposed_activations_and_norms_are_one_layer_each():
     net = OnnxBuilder(opset=13)
     x = net.input((1, 10, 16))
     centred = net.op("Sub", x, net.op("ReduceMean", x, axes=[-1]))

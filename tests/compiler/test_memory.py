@@ -26,7 +26,7 @@ def test_a_skip_holds_l3_until_it_is_read():
     assert estimate.ddr_bytes == FLOAT_ENDS * MAP_BYTES + estimate.weight_bytes
 
 
-def test_the_map_needed_longest_spills_and_only_in_part():
+def test_the_tensor_needed_longest_spills_and_only_in_part():
     estimate = estimate_of(long_skip(), target=with_l3(2.5))
     assert [layer.spill_bytes / MAP_BYTES for layer in estimate.layers] == [0, 0.5, 0, 0, 0, 0, 0]
     assert (estimate.l3_peak_bytes, estimate.l3_demand_bytes) == (2.5 * MAP_BYTES, 3 * MAP_BYTES)

@@ -171,7 +171,7 @@ def test_mask_coefficients_are_not_given_up_for_the_detection_layer(tmp_path):
     assert not detection_task(result.after.plan)
 
 
-def test_raw_maps_can_be_cut_off_to_get_the_file(tmp_path):
+def test_raw_heads_can_be_cut_off_to_get_the_file(tmp_path):
     module = Detector(*DETECTORS["yolov5_with_raw_maps"])
     assert mma_sim.deploy(module, tmp_path, SHAPE).detector is None
     assert mma_sim.deploy(module, tmp_path, SHAPE, end="output").detector.family == "YOLOv5"

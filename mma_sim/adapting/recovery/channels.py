@@ -1,4 +1,4 @@
-"""Which channels the outputs can best do without, and the damage of losing them.
+"""Ranking channels by how much the outputs need them, and estimating the damage of pruning them.
 
 A channel is cheap to lose if the outputs hardly depend on it, or if the layers that read it can work it out from the
 channels that stay. Channels are dropped a few at a time on that measure, as in Optimal Brain Surgeon.
@@ -38,7 +38,7 @@ class _Group:
 
 
 class _Moments:
-    """Of one layer's input, and of the gradient there."""
+    """Running means and second moments of one layer's input, and of the gradient at that input."""
 
     def __init__(self, channels: int) -> None:
         self._rows, self._sum = 0, torch.zeros(channels, dtype=torch.float64)
@@ -62,7 +62,7 @@ class _Moments:
 
     @property
     def covariance(self) -> Tensor:
-        """With few rows any channel seems to follow from the others, so the diagonal is raised to match."""
+        """The input's covariance, regularised: with few rows, any channel would seem predictable from the others."""
         covariance = self._products / self._rows - torch.outer(self.mean, self.mean)
         spreads = covariance.diagonal().clamp(min=0)
         shrinkage = 1e-4 + 0.3 * len(spreads) / self._rows
@@ -70,12 +70,12 @@ class _Moments:
 
     @property
     def curvature(self) -> Tensor:
-        """Of the outputs' loss, by the input at one position, summed over the positions."""
+        """The second derivative of the output loss by the input at one position, summed over the positions."""
         return self._gradient_products * (self._positions / self._rows)
 
 
 class ChannelRanking:
-    """For a frozen module, from one forward and one backward pass over some samples, and as much again for damages."""
+    """Ranks a frozen module's channels from one forward and backward pass over some samples. Damages take another."""
 
     def __init__(self, module: nn.Module, layers: Mapping[str, nn.Module], graph: Graph, samples: Samples) -> None:
         self._module, self._samples = module, samples
@@ -84,12 +84,12 @@ class ChannelRanking:
 
     @cached_property
     def scores(self) -> dict[str, Tensor]:
-        """By the path of each layer that writes such channels. Layers that are joined by a sum get the same."""
+        """Each channel's score, by the path of its layer. Layers whose outputs are summed share their scores."""
         ranks = {group: 1 - order.argsort() / group.width for group, order in self._orders.items()}
         return {path: scores for group, scores in ranks.items() for path in group.writers}
 
     def damage(self, widths: Mapping[str, int]) -> float | None:
-        """The loss from keeping the best channels of these tensors. None if it knows none of them."""
+        """The loss from keeping only the best channels of these tensors. None if none of them has been ranked."""
         narrowed = [group for group in self._groups if group.name in widths and group in self._shares]
         changes = [self._shares[group][:, widths[group.name] :].sum(1) for group in narrowed]
         return float(torch.stack(changes).sum(0).square().mean()) if changes else None
@@ -163,7 +163,7 @@ def _input_channels(layer: Any) -> int:
 
 
 class _Reader:
-    """One reader's view of a group as channels are dropped, and their part is handed to those that predict them."""
+    """One consumer's statistics of a group, updated as channels are dropped and predicted from those that stay."""
 
     def __init__(self, moments: _Moments, offset: int) -> None:
         self._precision = torch.cholesky_inverse(torch.linalg.cholesky(moments.covariance))
@@ -197,7 +197,7 @@ def _best_first(width: int, moments: Sequence[tuple[_Moments, int]]) -> Tensor:
 
 
 def _split(moments: _Moments, channels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean input, and the matrices to and from each of `channels`' part that no earlier or other channel gives."""
+    """The mean input, and the matrices to and from the part of each channel that no channel before it predicts."""
     is_other = torch.ones(len(moments.mean), dtype=torch.bool).index_fill(0, channels, False)
     order = torch.cat([is_other.nonzero().flatten(), channels])
     factor = torch.linalg.cholesky(moments.covariance[order][:, order])

@@ -2,7 +2,7 @@
 
 - A narrower tensor needs no pass of its own: see channels.py.
 - Other local changes are made together, in rounds, if different layers read them. What each reader's input loses,
-  beyond what a refit can restore, is weighed by the original's gradient there.
+  beyond what a refit can restore, is weighted by the original's gradient there.
 - A change that reaches an output, or alters sizes throughout, is made alone and measured on the outputs.
 """
 
@@ -34,13 +34,15 @@ _ROWS_PER_CHANNEL = 16
 
 @dataclass
 class _Round:
+    """Matches that are measured in one forward pass, because different layers read their results."""
+
     readers: dict[ChangeMatch, set[str]] = field(default_factory=dict)
     layers: set[str] = field(default_factory=set)  # that its matches remove or are read by
     claims: Claims = field(default_factory=Claims)
 
 
 class DamageMeter:
-    """For `module`, whose capture is `graph`."""
+    """Measures how far each match would move the outputs of `module`, from which `graph` was captured."""
 
     def __init__(self, module: nn.Module, graph: Graph, samples: Samples) -> None:
         self._module, self._graph, self._samples = module, graph, samples
@@ -50,11 +52,11 @@ class DamageMeter:
 
     @property
     def channel_scores(self) -> Mapping[str, Tensor]:
-        """For `apply_matches`: the damages are those of keeping the channels that score highest here."""
+        """The scores to give `apply_matches`. The damages assume that the channels with the highest ones are kept."""
         return self._ranking.scores
 
     def damages(self, matches: Sequence[ChangeMatch]) -> list[float]:
-        """Zero or more for each match, and roughly additive. The module must be able to take each."""
+        """The damage of each match: zero or more, and roughly additive. Each must be applicable to the module."""
         damages: dict[ChangeMatch, float] = {}
         local: dict[ChangeMatch, set[str]] = {}
         for match in matches:
@@ -156,7 +158,7 @@ class _ProbedLayers:
         return effects
 
     def _errors(self, wanted: Tensor, given: Tensor) -> Tensor:
-        """What remains on the probed samples once the others have fitted a linear map from `given` to `wanted`."""
+        """The errors on the probed samples of a linear fit from `given` to `wanted`, made on the other samples."""
         if wanted.shape == given.shape:
             wanted = wanted - given
         inputs, targets = given[self._probed :].flatten(0, 1), wanted[self._probed :].flatten(0, 1)

@@ -34,7 +34,7 @@ def distil(
     steps: int = DEFAULT_STEPS,
     on_step: Callable[[int], None] | None = None,
 ) -> bool:
-    """Train `adapted` in place, and keep its best state on the validation samples. False if that is the first.
+    """Train `adapted` in place, and keep its best state on the validation samples. False if training did not help.
 
     It trains in eval mode, since a detector returns something else in training and small batches spoil batch norm.
     A step takes about a million input values, or one sample if that is more.
@@ -73,7 +73,7 @@ def distil(
 
 
 def _suitable_rate(loss: float, trial_movement: float) -> float:
-    """Networks differ a hundredfold in how far a step moves their outputs, and a nearly right one needs small steps."""
+    """Scale the rate by a trial step, since networks differ a hundredfold in how far a step moves their outputs."""
     return min(_TRIAL_RATE * math.sqrt(_STEP_LOSS * max(loss, 0) / max(trial_movement, 1e-12)), _MAX_RATE)
 
 

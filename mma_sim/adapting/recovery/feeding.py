@@ -14,7 +14,7 @@ from mma_sim.transforms.edits.matches import ChangeMatch
 
 
 def feed_for(graph: Graph, matches: Iterable[ChangeMatch]) -> Feed:
-    """It resizes in the matches' ratio, since the samples need not have the graph's size."""
+    """A function that shrinks samples by the ratio of any new input size. They need not have the graph's size."""
     new_inputs = {name: new for match in matches if match.edit.resizes for name, new in match.edit.inputs.items()}
     ratios = {
         old.name: (new.shape[2] / old.shape[2], new.shape[3] / old.shape[3])
@@ -27,7 +27,7 @@ def feed_for(graph: Graph, matches: Iterable[ChangeMatch]) -> Feed:
 
 
 def resized_back(feed: Feed, batch: Batch) -> Batch:
-    """`batch` at its own size, with the detail that `feed` leaves."""
+    """`batch` shrunk by `feed` and enlarged again, so that it has its old size and less detail."""
     return {name: _resized(tensor, batch[name].shape[2:]) for name, tensor in feed(batch).items()}
 
 

@@ -47,7 +47,7 @@ class AdaptedModule(Protocol):
 
 @dataclass
 class _OriginalRows:
-    """Rows of the original's submodule: of its output, or of its input for a batch norm."""
+    """Values sampled from a submodule of the original: from its output, or from its input for a batch norm."""
 
     original: Any
     layer: nn.Module  # the adapted one, whose kind says where the channels are
@@ -146,7 +146,7 @@ def _refit(
 
 
 def _refit_weights(layer: Any, source: Tensor, output: Tensor, target: _OriginalRows, own: SubmoduleRun) -> Tensor:
-    """Two steps, each kept only if it lowers the layer's error. Returns its new output."""
+    """Fit the layer in two steps, each kept only if it lowers the error. Returns the layer's new output."""
     wanted = torch.cat(target.rows)
     # A batch norm that follows takes up any offset.
     with_offset = own.feeds_norm or layer.bias is not None

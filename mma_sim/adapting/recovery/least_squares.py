@@ -15,7 +15,7 @@ _TINY = 1e-12
 
 
 class SampledPositions(NamedTuple):
-    """Rows of a feature map: which sample each is in, and where, as shares of the height and width."""
+    """Sampled pixels of a feature map: each one's sample, and its coordinates as fractions of the height and width."""
 
     samples: Tensor  # ascending
     coordinates: Tensor
@@ -24,7 +24,7 @@ class SampledPositions(NamedTuple):
     def drawn(
         cls, samples: int, spatial_shape: tuple[int, ...], rows: int, generator: torch.Generator
     ) -> "SampledPositions":
-        """About `rows` different ones, as many in each sample."""
+        """Draw about `rows` different positions, with the same number from each sample."""
         each = min(math.prod(spatial_shape), math.ceil(rows / samples))
         flat = torch.cat([torch.randperm(math.prod(spatial_shape), generator=generator)[:each] for _ in range(samples)])
         indexes = torch.stack(torch.unravel_index(flat, spatial_shape), 1) if spatial_shape else torch.zeros(samples, 0)

@@ -65,7 +65,7 @@ def output_loss(wanted: Outputs, given: Outputs) -> Tensor:
 
 
 def label_loss(wanted: Outputs, given: Outputs) -> float:
-    """The share of answers that differ, where `given` has labels: their scores do not show that they are coarser."""
+    """The share of labels that differ, if `given` has labels. Scores alone would not show that they are coarser."""
     same = _same_answers(wanted, given) if LABELS in given else None
     return 0.0 if same is None else 1 - float(same.float().mean())
 
@@ -73,7 +73,7 @@ def label_loss(wanted: Outputs, given: Outputs) -> float:
 def random_projection(outputs: Outputs, generator: torch.Generator) -> Tensor:
     """A random weighted sum of `outputs`. On average, the square of a small change in it is that change's loss.
 
-    So one backward pass prices a change anywhere in the network, sample by sample (Hutchinson's estimator).
+    So one backward pass gives the loss of a change anywhere in the network, sample by sample (Hutchinson's estimator).
     """
 
     def noise(like: Tensor) -> Tensor:
@@ -107,7 +107,7 @@ class Validator:
 
 
 def _class_scores(outputs: Outputs) -> str | None:
-    """The name of the output that holds class scores, going by its shape. A detector's many heads are not such."""
+    """The name of the output that holds class scores, judging by its shape. None for a detector's several heads."""
     if (name := main_output(outputs)) is None or LABELS in outputs:
         return name
     shape = outputs[name].shape
@@ -116,7 +116,7 @@ def _class_scores(outputs: Outputs) -> str | None:
 
 
 def _variance(output: Tensor) -> Tensor:
-    """Around each channel's own mean where it has several positions: a detector's constant biases say nothing."""
+    """The variance around each channel's own mean, so that a detector's constant biases do not count as signal."""
     has_positions = output.ndim > 2 and math.prod(output.shape[2:]) > 1
     centred = output - output.mean([0, *range(2, output.ndim)] if has_positions else None, keepdim=True)
     return centred.square().mean().clamp(min=1e-6 * float(output.square().mean()) + _TINY)

@@ -33,7 +33,7 @@ def single_runs(module: nn.Module, batch: Batch) -> dict[str, SubmoduleRun]:
     written: dict[int, tuple[ref[Tensor], int, str]] = {}
 
     def writer_of(tensor: Tensor) -> str | None:
-        """The version tells whether something, such as a ReLU, has changed it in place since."""
+        """The layer that produced `tensor`, unless something such as a ReLU has changed it in place since."""
         reference, version, path = written.get(id(tensor), (None, None, None))
         return path if reference and reference() is tensor and version == tensor._version else None
 
@@ -57,7 +57,7 @@ def counterparts(
     adapted: Mapping[str, SubmoduleRun],
     kept_outputs: Mapping[str, Sequence[int]],
 ) -> dict[str, str]:
-    """The original's path for each adapted layer that has one. Of the layers that replace one, the last has it."""
+    """Map each adapted layer's path to its original's. Where several layers replace one, only the last is mapped."""
     sources: dict[str, str] = {}
     for path, own in adapted.items():
         other = originals.get(path)

@@ -45,7 +45,7 @@ class _ArgMaxes(TorchFunctionMode):
 
 
 def run(module: nn.Module, batch: Batch, *, with_gradients: bool = False) -> Outputs:
-    """If the main output is an argmax, it is named LABELS, and the scores that it came from take its place."""
+    """Run `module` on `batch`. If the main output is an argmax, its scores take its name, and it is named LABELS."""
     weight = next((each for each in module.parameters() if each.is_floating_point()), torch.zeros(()))
     # Copies, since forward() may write to its input.
     inputs = {

@@ -89,12 +89,12 @@ class Samples:
 
     @property
     def held_out(self) -> "Samples":
-        """Those that nothing is fitted to or chosen on, for the figures that are reported."""
+        """The samples for the reported measurements. Nothing is fitted to them or chosen on them."""
         return Samples(self.loaders[: self._judging])
 
     @property
     def validation(self) -> "Samples":
-        """Those that choose between fitted states."""
+        """The samples that choose between fitted states."""
         return Samples(self.loaders[self._judging : 2 * self._judging])
 
     @property
@@ -106,11 +106,11 @@ class Samples:
         return min(max(len(self) // _JUDGING_SHARE, 1), _MAX_JUDGING)
 
     def count_within(self, values: int) -> int:
-        """How many samples hold this many numbers between them."""
+        """How many samples fit into a total of `values` tensor elements."""
         return values // sum(tensor.numel() for tensor in self.loaders[0]().values())
 
     def within(self, values: int, *, least: int = 2, most: int = 256) -> "Samples":
-        """The first samples that hold this many numbers, which bounds the time and memory that they take."""
+        """The first samples, up to a total of `values` tensor elements, which bounds their time and memory."""
         return replace(self, loaders=self.loaders[: min(max(self.count_within(values), least), most)])
 
     def mapped(self, change: Callable[[Batch], Batch]) -> "Samples":

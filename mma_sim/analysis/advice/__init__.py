@@ -49,7 +49,7 @@ def advise(
     matches = list(find_matches(network, [change for change in REWRITES if change.key in keys], (), evaluator))
     redesigns = [change for change in (*REDESIGNS, nearest_supported(_offloaded(matches))) if change.key in keys]
     matches += find_matches(network, redesigns, tuple(matches), evaluator)
-    if asked is None:  # these matches stand for changes that are not known, so no plan counts on them
+    if asked is None:  # these matches are placeholders for changes that the user must make, so no plan uses them
         matches += find_matches(network, remaining_fallbacks(network, _offloaded(matches)), tuple(matches), evaluator)
     matches = [match for match in matches if not options.protection.covers(match.edit)]
     suggestions = sorted(_suggestions(network, matches, saving), key=saving, reverse=True)
@@ -88,7 +88,7 @@ def _offloaded(matches: Iterable[ChangeMatch]) -> set[str]:
 
 
 def _suggestions(network: IndexedNetwork, matches: Sequence[ChangeMatch], saving: Saving) -> Iterator[Suggestion]:
-    """Of the exact rewrites for one place only the best is shown, which is the one that `optimize` would make."""
+    """A suggestion for each kind of change. Of alternative exact rewrites, it shows the one that `optimize` makes."""
     exact = by_change(best_together(match for match in matches if match.change.exact))
     redesigns = by_change(match for match in matches if not match.change.exact)
     others = (best_together(group, saving) or best_together(group) for group in redesigns)

@@ -1,4 +1,4 @@
-"""How much harm a change is taken to do where nothing measures it: rules of thumb, in one arbitrary unit.
+"""The accuracy that a change is assumed to cost when no samples measure it: rules of thumb, in an arbitrary unit.
 
 The unit is about that of halving the channels of one 64-channel layer. Narrow layers, which are mostly the first ones,
 have less to spare than wide ones, whatever their MACs.

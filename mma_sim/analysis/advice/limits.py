@@ -1,4 +1,4 @@
-"""The limits of a budget that changes can help with, and how each one's figure is spread over the layers."""
+"""The limits of a budget that changes can help with, and how much each layer contributes to each."""
 
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
@@ -18,10 +18,12 @@ TIME_LIMITS = {"time": BUSY_TIME, "frame time": BUSY_TIME, "latency": LATENCY}
 
 
 class BudgetMetric(NamedTuple):
+    """A quantity that a budget limits, such as latency or weight bytes."""
+
     total: Callable[[Estimate], float]
     by_layer: Callable[[Estimate, Check], Mapping[str, float]]  # by `layer_key`
     share: str  # the field of a match's `RemainingShares` that says what is left of a layer's part
-    saving: Callable[[ChangeMatch], float] | None = None  # of one match alone, where its layers do not tell all of it
+    saving: Callable[[ChangeMatch], float] | None = None  # one match's whole saving, if it is more than its layers'
 
 
 def _each(metric: str) -> Callable[[Estimate, Check], Mapping[str, float]]:
@@ -29,7 +31,7 @@ def _each(metric: str) -> Callable[[Estimate, Check], Mapping[str, float]]:
 
 
 def _by_key(layers: Iterable[LayerEstimate], metric: Callable[[LayerEstimate], float]) -> dict[str, float]:
-    """The pieces of a Split or of a large Resize share a key."""
+    """Sum `metric` by `layer_key`. The pieces of a Split or of a large Resize share a key."""
     totals: dict[str, float] = {}
     for item in layers:
         totals[layer_key(item)] = totals.get(layer_key(item), 0) + metric(item)
@@ -83,5 +85,5 @@ def failing(verdict: Verdict) -> dict[str, Check]:
 
 
 def spare_us(verdict: Verdict) -> float:
-    """Under the tightest limit on time."""
+    """The time left under the tightest time limit; below zero if it is exceeded."""
     return min(item.margin * item.limit * 1e3 for item in verdict.checks if item.budget in TIME_LIMITS)

@@ -1,4 +1,4 @@
-"""Plans that a PyTorch module can take. Each is tried on the module itself, and what fails there is left out.
+"""Planning changes for a PyTorch module. Each plan is tried on the module itself, and what fails there is left out.
 
 This module loads torch.
 """
@@ -37,7 +37,7 @@ _MAX_ROUNDS = 6
 
 
 class ModulePlanner:
-    """For `module`, whose capture `estimate` is of. `obstacle` leaves out more than the module itself refuses."""
+    """Plans changes for `module`, which `estimate` describes. `obstacle` can rule out further matches."""
 
     usual_changes: tuple[str, ...] = ("relu", "dsc", "standard")  # with no budget
     allows_odd_widths = True
@@ -83,7 +83,7 @@ class ModulePlanner:
         return self.with_verdict(replace(plan, sites=matches), budget)
 
     def by_paper_rule(self, changes: Iterable[str] | None, keep: Iterable[str], min_saving: float) -> EstimatedPlan:
-        """ReLU everywhere, each convolution in the form that the paper's rule picks, and any other changes' gains."""
+        """Plan ReLU everywhere, each convolution in the form that the MMANet paper's rule picks, and other gains."""
         changes = self.usual_changes if changes is None else changes
         network, wanted = IndexedNetwork(self.estimate), named_changes(changes)
         evaluator, protection = EditEvaluator(network), Protection(network, keep)
@@ -101,7 +101,7 @@ class ModulePlanner:
         return self.with_verdict(EstimatedPlan(self.estimate, chosen, self.estimate, left_out=left_out), None)
 
     def of_matches(self, matches: Sequence[ChangeMatch], budget: Budget | None) -> EstimatedPlan:
-        """Those of a stored plan's matches that the module can take."""
+        """A plan of those of a stored plan's matches that can be applied to the module."""
         possible, left_out = self._possible(matches)
         if any(match.edit.resizes and match not in possible for match in matches):
             raise InputError(f"the module cannot take the plan's '{left_out[0].change}': {left_out[0].reason}")
@@ -114,7 +114,7 @@ class ModulePlanner:
         return plan
 
     def with_verdict(self, plan: EstimatedPlan, budget: Budget | None) -> EstimatedPlan:
-        """`plan` with the estimate and the verdict of its matches, and with all that the trials left out."""
+        """`plan` with its estimate and verdict brought up to date, and with all that failed on the module listed."""
         after = self._planned(plan.sites)
         verdict = check(after, budget) if budget else None
         left_out = {item[:2]: item for item in (*self._blocked.values(), *plan.left_out)}
@@ -130,7 +130,7 @@ class ModulePlanner:
         return self._other_obstacle(match) if self._other_obstacle else None
 
     def _possible(self, matches: Sequence[ChangeMatch]) -> tuple[list[ChangeMatch], tuple[LeftOut, ...]]:
-        """Those of `matches` that can be made if all are, and why the others cannot."""
+        """The matches that can be applied together, and the reason for each of the others."""
         reasons = {
             match: self._known_obstacle(match) or why
             for match, why in zip(matches, self.editor.obstacles(matches), strict=True)
@@ -141,7 +141,7 @@ class ModulePlanner:
     def _without_failures(
         self, matches: Sequence[ChangeMatch], made: Sequence[ChangeMatch] = ()
     ) -> tuple[ChangeMatch, ...]:
-        """`matches` without those that fail beside `made`, which are found by halving and refused from then on."""
+        """Drop the matches that fail when applied together with `made`. They are found by bisection, and remembered."""
         if not matches or not (fault := self._fault([*made, *matches])):
             return tuple(matches)
         if len(matches) == 1:
@@ -185,7 +185,7 @@ class ModulePlanner:
 
 
 def new_input_shapes(graph: Graph, matches: Iterable[ChangeMatch]) -> dict[str, Shape]:
-    """What the module takes once `matches` are made. The first has no name, since a wrapper may give it another."""
+    """The module's input shapes once `matches` are applied. The first is unnamed, since a wrapper may rename it."""
     new = {name: tensor for match in matches if match.edit.resizes for name, tensor in match.edit.inputs.items()}
     return {
         tensor.name if index else "": new.get(tensor.name, tensor).shape for index, tensor in enumerate(graph.inputs)
@@ -197,7 +197,7 @@ def _doubled(shapes: dict[str, Shape]) -> dict[str, Shape]:
 
 
 def _failure_key(match: ChangeMatch) -> Hashable:
-    """If one width of some tensors fails, so will the others."""
+    """What a failed match is remembered by. If pruning some tensors to one width fails, so will any other width."""
     is_narrowing = match.edit.widths and not match.edit.removed
     return (
         frozenset(match.edit.widths)

@@ -1,4 +1,4 @@
-"""The matches that a plan may use, and what each costs."""
+"""Which matches a plan may use, and how much accuracy each is expected to cost."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -45,13 +45,13 @@ class Protection:
 
 
 def _names(node: Node) -> list[str]:
-    """Its own, and the path of each submodule around it."""
+    """The node's name, and the path of each submodule that contains it."""
     parts = node.module_path.split(".") if node.module_path else []
     return [*(".".join(parts[:depth]) for depth in range(1, len(parts) + 1)), node.name]
 
 
 class ChangeCriteria:
-    """Asks the caller's hooks once about each step, whatever the input size that it is found at."""
+    """Applies `keep` and the caller's `obstacle` and `damage`, which are called once per step at any input size."""
 
     def __init__(
         self, network: IndexedNetwork, obstacle: ObstacleFinder | None, damage: Damage | None, keep: Iterable[str]
@@ -74,7 +74,10 @@ class ChangeCriteria:
         return [match for match in matches if not self.protection.covers(match.edit) and not self._reason(match)]
 
     def costs(self, network: IndexedNetwork, matches: Sequence[ChangeMatch]) -> dict[ChangeMatch, float]:
-        """Damage is measured on the network as it is, so in a resized one a match that is new to it has no cost."""
+        """The damage of each match, with a tie-break.
+
+        Damage is measured at the original size, so a match that exists only in a resized network is not in the result.
+        """
         steps = {match: PlanStep.of(match).identity for match in matches}
         if self._damage is None:
             damages = {match: assumed_damage(network, match) for match in matches}
@@ -90,7 +93,7 @@ class ChangeCriteria:
         matches = [match for match in steps if not match.change.exact]
         values = [float(value) for value in damage(matches)] if matches else []
         if len(values) != len(matches) or not all(isfinite(value) and value >= 0 for value in values):
-            raise InputError(f"damage must give a finite number from zero up for each of the {len(matches)} sites")
+            raise InputError(f"damage must give a finite number from zero up for each of the {len(matches)} matches")
         self._damages.update(zip((steps[match] for match in matches), values, strict=True))
 
     def _reason(self, match: ChangeMatch) -> str | None:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def planner_for(module: "nn.Module", estimate: Estimate) -> ModulePlanner:
-    """`estimate` is of the module's capture."""
+    """The planner for `module`, which `estimate` describes."""
     return (UltralyticsPlanner if is_ultralytics_model(module) else ModulePlanner)(module, estimate)
 
 

@@ -1,4 +1,4 @@
-"""Which matches a plan is made from: for a budget, for time to spare, or for no budget."""
+"""Making a plan: to meet a budget, to spend spare time on accuracy, or to take every gain where there is no budget."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ _WITHOUT_BUDGET = ("exact", "relu", "dsc", "standard")  # these make the network
 def make_plan(
     evaluator: EditEvaluator, budget: Budget | None, options: ChangeCriteria, changes: Sequence[ChangeType] | None
 ) -> EstimatedPlan:
-    """Unless `changes` name them, those that alter the interface are used only if nothing else meets the budget."""
+    """Choose the matches. Changes to the interface are used only if `changes` names them or nothing else suffices."""
     network = evaluator.network
     if budget is None:
         matches = _every_gain(evaluator, options, changes or named_changes(_WITHOUT_BUDGET))
@@ -65,7 +65,7 @@ def make_plan(
 def _every_gain(
     evaluator: EditEvaluator, options: ChangeCriteria, changes: Sequence[ChangeType]
 ) -> tuple[ChangeMatch, ...]:
-    """Each change by its usual amount, wherever it offloads a layer or lowers the latency."""
+    """Each change at its typical amount, wherever it offloads a layer or lowers the latency."""
 
     def gains(evaluator: EditEvaluator) -> list[ChangeMatch]:
         matches = (evaluator.evaluate(change, edit) for change in changes for edit in change.find(evaluator.network))
@@ -82,7 +82,7 @@ def _every_gain(
 
 
 def _removes_unknown_work(evaluator: EditEvaluator, options: ChangeCriteria, changes: Sequence[ChangeType]) -> bool:
-    """While the work of an operator is not known, no time is proven."""
+    """Whether a change can remove an operator with no cost model. While one remains, no time limit can pass."""
     unknown = {name for item in evaluator.network.estimate.incomplete_layers for name in item.onnx_names}
     matches = options.possible(_useful_matches(evaluator, changes)) if unknown else []
     return any(node.name in unknown for match in matches if match.fallbacks_removed > 0 for node in match.edit.removed)
@@ -91,7 +91,10 @@ def _removes_unknown_work(evaluator: EditEvaluator, options: ChangeCriteria, cha
 def _useful_matches(
     evaluator: EditEvaluator, changes: Sequence[ChangeType], *, may_resize: bool = True
 ) -> Iterator[ChangeMatch]:
-    """A new size adds and removes fallbacks by chance, so it is judged with those gone that exact rewrites remove."""
+    """The matches that save time or weights, or offload a layer.
+
+    A new size adds and removes fallbacks by chance, so it is evaluated after the exact rewrites that offload layers.
+    """
     network, offloaded = evaluator.network, cache(lambda: _exactly_offloaded(evaluator.network, changes))
     for change in changes:
         for edit in change.all_edits(network):
@@ -142,7 +145,7 @@ def _resized(network: IndexedNetwork, matches: Sequence[ChangeMatch]) -> Indexed
 def _spend_time(
     evaluator: EditEvaluator, budget: Budget, options: ChangeCriteria, changes: Sequence[ChangeType]
 ) -> PlanTrial:
-    """The DSCs that gain the most MACs for their time, as many as fit with no other limit of the budget broken."""
+    """Turn DSCs into standard convolutions while the budget allows, first those that gain most MACs for their time."""
     network = evaluator.network
     chosen: list[ChangeMatch] = []
 

@@ -15,9 +15,9 @@ _OUTCOME_KEYS = ("time_us", "board_time_us", "busy_time_us", "call_time_us", "ma
 
 @dataclass(frozen=True)
 class Suggestion:
-    """One kind of change, made at all of its matches. The figures compare two estimates of the whole network."""
+    """One kind of change, applied at all its matches. The savings compare two estimates of the whole network."""
 
-    sites: tuple[ChangeMatch, ...] = field(repr=False)  # the best first
+    sites: tuple[ChangeMatch, ...] = field(repr=False)  # its matches, the best first, under their name in the JSON
     estimate: Estimate = field(repr=False, compare=False)  # with this change made
     change: str
     title: str
@@ -49,7 +49,7 @@ class Suggestion:
         )
 
     def followed_by(self, later: "Suggestion") -> "Suggestion":
-        """This and more of the same change, which was estimated with this one made."""
+        """Combine this with `later`, a further round of the same change that was estimated with this one applied."""
         sums = {key: getattr(self, key) + getattr(later, key) for key in ("sites", *EditEffect._fields)}
         weak = tuple(dict.fromkeys(self.weak_constants + later.weak_constants))
         lower_bound = self.lower_bound or later.lower_bound
@@ -82,9 +82,8 @@ class EstimatedPlan:
     """A set of changes, estimated together. Without a budget it has no verdict."""
 
     before: Estimate = field(repr=False)
-    sites: tuple[ChangeMatch, ...] = field(
-        repr=False
-    )  # any that resize tensors come first, and the rest have the new shapes
+    # The chosen matches. Any that resize tensors come first, and the rest have the new shapes.
+    sites: tuple[ChangeMatch, ...] = field(repr=False)
     estimate: Estimate  # with the changes made
     verdict: Verdict | None = field(default=None, repr=False)  # on that estimate, against the whole budget
     spare_us: float = 0.0  # under the tightest time limit; below zero if even these changes miss it

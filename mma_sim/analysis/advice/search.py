@@ -1,4 +1,7 @@
-"""The search for a set of matches that meets a budget. Local figures propose sets, and whole estimates decide."""
+"""The search for a set of matches that meets a budget.
+
+Each match's own predicted saving is used to propose sets, and an estimate of the whole network decides on each.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -35,7 +38,7 @@ class PlanTrial(NamedTuple):
 
 
 class PlanSearch:
-    """For the cheapest of some matches that meet a budget."""
+    """Finds the set of matches with the least total cost that meets a budget."""
 
     def __init__(
         self,
@@ -49,9 +52,9 @@ class PlanSearch:
         self._trials: dict[frozenset[ChangeMatch], PlanTrial] = {}
 
     def promising_resizings(self, plain: PlanTrial) -> Iterator[list[ChangeMatch]]:
-        """The resizing matches of the set that local figures alone would choose, and then those of the fastest set.
+        """The sets of resizing matches that are worth a full search: those in the cheapest set, then in the fastest.
 
-        `plain` is the best set that resizes nothing. It shows what saving, in local figures, the budget takes.
+        `plain` is the best set that resizes nothing. It shows how large the sum of the matches' savings has to be.
         """
         if not any(match.edit.resizes for match in self._costs):
             return
@@ -68,7 +71,7 @@ class PlanSearch:
         yield from (matches for index, matches in enumerate(sets) if matches and matches not in sets[:index])
 
     def best(self) -> PlanTrial:
-        """With every fallback removed that can be, unless only leaving some meets the budget."""
+        """The best set. It removes every fallback that it can, unless the budget is met only by leaving some."""
         search, best = self, self._from(offloading(self._costs, self._clashes))
         harmful = {match for name in failing(best.verdict) for match in best.matches if _works_against(name, match)}
         if harmful:
@@ -92,7 +95,7 @@ class PlanSearch:
         return trial
 
     def _meeting(self, limit: Check, start: PlanTrial) -> PlanTrial:
-        """Ask for a saving, estimate the set that gives it, and ask again for what that lacked or had to spare."""
+        """Find a set that meets `limit`: select one for a target saving, estimate it, and correct the target."""
         metric, selector = BUDGET_METRICS[limit.budget], self._selector(limit, start.matches)
         too_little, enough = selector.saving_range
         passes: list[PlanTrial] = []
@@ -135,7 +138,7 @@ class PlanSearch:
 
 
 def _excess(limit: Check, estimate: Estimate) -> float:
-    """How far `estimate`, which `limit` checks, is over it, in the units of its measure."""
+    """How far `estimate` is over `limit`, in the units of that limit's metric."""
     return (
         BUDGET_METRICS[limit.budget].total(estimate) * (1 - limit.limit / limit.judged_value)
         if limit.judged_value

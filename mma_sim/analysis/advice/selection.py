@@ -22,7 +22,7 @@ _LEAST_SAVING = 1e-9
 
 
 class Clashes:
-    """Two matches clash if one takes what the other takes or relies on."""
+    """Which matches exclude each other: two clash if one changes something that the other changes or relies on."""
 
     def __init__(self, network: IndexedNetwork, matches: Iterable[ChangeMatch]) -> None:
         self.takes: dict[ChangeMatch, set[Hashable]] = {}
@@ -72,7 +72,7 @@ class MatchSet:
         return frozenset().union(*holders, *(self._dependants.get(part, ()) for part in takes))
 
     def adding(self, match: ChangeMatch) -> _Move | None:
-        """In place of the matches that it clashes with. None if that would bring a fallback back."""
+        """The move that adds `match` and drops those that it clashes with. None if that would bring a fallback back."""
         displaced = self.clashing(match)
         if match in self.matches or match.fallbacks_removed < sum(other.fallbacks_removed for other in displaced):
             return None
@@ -120,7 +120,7 @@ class MatchSet:
 
 
 class MatchSelector:
-    """Adds to `start`, whose matches give way only to ones that save more."""
+    """Selects matches to add to `start`. One in `start` is replaced only by a match that saves more."""
 
     def __init__(
         self,
@@ -168,7 +168,7 @@ class MatchSelector:
         return MatchSet(self, [*self._start, *self._steps[:steps]])
 
     def _greedy_steps(self) -> tuple[list[ChangeMatch], list[float]]:
-        """A match's worth mostly falls as others are taken, so it is worked out again only when it comes up."""
+        """Order the matches by cost per unit saved, with lazy updates: a saving mostly falls as others are taken."""
         choice = MatchSet(self, self._start)
         steps, savings = [], [choice.saving]
         queue = [(-1.0, index) for index in range(len(self._useful))]
@@ -186,7 +186,7 @@ class MatchSelector:
         return steps, savings
 
     def _ended(self, choice: MatchSet, saving: float, barred: Collection[ChangeMatch] = ()) -> MatchSet | None:
-        """`choice` with the cheapest one match that makes up what it lacks, and without what it then does not need."""
+        """Complete `choice` with the cheapest single match that reaches `saving`, then drop what it no longer needs."""
         if (lacking := saving - choice.saving) > 0:
             moves = (choice.adding(match) for match in self._useful if match not in barred)
             if not (enough := [move for move in moves if move and move.saving >= lacking]):
@@ -211,13 +211,13 @@ class MatchSelector:
         return best
 
     def _relieving(self, choice: MatchSet, saving: float) -> list[ChangeMatch]:
-        """The matches that have a relief, the largest first."""
+        """The matches for which `_relief` finds a move, with the largest drop in cost first."""
         moves = ((match, self._relief(choice, match, saving)) for match in self._useful)
         costs = {match: move.cost for match, move in moves if move}
         return sorted(costs, key=costs.__getitem__)
 
     def _relief(self, choice: MatchSet, match: ChangeMatch, saving: float) -> _Move | None:
-        """Dropping `match`, or taking it in place of a costlier rival, if that leaves at least `saving`."""
+        """A move that lowers the cost and still saves `saving`: dropping `match`, or swapping it for a costlier one."""
         move = choice.dropping(match) if match in choice.matches else choice.adding(match)
         if not move or move.cost >= 0 or choice.saving + move.saving < saving:
             return None
@@ -225,6 +225,6 @@ class MatchSelector:
 
 
 def offloading(costs: Mapping[ChangeMatch, float], clashes: Clashes) -> list[ChangeMatch]:
-    """The least harmful way off the Arm cores for each fallback that a match removes, and then the fastest."""
+    """For each fallback that can be offloaded, the match with the least damage, or the fastest of equals."""
     remedies = (match for match in costs if match.fallbacks_removed > 0)
     return clashes.first_that_fit(sorted(remedies, key=lambda match: (costs[match], -match.call_saving_us)))

@@ -1,4 +1,4 @@
-"""Plans that an Ultralytics model's yaml can state. It has one activation for all layers, and one pool in an SPPF.
+"""Plans that an Ultralytics model's yaml can express. It has one activation for all layers, and one pool in an SPPF.
 
 This module loads torch.
 """
@@ -35,7 +35,7 @@ _ALL_OR_NONE = {
 
 
 class UltralyticsPlanner(ModulePlanner):
-    """Its plans count on `deploy` for the exact rewrites that offload a layer and that the yaml cannot state."""
+    """Plans for an Ultralytics model. Exact rewrites that offload a layer may be left for `deploy` to make."""
 
     usual_changes = (*ModulePlanner.usual_changes, "exact")
     allows_odd_widths = False
@@ -133,7 +133,7 @@ class UltralyticsPlanner(ModulePlanner):
         return TO_RELU.key if match.change is TO_RELU else match.edit.removed[0].module_path
 
     def _whole(self, plan: EstimatedPlan, keep: Iterable[str], budget: Budget | None) -> EstimatedPlan:
-        """`plan` with all of each linked set that it has a part of, or with none of it if a part is to be kept."""
+        """Complete each linked set that `plan` has a part of, or drop the whole set if `keep` protects a part of it."""
         protection = Protection(self._network, keep)
         sets = {link: self._linked[link] for link in filter(None, map(self._link, plan.sites))}
         kept = {link for link, matches in sets.items() if any(protection.covers(match.edit) for match in matches)}

@@ -48,7 +48,7 @@ _TIE_SCORES = (4, 3, 1, 1)  # for a name, a submodule, what a layer reads and wh
 
 
 class _LayerGraph:
-    """A network's layers, which are known here by their places in the order in which they run."""
+    """A network's layers, which are known here by their positions in the order in which they run."""
 
     def __init__(self, estimate: Estimate) -> None:
         self.layers = estimate.layers

@@ -20,7 +20,7 @@ from mma_sim.transforms.onnx.lowering import lowered
 def rewrite_model(
     before: Estimate, file: EditableModel, selection: RewriteSelection, output: Path | None
 ) -> Optimization:
-    """The rewrites come first, since they know the forms that TIDL fuses, and ONNX's own definitions do not."""
+    """Rewrite, lower, check and write. Rewrites come first: unlike lowering, they know the forms that TIDL fuses."""
     after = selection.rewrite(before, file)
     model, lowering = lowered(file.finished(), before.deployment.release)
     after = _estimate_as(after, file.graph_of(model))
@@ -52,7 +52,7 @@ def rewrite_model(
 def _estimate_as(old: Estimate, graph: Graph) -> Estimate:
     """The estimate of `graph`, in which lowering may have replaced some of `old`'s nodes with several.
 
-    What the deployment said of such a node by name, it now says of those that took its place.
+    A deployment setting that named such a node now applies to its replacements.
     """
     replacements, was_denied = _replacements(old.graph, graph), IndexedNetwork(old).is_denied
     deny = [entry for entry in old.deployment.deny if names_something(entry, graph, old.deployment)]

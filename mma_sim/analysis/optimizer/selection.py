@@ -29,7 +29,7 @@ class RewriteSelection:
     def __init__(self, budget: Budget | None) -> None:
         self._budget = budget
         self._made: dict[str, Suggestion] = {}
-        # A match that is left out goes into one of these, so that the next round tries its rivals.
+        # A match that is left out goes into one of these, so that the next round tries the alternatives to it.
         self._blocked: dict[Hashable, Skipped] = {}
         self._over_budget: dict[Hashable, Skipped] = {}
 
@@ -38,7 +38,7 @@ class RewriteSelection:
         return tuple(self._made.values())
 
     def skipped(self, after: Estimate) -> tuple[Skipped, ...]:
-        """A refusal is of no interest once a rival has rewritten its layer, but the cost of a limit is."""
+        """The rewrites that would break the budget, and the impossible ones whose layer no other rewrite replaced."""
         still_there = {node.name for node in after.graph.nodes}
         blocked = [item for item in self._blocked.values() if item.layer in still_there]
         return tuple(dict.fromkeys([*self._over_budget.values(), *blocked]))
@@ -83,7 +83,7 @@ class RewriteSelection:
     def _within_budget(
         self, matches: list[ChangeMatch], network: IndexedNetwork, earlier: Sequence[Edit], estimate: Estimate
     ) -> tuple[list[ChangeMatch], Estimate]:
-        """Those of `matches` that break no limit which `estimate` meets, and the estimate with them and `earlier`."""
+        """Those of `matches` that break no limit that `estimate` meets, and the estimate with them and `earlier`."""
 
         def with_first(count: int) -> Estimate:
             return network.after([*earlier, *(match.edit for match in matches[:count])])
@@ -122,6 +122,6 @@ def _saving_per_weight_byte(match: ChangeMatch) -> float:
 
 
 def _key(match: ChangeMatch) -> Hashable:
-    """What a match is known by from one round to the next."""
+    """A key that identifies a match from one round to the next."""
     added = ((node.op, node.attributes.get("kernel_shape")) for node in match.edit.added)
     return (match.change.key, match.edit.subject, match.edit.what, *added)

@@ -167,7 +167,7 @@ def _from_full_estimates(full: FullEstimates, top: int) -> LargestDesigns:
 
 
 def _bisection(full: FullEstimates, directions: np.ndarray) -> Iterator[Position]:
-    """Always the middle one of the candidates still in doubt, supposing that a larger design is never cheaper."""
+    """Keep estimating the middle one of the undecided candidates, assuming that a larger design is never faster."""
     shape = full.space.grid.shape
     largeness = np.tensordot(directions / shape, np.indices(shape), 1).ravel()
     in_doubt = np.ones(shape, bool)
@@ -182,7 +182,7 @@ def _bisection(full: FullEstimates, directions: np.ndarray) -> Iterator[Position
 
 
 def _ends(shape: Sequence[int]) -> list[Position]:
-    """The first candidate, and from there the last value of each option."""
+    """The positions of the first candidate, and of that one with each option in turn at its last value."""
     axes = range(len(shape))
     return [(0,) * len(shape), *(tuple(shape[axis] - 1 if axis == moved else 0 for axis in axes) for moved in axes)]
 

@@ -1,7 +1,7 @@
 """A compiled network cut into sections, such as a stem or one block, that can be put together again in other ways.
 
 A section does not name the tensors that it reads from earlier ones. It gives each one's height and width, and its
-place among the live tensors of that size. So a block is the same section wherever it stands, and whatever else is live.
+position among the live tensors of that size. So a block is the same section wherever it is, and whatever else is live.
 """
 
 import re
@@ -43,7 +43,7 @@ class SectionName(NamedTuple):
 class Lifetimes(NamedTuple):
     """A section's tensors in L3. They are numbered: first those from earlier sections, then those that it writes."""
 
-    reads: tuple[int, ...]  # the place of each among the live tensors of its height and width; -1 is the newest
+    reads: tuple[int, ...]  # the position of each among the live tensors of its height and width; -1 is the newest
     writes: tuple[int, ...]  # the step of each
     ends: tuple[tuple[int, int], ...]  # the number and the last step of each that no later section reads
     size_bytes: tuple[int, ...]  # by number

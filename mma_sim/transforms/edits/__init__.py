@@ -1,1 +1,1 @@
-"""Changes to a Graph: how they are written down, applied and weighed. Advice and the optimiser share all of it."""
+"""Edits to a Graph: how they are built, applied and evaluated. `advise` and `optimize` share all of it."""

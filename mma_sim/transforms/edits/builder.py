@@ -1,4 +1,4 @@
-"""Writing an Edit: add the new nodes, and whatever they leave with no use is found and taken out."""
+"""Building an Edit. The caller adds the new nodes, and the builder works out which old ones they make unnecessary."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from mma_sim.transforms.edits.indexed_network import IndexedNetwork
 
 
 class EditBuilder:
-    """New nodes and constants, named after `subject`."""
+    """Collects the new nodes and constants of one edit, and names them after the node `subject`."""
 
     def __init__(self, network: IndexedNetwork, subject: Node) -> None:
         self._network, self._subject, self._namesake = network, subject, subject
@@ -25,7 +25,7 @@ class EditBuilder:
         return tuple(self._nodes)
 
     def name_after(self, node: Node) -> None:
-        """Give the next nodes `node`'s name and module, where one edit stands for many layers."""
+        """Name the next nodes after `node`, and put them in its submodule. For an edit that replaces many layers."""
         self._namesake = node
 
     def constant(self, role: str, shape: Shape, dtype: str, recipe: WeightRecipe | None = None) -> Tensor:
@@ -36,7 +36,7 @@ class EditBuilder:
         return tensor
 
     def add(self, op: str, inputs: Sequence[Tensor], result: Tensor | Shape, **attributes: Any) -> Tensor:
-        """Add a node. `result` is the shape of a new map, or a map of the graph that it now writes."""
+        """Add a node. `result` is the shape of a new tensor, or an existing tensor that the node now produces."""
         name = self._new_name(op)
         if not isinstance(result, Tensor):
             result = Tensor(f"{name}_output", result, "int64" if op in ("ArgMax", "ArgMin") else inputs[0].dtype)
@@ -50,7 +50,7 @@ class EditBuilder:
         return self.add(op, inputs, tuple(map(max, dims))[::-1])
 
     def end_in(self, result: Tensor) -> None:
-        """Let the last node write `result`, a tensor of the graph."""
+        """Make the last node produce `result`, an existing tensor of the graph."""
         self._nodes[-1] = replace(self._nodes[-1], outputs=(result,))
 
     def pool(self, op: str, source: Tensor, result: Tensor | None, **window: Any) -> Tensor:
@@ -82,6 +82,7 @@ class EditBuilder:
         self._nodes.append(Node(name, "Split", (source,), tuple(results), attributes, path))
 
     def edit(self, what: str, *, fixed_size: bool = False, widths: Mapping[str, int] | None = None) -> Edit:
+        """The finished Edit. It removes the old producers of the new nodes' outputs, and whatever fed only those."""
         graph = self._network.graph
         written = (tensor.name for node in self._nodes for tensor in node.outputs)
         removed = {graph.producers[name].name: graph.producers[name] for name in written if name in graph.producers}

@@ -19,7 +19,10 @@ Cut: TypeAlias = dict[int, list[int]]  # the indices that remain, by axis
 
 
 def kept_after_edits(edited: Graph, original: Graph, chosen: KeptChannels) -> KeptChannels:
-    """`chosen`, with what follows from it in the `edited` graph, whose tensors still have their old widths."""
+    """The channels that every tensor keeps, given those `chosen` for the pruned groups.
+
+    The tensors of the `edited` graph must still have their old channel counts.
+    """
     kept: KeptChannels = {}
     for group in {id(group): group for group in channel_groups(edited).values()}.values():
         if indices := next((chosen[tensor.name] for tensor in group if tensor.name in chosen), None):
@@ -28,7 +31,7 @@ def kept_after_edits(edited: Graph, original: Graph, chosen: KeptChannels) -> Ke
 
 
 def propagate_kept(nodes: Sequence[Node], kept: KeptChannels, old_writers: Mapping[str, Node]) -> KeptChannels:
-    """`kept`, with the tensors that take their channels from those. A concatenation may have lost some inputs."""
+    """Extend `kept` to the tensors that get their channels from those in it. A Concat may have lost some inputs."""
     kept = dict(kept)
     for node in nodes:
         result = node.outputs[0]
@@ -67,5 +70,5 @@ def constant_cuts(node: Node, kept: KeptChannels) -> Iterator[tuple[int, Cut]]:
 
 
 def weight_axes(node: Node) -> tuple[int, int]:
-    """Of the outputs, and of the inputs."""
+    """The axes of `node`'s weight that hold its output channels and its input channels."""
     return (0, 1) if node.op == "Conv" or node.attributes.get("transB") else (1, 0)

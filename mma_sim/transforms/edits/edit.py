@@ -13,48 +13,47 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = "NDArray[Any]"
 ConstantValues: TypeAlias = Callable[[Node, int], Array]  # gives the values of a node's constant input, by position
-WeightRecipe: TypeAlias = Callable[
-    [ConstantValues], Array
-]  # makes a new constant from the old ones; run only to write a file
+# Computes a new constant from the old ones. It is called only when a model is written.
+WeightRecipe: TypeAlias = Callable[[ConstantValues], Array]
 Ordered = TypeVar("Ordered")
 
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """One place's change. The added nodes write again every tensor that the rest of the graph reads."""
+    """A change to one part of a graph. The added nodes must produce every removed tensor that is still read."""
 
     what: str  # such as "3x3 conv, 32 to 64 at 80x60"
     subject: str  # the node that it is named after
     removed: tuple[Node, ...] = ()
     added: tuple[Node, ...] = ()
     recipes: Mapping[str, WeightRecipe] = field(default_factory=dict)  # by the new constant's name
-    widths: Mapping[str, int] = field(default_factory=dict)  # new channel counts, by map; the readers follow
+    widths: Mapping[str, int] = field(default_factory=dict)  # new channel counts by tensor; consumers adjust
     fixed_size: bool = False  # it is exact at this height and width only
     obstacle: Callable[[ConstantValues], str | None] | None = None  # says why it is not exact with these weights, if so
     inputs: Mapping[str, Tensor] = field(default_factory=dict)  # the network's new inputs, by the old ones' names
-    outputs: Mapping[str, Tensor] = field(default_factory=dict)  # the same for outputs that follow the old ones
+    outputs: Mapping[str, Tensor] = field(default_factory=dict)  # new outputs, by the old ones that they read
     windows: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # new strides, dilations and pads, by node
     settings: Mapping[str, Any] = field(default_factory=dict)  # plain JSON that a plan stores; its finder documents it
 
     @property
     def resizes(self) -> bool:
-        """Whether it changes heights and widths throughout. Other edits must be found with it made."""
+        """Whether it changes heights and widths throughout. Other edits must then be found in the resized graph."""
         return bool(self.windows or (self.inputs and not self.added))
 
     @property
     def vanishing(self) -> set[str]:
-        """The maps that no longer exist."""
+        """The names of the tensors that no longer exist after the edit."""
         return _written(self.removed) - _written(self.added)
 
     @property
     def needed(self) -> set[str]:
-        """The maps that it reads from the rest of the graph."""
+        """The names of the tensors that the new nodes read from the rest of the graph."""
         read = {tensor.name for node in self.added for tensor in node.feature_inputs}
         return read - _written(self.added) - {tensor.name for tensor in self.inputs.values()}
 
 
 def as_one_edit(edits: Sequence[Edit]) -> Edit:
-    """`edits`, which must not clash, named after the first."""
+    """Combine `edits`, which must not clash, into one that is named after the first."""
 
     def obstacle(values: ConstantValues) -> str | None:
         return next(filter(None, (edit.obstacle(values) for edit in edits if edit.obstacle)), None)
@@ -72,7 +71,7 @@ def as_one_edit(edits: Sequence[Edit]) -> Edit:
 
 
 class Claims:
-    """What a set of edits has taken, so that no two of them clash."""
+    """The nodes and tensors that a set of edits changes or needs, for telling whether another edit clashes with it."""
 
     def __init__(self) -> None:
         self._taken: set[tuple[str, str]] = set()
@@ -91,7 +90,7 @@ class Claims:
 
 
 def claimed_parts(edit: Edit) -> set[tuple[str, str]]:
-    """What only one edit can have: a node to remove, or a width, window, input or output to set."""
+    """The things that only one edit may change: a node to remove, or a width, window, input or output to set."""
     parts = {("node", node.name) for node in edit.removed} | {("width", name) for name in edit.widths}
     parts |= {("window", name) for name in edit.windows}
     parts |= {("size" if edit.resizes else "type", name) for name in edit.inputs}
@@ -140,7 +139,7 @@ def _with_new_ends(graph: Graph, edits: Sequence[Edit]) -> Graph:
 def in_order(
     steps: Sequence[Ordered], reads: Callable[[Ordered], Iterable[str]], writes: Callable[[Ordered], Iterable[str]]
 ) -> Iterator[Ordered]:
-    """`steps` as they stand, except that each waits for what it reads."""
+    """Sort `steps` topologically, keeping their given order wherever their dependencies allow."""
     unwritten = {name for step in steps for name in writes(step)}
     waiting: dict[str, list[Ordered]] = {}
     pending = list(reversed(steps))

@@ -22,15 +22,17 @@ from mma_sim.graphs.layers import LayerKind
 from mma_sim.transforms.edits.edit import Edit, apply_edits
 from mma_sim.transforms.edits.widths import free_widths, keeps_widths_free
 
-PLACEHOLDER_PREFIX = "rest of subgraph "  # of the nodes that stand for an excerpt's neighbours
+PLACEHOLDER_PREFIX = "rest of subgraph "  # names the nodes that stand for the layers around a neighbourhood
 _PAST_THE_LIMIT = -1  # the subgraph of a node that would be on the C7x if there were room for it
 
 
 @dataclass(frozen=True, eq=False)
 class IndexedNetwork:
+    """An estimated network, with cached indexes of its nodes, layers and channel groups."""
+
     estimate: Estimate
     allows_odd_widths: bool = True  # such as 63 channels, which leave room for a bias
-    # An edit to the whole network is estimated to screen it, and is asked for again as a suggestion.
+    # An edit to the whole network is estimated once to evaluate it, and the same result serves its suggestion.
     _after_one: dict[Edit, Estimate] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -39,7 +41,7 @@ class IndexedNetwork:
 
     @property
     def mma_side(self) -> int:
-        """At the deployment's precision."""
+        """The MMA's width in channels, at the deployment's precision."""
         return self.estimate.deployment.target.mma_side * 8 // self.estimate.bits
 
     @cached_property
@@ -57,7 +59,7 @@ class IndexedNetwork:
 
     @cached_property
     def prunable_groups(self) -> Mapping[str, list[Tensor]]:
-        """The free widths that follow no concatenation, each by the name of the node that first writes it."""
+        """The channel groups that can be pruned directly, by their first producer. A Concat's follows its inputs."""
         writers = ((self.graph.producers[group[0].name], group) for group in self.free_widths)
         return {writer.name: group for writer, group in writers if writer.op != "Concat"}
 
@@ -129,7 +131,7 @@ class IndexedNetwork:
         return item is not None and item.kind is LayerKind.DETECTION
 
     def settings_of(self, node: Node) -> tuple[bool, bool, float | None]:
-        """What the deployment sets by name: whether `node`'s output and weights are 16-bit, and its Arm time."""
+        """The deployment's settings for `node`: whether its output and weights are 16-bit, and its given Arm time."""
         item, (outputs_16bit, weights_16bit) = self.layer_of.get(node.name), self._nodes_16bit
         given_us = item.arm_time_us if item and item.time_is_given else None
         return node.name in outputs_16bit, node.name in weights_16bit, given_us
@@ -143,7 +145,7 @@ class IndexedNetwork:
         return self._after_one[edits[0]]
 
     def estimate_of(self, graph: Graph, edits: Sequence[Edit] = (), boundary: PartBoundary = WHOLE_NETWORK) -> Estimate:
-        """Time a part or an edited form of the graph. New nodes take the precision of those that they replace."""
+        """Estimate a part or an edited copy of the graph. New nodes get the precision of those that they replace."""
         deployment = self.estimate.deployment if boundary is WHOLE_NETWORK else self._part_deployment(graph)
         if not (deployment.layers_16bit or deployment.weights_16bit or deployment.arm_times_us):
             return estimate_graph(graph, deployment, boundary)
@@ -164,7 +166,7 @@ class IndexedNetwork:
         return why.rule if why else None
 
     def _part_deployment(self, graph: Graph) -> Deployment:
-        """An excerpt's outputs are not the network's, so no detection layer follows them."""
+        """The deployment for a part of the network. Its outputs are not the network's, so it has no detection layer."""
         denied = tuple(node.name for node in graph.nodes if self.is_denied(node))
         return replace(self._plain_deployment, deny=denied) if denied else self._plain_deployment
 
@@ -201,16 +203,16 @@ class IndexedNetwork:
 
 @dataclass(frozen=True)
 class ChangeType:
-    """One kind of change: how it is told, and the function that finds where it could be made."""
+    """One kind of change: its name and description, and the function that finds where it applies."""
 
     key: str
     title: str
     how: str
-    find: Callable[[IndexedNetwork], Iterable[Edit]]  # it may offer several edits for one place: the best one is taken
+    find: Callable[[IndexedNetwork], Iterable[Edit]]  # it may offer alternatives for the same nodes; the best is taken
     exact: bool = False
-    # Where `find` gives one usual amount, for a suggestion, this gives the others that a plan may choose.
+    # Where `find` gives one typical amount to suggest, such as a pruning ratio, this gives others for a plan to try.
     find_more: Callable[[IndexedNetwork], Iterable[Edit]] | None = None
-    # Builds an edit from a stored step's words and settings, where later finders might not offer that very one.
+    # Rebuilds an edit from a stored step's description and settings, since a later release's `find` may not offer it.
     remake: Callable[[IndexedNetwork, str, Mapping[str, Any]], Edit | None] | None = None
     trains: bool = True  # unless it is exact, the network needs training afterwards
     interface: str = ""  # what changes for the model's caller, if anything does
@@ -224,7 +226,7 @@ class ChangeType:
 
 
 def _carried(nodes_16bit: set[str], graph: Graph, edits: Sequence[Edit]) -> tuple[str, ...]:
-    """The outputs of `nodes_16bit` in `graph`, and of the nodes that took their place."""
+    """The output tensors of `nodes_16bit` in `graph`, and of the nodes that replaced them."""
     successors = {
         new.name for edit in edits if any(old.name in nodes_16bit for old in edit.removed) for new in edit.added
     }

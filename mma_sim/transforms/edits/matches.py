@@ -1,4 +1,8 @@
-"""Evaluating each edit on the few layers around it, so that the work grows in step with the network."""
+"""Finding where changes apply, and what each match saves.
+
+An edit is evaluated on the few layers around it and not on the whole network, so the total work is linear in the
+network's size.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +18,7 @@ from mma_sim.transforms.edits.edit import Claims, Edit, apply_edits, as_one_edit
 from mma_sim.transforms.edits.indexed_network import ChangeType, IndexedNetwork
 from mma_sim.transforms.edits.neighbourhoods import neighbourhood_of
 
-Saving = Callable[[Any], float]  # reads one of the two savings of a ChangeMatch or a Suggestion
+Saving = Callable[[Any], float]  # reads the busy time or the latency that a ChangeMatch or a Suggestion saves
 BUSY_TIME: Saving = attrgetter("saving_us")
 LATENCY: Saving = attrgetter("call_saving_us")
 
@@ -41,7 +45,7 @@ class EditEffect(NamedTuple):
 
 
 class RemainingShares(NamedTuple):
-    """What an edit leaves of one layer's figures."""
+    """The fractions of one layer's time, weights, output bytes and DDR traffic that remain after an edit."""
 
     time: float
     weights: float
@@ -51,7 +55,7 @@ class RemainingShares(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ChangeMatch:
-    """One place where a change can be made, and what that does to the layers around it."""
+    """One edit that a kind of change offers in this network, with its predicted effect."""
 
     change: ChangeType
     edit: Edit
@@ -60,13 +64,12 @@ class ChangeMatch:
     macs_change: int
     weight_bytes_change: int
     fallbacks_removed: int
-    layer_shares: Mapping[str, RemainingShares] = field(
-        default_factory=dict, repr=False
-    )  # by `layer_key`, where they change
+    # By `layer_key`, where they change.
+    layer_shares: Mapping[str, RemainingShares] = field(default_factory=dict, repr=False)
 
     @classmethod
     def between(cls, change: ChangeType, edit: Edit, before: Estimate, after: Estimate) -> "ChangeMatch":
-        """From two estimates of the whole network."""
+        """Build it from estimates of the whole network before and after the edit."""
         return cls(change, edit, *EditEffect.between(before, after), _layer_shares(before, after))
 
     @property
@@ -80,7 +83,10 @@ class ChangeMatch:
 
 
 def saves(match: ChangeMatch, saving: Saving) -> bool:
-    """A new size may add a fallback, such as a Resize that is no longer by a power of two, which a rewrite cures."""
+    """Whether `match` saves time and adds no fallback.
+
+    An edit that resizes tensors may add one, such as a Resize by no power of two, since a rewrite can remove it again.
+    """
     return (match.fallbacks_removed >= 0 or match.edit.resizes) and saving(match) > 0
 
 
@@ -90,10 +96,10 @@ def find_matches(
     earlier: Sequence[ChangeMatch] = (),
     evaluator: "EditEvaluator | None" = None,
 ) -> Iterator[ChangeMatch]:
-    """Every edit that `changes` offer, whether it gains or not, unless its new nodes would be on the Arm cores.
+    """Evaluate every edit that `changes` offer, whether it gains or not, unless its new nodes would fall back.
 
-    Nodes of the detection layer, and those that the user denied, are left as they are. Neighbouring fallbacks
-    that gain only together also give one joint match, which may take in `earlier` matches.
+    Nodes of the detection layer, and those on the deny list, are never changed. Neighbouring fallbacks that gain only
+    when offloaded together also give one combined match, which may include `earlier` matches.
     """
     evaluator = evaluator or EditEvaluator(network)
     offers = ((change, edit) for change in changes for edit in change.find(network))
@@ -109,7 +115,7 @@ def find_matches(
 
 
 def best_together(matches: Iterable[ChangeMatch], saving: Saving = LATENCY) -> list[ChangeMatch]:
-    """The matches that save, the best first, without those that clash with a better one."""
+    """The matches that save time, best first, without those that clash with a better one."""
     return without_clashes(sorted((match for match in matches if saves(match, saving)), key=saving, reverse=True))
 
 
@@ -126,7 +132,7 @@ def by_change(matches: Iterable[ChangeMatch]) -> list[list[ChangeMatch]]:
 
 
 def fallback_count(estimate: Estimate) -> int:
-    """The layers that are on the Arm cores for a reason of their own. The pieces of one node count once."""
+    """Count the unsupported or denied nodes, leaving out those that fall back only for the limit on subgraphs."""
     first_reasons = (item.fallbacks[0] for item in estimate.layers if item.fallbacks)
     return len({why.node for why in first_reasons if why.rule != SUBGRAPH_LIMIT})
 
@@ -138,7 +144,7 @@ def layer_key(item: LayerEstimate) -> str:
 
 
 class EditEvaluator:
-    """Networks repeat their blocks, so places that differ only in their names are evaluated once."""
+    """Evaluates edits. Networks repeat their blocks, so edits that differ only in names are estimated once."""
 
     def __init__(self, network: IndexedNetwork) -> None:
         self.network = network
@@ -148,7 +154,7 @@ class EditEvaluator:
         ] = {}  # the shares by node position
 
     def evaluate(self, change: ChangeType, edit: Edit) -> ChangeMatch | None:
-        """None if the edit touches what must stay, or if a new node would be on the Arm cores."""
+        """The edit with its effect. None if it touches a denied or detection node, or if a new node would fall back."""
         network = self.network
         subject = network.graph.nodes[network.positions[edit.subject]]
         if any(network.in_detection_layer(node) or network.is_denied(node) for node in (subject, *edit.removed)):
@@ -183,7 +189,10 @@ def _retypes_output(graph: Graph, edit: Edit) -> bool:
 
 
 def _by_position(before: Estimate, after: Estimate, graph: Graph) -> tuple[EditEffect, dict[int, RemainingShares]]:
-    """`after` is of an edited `graph`. `before` may be of a like place, whose nodes have other names."""
+    """An edit's effect, and its layer shares by node position, so that they also serve a block with other names.
+
+    `after` estimates the edited `graph`. `before` may estimate an identical block whose nodes have other names.
+    """
     names = {old.name: node.name for old, node in zip(before.graph.nodes, graph.nodes, strict=True)}
     shares = _layer_shares(before, after, names)
     positions = {index: shares[node.name] for index, node in enumerate(graph.nodes) if node.name in shares}
@@ -191,7 +200,7 @@ def _by_position(before: Estimate, after: Estimate, graph: Graph) -> tuple[EditE
 
 
 def _layer_shares(before: Estimate, after: Estimate, new_names: Mapping[str, str] = {}) -> dict[str, RemainingShares]:
-    """New layers count towards the layers that go."""
+    """What remains of each layer that changed. The cost of new layers is counted against the removed ones."""
     old = {new_names.get(key, key): metrics for key, metrics in _layer_metrics(before, bool(new_names)).items()}
     new = _layer_metrics(after, bool(new_names))
     shares = {key: _ratios([new[key]], [metrics]) for key, metrics in old.items() if new.get(key, metrics) != metrics}
@@ -202,7 +211,7 @@ def _layer_shares(before: Estimate, after: Estimate, new_names: Mapping[str, str
 
 
 def _layer_metrics(estimate: Estimate, is_neighbourhood: bool) -> dict[str, tuple[float, ...]]:
-    """In the order of `RemainingShares`. An excerpt's conversions are not the network's."""
+    """Each layer's totals, in the order of `RemainingShares`. A neighbourhood's own conversions are not counted."""
     metrics: dict[str, tuple[float, ...]] = {}
     for item in estimate.layers:
         if item.layer.nodes or not is_neighbourhood:
@@ -224,7 +233,7 @@ def _ratios(new: Sequence[Sequence[float]], old: Sequence[Sequence[float]]) -> R
 
 
 def _outlines(network: IndexedNetwork, graph: Graph, boundary: PartBoundary, edit: Edit) -> tuple[Hashable, Hashable]:
-    """All that the estimates of `graph` and of `edit` in it depend on, with numbers in place of names."""
+    """Cache keys for `graph` and for `edit` in it: all that their estimates depend on, with numbers for names."""
     numbers: dict[str, int] = {}
 
     def outline(node: Node) -> Hashable:

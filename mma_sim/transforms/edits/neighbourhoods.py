@@ -1,4 +1,4 @@
-"""The few layers around an edit, as a graph that compiles as it does inside the network."""
+"""An edit's neighbourhood: the few layers around it, as a graph that compiles as it does inside the network."""
 
 from collections.abc import Collection, Sequence
 
@@ -14,7 +14,7 @@ PLACEHOLDER_OP = "LeakyRelu"  # every release takes it, and no convolution fuses
 
 
 def neighbourhood_of(network: IndexedNetwork, edit: Edit) -> tuple[Graph, PartBoundary]:
-    """The layers that `edit` touches, and those of their inputs and outputs that stay inside a subgraph."""
+    """The graph of the layers that `edit` touches, and which of its inputs and outputs stay inside a subgraph."""
     nodes = _surroundings(network, edit)
     if any(network.subgraph_of(node) is None for node in nodes):
         return _between_placeholders(network, nodes)
@@ -28,7 +28,7 @@ def neighbourhood_of(network: IndexedNetwork, edit: Edit) -> tuple[Graph, PartBo
 
 
 def _surroundings(network: IndexedNetwork, edit: Edit) -> list[Node]:
-    """The whole layers that `edit` touches, and those before it that new nodes read from afresh or fuse into."""
+    """The nodes of each layer that `edit` touches, and of the earlier layers that its new nodes read or fuse into."""
     graph = network.graph
     touched = list(edit.removed)
     for name in edit.widths:
@@ -95,7 +95,7 @@ def _between_placeholders(network: IndexedNetwork, nodes: Sequence[Node]) -> tup
 
 
 def _placeholder(label: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Node:
-    """Its open side is a tensor of one value, with the batch of the other side."""
+    """A node that stands for the rest of a subgraph. Its unconnected input or output has one value per sample."""
     name = PLACEHOLDER_PREFIX + label
     link = Tensor(f"{name}/link", (*(inputs or outputs)[0].shape[:1], 1, 1, 1))
     return Node(name, PLACEHOLDER_OP, tuple(inputs) or (link,), tuple(outputs) or (link,))

@@ -1,4 +1,4 @@
-"""What follows in a Graph when its input's size, or a convolution's stride, changes."""
+"""Shape inference for a Graph whose input size, or a convolution's stride, has changed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -102,7 +102,7 @@ class _Resizing:
         return tuple(dim * new // was for dim, new, was in zip(result, source, before, strict=True))
 
     def _with_grids_fitted(self, old: Node, node: Node) -> Node:
-        """After the last weights, a constant for each position is a detector's grid, which is made for the size."""
+        """Resize a detector's grid: a constant with a value for each position, used after the last weights."""
         if old.name in self._before_weights or len(old.feature_inputs) != 1:
             return node
         before, source = old.feature_inputs[0].shape, node.feature_inputs[0].shape
@@ -197,7 +197,11 @@ def _reduced(old: Node, node: Node) -> Shape:
 
 
 def _reshaped(old: Node, node: Node, spatial_shapes: Mapping[Shape, Shape]) -> Shape:
-    """Axes are matched in runs of equal product. A run that changes must become one axis, or a known plane."""
+    """A reshape's new output shape.
+
+    Input and output axes are matched in runs of equal product. A run that changes must become one axis, or a height and
+    width whose new values are known.
+    """
     sources = [(was, new) for was, new in zip(old.inputs[0].shape, node.inputs[0].shape, strict=True) if was > 1]
     shape = list(old.outputs[0].shape)
     if 0 in shape:

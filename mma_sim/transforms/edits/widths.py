@@ -1,4 +1,4 @@
-"""Which maps must keep the same number of channels, and what follows when that number changes."""
+"""Which tensors must have the same number of channels (their width), and what else changes with that number."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -21,10 +21,10 @@ def channels_of(tensor: Tensor) -> int:
 
 
 def free_widths(graph: Graph) -> list[list[Tensor]]:
-    """The sets of maps whose common channel count is the designer's choice, each in the order of writing.
+    """The groups of tensors whose shared channel count can be changed, each in the order of computation.
 
-    Dense layers write and read any count. The network's own inputs and outputs, and what is split, reshaped or read
-    in groups, fix it. A set whose first map is a concatenation follows its inputs.
+    Dense layers accept any count. A group's count is fixed if it holds a network input or output, or a tensor that is
+    split, reshaped or read by a grouped convolution. The count of a group that starts with a Concat follows its inputs.
     """
     sets = channel_groups(graph)
     fixed = {id(sets[tensor.name]) for tensor in graph.inputs + graph.outputs if tensor.name in sets}
@@ -42,7 +42,7 @@ def free_widths(graph: Graph) -> list[list[Tensor]]:
 
 
 def with_widths(nodes: Iterable[Node], widths: Mapping[str, int]) -> list[Node]:
-    """`nodes` with the named maps at new channel counts, and all that follows from them fitted to that."""
+    """`nodes` with new channel counts for the named tensors, and with the later shapes and weights adjusted."""
     changed: dict[str, Tensor] = {}
     result = []
     for node in nodes:
@@ -55,7 +55,7 @@ def with_widths(nodes: Iterable[Node], widths: Mapping[str, int]) -> list[Node]:
 
 
 def keeps_widths_free(old: Sequence[Node], new: Sequence[Node]) -> bool:
-    """Whether `new` nodes follow a change of width in the tensors round them just as the `old` ones did."""
+    """Whether the `new` nodes pass on a change of channel count just as the `old` ones did."""
     if not all(mixes_channels(node) or concatenates_channels(node) or keeps_channels(node) for node in new):
         return False
     old_sets, new_sets = (channel_groups(Graph("", read_from_outside(nodes), (), tuple(nodes))) for nodes in (old, new))
@@ -64,7 +64,7 @@ def keeps_widths_free(old: Sequence[Node], new: Sequence[Node]) -> bool:
 
 
 def channel_groups(graph: Graph) -> dict[str, list[Tensor]]:
-    """For each map, the list of those that share its channels. Tied maps have the very same list."""
+    """For each tensor, the list of those that share its channels. The members of a group share one list object."""
     leaders: dict[str, str] = {}
 
     def leader(name: str) -> str:
@@ -90,6 +90,7 @@ def _follows(tensor: Tensor, node: Node) -> bool:
 
 
 def mixes_channels(node: Node) -> bool:
+    """Whether `node` is a dense layer, whose input and output channel counts are independent."""
     if node.op in ("Conv", "ConvTranspose"):
         return node.attributes["group"] == 1 and node.inputs[1].constant
     is_product = node.op == "Gemm" or (node.op == "MatMul" and len(node.inputs[0].shape) == 2)
@@ -108,6 +109,7 @@ def multiplies_rows(node: Node) -> bool:
 
 
 def keeps_channels(node: Node) -> bool:
+    """Whether `node` works on each channel alone, so that its output has the channels of its input."""
     if multiplies_rows(node):
         return not node.inputs[0].constant
     if len(node.outputs) > 1 or not (node.op in _KEEPING_OPS or kind_of(node) in _CHANNEL_WISE_KINDS):

@@ -1,1 +1,1 @@
-"""The ONNX back end. `applying` makes a plan's matches in a model; `optimize` and `deploy` use the parts under it."""
+"""The ONNX back end. `applying` applies a plan's matches to a model; `optimize` and `deploy` use the other modules."""

@@ -1,4 +1,4 @@
-"""Nodes at a model's ends: bytes in, and labels out."""
+"""Adding nodes before a model's input or after its output, so that it takes uint8 pixels or returns uint8 labels."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Making a plan's matches in an ONNX model with weights."""
+"""Applying a plan's matches to an ONNX model with weights."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -29,7 +29,7 @@ _STATE_THEIR_SIZE = ("Reshape", "Resize", "Expand")
 
 
 class OnnxEditor:
-    """Makes matches in copies of one model, whose inputs it fixes at the shapes of `graph`.
+    """Applies matches to copies of one model, whose inputs it fixes at the shapes of `graph`.
 
         editor = OnnxEditor(estimate.graph)
         plan = choose_changes(estimate, budget, obstacle=editor.obstacle)
@@ -57,7 +57,7 @@ class OnnxEditor:
         self._node_obstacles: dict[str, str | None] = {}
 
     def obstacle(self, match: ChangeMatch) -> str | None:
-        """Why the model cannot take `match`; None if it can."""
+        """Why `match` cannot be applied to the model; None if it can."""
         edit = match.edit
         if edit.resizes:
             try:
@@ -73,7 +73,7 @@ class OnnxEditor:
         return (self._file.placement_obstacle(edit) if edit.removed else None) or self._pruning_obstacle(edit)
 
     def apply(self, matches: Sequence[ChangeMatch]) -> onnx.ModelProto:
-        """A model with `matches` made and its weights inside. New weights come from the old ones where they can."""
+        """A copy of the model with `matches` applied. New weights are derived from the old ones where possible."""
         graph, model = self._resized([match.edit for match in matches if match.edit.resizes])
         inner = [match for match in matches if match.edit.removed or match.edit.widths]
         edits = [match.edit if match.change.exact else with_initial_weights(match.edit) for match in inner]
@@ -152,7 +152,7 @@ def _make(file: EditableModel, edits: Sequence[Edit]) -> None:
 
 
 def _resizing_edits(before: Graph, after: Graph) -> Iterator[Edit]:
-    """One for each node that states a window or a size. A constant keeps its old shape, unless the file computes it."""
+    """An edit for each node that holds a window or a size that changed. Stored constants keep their shape."""
     for old, new in zip(before.nodes, after.nodes, strict=True):
         states_size = old.op in _STATE_THEIR_SIZE and (old.inputs, old.outputs) != (new.inputs, new.outputs)
         if states_size or any(old.attributes.get(name) != value for name, value in new.attributes.items()):
@@ -160,7 +160,7 @@ def _resizing_edits(before: Graph, after: Graph) -> Iterator[Edit]:
 
 
 def _with_inputs_fixed(model: onnx.ModelProto, inputs: Sequence[Tensor]) -> onnx.ModelProto:
-    """Changes `model` itself. What it records of other tensors' shapes goes, since that may be for another size."""
+    """Set the input shapes of `model` in place, and drop its other recorded shapes, which may be for another size."""
     tensors = {tensor.name: tensor for tensor in inputs}
     for info in model.graph.input:
         if info.name in tensors:

@@ -53,7 +53,7 @@ class OtherSizes:
         self.steady = _steady_tensors([graph, *graphs.values()]) if far else set()
 
     def _near(self) -> Iterator[Graph | None]:
-        """Larger and smaller, with height and width unlike each other and off the stride's multiples if they can be."""
+        """The graph at nearby sizes: larger, smaller, not square, and not a multiple of the stride where possible."""
         yield self._first([lambda axis, size: size + 1 if axis == 0 else size])
         yield self._first(partial(_stepped, 1, (step, 3 * step)) for step in _STEPS)
         yield self._first(partial(_stepped, 1, (6 * step, 2 * step)) for step in _STEPS)

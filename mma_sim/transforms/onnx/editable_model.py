@@ -1,4 +1,4 @@
-"""An ONNX model that takes the edits found in its Graph. Whatever no edit touches stays as it was."""
+"""An ONNX model to which the edits found in its Graph can be applied. Whatever no edit touches stays as it was."""
 
 from collections.abc import Iterable, Sequence
 
@@ -21,7 +21,7 @@ _ONE_SIZE_ONLY = "it holds at one size only, and the model has dynamic dimension
 
 class EditableModel:
     def __init__(self, graph: Graph, source: onnx.ModelProto | None = None) -> None:
-        """`graph` is the whole of `source`, or else of its first source file."""
+        """`graph` must have been read from the whole of `source` or, without that, of its own first source file."""
         self.whole_file = None  # the file, if it holds the model with all its weights
         if source is None:
             source, data_files = load_with_weights(graph.source_files[0])
@@ -56,7 +56,7 @@ class EditableModel:
         return None
 
     def prepare(self, edit: Edit) -> str | None:
-        """Get ready for an edit that need not keep the function. Returns why it cannot be made, if it cannot."""
+        """Translate an inexact edit for `apply`. Returns the reason if it cannot be applied."""
         if reason := self.placement_obstacle(edit):
             return reason
         try:
@@ -69,7 +69,7 @@ class EditableModel:
         return None
 
     def obstacle(self, edit: Edit) -> str | None:
-        """Why the exact `edit` cannot be made here, if it cannot. With weights, the last test is to run it."""
+        """Why the exact `edit` cannot be applied, or None. If the model has weights, the edit is run to check it."""
         if reason := self.placement_obstacle(edit):
             return reason
         nodes = [source for node in edit.removed if (source := self._source_of(node)) is not None]
@@ -91,7 +91,7 @@ class EditableModel:
             return f"onnxruntime cannot check it: {error}"
 
     def apply(self, edits: Sequence[Edit]) -> None:
-        """Make `edits`, to which there must have been no objection."""
+        """Apply `edits`, each of which must have passed `obstacle` or `prepare`."""
         replaced = [value for edit in edits for value in self._insert(edit, self._translations[edit])]
         self._translations.clear()
         if not edits:
@@ -126,7 +126,7 @@ class EditableModel:
         return any(value in others for node in live_nodes for value in editing.operands(node))
 
     def _insert(self, edit: Edit, translation: Translation) -> list[ir.Value]:
-        """Put the new nodes into the graph, and return the tensors that they take the place of."""
+        """Put the new nodes into the graph, and return the tensors that they replace."""
         graph, tensors = self._model.graph, {tensor.name: tensor for node in edit.added for tensor in node.outputs}
         for name, placeholder in translation.inputs.items():
             ir.convenience.replace_all_uses_with(placeholder, self._values[name])
@@ -238,7 +238,7 @@ def _written(nodes: Iterable[Node]) -> set[str]:
 
 
 def _read_elsewhere(values: Iterable[ir.Value], removed: Sequence[ir.Node], helpers: Sequence[ir.Node]) -> bool:
-    """Whether a node that stays would read one of `values`. A helper stays if such a node reads its result."""
+    """Whether a node that stays would read one of `values`, directly or through the shape arithmetic in `helpers`."""
     seen, may_go = set(removed), set(helpers)
     pending = list(values)
     while pending:

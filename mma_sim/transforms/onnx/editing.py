@@ -81,7 +81,7 @@ def stored_array(value: ir.Value | None) -> "Array | None":
 
 
 def take_over(old: Sequence[ir.Value], new: Sequence[ir.Value]) -> None:
-    """Give each new tensor the old one's name, records and readers."""
+    """Give each new tensor the old one's name, type, metadata and consumers."""
     for before, after in zip(old, new, strict=True):
         after.name, after.type, after.shape = before.name, before.type, before.shape
         after.doc_string = before.doc_string

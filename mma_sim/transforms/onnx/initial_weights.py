@@ -1,4 +1,4 @@
-"""Weights for the convolutions that a redesign adds, from those that it removes."""
+"""Initial weights for the convolutions that a redesign adds, derived from those that it removes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -57,7 +57,7 @@ def _separated(weights: Array, biases: Array) -> list[ConvWeights]:
 
 
 def _composed(first: Node, between: Sequence[Node], second: Node, values: ConstantValues) -> ConvWeights:
-    """What the two compute, but for any activation between them. Along each axis, one of the kernels is 1."""
+    """One convolution equal to the two, ignoring any activation between them. On each axis, one kernel has size 1."""
     (weights, biases), (later_weights, later_biases) = _layer_of(first, values), _layer_of(second, values)
     for norm in (node for node in between if node.op == "BatchNormalization"):
         gain, shift, mean, variance = (values(norm, index) for index in range(1, 5))

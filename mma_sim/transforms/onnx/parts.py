@@ -14,7 +14,7 @@ from mma_sim.transforms.onnx import editing
 def part_computing(
     results: Sequence[ir.Value], tensors: Mapping[str, Tensor], inner: Collection[str], whole: ir.Model
 ) -> onnx.ModelProto:
-    """The nodes behind `results`, back to the first feature maps that are not `inner`. Those are its inputs."""
+    """The nodes that compute `results`, as a model whose inputs are the nearest `tensors` that are not `inner`."""
     nodes: dict[ir.Node, None] = {}
     inputs: dict[str, Tensor] = {}
     pending = list(results)

@@ -15,7 +15,7 @@ _STATE_THEIR_SHAPE = ("Reshape", "Resize")
 
 
 def largest_channels(graph: Graph, widths: Mapping[str, int], values: ConstantValues) -> KeptChannels:
-    """For each group in `widths`, by all the layers that write it, each with an equal say."""
+    """Choose the channels to keep in each group of `widths`. All the layers that produce a group count equally."""
     kept: KeptChannels = {}
     groups = channel_groups(graph)
     for name, width in widths.items():
@@ -45,7 +45,7 @@ def is_cut(node: Node, kept: KeptChannels) -> bool:
 
 
 def cutting_edits(unpruned: Graph, pruned: Graph, kept: KeptChannels) -> Iterator[Edit]:
-    """One for each node that changes. The two graphs have the same nodes."""
+    """An edit for each node that pruning changes. The two graphs have the same nodes."""
     for old, new in zip(unpruned.nodes, pruned.nodes, strict=True):
         if not is_cut(old, kept):
             continue

@@ -59,7 +59,7 @@ def setting(node: ir.Node, name: str, default: Any) -> Any:
 
 
 def rank_of(node: ir.Node) -> int:
-    """Of its first input."""
+    """The rank of the node's first input."""
     if node.inputs[0] is None or node.inputs[0].shape is None:
         raise CannotLowerError("the rank of its input is not known")
     return len(node.inputs[0].shape)

@@ -61,7 +61,7 @@ def translate(edit: Edit, opset: int, values: ConstantValues | None) -> Translat
 
 
 def _weight(edit: Edit, tensor: Tensor, values: ConstantValues) -> Array:
-    """By its recipe, or else as one of the removed nodes has it."""
+    """A new node's weight: computed by its recipe, or else copied from a removed node."""
     with np.errstate(all="ignore"):  # weights that overflow are caught when the rewrite is run
         if tensor.name in edit.recipes:
             array = edit.recipes[tensor.name](values)

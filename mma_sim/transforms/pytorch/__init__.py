@@ -28,14 +28,14 @@ __all__ = [
 
 
 def obstacle(module: nn.Module, graph: Graph, match: ChangeMatch) -> str | None:
-    """Why `module`, whose capture is `graph`, cannot take `match`; None if it can."""
+    """Why `match` cannot be applied to `module`, from which `graph` was captured; None if it can."""
     return editor_for(module, graph).obstacle(match)
 
 
 def apply_matches(
     module: nn.Module, graph: Graph, matches: Sequence[ChangeMatch], channel_scores: Mapping[str, Any] | None = None
 ) -> AppliedChanges:
-    """A copy of `module` with `matches` made.
+    """A copy of `module` with `matches` applied.
 
     `channel_scores` has a score for each output channel, by the path of a convolution or a linear layer. The best
     channels are kept: by default, those with the largest weights.
@@ -44,7 +44,7 @@ def apply_matches(
 
 
 def editor_for(module: nn.Module, graph: Graph) -> ModuleEditor:
-    """It is kept with the graph, as a cached property is, so that the module is captured and traced once."""
+    """The module's editor, which is cached on the graph so that the module is captured and traced only once."""
     editor = vars(graph).get("_editor")
     if editor is None or editor.module is not module:
         editor = vars(graph)["_editor"] = ModuleEditor(module, graph)

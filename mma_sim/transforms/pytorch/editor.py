@@ -1,4 +1,7 @@
-"""From matches in a module's Graph to the record that makes them in the module."""
+"""Turning matches in a module's Graph into a ModuleRecord, and applying that to a copy of the module.
+
+Each piece of an edit becomes a swap, which replaces whole submodules, or a splice, which rewrites part of a forward().
+"""
 
 import json
 import re
@@ -57,7 +60,7 @@ class _Placed:
 
 
 class ModuleEditor:
-    """Makes matches in copies of one module. `graph` is its capture."""
+    """Applies matches to copies of one module, from which `graph` was captured."""
 
     def __init__(self, module: nn.Module, graph: Graph) -> None:
         check_changeable(module)
@@ -126,7 +129,7 @@ class ModuleEditor:
             raise CannotApplyError("the module's outputs do not follow the new size as those of its graph do")
 
     def _new_resizes(self, matches: Sequence[ChangeMatch], resized: Graph) -> Iterator[_Placed]:
-        """Where no swap or splice can be made, forward() may work the factor out from the sizes by itself."""
+        """Replacements for the resizes whose factor changes. One that fails is skipped, as forward() may compute it."""
         removed = {node.name for match in matches for node in match.edit.removed}
         for match in matches:
             for piece in new_resizes(self.capture, match.edit, resized) if match.edit.windows else ():
@@ -147,13 +150,13 @@ class ModuleEditor:
             yield _Placed(match, piece, layers, [] if layers.is_size_bound and len(chain) > 1 else chain)
 
     def _swaps(self, placed: Sequence[_Placed]) -> Iterator[Hashable]:
-        """One key for each swap. Swaps with the same key put the same layers in the same place."""
+        """One key for each swap. Swaps with equal keys replace the same submodules with the same layers."""
         for each in placed:
             sizes = [size_of(each.piece.inputs[0].shape)] if each.chain and each.layers.is_size_bound else []
             yield tuple(map(self._placer.slot, each.chain)), json.dumps([each.layers.described, sizes])
 
     def _settle(self, placed: _Placed, swaps: Counter[Hashable]) -> None:
-        """Keep to a swap only if it changes every call of the submodules."""
+        """Turn a swap into a splice, unless every call of its submodules gets the same swap."""
         count = swaps[next(self._swaps([placed]))]
         if not placed.chain or any(self._placer.calls_by_slot[self._placer.slot(c)] != count for c in placed.chain):
             placed.chain, placed.scope = [], self._placer.scope(placed.piece)
@@ -225,7 +228,7 @@ def _entry(placed: _Placed, calls: Sequence[SubmoduleCall]) -> RecordEntry:
 
 
 def _splice_path(placed: _Placed, scope: SubmoduleCall, calls: Sequence[SubmoduleCall], names: UniqueNames) -> str:
-    """That of the replaced submodule that gave the same result, or else a new attribute named after the change."""
+    """The path for the new layers: that of the submodule whose result they give, or else a new attribute."""
     outputs = [tensor.name for tensor in placed.piece.outputs]
     for call in calls:
         if isinstance(call.result, Tensor) and [call.result.name] == outputs:

@@ -1,4 +1,4 @@
-"""New convolutions' first weights, from the layers that they replace. This needs the layers alone, and no Graph."""
+"""Initial weights for new convolutions, from the layers that they replace. This needs no Graph."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from torch import nn
 
 @torch.no_grad()
 def carry_weights(old: Sequence[nn.Module], new: nn.Module) -> None:
-    """One convolution as a DSC, or a DSC as one convolution. Other layers keep the weights that they have."""
+    """Initialise a DSC from the convolution that it replaces, or the reverse. Other layers keep their weights."""
     before, after = (
         [m for each in group for m in each.modules() if isinstance(m, nn.Conv2d)] for group in (old, [new])
     )
@@ -49,7 +49,7 @@ def _separate(conv: nn.Conv2d, depthwise: nn.Conv2d, pointwise: nn.Conv2d) -> No
 
 
 def _merge(depthwise: nn.Conv2d, norms: Sequence[Any], pointwise: nn.Conv2d, conv: nn.Conv2d) -> None:
-    """What the pair computed, but for any activation between them."""
+    """Set `conv` to compute what the pair did, ignoring any activation between them."""
     kernels = depthwise.weight.float()[:, 0]
     shift = kernels.new_zeros(len(kernels)) if depthwise.bias is None else depthwise.bias.float()
     for norm in (norm for norm in norms if norm.running_var is not None):

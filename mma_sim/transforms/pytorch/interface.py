@@ -46,7 +46,10 @@ def _through(layers: nn.ModuleDict, value: Any) -> Any:
 
 
 def split_interface(graph: Graph, edit: Edit) -> tuple[Edit, list[tuple[str, str, Piece]]]:
-    """The part of `edit` that is inside the network, and the nodes around it by their side and their tensor's name."""
+    """Split `edit` into its part inside the network and the pieces that wrap it.
+
+    Each piece comes with "input" or "output", and the name of that tensor.
+    """
     if edit.added and (edit.inputs or edit.outputs):
         end, (name,) = ("input", edit.inputs) if edit.inputs else ("output", edit.outputs)
         return replace(edit, added=()), [(end, name, Piece((), edit.added))]

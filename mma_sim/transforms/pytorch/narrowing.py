@@ -14,7 +14,7 @@ _SIZE_ATTRIBUTES = ("num_features", "num_parameters")
 
 
 def choose_channels(graph: Graph, widths: Mapping[str, int], scores_of: Callable[[Node], torch.Tensor]) -> KeptChannels:
-    """The best channels of each tied set, by the scores of all the layers that write it. Each has an equal say."""
+    """Choose the channels to keep in each group. The scores of all the layers that produce it count equally."""
     kept: KeptChannels = {}
     sets = channel_groups(graph)
     for name, width in widths.items():
@@ -34,19 +34,19 @@ def magnitudes(node: Node, weight: torch.Tensor) -> torch.Tensor:
 
 
 def stored_cut(constant: Tensor, cut: Cut, path: str, shape: Sequence[int]) -> Cut:
-    """The same for a stored tensor that `constant` was worked out from, as a frozen batch norm's scale is."""
+    """Translate a `cut` of `constant` to the stored tensor that it was computed from, as in a frozen batch norm."""
     if tuple(shape) == constant.shape:
         return cut
     widths = {constant.shape[axis]: indices for axis, indices in cut.items()}
     if len(shape) == 2 and tuple(shape[::-1]) == constant.shape:
         return {1 - axis: indices for axis, indices in cut.items()}
-    if sum(dim > 1 for dim in shape) > 1 or (len(widths) < len(cut)):
+    if sum(size > 1 for size in shape) > 1 or (len(widths) < len(cut)):
         raise CannotApplyError(f"forward() reshapes the weight {path}, so its channels cannot be followed")
-    return {axis: widths[dim] for axis, dim in enumerate(shape) if dim in widths}
+    return {axis: widths[size] for axis, size in enumerate(shape) if size in widths}
 
 
 def narrow(module: nn.Module, cuts: Mapping[str, Cut]) -> None:
-    """Cut the module's own tensors, by name, and bring the sizes that it states into line."""
+    """Prune the module's own tensors, by name, and update its size attributes, such as `out_channels`."""
 
     was_depthwise = getattr(module, "groups", 1) > 1
     for name, cut in cuts.items():

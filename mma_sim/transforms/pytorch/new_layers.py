@@ -24,7 +24,7 @@ _CARRIED_ON_REBUILDING = ("dsc", "standard")  # by `carry_weights`, so that a st
 
 class NewLayers:
     def __init__(self, capture: ModuleCapture, match: ChangeMatch, piece: Piece, *, holds_values: bool = False) -> None:
-        """With `holds_values`, the description has every constant in it, since no state_dict will."""
+        """With `holds_values`, the description includes every constant's values, since no state_dict will hold them."""
         if node := next(filter(unsupported, piece.added), None):
             raise CannotApplyError(f"it adds a {node.op}, which has no PyTorch form here")
         if match.change.exact and not piece.removed_names.isdisjoint(capture.uneven_pools):
@@ -96,7 +96,7 @@ class NewLayers:
             return None
 
     def _with_bias(self, nodes: list[Node]) -> list[Node]:
-        """Convolutions with no recipe keep the place for the shifts of the layers that they replace."""
+        """Give a last convolution with new weights a bias, if the layers that it replaces had one or a batch norm."""
         last = nodes[-1]
         shifts = any(
             node.op == "BatchNormalization" or (node.op == "Conv" and len(node.inputs) > 2)

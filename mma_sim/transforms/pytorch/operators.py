@@ -55,11 +55,11 @@ def _relative_shape(old: Sequence[int], new: Sequence[int]) -> list[int]:
 
 
 def _reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x.reshape([dim or x.shape[axis] for axis, dim in enumerate(shape)])
+    return x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)])
 
 
 def _expand(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x.expand([-1 if dim == 1 and len(shape) - axis <= x.dim() else dim for axis, dim in enumerate(shape)])
+    return x.expand([-1 if size == 1 and len(shape) - axis <= x.dim() else size for axis, size in enumerate(shape)])
 
 
 def _slice(x: Tensor, cuts: Sequence[Sequence[int]]) -> Tensor:

@@ -1,4 +1,4 @@
-"""An Edit as the pieces that can each be put into a module alone."""
+"""Splitting an Edit into connected pieces, each of which can be applied to a module alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Piece:
 
     @cached_property
     def outputs(self) -> list[Tensor]:
-        """What the new nodes write in the place of the old."""
+        """The old tensors that the new nodes now produce."""
         old = {tensor.name for node in self.removed for tensor in node.outputs}
         return [tensor for node in self.added for tensor in node.outputs if tensor.name in old]
 
@@ -38,7 +38,7 @@ class Piece:
 
 
 def pieces_of(edit: Edit) -> Iterator[Piece]:
-    """Nodes belong together if a tensor that only the old graph or only the new one has runs between them.
+    """The connected pieces of `edit`. Two nodes are connected by a tensor that only the old or the new graph has.
 
     A node that comes back with other shapes and nothing else needs no change in a module.
     """

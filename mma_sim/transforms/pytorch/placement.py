@@ -1,4 +1,4 @@
-"""Where in a module a piece of an edit goes: in the place of whole submodules, or else into one forward()."""
+"""Where a piece of an edit goes in a module: it replaces whole submodules, or else some steps of one forward()."""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -39,6 +39,8 @@ class Traced:
 
 
 class Placer:
+    """Finds the submodule calls, or the steps of a forward(), that a piece of an edit replaces."""
+
     def __init__(self, capture: ModuleCapture) -> None:
         self._capture = capture
         self._live = {node.name for node in capture.graph.nodes}
@@ -51,7 +53,7 @@ class Placer:
             raise CannotApplyError(f"the module has no layer {min(unknown)}")
 
     def chain(self, piece: Piece) -> list[SubmoduleCall] | None:
-        """Calls of one tensor each that feed each other and do just what `piece` removes: the innermost that do."""
+        """The innermost chain of one-input, one-output submodule calls that does just what `piece` removes."""
         is_repeated = any(len(self._capture.all_makers[name]) > 1 for name in piece.removed_names)
         if len(piece.inputs) != 1 or len(piece.outputs) != 1 or is_repeated:
             return None
@@ -65,7 +67,7 @@ class Placer:
         return None
 
     def slot(self, call: SubmoduleCall) -> Hashable:
-        """What a swap replaces: a submodule with weights wherever it is held, and any other in one parent alone."""
+        """A key for what a swap replaces: a submodule with weights in all its parents, and any other in one parent."""
         return (
             id(call.module)
             if has_tensors(call.module) or not call.parent
@@ -77,7 +79,7 @@ class Placer:
         return Counter(map(self.slot, self._capture.calls))
 
     def scope(self, piece: Piece) -> TraceScope:
-        """The innermost call that holds all of `piece` and more, and has its inputs."""
+        """The forward() to rewrite: the innermost call that contains `piece` and more, and can reach its inputs."""
         makers = [call for node in piece.removed for call in self._capture.all_makers[node.name]]
         candidates = [call for call in makers[0].outwards() if all(call in maker.outwards() for maker in makers)]
         call = next(

@@ -47,9 +47,8 @@ class Forward(NamedTuple):
     """The steps that a module runs in each mode."""
 
     form: Any  # of the arguments that they were traced for
-    programs: Mapping[
-        tuple[bool, bool], Sequence[ForwardStep]
-    ]  # by training mode, and whether the sizes are as planned
+    # By training mode, and whether the sizes are as planned.
+    programs: Mapping[tuple[bool, bool], Sequence[ForwardStep]]
     planned_sizes: list[list[int]] | None  # of the arguments, if a change holds at those alone
 
     def run(self, module: nn.Module, arguments: Mapping[str, Any]) -> Any:

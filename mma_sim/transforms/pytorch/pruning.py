@@ -132,7 +132,7 @@ class Pruner:
 
     @cached_property
     def _readers(self) -> Counter[str]:
-        """How many calls' nodes read each stored tensor. A frozen batch norm's are two nodes of one call."""
+        """How many submodule calls read each stored tensor. A frozen batch norm is two nodes, but one call."""
         uses = {
             (path, id(self._capture.makers.get(node.name)))
             for node in self._graph.nodes

@@ -1,4 +1,4 @@
-"""A record says what was changed in a module, as plain data. Rebuilding from it asks the simulator nothing.
+"""A ModuleRecord says what was changed in a module, as plain data. Rebuilding from it needs no estimate.
 
 It is a list of entries. Each has the key of its `change` and the paths of the `modules` that it alters, and is one of:
 
@@ -8,7 +8,7 @@ It is a list of entries. Each has the key of its `change` and the paths of the `
 - a new `window` for a convolution;
 - an interface: `layers` run before one `input` of the network, or after one `output`.
 
-A swap or splice with `sizes` holds at those alone, and at any other size the module does what it did before.
+A swap or splice with `sizes` is used only at those input sizes. At any other, the module runs its original layers.
 """
 
 import copy
@@ -113,7 +113,7 @@ def _narrow(module: nn.Module, entry: RecordEntry) -> None:
 
 @contextmanager
 def _fitting() -> Iterator[None]:
-    """A record may come from a file, or be meant for another module."""
+    """Turn errors into an InputError, since a record may come from a damaged file or be meant for another module."""
     try:
         yield
     except (CannotApplyError, InputError) as error:
@@ -130,7 +130,7 @@ def _at(holder: nn.Module, path: str) -> nn.Module:
 
 
 def _rewire_forwards(holder: nn.Module, entries: Sequence[RecordEntry]) -> None:
-    """All are traced before any is changed."""
+    """Apply the splices. Every forward() is traced before any is changed."""
     by_scope: dict[str, list[RecordEntry]] = {}
     for entry in entries:
         by_scope.setdefault(entry["forward"]["of"], []).append(entry)
@@ -185,7 +185,7 @@ def _put_layers(holder: nn.Module, entry: RecordEntry) -> None:
 
 
 def _like(new: nn.Module, models: Sequence[nn.Module]) -> nn.Module:
-    """On the device and in the type of the first of `models` that has weights."""
+    """Move `new` to the device and dtype of the first of `models` that has weights."""
     weights = (weight for model in models for weight in model.parameters() if weight.is_floating_point())
     weight = next(weights, None)
     return new if weight is None else new.to(weight.device, weight.dtype)

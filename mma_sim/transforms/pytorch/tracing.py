@@ -1,4 +1,4 @@
-"""One submodule's forward() as steps, by torch.fx. Its children stay whole, but for those that are to be opened."""
+"""Tracing one submodule's forward() into steps with torch.fx. Each child is one step, unless it is `opened`."""
 
 import inspect
 import sys
@@ -33,7 +33,7 @@ class _UnansweredError(BaseException):
 
 
 def trace(module: nn.Module, form: Any, opened: Collection[str]) -> dict[bool, list[ForwardStep]]:
-    """The steps in eval mode and in training mode. One place in the source has one name in both.
+    """The steps in eval mode and in training mode. A call at the same source line has the same name in both.
 
     `opened` holds paths below `module`, and `form` is that of its arguments.
     """
@@ -44,7 +44,7 @@ def trace(module: nn.Module, form: Any, opened: Collection[str]) -> dict[bool, l
 def _only_path(
     module: nn.Module, form: Any, opened: Collection[str], training: bool, names: "_StepNames"
 ) -> list[ForwardStep]:
-    """A helper function that cannot be traced becomes one step.
+    """Trace the one path through forward() that succeeds. A helper function that cannot be traced becomes one step.
 
     A branch on a shape is followed if all the other ways end in an error, as where forward() checks its input.
     """
@@ -88,7 +88,7 @@ class _Helper(NamedTuple):
 
 
 def _helper_that_raised(error: BaseException) -> _Helper | None:
-    """The function that the innermost method of a module was in, if that is no method itself."""
+    """The plain function, called from a module's method, inside which `error` was raised. None if there is none."""
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
     methods = [index for index, frame in enumerate(frames) if isinstance(frame.f_locals.get("self"), nn.Module)]
     for caller, frame in pairwise(frames[methods[-1] :] if methods else ()):
@@ -200,7 +200,7 @@ class _Tracer(fx.Tracer):
 
 
 def _user_frames(frame: FrameType | None) -> Iterator[object]:
-    """Where each of the calls since the trace began stands."""
+    """The code and line number of each call on the stack since the trace began."""
     while frame and frame.f_code not in (_Entry.forward.__code__, _Tracer.steps.__code__):
         if not frame.f_globals.get("__name__", "").startswith(torch.fx.__name__):
             yield frame.f_code, frame.f_lineno

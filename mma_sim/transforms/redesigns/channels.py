@@ -1,4 +1,4 @@
-"""Fewer channels, at the counts that fill the MMA's steps.
+"""Pruning channels, to counts that use the MMA fully.
 
 An edit here adds and removes no node. Its `widths` name every tensor of each group that it narrows, and its
 `settings["channels"]` give each group's new count, by the node that first writes the group.
@@ -37,7 +37,7 @@ def _trimmed_width(network: IndexedNetwork, group: Sequence[Tensor]) -> int:
 
 
 def _with_room_for_bias(network: IndexedNetwork, group: Sequence[Tensor], width: int) -> int:
-    """One channel fewer, where the bias would otherwise take a reader's weights into a further panel of the MMA."""
+    """`width`, or one channel fewer if the bias would otherwise cost a consumer a further pass of the MMA."""
     if not (network.estimate.deployment.target.bias_in_weights and network.allows_odd_widths):
         return width
     mma_side, removed = network.mma_side, channels_of(group[0]) - width
@@ -49,7 +49,7 @@ def _with_room_for_bias(network: IndexedNetwork, group: Sequence[Tensor], width:
 
 
 def _dense_readers(network: IndexedNetwork, group: Sequence[Tensor]) -> Iterator[Node]:
-    """The convolutions that read `group`, or a concatenation of one of them."""
+    """The dense convolutions that read a tensor of `group`, directly or through a Concat."""
     consumers = network.graph.consumers
     for node in (node for tensor in group for node in consumers.get(tensor.name, ())):
         for reader in consumers.get(node.outputs[0].name, ()) if node.op == "Concat" else [node]:
@@ -58,7 +58,7 @@ def _dense_readers(network: IndexedNetwork, group: Sequence[Tensor]) -> Iterator
 
 
 def _width_near(network: IndexedNetwork, group: Sequence[Tensor], share: float) -> int:
-    """A multiple of the MMA's side if one is close to that share, since outputs are computed a side at a time."""
+    """A channel count near that share of the group's. It is a multiple of the MMA's width if one is close."""
     channels, mma_side = channels_of(group[0]), network.mma_side
     wanted = max(channels * share, _FEWEST_CHANNELS)
     step = (
@@ -115,7 +115,7 @@ def _narrower_decoders(network: IndexedNetwork, *shares: float) -> Iterator[Edit
 
 
 def _decoder_start(network: IndexedNetwork) -> int:
-    """The position after the encoder, which ends with its last stride or residual sum before the first enlargement."""
+    """The position of the decoder's first node: after the last stride or residual sum before the first upsampling."""
     end = 0
     for position, node in enumerate(network.graph.nodes):
         if node.op in ("Resize", "ConvTranspose") and node.outputs[0].elements > node.inputs[0].elements:

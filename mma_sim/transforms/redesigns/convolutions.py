@@ -21,7 +21,7 @@ def with_other_forms(estimate: Estimate, matches: Iterable[ConvMatch]) -> Estima
 
 
 def forms_by_paper_rule(network: IndexedNetwork, min_saving: float) -> Iterator[tuple[ChangeType, Edit]]:
-    """The other form wherever the paper's rule picks it: a DSC only if that saves `min_saving` of the time."""
+    """An edit wherever the MMANet paper's rule picks the other form: a DSC only if it saves `min_saving`."""
     shapes = {match.shape for match in network.conv_matches}
     decisions = {shape: choose_form(shape, network.estimate.deployment, min_saving).decision for shape in shapes}
     for match in network.conv_matches:

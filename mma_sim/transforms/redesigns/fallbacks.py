@@ -1,4 +1,4 @@
-"""Layers on the Arm cores that no exact rewrite brings back."""
+"""Changes for the CPU fallbacks that no exact rewrite can offload."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -16,13 +16,13 @@ _THREE = {"kernel_shape": (3, 3), "dilations": (1, 1), "pads": (1, 1, 1, 1)}
 
 
 def nearest_supported(offloaded: Collection[str]) -> ChangeType:
-    """The change to a window or scale that TIDL lists, for nodes other than the `offloaded` ones."""
+    """The change to a kernel or scale that TIDL supports, for nodes other than those already `offloaded`."""
     how = "Use 3x3 kernels at stride 1 or 2, shrink with 2x2 pools, and enlarge by a power of two and crop."
     return ChangeType("listed-window", "Use a supported kernel or scale", how, partial(_nearest_supported, offloaded))
 
 
 def _nearest_supported(offloaded: Collection[str], network: IndexedNetwork) -> Iterator[Edit]:
-    """Halve with 2x2 pools or double with a resize, do the work with a listed window, and crop to the size."""
+    """Downsample with 2x2 pools or upsample with a resize, apply a supported kernel, and crop to the old size."""
     for node in filter(network.falls_back, network.nodes("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize")):
         source, result = node.inputs[0], node.outputs[0]
         if node.name in offloaded or len(source.shape) != 4 or len(node.feature_inputs) > 1 or len(node.outputs) > 1:
@@ -58,7 +58,7 @@ def _add_enlargement(builder: EditBuilder, source: Tensor, result: Tensor) -> No
 
 
 def remaining_fallbacks(network: IndexedNetwork, offloaded: Collection[str]) -> list[ChangeType]:
-    """A change for each rule that nodes other than the `offloaded` ones break. Each stands for the rule's remedy."""
+    """A change for each TIDL rule that nodes not already `offloaded` break. It stands for that rule's remedy."""
     groups: dict[tuple[str, str], list[Node]] = {}
     for node in filter(network.falls_back, network.graph.nodes):
         if node.name not in offloaded:
@@ -76,7 +76,7 @@ def remaining_fallbacks(network: IndexedNetwork, offloaded: Collection[str]) -> 
 
 
 def _placeholders(nodes: list[Node], network: IndexedNetwork) -> Iterator[Edit]:
-    """What takes each node's place is not known, so it counts as one plain pass over its tensors."""
+    """Edits that count each node as one element-wise pass over its tensors, since its real replacement is not known."""
     for node in nodes:
         builder = EditBuilder(network, node)
         for result in node.outputs:

@@ -1,4 +1,4 @@
-"""Bytes in and labels out. These changes need no training, but the application must follow them."""
+"""Taking uint8 pixels and returning uint8 labels. These changes need no training, but the application must adapt."""
 
 from collections.abc import Iterator
 from dataclasses import replace

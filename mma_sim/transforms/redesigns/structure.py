@@ -13,7 +13,7 @@ from mma_sim.transforms.redesigns.convolutions import POINTWISE, add_conv, windo
 
 _ACTIVATIONS = {"PRelu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Swish", "HardSwish", "Mish", "Softplus"}
 _GATES = frozenset({"Sigmoid", "HardSigmoid"})
-_MAX_BRANCH_NODES = 16  # between a global pool and the place where its result joins the main path
+_MAX_BRANCH_NODES = 16  # between a global pool and the node that merges its result into the main path
 _MAX_IMAGE_CHANNELS = 4
 
 
@@ -28,7 +28,7 @@ def _to_relu(network: IndexedNetwork) -> Iterator[Edit]:
 
 
 def _self_gated(graph: Graph, product: Node) -> Tensor | None:
-    """x, if `product` is x times a function of x alone, as a spelled-out hard swish or tanh GELU is."""
+    """x, if `product` is x times a function of x alone, as in a decomposed hard swish or tanh GELU."""
     if product.op != "Mul" or len(product.feature_inputs) != 2:
         return None
     for gate, other in (product.inputs, product.inputs[::-1]):
@@ -76,7 +76,7 @@ def _branch_role(graph: Graph, merge: Node, branch: Tensor, main: Tensor) -> str
 
 
 def _is_global(graph: Graph, tensor: Tensor) -> bool:
-    """Whether `tensor` is one value a plane, or is spread out from the few values of a pool over whole planes."""
+    """Whether `tensor` has one value per channel, or is upsampled from the few values of a large pool."""
     if len(tensor.shape) != 4:
         return False
     for _ in range(_MAX_BRANCH_NODES):

@@ -28,7 +28,7 @@ def stacked(arrays: Sequence[Array]) -> Array:
 
 
 def block_diagonal(weights: Array, groups: int, new_groups: int) -> Array:
-    """Join neighbouring groups, with zeros between each one's outputs and the others' inputs."""
+    """Merge neighbouring groups, with zeros between each one's outputs and the others' inputs."""
     import numpy as np
 
     per_group, (outputs, inputs, *kernel) = groups // new_groups, weights.shape
@@ -66,7 +66,7 @@ def composed(
 def response_to_bias(
     weights: Array, groups: int, bias: Array, rows: Sequence[Sequence[bool]], columns: Sequence[Sequence[bool]]
 ) -> Array:
-    """A convolution's output for planes of one value each. `rows[y]` says which taps of row y are not padding."""
+    """A convolution's output if each input channel is constant. `rows[y]` says which taps of row y are not padding."""
     import numpy as np
 
     grouped = weights.reshape(groups, -1, *weights.shape[1:])
@@ -75,7 +75,7 @@ def response_to_bias(
 
 
 def pooling_matrix(rows: Sequence[Sequence[bool]], columns: Sequence[Sequence[bool]], factor: float) -> Array:
-    """Pixels by outputs. `rows[y]` says which input rows output row y takes in."""
+    """A pool as a matrix of input pixels by outputs. `rows[y]` says which input rows output row y covers."""
     import numpy as np
 
     return factor * np.kron(np.array(rows, float), np.array(columns, float)).T

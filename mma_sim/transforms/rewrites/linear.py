@@ -44,8 +44,8 @@ class AxisWindow(NamedTuple):
         """Windows with the same stride and shrink give outputs of the same size, whatever the input's."""
         return self.span - self.before - self.after
 
-    def outputs(self, dim: int) -> int:
-        return (dim - self.shrink) // self.stride + 1
+    def outputs(self, length: int) -> int:
+        return (length - self.shrink) // self.stride + 1
 
     def over(self, taps: Sequence[int]) -> "AxisWindow":
         """The smallest window that has all of `taps` and gives the same size."""
@@ -53,18 +53,18 @@ class AxisWindow(NamedTuple):
         dilation = gcd(*(tap - first for tap in taps)) or 1
         return AxisWindow((last - first) // dilation + 1, self.stride, dilation, -first, last + 1 - self.shrink)
 
-    def inside(self, dim: int) -> list[list[bool]]:
+    def inside(self, length: int) -> list[list[bool]]:
         """For each output, which taps read the input and not its padding. One row stands for all if none do."""
-        starts = range(self.outputs(dim) if self.is_padded else 1)
-        return [[0 <= start * self.stride + tap < dim for tap in self.taps] for start in starts]
+        starts = range(self.outputs(length) if self.is_padded else 1)
+        return [[0 <= start * self.stride + tap < length for tap in self.taps] for start in starts]
 
 
 def axes_of(node: Node) -> tuple[AxisWindow, ...]:
     found = node.attributes
     pads = found["pads"]
-    dims = zip(found["kernel_shape"], found["strides"], found["dilations"], pads[:2], pads[2:], strict=True)
+    per_axis = zip(found["kernel_shape"], found["strides"], found["dilations"], pads[:2], pads[2:], strict=True)
     return tuple(
-        AxisWindow(kernel, stride, dilation if kernel > 1 else 1, *pad) for kernel, stride, dilation, *pad in dims
+        AxisWindow(kernel, stride, dilation if kernel > 1 else 1, *pad) for kernel, stride, dilation, *pad in per_axis
     )
 
 
@@ -74,6 +74,8 @@ def is_feature_map(tensor: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class LinearMap:
+    """A linear function from `source` to `result`, in the form of a 2-D convolution."""
+
     source: Tensor
     result: Tensor
     axes: tuple[AxisWindow, ...]
@@ -98,7 +100,7 @@ class LinearMap:
         )
 
     def with_norms(self, graph: Graph) -> "LinearMap":
-        """This map and the batch norms, scales and shifts that follow it with nothing else reading in between."""
+        """Fold in the batch norms, scales and shifts that follow, as long as nothing else reads the values between."""
         linear = self
         while (node := graph.sole_consumer(linear.result)) and scales_channels(node):
             linear = linear.scaled_by(node)
@@ -119,13 +121,13 @@ class LinearMap:
         return self.bias(values) if self.bias else arrays.filled(self.result.shape[1:2], 0)
 
     def in_groups(self, groups: int) -> "LinearMap":
-        """The same map in fewer, wider groups."""
+        """The same function in fewer, wider groups."""
         return replace(
             self, groups=groups, weights=lambda v: arrays.block_diagonal(self.weights(v), self.groups, groups)
         )
 
     def in_window(self, axes: Sequence[AxisWindow]) -> "LinearMap":
-        """The same map with a window that has all its taps, and zeros at the others."""
+        """The same function in a larger window, with zeros at the new taps."""
         rows, columns = ([new.taps.index(tap) for tap in old.taps] for old, new in zip(self.axes, axes, strict=True))
         kernel = [axis.kernel for axis in axes]
         return replace(self, axes=tuple(axes), weights=lambda v: arrays.placed(self.weights(v), kernel, rows, columns))
@@ -143,14 +145,14 @@ class LinearMap:
         return self.in_window(axes)
 
     def then(self, second: "LinearMap") -> "LinearMap | None":
-        """This map and `second` as one, without this one's bias: see `bias_through`.
+        """Compose this with `second`, leaving out this one's bias, which `bias_through` gives.
 
-        Where `second` pads, it reads zeros. One convolution does the same only if this map's windows tile its input,
-        so that a place in the padding of its output is wholly in the padding of its input.
+        Where `second` pads, it reads zeros. One convolution does the same only if this one's windows tile its input, so
+        that a pixel in the padding of its output lies wholly in the padding of its input.
         """
         axes, landings = [], []
-        for inner, outer, dim in zip(self.axes, second.axes, self.source.shape[2:], strict=True):
-            if outer.is_padded and (inner.is_padded or inner.span != inner.stride or dim % inner.stride):
+        for inner, outer, length in zip(self.axes, second.axes, self.source.shape[2:], strict=True):
+            if outer.is_padded and (inner.is_padded or inner.span != inner.stride or length % inner.stride):
                 return None
             taps = [[tap * inner.stride + offset for offset in inner.taps] for tap in outer.taps]
             shrink = inner.shrink + (outer.shrink - 1) * inner.stride
@@ -168,25 +170,25 @@ class LinearMap:
         return LinearMap(self.source, second.result, tuple(axes), groups, weights, second.bias)
 
     def bias_through(self, second: "LinearMap") -> tuple[Shape, WeightRecipe]:
-        """What this map's bias adds to `second`'s output. It is less near a padded border, so it can be a plane."""
-        dims = list(zip(second.axes, second.source.shape[2:], strict=True))
+        """What this one's bias adds to `second`'s output. That is less near a padded border, so it varies by pixel."""
+        per_axis = list(zip(second.axes, second.source.shape[2:], strict=True))
 
         def response(values: ConstantValues) -> Array:
-            rows, columns = (axis.inside(dim) for axis, dim in dims)
+            rows, columns = (axis.inside(length) for axis, length in per_axis)
             return arrays.response_to_bias(
                 second.weights(values), second.groups, self.bias_values(values), rows, columns
             )
 
-        spatial_shape = (axis.outputs(dim) if axis.is_padded else 1 for axis, dim in dims)
+        spatial_shape = (axis.outputs(length) if axis.is_padded else 1 for axis, length in per_axis)
         return (1, second.result.shape[1], *spatial_shape), response
 
     def add_to(self, builder: EditBuilder, *, last: bool = True) -> Tensor:
-        """Add the convolution. It writes `result` if it is the `last` new node, and otherwise a new map."""
+        """Add the convolution. It produces `result` if it is the `last` new node, and otherwise a new tensor."""
         (height, width), dtype, channels = self.axes, self.source.dtype, self.result.shape[1]
         shape = (channels, self.source.shape[1] // self.groups, height.kernel, width.kernel)
         inputs = [self.source, builder.constant("weight", shape, dtype, self.weights)]
         inputs += [builder.constant("bias", (channels,), dtype, self.bias)] if self.bias else []
-        spatial_shape = (axis.outputs(dim) for axis, dim in zip(self.axes, self.source.shape[2:], strict=True))
+        spatial_shape = (axis.outputs(length) for axis, length in zip(self.axes, self.source.shape[2:], strict=True))
         kernel, strides, dilations, before, after = zip(height, width, strict=True)
         window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": before + after}
         result = self.result if last else (self.source.shape[0], channels, *spatial_shape)
@@ -194,7 +196,7 @@ class LinearMap:
 
 
 def aligned(linears: Sequence[LinearMap]) -> list[LinearMap]:
-    """Maps of one source, all in one window; none if their outputs do not keep in step."""
+    """Give convolutions of one input a common window. Empty if their strides or output sizes could differ."""
     axes = []
     for same in zip(*(linear.axes for linear in linears), strict=True):
         if len({(axis.stride, axis.shrink) for axis in same}) > 1:
@@ -204,7 +206,7 @@ def aligned(linears: Sequence[LinearMap]) -> list[LinearMap]:
 
 
 def scales_channels(node: Node) -> bool:
-    """Whether `node` multiplies or shifts each plane of one map by a constant."""
+    """Whether `node` multiplies or shifts each channel of one tensor by a constant."""
     if len(node.feature_inputs) != 1 or len(node.outputs) != 1 or len(node.outputs[0].shape) != 4:
         return False
     if node.op in ("Identity", "BatchNormalization"):

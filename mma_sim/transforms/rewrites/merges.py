@@ -30,7 +30,7 @@ class ConvBranch(NamedTuple):
         return (self.activation.op, *sorted(self.activation.attributes.items())) if self.activation else ()
 
     def add_to(self, builder: EditBuilder, linear: LinearMap, result: Tensor | None = None) -> Tensor:
-        """Add `linear`, and this branch's activation after it. They write `result`, or a new map."""
+        """Add `linear`, and this branch's activation after it. They produce `result`, or a new tensor."""
         if not self.activation:
             return replace(linear, result=result).add_to(builder) if result else linear.add_to(builder, last=False)
         sums = linear.add_to(builder, last=False)
@@ -139,7 +139,7 @@ def _side_by_side_text(branches: Sequence[ConvBranch]) -> str:
 
 
 def _summed(network: IndexedNetwork) -> Iterator[Edit]:
-    """A sum of two convolutions of one map, or of a convolution and the map itself."""
+    """A sum of two convolutions of one tensor, or of a convolution and its own input."""
     for node in network.nodes("Add"):
         if not all(is_feature_map(tensor) and tensor.shape == node.outputs[0].shape for tensor in node.inputs):
             continue
@@ -154,7 +154,7 @@ def _summed(network: IndexedNetwork) -> Iterator[Edit]:
 
 
 def _traced(graph: Graph, tensor: Tensor, source: Tensor | None) -> tuple[Node | None, LinearMap]:
-    """The convolution that gives `tensor`, if any, and the map up to it. The trace stops at `source`."""
+    """The convolution behind `tensor`, if any, and the linear function up to `tensor`. The search stops at `source`."""
     norms: list[Node] = []
     conv, linear = None, None
     while tensor != source and graph.sole_consumer(tensor) and (writer := graph.producers.get(tensor.name)):

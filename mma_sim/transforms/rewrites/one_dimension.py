@@ -191,7 +191,7 @@ def _pool_forms(node: Node) -> Iterator[_Form]:
     axis = _axis_of(node)
     chains = [[axis]] if axis.dilation == 1 else []
     if chains and axis.kernel == axis.stride > 3 and not axis.is_padded:
-        chains.append([AxisWindow(dim, dim) for _, dim in pool_strides("MaxPool", 1, axis.kernel)])
+        chains.append([AxisWindow(step, step) for _, step in pool_strides("MaxPool", 1, axis.kernel)])
     elif chains and node.op == "MaxPool" and axis.before == axis.after == (axis.kernel - 1) / 2 > 1:
         chains.append([AxisWindow(3, 1, 1, 1, 1)] * (axis.before - 1) + [AxisWindow(3, axis.stride, 1, 1, 1)])
     for chain in filter(None, chains):

@@ -1,4 +1,4 @@
-"""Operators in a form that the release takes."""
+"""Rewriting unsupported operators in a form that the TIDL release supports."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Pools that TIDL does not take, as ones that it does, and pools that are computed twice."""
+"""Replacing unsupported pools with chains of supported ones, and removing pools that are computed twice."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,16 +13,16 @@ _STRIDES = {"MaxPool": ((2, 2), (2, 1), (1, 2), (3, 1), (1, 3)), "AveragePool": 
 
 
 def pool_axes(node: Node) -> tuple[AxisWindow, ...]:
-    """A plain 2-D pool's window, or that of a reduction of whole planes. Nothing for any other node."""
+    """The window of a plain 2-D pool, or of a reduction over height and width. Empty for any other node."""
     source, result = node.inputs[0], node.outputs[0]
     if not is_feature_map(source) or len(node.inputs) > 1 or len(node.outputs) > 1:
         return ()
     if "kernel_shape" not in node.attributes:
         is_spatial = sorted(node.attributes.get("axes", (2, 3))) == [2, 3]
-        return tuple(AxisWindow(dim) for dim in source.shape[2:]) if is_spatial else ()
+        return tuple(AxisWindow(length) for length in source.shape[2:]) if is_spatial else ()
     axes = axes_of(node)
-    dims = zip(axes, source.shape[2:], result.shape[2:], strict=True)
-    return axes if all(axis.dilation == 1 and axis.outputs(dim) == count for axis, dim, count in dims) else ()
+    per_axis = zip(axes, source.shape[2:], result.shape[2:], strict=True)
+    return axes if all(axis.dilation == 1 and axis.outputs(length) == count for axis, length, count in per_axis) else ()
 
 
 def _chains(network: IndexedNetwork) -> Iterator[Edit]:
@@ -75,11 +75,11 @@ def _chain_of_3x3(network: IndexedNetwork, nodes: Sequence[Node]) -> Edit:
     builder, tensor, count = EditBuilder(network, largest), largest.inputs[0], max(results)
     for index in range(1, count + 1):
         pads = tuple(int(index <= pad) for pad in largest.attributes["pads"])
-        dim, strides = 3, (1, 1)
+        kernel, strides = 3, (1, 1)
         if index == count:
-            dim, strides = 2 + largest.attributes["kernel_shape"][0] % 2, largest.attributes["strides"]
+            kernel, strides = 2 + largest.attributes["kernel_shape"][0] % 2, largest.attributes["strides"]
         tensor = builder.pool(
-            "MaxPool", tensor, results.get(index), kernel_shape=(dim,) * 2, strides=strides, pads=pads
+            "MaxPool", tensor, results.get(index), kernel_shape=(kernel,) * 2, strides=strides, pads=pads
         )
     return builder.edit(describe(largest) + (f", and {len(nodes) - 1} smaller" if len(nodes) > 1 else ""))
 
@@ -96,7 +96,8 @@ def _padded_and_cropped(
     for _ in range(reach):
         tensor = builder.pool(node.op, tensor, None, kernel_shape=(3, 3), strides=(1, 1), pads=(1,) * 4, **counting)
     kept = [
-        range(reach - axis.before, dim - reach + axis.after) for axis, dim in zip(axes, tensor.shape[2:], strict=True)
+        range(reach - axis.before, length - reach + axis.after)
+        for axis, length in zip(axes, tensor.shape[2:], strict=True)
     ]
     for sliced in slices:
         tensor = builder.crop(tensor, {index: kept[index - 2] for index in sliced})

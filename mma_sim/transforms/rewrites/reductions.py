@@ -80,7 +80,7 @@ def _add_product(builder: EditBuilder, source: Tensor, axes: Sequence[int], fact
 
 
 def _add_halvings(builder: EditBuilder, tensor: Tensor) -> Tensor:
-    """2x2 average pools, while the sides are even and too large for a global pool."""
+    """2x2 average pools, while the height and width are even and too large for a global pool."""
     while prod(tensor.shape[2:]) > _MAX_GLOBAL_POOL_PIXELS and not any(dim % 2 for dim in tensor.shape[2:]):
         tensor = builder.pool("AveragePool", tensor, None, kernel_shape=(2, 2), strides=(2, 2), pads=(0,) * 4)
     return tensor

@@ -1,4 +1,4 @@
-"""Space-to-depth in its three spellings, as a strided convolution: alone, or merged with the one after it."""
+"""Space-to-depth, in any of its three forms, as a strided convolution: alone, or merged with the one after it."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -68,7 +68,7 @@ def _from_shuffle(graph: Graph, last: Node) -> LinearMap | None:
 
 
 def _from_slices(graph: Graph, concat: Node) -> LinearMap | None:
-    """YOLO's Focus: x[..., i::b, j::b] for each i and j, joined along the channels."""
+    """YOLO's Focus: x[..., i::b, j::b] for each i and j, concatenated along the channels."""
     block = isqrt(len(concat.inputs))
     if concat.attributes["axis"] != 1 or block < 2 or block**2 != len(concat.inputs):
         return None
@@ -83,7 +83,7 @@ def _from_slices(graph: Graph, concat: Node) -> LinearMap | None:
 
 
 def _sliced_from(graph: Graph, tensor: Tensor, block: int) -> tuple[Tensor, dict[int, int]]:
-    """The map that `tensor` takes every `block`th row and column of, and the first one by axis."""
+    """The tensor of which `tensor` is every `block`th row and column, and the starting index on each axis."""
     starts: dict[int, int] = {}
     while len(starts) < 2 and (node := graph.producers.get(tensor.name)) and node.op == "Slice":
         found, shape = node.attributes, node.inputs[0].shape

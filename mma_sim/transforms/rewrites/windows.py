@@ -19,14 +19,14 @@ def _replaced(network: IndexedNetwork, node: Node, linear: LinearMap, note: str,
 
 
 def _wider_groups(network: IndexedNetwork) -> Iterator[Edit]:
-    """Offer the widest groups within half the MMA's side and within its side, and one dense convolution."""
+    """Offer the widest groups that fit half the MMA's width and all of it, and one dense convolution."""
     for node in network.nodes("Conv"):
         groups = node.attributes["group"]
         if groups == 1 or not (linear := LinearMap.of(node)):
             continue
         channels, mma_side = max(linear.source.shape[1], linear.result.shape[1]), network.mma_side
         if channels == groups > mma_side and not network.falls_back(node):
-            continue  # a wide depthwise layer has a kernel of its own
+            continue  # TIDL has a special kernel for a depthwise layer with this many channels
         divisors = [count for count in range(1, groups) if groups % count == 0]
         fitting = {
             next((count for count in divisors if channels <= count * most), 1) for most in (mma_side // 2, mma_side)

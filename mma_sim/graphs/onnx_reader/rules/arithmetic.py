@@ -10,7 +10,7 @@ from mma_sim.graphs.onnx_reader.values import OperatorCall, distinct_axes
 
 
 def broadcast_shapes(shapes: Iterable[Shape], bounded: bool = False) -> Shape:
-    """The shape that `shapes` broadcast to. Sides that are only upper bounds need not agree."""
+    """The shape that `shapes` broadcast to. Dimensions that are only upper bounds need not agree."""
     result: Shape = ()
     for shape in shapes:
         if not result or shape == result:

@@ -1,4 +1,4 @@
-"""Which matches an Ultralytics model's yaml can state. Any other would be lost when train() rebuilds the model."""
+"""Which changes an Ultralytics model's yaml can express. Any other would be lost when train() rebuilds the model."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +22,7 @@ _CANNOT = "Ultralytics' yaml cannot state"
 
 
 class YamlObstacles:
-    """For `model`, whose capture is `graph`."""
+    """Called with a match, says why `model`'s yaml cannot express it, or returns None. `graph` is the model's."""
 
     def __init__(self, model: Any, graph: Graph) -> None:
         self._model, self._graph = model, graph

@@ -82,7 +82,7 @@ def _with_relu_in_second_head(model: nn.Module) -> nn.Module:
 
 
 def _layers_for(row: YamlRow, old: Any, new: Any, multipliers: Multipliers) -> RowsWithLayers:
-    """The rows that state `new`, each with the submodule that holds its weights. `new` is used up."""
+    """The yaml rows that describe `new`, each with the submodule that holds its weights. This modifies `new`."""
     kind = kind_of_layer(old)
     if kind == "SPPF" and (type(new.m) is not type(old.m) or new.cv1.conv.weight.shape != old.cv1.conv.weight.shape):
         return _pooling_layers(row, old, new, multipliers)
@@ -173,8 +173,8 @@ def _difference(wanted: Any, built: Any) -> str | None:
 
     They are compared with each batch's own statistics too, since an untrained model's signal dies out without them.
     """
-    dim, first = _PROBE_STRIDES * int(max(wanted.stride.max(), 32)), next(wanted.parameters())
-    images = torch.rand(2, _input_channels(wanted), dim, dim, generator=torch.Generator().manual_seed(0))
+    size, first = _PROBE_STRIDES * int(max(wanted.stride.max(), 32)), next(wanted.parameters())
+    images = torch.rand(2, _input_channels(wanted), size, size, generator=torch.Generator().manual_seed(0))
     models = [deepcopy(model).float().eval() for model in (wanted, built)]
     for _ in range(2):
         with torch.no_grad():
