@@ -8,6 +8,7 @@ _EXTRA_MODULES = {
     "torch": ("torch", "onnxscript"),
     "train": ("torch", "torchvision", "torchmetrics", "accelerate", "optuna"),
 }
+_LONGEST_FULL_LIST = 40
 _FLAGS = {"options": "--classes, --head, --set", "function": "--model", "arm_times_us": "--arm-time-us"}
 
 
@@ -33,7 +34,7 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     if nearest:
         return InputError(f"unknown {what} '{name}'; did you mean '{by_lower_case[nearest[0]]}'?")
     choices = list(by_lower_case.values())
-    listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
+    listed = ", ".join(choices if len(choices) <= _LONGEST_FULL_LIST else [*choices[:12], "..."])
     return InputError(f"unknown {what} '{name}'; " + (f"choose from {listed}" if choices else "there are none"))
 
 

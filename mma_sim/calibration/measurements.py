@@ -33,7 +33,7 @@ _KERNELS_RELEASE = "9.2"
 # By the `kind` of a row: its source, the total that it timed, and how far a perfect model might still miss it.
 _KINDS: dict[str, tuple[str, TimeTotal, float]] = {
     "board_call": (BOARD_LATENCIES, "latency_us", 0.07),
-    "board_c7x": ("board C7x times", "board_us", 0.09),
+    "board_c7x": ("board times", "board_us", 0.09),
     "perfsim": (SIMULATOR_TIMES, "simulator_us", 0.09),
 }
 _ARM_SPREADS = {"yes": 0.08, "doubtful": 0.2, "no": 0.2}

@@ -128,7 +128,7 @@ def _resources(estimate: Estimate) -> Iterator[KeyFigure]:
     if overflow_bytes := estimate.l3_overflow_bytes:
         room = f"up to {kb_text(overflow_bytes)} do not fit on chip, and spill to DDR"
     else:
-        room = f"the chip has room for {kb_text(target.l3_tensor_bytes)}"
+        room = f"their share of L3 is {kb_text(target.l3_tensor_bytes)}"
     yield KeyFigure("L3 memory", kb_text(estimate.l3_demand_bytes), f"of tensors at the peak; {room}")
 
 

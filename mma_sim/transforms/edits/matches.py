@@ -283,7 +283,7 @@ def _as_one_change(run: Sequence[ChangeMatch]) -> ChangeType:
         return changes[0]
     return ChangeType(
         "+".join(change.key for change in changes),
-        "Offload neighbouring layers",
+        "Replace several fallbacks in a row",
         "These save the most when made together. " + " ".join(f"{change.title}: {change.how}" for change in changes),
         _finds_nothing,
         all(change.exact for change in changes),
