@@ -38,14 +38,15 @@ _NOTATIONS = (
     "number name word", "name word", "number name", "name number",
 )  # fmt: skip
 _AFTER_FIRST_NUMBER = rf"(?:{_GAP}|[-_.)\]](?!\d)\s*)"
+_BEFORE_FIRST_NUMBER = r"(?:(?:class|label|id)[\s_]*)?"
 _CVAT_ENDING = r"(?::[^:]*:[^:]*)?"  # its labelmap.txt has name:colour:parts:actions
 
 _COMMENT = re.compile(r"^(?:#(?![\da-f]{3,8}\b\W+\w)|//|;).*|\s(?:#\s|//).*", re.IGNORECASE)
 _NAME_COMMENT = re.compile(r"\s+#\D.*")
 _DECORATION = re.compile(r"^[-*•]\s+|^[\s|]+|[\s|,;]+$")
-_NAME_HEADINGS = frozenset({"class", "classname", "classnames", "name", "names", "category", "list"})
+_NAME_HEADINGS = frozenset({"class", "classname", "classnames", "name", "names", "category", "list", "labelmap"})
 _COLUMN_HEADINGS = _NAME_HEADINGS | {
-    "label", "id", "classid", "trainid", "idx", "index", "no", "number", "pixel", "value", "code",
+    "label", "id", "classid", "trainid", "idx", "index", "no", "number", "pixel", "value", "code", "description",
     "color", "colour", "rgb", "bgr", "hex", "r", "g", "b", "red", "green", "blue",
 }  # fmt: skip
 _TITLE_WORDS = frozenset({"classes", "labels", "categories"})
@@ -55,6 +56,7 @@ _UNREAD_FIELD = re.compile(
     rf"{_HEX_COLOUR}|\d[\s,;]++\d|^\W?\d+\W?\s*[:=,;\t|]|^\d+[.)]\s|[:=,;\t|]\s*-?\d+$", re.IGNORECASE
 )
 _LEADING_NUMBER = re.compile(r"-?\d+\s")
+_IGNORED_NUMBER = re.compile(r"^(?:255|-1)\s|\s\(?(?:255|-1)\)?$")
 
 
 class ClassLine(NamedTuple):
@@ -96,9 +98,9 @@ def _is_heading(text: str) -> bool:
 @cache
 def _pattern(notation: str) -> re.Pattern[str]:
     first, *others = notation.split()
-    gap = _AFTER_FIRST_NUMBER if first == "number" else _GAP
+    start = _BEFORE_FIRST_NUMBER + _FIELDS[first] + _AFTER_FIRST_NUMBER if first == "number" else _FIELDS[first] + _GAP
     ending = _CVAT_ENDING if notation == "name rgb" else ""
-    return re.compile(_FIELDS[first] + gap + _GAP.join(_FIELDS[field] for field in others) + ending, re.IGNORECASE)
+    return re.compile(start + _GAP.join(_FIELDS[field] for field in others) + ending, re.IGNORECASE)
 
 
 def _parsed(line: int, text: str, notation: str) -> ClassLine | None:
@@ -125,6 +127,7 @@ def _names_alone(path: Path, lines: Sequence[tuple[int, str]]) -> list[ClassLine
     texts = [_NAME_COMMENT.sub("", text) for _, text in lines]
     mostly_numbered = 2 * sum(bool(_LEADING_NUMBER.match(text)) for text in texts) > len(texts)
     has_stray_number = any(map(str.isdecimal, texts[:1])) and not any(map(str.isdecimal, texts[1:]))
+    has_stray_number |= any(map(_IGNORED_NUMBER.search, texts))
     if has_stray_number or mostly_numbered or any(_UNREAD_FIELD.search(text) for _, text in lines):
         misfits = ([each for each in lines if not _parsed(*each, notation)] for notation in _NOTATIONS)
         line, text = min(misfits, key=len)[0]

@@ -1,5 +1,6 @@
 """A data set's classes, and the number or colour that stands for each in its masks."""
 
+import logging
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from mma_sim.training.data_folders import child
 from mma_sim.training.images import IGNORED, Colour
 
 MAX_CLASSES = IGNORED
+
+_LOG = logging.getLogger(__name__)
 
 # Ours, and then those of Windows with hidden extensions, CVAT, labelme, Roboflow and Kaggle's data sets.
 _FILE_NAMES = (
@@ -35,6 +38,17 @@ class ClassList:
 
     def is_background(self, label: int) -> bool:
         return label in (0, IGNORED) or bool(_BACKGROUND_NAME.fullmatch(self.names[label]))
+
+    def check_first_line(self, class_pixels: Sequence[int]) -> None:
+        """A title that is read as a class moves every name down by one, which leaves the last without pixels."""
+        if class_pixels[-1] or not self.lines or (first := self.lines[0]).number is not None or first.colour:
+            return
+        if _BACKGROUND_NAME.fullmatch(first.name):
+            return
+        doubt = f"{self.path}, line {first.line}: {first.name!r} may be a title, as no mask has the last class"
+        if _BACKGROUND_NAME.fullmatch(self.names[1]):
+            raise InputError(f"{doubt} and {self.names[1]!r} comes second. Remove it, or number every line")
+        _LOG.warning("%s. If it is, remove it.", doubt)
 
 
 def classes_in_order(names: Sequence[str], ignored: Sequence[int] = ()) -> ClassList:

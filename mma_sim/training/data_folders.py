@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mma_sim.errors import InputError
 from mma_sim.training.images import holds_images, image_files
-from mma_sim.training.pairing import masks_among
+from mma_sim.training.pairing import masks_among, masks_named_as_jpegs
 
 # Names are compared in lower case, without spaces, hyphens and underscores.
 _SPLITS = {
@@ -18,6 +18,7 @@ _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "imgdir", "jpegimages", "pho
 _MASK_FOLDERS = (
     "masks", "mask", "labels", "label", "annotations", "annotation", "annot", "anns", "ann", "anndir", "gt", "gts",
     "groundtruth", "seg", "segs", "segmentation", "segmentations", "segmentationclass", "targets",
+    "segmasks", "segmentationmasks", "semanticmasks", "labelmasks", "gtmasks",
 )  # fmt: skip
 _PUBLISHED_IMAGE_FOLDERS = ("leftimg8bit", "image2")
 _OTHER_LABEL_FOLDERS = ("gtfine", "gtcoarse", "panoptic", "semantic", "semanticrgb", "instance", "segmentationobject")
@@ -56,7 +57,7 @@ def split_folders(root: Path) -> dict[str, SplitFolders]:
 def split_files(root: Path, folders: SplitFolders) -> tuple[list[Path], list[Path]]:
     """A split's images and its masks. Of the top folder only its own files count, since it may hold anything."""
     files = image_files(folders.images, below=folders.images != root)
-    masks = image_files(folders.masks) if folders.masks else masks_among(files)
+    masks = image_files(folders.masks) if folders.masks else masks_among(files) or masks_named_as_jpegs(files)
     return sorted(set(files) - set(masks)), masks
 
 
@@ -66,7 +67,7 @@ def photographs(folder: Path) -> list[Path]:
     inner = {parent for path in {path.parent for path in files} for parent in (path, *path.parents)}
     mask_folders = {each for each in inner if folder in each.parents and _is_beside_its_images(each)}
     files = [path for path in files if mask_folders.isdisjoint(path.parents)] if mask_folders else files
-    return sorted(set(files) - set(masks_among(files)))
+    return sorted(set(files) - set(masks_among(files) or masks_named_as_jpegs(files)))
 
 
 def is_data_folder_name(name: str) -> bool:

@@ -14,7 +14,7 @@ from mma_sim.training.data_folders import SplitFolders, is_data_folder_name, pho
 from mma_sim.training.images import is_prediction
 from mma_sim.training.mask_labels import data_set_encodings
 from mma_sim.training.pairing import paired_files
-from mma_sim.training.published_layouts import SPLITS, Splits, published_layout
+from mma_sim.training.published_layouts import SPLITS, Splits, published_layout, uses_published_classes
 from mma_sim.training.samples import Sample
 
 _HELD_OUT_SHARE = 10  # one image in this many
@@ -58,7 +58,7 @@ def open_data_set(root: PathLike, classes: int | None = None) -> DataSet:
     """Recognise the layout under `root` and pair its files. `classes` counts those of a folder without classes.txt."""
     root = Path(root)
     _check_folder(root)
-    if published := published_layout(root):
+    if (published := published_layout(root)) and uses_published_classes(root, published):
         layout, class_list, splits = published.name, published.classes, published.splits(root)
     else:
         layout, (class_list, splits) = "folder", _own_data(root, classes)

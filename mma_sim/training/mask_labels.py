@@ -32,6 +32,7 @@ class MaskEncoding:
 
 
 _BLACK_AND_WHITE = MaskEncoding("colour", {BLACK: 0, WHITE: 1})
+_BINARY = {"level": _BLACK_AND_WHITE, "index": MaskEncoding("index", {0: 0, 255: 1})}  # by the field with the number
 
 
 def data_set_encodings(paths: Sequence[Path], classes: ClassList) -> dict[Path, MaskEncoding]:
@@ -48,7 +49,7 @@ def data_set_encodings(paths: Sequence[Path], classes: ClassList) -> dict[Path, 
     encodings = _by_listed_colours(masks, classes)
     numbered = [mask for mask in masks if mask.path not in encodings]
     encodings |= {mask.path: own_encoding(mask, classes) for mask in numbered}
-    encodings |= {mask.path: _BLACK_AND_WHITE for mask in _binary_masks(numbered, encodings, classes)}
+    encodings |= _binary_encodings(numbered, encodings, classes)
     _check_palettes([mask for mask in masks if mask.palette], encodings, classes)
     return encodings
 
@@ -118,27 +119,30 @@ def _contradicts(mask: MaskContents, classes: ClassList) -> bool:
     )
 
 
-def _binary_masks(
+def _binary_encodings(
     masks: Sequence[MaskContents], encodings: Mapping[Path, MaskEncoding], classes: ClassList
-) -> list[MaskContents]:
-    """The black and white masks of a data set in which white is the second class."""
+) -> dict[Path, MaskEncoding]:
+    """Those of the masks that hold only 0 and 255, in a data set where 255 is the second class."""
     if len(classes.names) != 2 or classes.lists_255 or 0 not in classes.labels_by_number:
-        return []
-    grey = [mask for mask in masks if encodings[mask.path].field == "level"]
-    binary = [mask for mask in grey if _BLACK_AND_WHITE.covers(mask)]
+        return {}
+    binary = {
+        mask.path: encoding
+        for mask in masks
+        if (encoding := _BINARY.get(encodings[mask.path].field)) and encoding.covers(mask)
+    }
     labels = {mask.path: set(map(encodings[mask.path].label, mask.values)) for mask in masks}
     with_ones = [mask for mask in masks if 1 in labels[mask.path] and not _BLACK_AND_WHITE.covers(mask)]
     with_ones = [mask for mask in with_ones if None not in labels[mask.path]]  # a blurred edge may hold a 1
     if not with_ones:
         return binary
-    in_doubt = [mask for mask in binary if len(mask.values) == 2]
+    in_doubt = [mask for mask in masks if mask.path in binary and len(mask.values) == 2]
     if in_doubt and not any(IGNORED in labels[mask.path] for mask in with_ones):
         raise InputError(
             f"the mask {with_ones[0].path} holds 0 and 1, but {in_doubt[0].path} holds 0 and 255. "
             f"Save '{classes.names[1]}' as the same number in all. "
             "If 255 marks pixels to ignore, number the lines of classes.txt and add '255 ignore'"
         )
-    return []
+    return {}
 
 
 def _check_palettes(masks: Sequence[MaskContents], encodings: Mapping[Path, MaskEncoding], classes: ClassList) -> None:
@@ -167,6 +171,16 @@ def _check_palettes(masks: Sequence[MaskContents], encodings: Mapping[Path, Mask
         levels = [value.level for value in shown if value.level is not None and value.index != IGNORED]
         if encoding.field == "index" and len(levels) == len(mask.values) and levels != sorted(levels):
             raise _palette_error(f"{mask.path} has the grey levels {levels}, in that order")
+    _check_not_made_for_each_file([mask for mask in masks if encodings[mask.path].field == "index"])
+
+
+def _check_not_made_for_each_file(masks: Sequence[MaskContents]) -> None:
+    """A labelling tool writes one palette. If each file has only the colours that it uses, their order is lost."""
+    paths = {frozenset(mask.palette or ()) - {BLACK}: mask.path for mask in masks}
+    are_trimmed = all({*(mask.palette or ())} <= {BLACK, *(value.colour for value in mask.values)} for mask in masks)
+    if are_trimmed and len(paths) > 1 and len(frozenset().union(*paths)) > 1:
+        first, second, *_ = paths.values()
+        raise _palette_error(f"{first} and {second} each have only the colours that they use")
 
 
 def _palette_error(finding: str) -> InputError:

@@ -68,6 +68,13 @@ def masks_among(files: Sequence[Path]) -> list[Path]:
     return [path for path, image in candidates.items() if image in images]
 
 
+def masks_named_as_jpegs(files: Sequence[Path]) -> list[Path]:
+    """Those that are no JPEG, if each has the name of one in its folder, as `7.png` is beside `7.jpg`."""
+    jpegs = {(path.parent, _name(path, path.parent)) for path in files if path.suffix.lower() in JPEG_SUFFIXES}
+    others = [path for path in files if path.suffix.lower() not in JPEG_SUFFIXES]
+    return others if all((path.parent, _name(path, path.parent)) in jpegs for path in others) else []
+
+
 def _name(path: Path, folder: Path) -> str:
     """The path below `folder`, in lower case and without extensions. macOS stores an accent apart from its letter."""
     return _EXTENSIONS.sub("", unicodedata.normalize("NFC", "/".join(path.parts[len(folder.parts) :])).casefold())
@@ -89,6 +96,16 @@ def _namings(image_names: Sequence[str], mask_names: Sequence[str]) -> Iterator[
         cuts_a_number = any(re.fullmatch(r"\d\d", seam) for seam in (prefix[-1:] + found[:1], found[-1:] + suffix[:1]))
         if found and not cuts_a_number:
             yield str, _without_ends(prefix, suffix)
+    # An ending that all images share, as in `21_training` and `21_manual1`. A mask's own number may be another frame's.
+    mask_ending = _shared_ending(mask_names)
+    if len(image_names) > 1 and not mask_ending[1:].isdecimal():
+        yield _without_ends("", _shared_ending(image_names)), _without_ends("", mask_ending)
+
+
+def _shared_ending(names: Sequence[str]) -> str:
+    """The last word with its separator, if every name has the same."""
+    endings = {match[0] if (match := re.search(r"[-_. ][^-_. /]+$", name)) else "" for name in names}
+    return endings.pop() if len(endings) == 1 else ""
 
 
 def _without_ends(prefix: str, suffix: str) -> _Naming:

@@ -10,6 +10,7 @@ from torchvision.datasets import Cityscapes
 
 from mma_sim.errors import InputError
 from mma_sim.files import read_text
+from mma_sim.training.class_lines import read_class_lines
 from mma_sim.training.class_lists import ClassList, classes_in_order
 from mma_sim.training.data_folders import child
 from mma_sim.training.images import IGNORED, image_files
@@ -58,6 +59,26 @@ class PublishedLayout(NamedTuple):
 
 def published_layout(root: Path) -> PublishedLayout | None:
     return next((layout for layout in _LAYOUTS if any(child(root, mark) for mark in layout.marks)), None)
+
+
+def uses_published_classes(root: Path, layout: PublishedLayout) -> bool:
+    """False for the user's own data in CamVid's folders, which a classes.txt of other names shows."""
+    if not (path := child(root, "classes.txt")):
+        return True
+    published = layout.classes.names
+    lines = sorted(read_class_lines(path), key=lambda line: line.number or 0)
+    shared = [line for line in lines if line.name.casefold() in published]
+    if 2 * len(shared) > len(published):
+        order = [published.index(line.name.casefold()) for line in shared]
+        lines = [line for line, label, wanted in zip(shared, order, sorted(order), strict=True) if label != wanted]
+    elif layout.classes is _CAMVID:
+        return False
+    if lines:
+        raise InputError(
+            f"{path}, line {lines[0].line}: '{lines[0].name}' is out of place, since {root} has {layout.name}'s "
+            "folders and so its classes. Remove the file, or keep your own data in images/ and masks/"
+        )
+    return True
 
 
 def _paired(

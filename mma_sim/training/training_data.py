@@ -102,6 +102,7 @@ def checked_data(root: PathLike, size: str | Sequence[int] | None, options: Mapp
             f"the training masks of {root} hold only '{present[0]}'; "
             "number the classes 0, 1, 2, ... (255 marks pixels to ignore)"
         )
+    data_set.classes.check_first_line(np.add(train.class_pixels, val.class_pixels).tolist())
     report_absent_classes(data_set.class_names, train, "training masks", "the network cannot learn that")
     if val.absent_classes(data_set.class_names) != train.absent_classes(data_set.class_names):
         report_absent_classes(

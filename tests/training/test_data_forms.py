@@ -12,6 +12,7 @@ from mma_sim import InputError
 from mma_sim.training.class_lists import read_class_list
 from mma_sim.training.images import read_image
 from mma_sim.training.layouts import data_set_reading, open_data_set, unlabelled_images
+from mma_sim.training.published_layouts import CAMVID_CLASSES
 from mma_sim.training.training_data import checked_data
 from tests.training.tiny import save, scene, write_folder
 
@@ -91,6 +92,8 @@ BINARY_MASKS = {
     "white on nothing": lambda mask: grey(np.dstack([255 * mask] * 4)),
     "quantized white": lambda mask: grey(255 * mask).quantize(method=Image.Quantize.MEDIANCUT),
     "web palette": lambda mask: grey(255 * mask).convert("RGB").convert("P"),
+    "index 255 in red": lambda mask: with_palette(255 * mask, [0] * 255 + [(255, 0, 0)]),
+    "index 255, unfilled palette": lambda mask: with_palette(255 * mask, [0] * 256),
     "white first, transparent": lambda mask: with_palette(1 - mask, [255, 0], transparency=1),
 }
 COLOUR_MASKS = {
@@ -264,6 +267,8 @@ def test_a_square_pairs_shapes_cannot_settle_a_quarter_turn(tmp_path):
         *(("images/{}.png", f"masks/{name}.png") for name in ("{}_mask", "{}-Label", "mask{}", "gt_{}", "{}.seg")),
         *(("images/{}.png", f"masks/{name}.png") for name in ("{}_L", "m{}", "{}_manual1", "{}.jpg", "{}.png_mask")),
         ("images/img_{}.png", "masks/mask_{}.png"),
+        ("images/{}_training.png", "masks/{}_manual1.png"),
+        ("images/{}_0000.png", "segmentation_masks/{}.png"),
         ("images/{}_sat.png", "masks/{}_mask.PNG"),
         ("images/{}.jpg.png", "masks/{}.png"),
         ("images/caf\u00e9.{}.png", "masks/CAFE\u0301.{}.png"),
@@ -307,6 +312,41 @@ def test_files_that_do_not_pair_are_named(tmp_path, mask, spoil, message):
         open_data_set(tmp_path)
 
 
+@pytest.mark.parametrize("mask", ["{}.png", "{}.jpg.png"])
+def test_a_mask_may_lie_beside_a_jpeg_of_its_name(tmp_path, mask):
+    samples = open_data_set(folder(tmp_path, image="{}.jpg", mask=mask)).split("all")
+    assert {(each.image.name, each.mask.name) for each in samples} == {(f"{n}.jpg", mask.format(n)) for n in range(4)}
+    assert {path.suffix for path in unlabelled_images(tmp_path)} == {".jpg"}
+
+
+def test_palettes_of_only_the_colours_in_use_are_refused(tmp_path):
+    def commonest_first(mask):
+        used = [label for label in (0, 2, 1) if label in mask]
+        return with_palette(np.array([0, 2, 1])[mask], (COLOURS + 9)[used])
+
+    with pytest.raises(InputError, match="only the colours that they use"):
+        open_data_set(folder(tmp_path, commonest_first))
+
+
+def test_a_class_list_beside_published_folders_is_heeded(tmp_path):
+    assert_plain(folder(tmp_path, image="train/{}.png", mask="trainannot/{}.png"))
+    (tmp_path / "classes.txt").write_text("\n".join([*CAMVID_CLASSES, "unlabelled"]).title())
+    assert open_data_set(tmp_path).class_names == CAMVID_CLASSES
+    (tmp_path / "classes.txt").write_text("\n".join(sorted(CAMVID_CLASSES)))
+    with pytest.raises(InputError, match="line 1: 'bicyclist' is out of place"):
+        open_data_set(tmp_path)
+    folder(tmp_path / "kitti", image="training/image_2/{}.png", mask="training/semantic/{}.png")
+    with pytest.raises(InputError, match="line 1: 'ground' is out of place"):
+        open_data_set(tmp_path / "kitti")
+
+
+def test_a_title_that_is_read_as_a_class_is_named(tmp_path, caplog):
+    checked_data(folder(tmp_path, listing="My toys\nground\nbox\nball"), None, {})
+    assert "line 1: 'My toys' may be a title" in caplog.text
+    with pytest.raises(InputError, match="line 1: 'My toys' may be a title"):
+        checked_data(folder(tmp_path, listing="My toys\nbackground\nbox\nball"), None, {})
+
+
 def test_a_detectors_labels_and_a_runs_plot_are_no_data(tmp_path):
     save(tmp_path / "train/curves.png", [[0]])
     (folder(tmp_path, mask="annotations/{}.png") / "labels").mkdir()
@@ -332,6 +372,8 @@ def listed(tmp_path, text):
         "id,name\n1,big box\n0,ground\n255,unlabeled",
         "Pixel Value, Class\n0, ground\n1, big box",
         "| id | name |\n|---|---|\n| 0 | ground |\n| 1 | big box |",
+        "Class 1: big box\nClass 0: ground",
+        "Class Description\nground\nbig box",
         "- ground\n- 'big box'",
         "ground, big box",
         'names: ["ground", "big box"]',
@@ -417,6 +459,7 @@ def test_labelme_gives_its_first_line_no_number(tmp_path):
         ("2\nground\nbox", 1),
         ("nc: 2\nnames:\n  0: ground\n  1: box", 1),
         ("__ignore__\nbox\nball", 1),
+        ("ground\nbox\n255 ignore", 1),
         ("label\nground\nbox", 1),
     ],
 )
@@ -453,6 +496,6 @@ def test_a_flat_folder_is_scored_whole_unless_it_was_trained_on(mmasim, tiny, tm
 
 def test_predict_draws_over_a_data_sets_images_and_not_its_masks(tiny, trained, tmp_path):
     result = mma_sim.predict(
-        trained.folder, folder(tmp_path / "data", mask="labels/{}.png"), tmp_path / "out", model=tiny.model
+        trained.folder, folder(tmp_path / "data", mask="labels/{}.png"), tmp_path / "out", function=tiny.model
     )
     assert result.overlays == tuple(tmp_path / f"out/images/{number}_overlay.png" for number in range(COUNT))

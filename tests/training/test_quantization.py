@@ -170,7 +170,7 @@ def test_an_unknown_16_bit_layer_is_refused(mmasim, tiny, trained):
 def test_a_layer_may_be_named_as_an_estimate_names_it(tiny, trained):
     def board_time_us(**names):
         return mma_sim.evaluate(
-            trained.folder, tiny.data, model=tiny.model, quantized=False, **names
+            trained.folder, tiny.data, function=tiny.model, quantized=False, **names
         ).estimate.board_time_us
 
     # "1" is the batch norm, which the export folds into the convolution "0".
