@@ -26,7 +26,7 @@ _SHOWN = 10
 _SHOWN_AS_COLUMNS = 6
 _COMMAND_WIDTH = 96
 _OPTION_COLUMNS_WIDTH = 24  # wider options go in a table of their own, one option a row
-_MACS = Column("macs", "GMACs", ",.2f", 1e9)
+_MACS = Column("macs", "MACs G", ",.2f", 1e9)
 _PARAMETERS = Column("parameters", "Params M", ",.2f", 1e6)
 _MERITS = (Column("i_auto", "I_auto", ".1f"), Column("i_i", "I_i", ".3f"), Column("on_front", "Front"))
 _MERITS_KEY = (
@@ -43,6 +43,8 @@ def print_largest(result: "LargestDesigns") -> None:
         )
         lack = "has too few layers" if nearest.budget_use <= 1 else f"takes {nearest.budget_use:.0%} of the budget"
         time = f"{nearest.timing} time of {time_text(nearest.busy_time_us)}"
+        if space.budget and space.budget.max_latency_ms and nearest.call_time_us:
+            time = f"latency of {time_text(nearest.call_time_us)} and a {time}"
         print_paragraph(f"No design found fits. The nearest {lack}, at a {time}: {settings_text(nearest.options)}.")
         return
     that_fit, deployment = " that fit" if space.budget else "", space.deployment

@@ -206,6 +206,19 @@ def test_every_design_with_options_has_a_default_space():
     assert DEFAULT_SPACES.keys() == with_options
 
 
+def test_one_element_of_a_list_may_be_fixed():
+    space = search_space("ladder", None, ModelOptions(options={"blocks.3": "1"}), Deployment(), None)
+    assert (space.axes["blocks.3"], space.axes["blocks.4"]) == ((1,), (0, 1, 2, 3, 4))
+    with pytest.raises(mma_sim.InputError, match="both fixed and varied"):
+        mma_sim.largest_designs("ladder", {"blocks.3": "0..2"}, options={"blocks.3": 1})
+
+
+def test_the_nearest_design_is_given_with_the_time_that_the_budget_limits(mmasim):
+    result = mmasim("search", "ladder", "--no-train", "--vary", "preset=tiny,wide", "--max-latency-ms", 1, status=1)
+    latency_ms = mma_sim.estimate("ladder", options={"preset": "tiny"}).call_time_us / 1e3
+    assert f"latency of {latency_ms:.2f} ms" in " ".join(result.stdout.split())
+
+
 def test_a_ladder_on_a_backbone_has_only_its_decoder_to_vary():
     space = search_space("ladder", None, ModelOptions(options={"encoder": "resnet18"}), Deployment(), None)
     assert list(space.axes) == ["decoder_width", "output_level"]

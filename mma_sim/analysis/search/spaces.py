@@ -147,12 +147,16 @@ def search_space(
         raise InputError(f"{design} has no options to search; `mmasim check {design}` tells whether it fits")
     if not design and not vary:
         raise InputError(f"name the options of {model} to vary, as in --vary depth=1..8")
-    vary = vary or _default_space(str(design), fixed)
+    # A fixed element of a list is an axis of one value, so that the other elements can still vary.
+    elements = {key: [fixed.pop(key)] for key in list(fixed) if design and "." in key}
+    vary = vary or {key: each for key, each in _default_space(str(design), fixed).items() if key not in elements}
     axes = {_key(key, design): _checked_values(design, fixed, _key(key, design), each) for key, each in vary.items()}
+    if both := sorted(axes.keys() & {*fixed, *elements}):
+        raise InputError(f"'{both[0]}' is both fixed and varied")
+    vary = {**vary, **elements}
+    axes |= {key: _checked_values(design, fixed, key, value) for key, value in elements.items()}
     if len(axes) < len(vary) or any(key.partition(".")[0] in axes for key in axes if "." in key):
         raise InputError("an option is varied twice")
-    if both := sorted(axes.keys() & fixed.keys()):
-        raise InputError(f"'{both[0]}' is both fixed and varied")
     if not axes:
         raise InputError("every option of the default space is fixed; name one to vary with --vary")
     if (count := math.prod(map(len, axes.values()))) > MAX_CANDIDATES:
