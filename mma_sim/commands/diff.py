@@ -5,6 +5,7 @@ import click
 from mma_sim.analysis.diffing import diff
 from mma_sim.commands.options import MODEL, ModelOptions, deployment_options, model_options
 from mma_sim.compiler.deployment import Deployment
+from mma_sim.parsing import assignments
 from mma_sim.reports.diff import print_diff, print_diff_markdown, verdict_text
 from mma_sim.reports.tables import print_message, print_result
 
@@ -22,6 +23,7 @@ from mma_sim.reports.tables import print_message, print_result
 )
 @click.option("--all", "--layers", "in_full", is_flag=True, help="List every change, and not only the largest.")
 @model_options
+@click.option("--set-new", multiple=True, metavar="NAME=VALUE", help="As --set, for NEW alone.")
 @deployment_options
 @click.option(
     "--format",
@@ -37,6 +39,7 @@ def command(
     depth: int | None,
     in_full: bool,
     model_options: ModelOptions,
+    set_new: tuple[str, ...],
     deployment: Deployment,
     output_format: str,
 ) -> None:
@@ -48,8 +51,12 @@ def command(
     \b
     mmasim diff main.onnx branch.onnx --max-slowdown 5% --format markdown
     mmasim diff timm:resnet18 timm:resnet34 --modules 1
+    mmasim diff ladder ladder --set preset=tiny --set-new preset=small
     """
-    result = diff(old, new, max_slowdown=max_slowdown, target=deployment, **model_options.keywords)
+    new_options = assignments(set_new, "--set-new")
+    result = diff(
+        old, new, max_slowdown=max_slowdown, new_options=new_options, target=deployment, **model_options.keywords
+    )
     if output_format == "markdown":
         print_diff_markdown(result, depth=depth, in_full=in_full)
     else:

@@ -187,6 +187,13 @@ def test_an_unclear_limit_is_refused_before_any_model_is_read(typed, message):
         mma_sim.diff("absent.onnx", "absent.onnx", max_slowdown=typed)
 
 
+def test_an_option_may_be_for_the_new_model_alone(mmasim):
+    arguments = ("--set", "preset=tiny", "--set-new", "preset=small", "--size", "480x360", "--format", "json")
+    result = json.loads(mmasim("diff", "ladder", "ladder", *arguments).stdout)
+    for side, preset in (("old", "tiny"), ("new", "small")):
+        assert result[side]["macs"] == mma_sim.estimate("ladder", size="480x360", options={"preset": preset}).macs
+
+
 def test_a_setting_goes_to_the_model_that_can_take_it(mmasim):
     old, new = chain("old.onnx", names=["a"]), chain("new.onnx", names=["a", "b", "c"])
     result = mma_sim.diff(old, new, deny="b", layers_16bit="c")
