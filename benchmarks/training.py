@@ -1,8 +1,8 @@
 """The ladder's presets beside the papers' networks on CamVid, and training's speed.
 
 \b
-    python -m benchmarks.training CAMVID OUT                                          on a GPU
-    python -m benchmarks.training CAMVID OUT --size 240x180 --epochs 20 --no-speed    on a CPU
+    python -m benchmarks.training CAMVID OUT                                                     on a GPU
+    python -m benchmarks.training CAMVID OUT --size 240x180 --epochs 20 --no-speed --no-alone    on a CPU
 
 The default ladder's run trains the teacher, which then teaches the other presets and LMFFNet for as many epochs.
 LMFFNet and MMANet are also trained alone, by their default recipe. Each run's best epoch is chosen on the validation
@@ -72,14 +72,16 @@ def print_speeds(speeds: dict) -> None:
 def report(results: dict, out: Path) -> None:
     """Times are predicted afresh, so that repeating the command follows the cost model without scoring again."""
     folders = {title: folder for title, (folder, _) in runs(out).items()} | {TEACHER: out / "wide" / TEACHER_FOLDER}
-    estimates = {title: mma_sim.estimate(folder, size=TIMED_SIZE) for title, folder in folders.items()}
+    estimates = {
+        title: mma_sim.estimate(folder, size=TIMED_SIZE) for title, folder in folders.items() if title in results
+    }
     rows = [
         {
             "design": title,
             "trained_s": None,
             **results[title],
             "board_ms": estimate.board_time_us / 1000,
-            "share": estimate.board_time_us / estimates["LMFFNet, alone"].board_time_us,
+            "share": estimate.board_time_us / estimates["LMFFNet, taught"].board_time_us,
             "latency_ms": estimate.call_time_us / 1000,
         }
         for title, estimate in estimates.items()
@@ -110,7 +112,8 @@ def report(results: dict, out: Path) -> None:
 @click.option("--size", help="Train at this size, and not the images' own.")
 @click.option("--epochs", type=int, help="For every run, in place of its recipe's.")
 @click.option("--speed/--no-speed", default=True, help="Measure images a second.")
-def main(data: Path, out: Path, size: str | None, epochs: int | None, speed: bool) -> None:
+@click.option("--alone/--no-alone", default=True, help="Also train LMFFNet and MMANet without a teacher.")
+def main(data: Path, out: Path, size: str | None, epochs: int | None, speed: bool, alone: bool) -> None:
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"CPU, {torch.get_num_threads()} threads"
     asked, path = {"size": size, "epochs": epochs}, out / "results.json"
     out.mkdir(parents=True, exist_ok=True)
@@ -130,7 +133,7 @@ def main(data: Path, out: Path, size: str | None, epochs: int | None, speed: boo
         }
         record("images_per_s", rates)
     for title, (folder, settings) in runs(out).items():
-        if title not in results:
+        if title not in results and (alone or "teacher" in settings):
             print_message(f"Training {title}")
             trained_s = training_time_s(data, folder, settings | asked)
             record(title, {"trained_s": trained_s, **scores(folder, data)})

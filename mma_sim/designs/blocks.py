@@ -12,9 +12,6 @@ from mma_sim.designs.options import DesignOptions
 
 Kernel = int | tuple[int, int]  # one size for both, or (height, width)
 
-# Residual branches and the classifier start weak, so that a deep network starts out nearly shallow and undecided.
-_STARTING_GAIN = 0.2
-
 
 def series(**steps: nn.Module | None) -> nn.Sequential:
     """Named steps, run in order. Those that are None are left out."""
@@ -231,23 +228,3 @@ class Segmenter(nn.Module):
             return scores
         scores = self.to_image_size(scores, height_and_width(image))
         return scores if self.options.head == "resize" else scores.argmax(dim=1, keepdim=True)
-
-    @torch.no_grad()
-    def initialise(self) -> None:
-        """Draw weights for training from scratch: Kaiming-normal, with weak residual branches and classifier."""
-        for module in self.modules():
-            if isinstance(module, nn.Conv2d):
-                nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
-        for part in (self, *(module.body for module in self.modules() if isinstance(module, Residual))):
-            for weight in _last_weights(part):
-                weight.mul_(_STARTING_GAIN)
-
-
-def _last_weights(module: nn.Module) -> list[Tensor]:
-    """The weights that set the scale of `module`'s output."""
-    if isinstance(module, nn.Conv2d | nn.ConvTranspose2d | nn.BatchNorm2d):
-        return [module.weight]
-    each_child = [weights for child in module.children() if (weights := _last_weights(child))]
-    if not each_child:
-        return []
-    return [weight for weights in each_child for weight in weights] if isinstance(module, Branches) else each_child[-1]

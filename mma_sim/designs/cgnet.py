@@ -13,6 +13,7 @@ from mma_sim.designs.blocks import (
     pyramid,
     series,
 )
+from mma_sim.designs.initialisation import initialise
 from mma_sim.designs.options import CGNetOptions
 
 
@@ -36,7 +37,7 @@ class CGNet(Segmenter):
             fuse=style.norm_act(256),
         )
         self.classifier = style.conv(256, self.options.classes)
-        self.initialise()
+        initialise(self)
 
     def scores(self, image: Tensor) -> Tensor:
         half, quarter = pyramid(image, 2)

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from mma_sim.designs.blocks import Segmenter, height_and_width, resize, series
+from mma_sim.designs.initialisation import initialise
 from mma_sim.designs.options import ContextNetOptions
 from mma_sim.designs.two_branch import STYLE, FusionHead, bottleneck_stages, first_layer
 
@@ -21,7 +22,7 @@ class ContextNet(Segmenter):
         )
         self.context = series(first=first_layer(), blocks=bottleneck_stages(32, _STAGES))
         self.fusion = FusionHead(128, self.options.classes)
-        self.initialise()
+        initialise(self)
 
     def scores(self, image: Tensor) -> Tensor:
         detail = self.detail(image)

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from mma_sim.designs.blocks import LayerStyle, Residual, Segmenter, Stage, Sum, concatenate, pyramid, series
+from mma_sim.designs.initialisation import initialise
 from mma_sim.designs.options import DABNetOptions
 
 
@@ -19,7 +20,7 @@ class DABNet(Segmenter):
         self.stage2 = _stage(style, 35, 64, dilations=(2, 2, 2))
         self.stage3 = _stage(style, 131, 128, dilations=(4, 4, 8, 8, 16, 16))
         self.classifier = style.conv(259, self.options.classes)
-        self.initialise()
+        initialise(self)
 
     def scores(self, image: Tensor) -> Tensor:
         half, quarter, eighth = pyramid(image, 3)

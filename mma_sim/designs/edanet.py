@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from mma_sim.designs.blocks import Branches, LayerStyle, Segmenter, series
+from mma_sim.designs.initialisation import initialise
 from mma_sim.designs.options import EDANetOptions
 
 _STYLE = LayerStyle(bias=True)
@@ -20,7 +21,7 @@ class EDANet(Segmenter):
         self.stage2 = _stage(15, 60, dilations=(1, 1, 1, 2, 2))
         self.stage3 = _stage(260, 130, dilations=(2, 2, 4, 4, 8, 8, 16, 16))
         self.classifier = _STYLE.conv(450, self.options.classes)
-        self.initialise()
+        initialise(self)
 
     def scores(self, image: Tensor) -> Tensor:
         return self.classifier(self.stage3(self.stage2(self.stage1(image))))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from mma_sim.designs.blocks import LayerStyle, Residual, Segmenter, crop, height_and_width, series
+from mma_sim.designs.initialisation import initialise
 from mma_sim.designs.options import ERFNetOptions
 
 _STYLE = LayerStyle(norm_epsilon=1e-3, bias=True)
@@ -19,7 +20,7 @@ class ERFNet(Segmenter):
         self.stage2 = series(down=_STYLE.down(16, 64), blocks=_blocks(64, (1,) * 5, dropout=0.03))
         self.stage3 = series(down=_STYLE.down(64, 128), blocks=_blocks(128, (2, 4, 8, 16) * 2, dropout=0.3))
         self.decoder = erfnet_decoder(128, (64, 16), self.options.classes)
-        self.initialise()
+        initialise(self)
 
     def scores(self, image: Tensor) -> Tensor:
         return crop(self.decoder(self.stage3(self.stage2(self.stage1(image)))), height_and_width(image))

@@ -16,6 +16,7 @@ from mma_sim.designs.blocks import (
     resize,
     series,
 )
+from mma_sim.designs.initialisation import initialise
 from mma_sim.designs.options import ESPNetv2Options
 
 _WIDE = (1, 2, 3, 4)
@@ -46,7 +47,7 @@ class ESPNetv2(Segmenter):
         )
         self.decoder2 = style.layer(96 + classes, classes)
         self.decoder1 = series(dropout=nn.Dropout2d(0.2), classifier=style.conv(32 + classes, classes))
-        self.initialise()
+        initialise(self)
 
     def scores(self, image: Tensor) -> Tensor:
         _, quarter, eighth, sixteenth = pyramid(image, 4)

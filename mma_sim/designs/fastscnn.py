@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from mma_sim.designs.blocks import Segmenter, concatenate, height_and_width, resize, series
+from mma_sim.designs.initialisation import initialise
 from mma_sim.designs.options import FastSCNNOptions
 from mma_sim.designs.two_branch import STYLE, FusionHead, bottleneck_stages, first_layer
 
@@ -19,7 +20,7 @@ class FastSCNN(Segmenter):
         self.detail = nn.Sequential(first_layer(), STYLE.dsc(32, 48, stride=2), STYLE.dsc(48, 64, stride=2))
         self.context = series(blocks=bottleneck_stages(64, _STAGES), pyramid=_PyramidPooling())
         self.fusion = FusionHead(64, self.options.classes)
-        self.initialise()
+        initialise(self)
 
     def scores(self, image: Tensor) -> Tensor:
         detail = self.detail(image)

@@ -8,18 +8,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from mma_sim.designs.blocks import LayerStyle, Residual, Segmenter, height_and_width, series, upsample
+from mma_sim.designs.initialisation import align_downsampling, initialise, merge_shortcut
 from mma_sim.designs.options import NO_ENCODER, LadderOptions
 from mma_sim.designs.timm_models import build_timm_model
 from mma_sim.errors import InputError
 
 _STYLE = LayerStyle()
 _DEEPEST_LEVEL = 5
-_GAIN_BESIDE_SHORTCUT = 0.3
 
 
 class Ladder(Segmenter):
@@ -38,6 +37,15 @@ class Ladder(Segmenter):
         self.laterals = nn.ModuleList(nn.Identity() if each == width else _STYLE.layer(each, width) for each in widths)
         self.blends = nn.ModuleList(_Blend(width, options.upsampling) for _ in widths[1:])
         self.classifier = nn.Conv2d(width, options.classes, 1)
+        if options.encoder == NO_ENCODER:
+            self._initialise()
+
+    def _initialise(self) -> None:
+        initialise(self, residual_gain=0)
+        align_downsampling(self)
+        for module in () if self.options.residual else self.encoder.modules():
+            if isinstance(module, nn.Conv2d) and module.stride == (1, 1):
+                merge_shortcut(module)
 
     def scores(self, image: Tensor) -> Tensor:
         features = self.encoder(image)[-len(self.laterals) :]
@@ -102,16 +110,9 @@ class _Encoder(nn.Module):
 
 
 def _block(width: int, dilation: int, residual: bool) -> nn.Module:
-    """Two 3x3 layers, which start by passing their input through."""
     first = _STYLE.layer(width, width, 3, dilation=dilation)
-    second = _STYLE.layer(width, width, 3, dilation=dilation, linear=residual)
-    if residual:
-        nn.init.zeros_(second.get_parameter("norm.weight"))
-        return Residual(nn.Sequential(first, second), nn.ReLU())
-    for layer in (first, second):  # the shortcut is merged into the weights, where it costs no time
-        weight = layer.get_parameter("conv.weight").detach()
-        weight.mul_(_GAIN_BESIDE_SHORTCUT).add_(nn.init.dirac_(torch.empty_like(weight)))
-    return nn.Sequential(first, second)
+    body = nn.Sequential(first, _STYLE.layer(width, width, 3, dilation=dilation, linear=residual))
+    return Residual(body, nn.ReLU()) if residual else body
 
 
 def _backbone(options: LadderOptions) -> tuple[nn.Module, tuple[int, ...]]:

@@ -21,6 +21,7 @@ from mma_sim.designs.blocks import (
 )
 from mma_sim.designs.dabnet import dab_block
 from mma_sim.designs.erfnet import erfnet_decoder, factorised_convs, non_bottleneck
+from mma_sim.designs.initialisation import initialise
 from mma_sim.designs.options import LMFFNetOptions
 
 # A stage with more blocks than dilations repeats the last one.
@@ -46,7 +47,7 @@ class LMFFNet(Segmenter):
             self.stages.append(stage)
             widths.append(width)
         self.decoder = self._decoder(widths[1], widths[-1])
-        self.initialise()
+        initialise(self)
 
     def scores(self, image: Tensor) -> Tensor:
         x, shrunken_images = self.stem(image), []

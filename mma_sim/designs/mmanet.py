@@ -19,6 +19,7 @@ from mma_sim.designs.blocks import (
     series,
     upsample,
 )
+from mma_sim.designs.initialisation import align_downsampling, centre_dilated_depthwise, initialise
 from mma_sim.designs.options import INJECTED_CHANNELS, MMANetOptions
 
 _STYLE = LayerStyle()
@@ -48,7 +49,9 @@ class MMANet(Segmenter):
             merge=_STYLE.layer(width3 + (width2 if options.l2_path else 0), options.head_channels),
             classifier=nn.Conv2d(options.head_channels, options.classes, 1),
         )
-        self.initialise()
+        initialise(self, residual_gain=0)
+        align_downsampling(self)
+        centre_dilated_depthwise(self.l3_aspp)
 
     def scores(self, image: Tensor) -> Tensor:
         level1 = self.entry(image)

@@ -165,6 +165,8 @@ class LadderOptions(DesignOptions):
                 if getattr(self, key) != FROM_PRESET:
                     raise InputError(f"the encoder {self.encoder} has its own {key}; leave out one of the two options")
                 del preset[key]
+            if not self.residual:
+                raise InputError(f"the encoder {self.encoder} has its own blocks; leave out residual or encoder")
         return replace(self, **{key: value for key, value in preset.items() if getattr(self, key) == FROM_PRESET})
 
 

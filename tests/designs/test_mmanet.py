@@ -84,3 +84,21 @@ def test_it_learns_at_full_depth_with_the_papers_optimiser():
         nn.functional.cross_entropy(scores, labels).backward()
         optimiser.step()
     assert (scores.argmax(1) == labels).float().mean() > 0.8
+
+
+def test_fresh_weights_keep_features_where_a_resize_expects_them():
+    """A ramp that is downsampled twice and resized back is the same ramp. With a plain 3x3 it shifts 1.5 pixels."""
+    module = MMANet(**SMALL_MMANET)
+    ramp = torch.arange(32.0).expand(1, 1, 32, 32)
+    small = ramp
+    for level in (module.level3, module.level4):
+        conv = level.down.depthwise.conv
+        small = conv(small.expand(-1, conv.in_channels, -1, -1))[:, :1]
+    restored = module.to_image_size(small, (32, 32))
+    torch.testing.assert_close(restored[..., 2:-2], ramp[..., 2:-2])
+
+
+def test_fresh_modules_pass_their_input_through():
+    module, features = MMANet(), torch.rand(2, 64, 4, 4)
+    for level in (module.level3, module.level4):
+        assert torch.equal(level.blocks(features), features)
