@@ -72,9 +72,8 @@ def read_tagged_image(path: Path) -> tuple[Tensor, int]:
             raise InputError(f"{path} has more than 8 bits a channel; convert it to an 8-bit image")
         image, orientation = upright_image(stored)
         image.info.pop("transparency", None)
-        return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(
-            2, 0, 1
-        ), orientation
+        pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    return torch.from_numpy(pixels).permute(2, 0, 1), orientation
 
 
 def upright_image(image: Image.Image) -> tuple[Image.Image, int]:
