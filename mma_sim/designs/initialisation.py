@@ -50,7 +50,7 @@ def centre_dilated_depthwise(network: nn.Module) -> None:
 @torch.no_grad()
 def merge_shortcut(conv: nn.Conv2d) -> None:
     """Start `conv` as the identity plus a weak branch: a residual connection that needs no Add layer."""
-    conv.weight.mul_(_WEAK_GAIN).add_(nn.init.dirac_(torch.empty_like(conv.weight)))
+    conv.weight.mul_(1 / 8).add_(nn.init.dirac_(torch.empty_like(conv.weight)))
 
 
 def _last_weights(module: nn.Module) -> list[Tensor]:

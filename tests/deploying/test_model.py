@@ -137,10 +137,10 @@ def test_a_hinted_saving_is_what_choosing_the_option_saves(tmp_path):
 
 
 def test_a_wrong_edit_is_caught_and_nothing_is_written(tmp_path, monkeypatch):
-    def take_bytes_without_the_mean(model, image, normalisation):
+    def add_input_without_the_mean(model, image, normalisation):
         additions.add_uint8_input(model, image, normalisation._replace(mean=(0.0,)))
 
-    monkeypatch.setattr("mma_sim.deploying.savings.take_bytes", take_bytes_without_the_mean)
+    monkeypatch.setattr("mma_sim.deploying.savings.add_uint8_input", add_input_without_the_mean)
     for uint8_labels in (False, True):
         with pytest.raises(InputError, match="would differ from the original's"):
             mma_sim.deploy(segmenter().model(), tmp_path / "out", uint8_labels=uint8_labels, **BYTES)

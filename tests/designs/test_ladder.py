@@ -52,6 +52,7 @@ def test_an_export_at_an_odd_size_is_plain_and_computes_the_same():
 
 @pytest.mark.parametrize("residual", [True, False])
 def test_fresh_blocks_pass_their_input_through(residual):
+    torch.manual_seed(0)
     blocks = mma_sim.build_design("ladder", {"preset": "tiny", "residual": residual}).eval().encoder.level3.blocks
     features = torch.rand(1, 63, 8, 8)
     assert torch.cosine_similarity(blocks(features).flatten(), features.flatten(), dim=0) > 0.9
