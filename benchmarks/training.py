@@ -28,7 +28,7 @@ from mma_sim.training.runs import TEACHER_FOLDER
 
 BACKBONE = "resnet18.a1_in1k"
 TIMED_SIZE = "640x480"
-TEACHER = "teacher"
+TEACHER = "ladder on ResNet-18, the teacher"
 SPEED_DESIGNS = {"ResNet-18 ladder": ("ladder", {"encoder": BACKBONE}), "LMFFNet": ("lmffnet", {})}
 
 
@@ -103,7 +103,10 @@ def report(results: dict, out: Path) -> None:
     ]
     schedule = f"{results['epochs']} epochs" if results["epochs"] else "full recipes"
     title = f"CamVid at {results['size'] or '480x360'}, {schedule}; timed at {TIMED_SIZE} on a TDA4VM"
-    save_figure(accuracy_figure(points, title, "latency", "test", label_all=True), out / "accuracy.png")
+    figure = accuracy_figure(points, title, "latency", "test", label_all=True)
+    figure.axes[0].set_xscale("log")  # the latencies are over ten times apart
+    figure.axes[0].set_xticks(ticks_ms := [2, 5, 10, 20, 50], map(str, ticks_ms))
+    save_figure(figure, out / "accuracy.png")
 
 
 @click.command(help=__doc__)
