@@ -108,6 +108,7 @@ def commands(folder):
         ),
         (["validate"], sim.validate),
         (["estimate", "mmanet", "--size", "1024x512"], lambda: sim.estimate("mmanet", size="1024x512")),
+        (["estimate", "ladder", "--classes", "11"], lambda: sim.estimate("ladder", options={"classes": 11})),
         (["sweep", "lmffnet", "--vary", "n=2,4,6,8"], lambda: sim.sweep("lmffnet", {"n": [2, 4, 6, 8]})),
         (["export", "mmanet", "-o", onnx], lambda: sim.export("mmanet", onnx)),
     ]

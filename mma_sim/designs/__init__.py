@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mma_sim.designs.options import DesignOptions
 
 DEFAULT_SIZE = Size(640, 480)
+DEFAULT_CLASSES = 19  # Cityscapes'
 GRAPHS_FOLDER = Path(__file__).parent / "graphs"
 
 # Design `name` is the class `Title` in the module `name`, and its options are `options.TitleOptions`.
@@ -82,32 +83,35 @@ def list_options(name: str) -> list[dict[str, str]]:
 
 
 @lru_cache(maxsize=32)
-def shipped_graph(name: str, input_shape: Shape = _DEFAULT_SHAPE) -> Graph:
+def shipped_graph(name: str, input_shape: Shape = _DEFAULT_SHAPE, classes: int = DEFAULT_CLASSES) -> Graph:
     """The graph of a design at its default options, or of a variant such as `cgnet_plain`. It needs no torch."""
     if name not in SHIPPED_GRAPHS:
         raise unknown_name("design", name, SHIPPED_GRAPHS)
-    return graph_at_shape(_template(name), input_shape)
+    return graph_at_shape(_template(name), input_shape, classes)
 
 
 def matching_shipped_graph(name: str, options: Mapping[str, object], input_shapes: Mapping[str, Shape]) -> Graph | None:
     """The shipped graph of a design with these options, however they are written, if there is one."""
-    if (variant := _shipped_variant(name, options)) is None:
+    if (found := _shipped_variant(name, options)) is None:
         return None
+    variant, classes = found
     if unknown := sorted(input_shapes.keys() - {"", _INPUT_NAME}):
         raise unknown_name("input", unknown[0], [_INPUT_NAME])
     if len(input_shapes) > 1:
         raise InputError(f"the shape of '{_INPUT_NAME}' is given twice")
-    graph = shipped_graph(variant, *input_shapes.values())
+    graph = shipped_graph(variant, *input_shapes.values(), classes=classes)
     return graph if variant == name else replace(graph, name=name)
 
 
-def _shipped_variant(name: str, options: Mapping[str, object]) -> str | None:
+def _shipped_variant(name: str, options: Mapping[str, object]) -> tuple[str, int] | None:
+    """Its name, and the number of classes."""
     if not options:
-        return name
+        return name, DEFAULT_CLASSES
     wanted = resolved_options(name, options)
+    classes = wanted["classes"]
     for variant, (design, shipped_options) in SHIPPED_GRAPHS.items():
-        if design == name and resolved_options(name, shipped_options) == wanted:
-            return variant
+        if design == name and resolved_options(name, {**shipped_options, "classes": classes}) == wanted:
+            return variant, classes
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
-from mma_sim.designs import DEFAULT_SIZE
+from mma_sim.designs import DEFAULT_CLASSES, DEFAULT_SIZE
 from mma_sim.designs.option_kinds import (
     FROM_PRESET,
     SIZE,
@@ -44,7 +44,7 @@ def _option(default: object, kind: OptionKind, meaning: str) -> Any:
 class DesignOptions:
     summary: ClassVar[str]
 
-    classes: int = _option(19, count(1, 1024), "Classes to tell apart")
+    classes: int = _option(DEFAULT_CLASSES, count(1, 1024), "Classes to tell apart")
     head: str = _option("scores", choice("scores", "resize", "argmax"), "Where the network ends")
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 import torch
 
 from mma_sim.designs import GRAPHS_FOLDER, SHIPPED_GRAPHS, build_design
-from mma_sim.designs.templates import TEMPLATE_SHAPE
+from mma_sim.designs.templates import TEMPLATE_CLASSES, TEMPLATE_SHAPE
 from mma_sim.files import write_text
 from mma_sim.graphs.capture import capture_module
 from mma_sim.graphs.graph_file import graph_to_text
@@ -11,8 +11,9 @@ from mma_sim.graphs.graph_file import graph_to_text
 
 def template_text(name: str) -> str:
     """What the file of the shipped graph `name` must hold."""
+    design, options = SHIPPED_GRAPHS[name]
     with torch.device("meta"):
-        module = build_design(*SHIPPED_GRAPHS[name])
+        module = build_design(design, {**options, "classes": TEMPLATE_CLASSES})
     return graph_to_text(capture_module(module, {"": TEMPLATE_SHAPE}, name))
 
 

@@ -1,4 +1,4 @@
-"""A design's graph at any input size, worked out without torch from one capture of it: its template.
+"""A design's graph for any size and number of classes, worked out without torch from one capture: its template.
 
 A template is captured at `TEMPLATE_SHAPE`. There, every Resize, crop and Pad that the design can have is present, and
 two tensors have the same height or width only if they do at all sizes. So the first node that gives a height or width
@@ -8,6 +8,7 @@ dropped, as the PyTorch code skips it. A design that follows the size in some ot
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from mma_sim.errors import InputError
@@ -18,22 +19,25 @@ from mma_sim.graphs.windows import adaptive_kernel_and_stride, window_count, win
 # A power of two plus 3 is odd from its second halving on, and halves differently when rounded up and down.
 TEMPLATE_SHAPE = (1, 3, 2051, 4099)
 
+# More than any layer's own width, so a count of channels that reaches it is the classes plus a fixed number.
+TEMPLATE_CLASSES = 1009
+
 _OPTIONAL_OPS = ("Resize", "Slice", "Pad")
 
 
-def graph_at_shape(template: Graph, input_shape: Shape) -> Graph:
-    """The graph that capturing the template's design on an input of `input_shape` would give."""
+def graph_at_shape(template: Graph, input_shape: Shape, classes: int) -> Graph:
+    """The graph that capturing the template's design, with `classes`, on an input of `input_shape` would give."""
     if len(input_shape) != 4 or input_shape[1] != 3:
         raise InputError(
             f"{template.name} takes images of 3 channels, such as 1x3x480x640, not {shape_text(input_shape)}"
         )
     (image,), (output,) = template.inputs, template.outputs
-    shapes = _output_shapes(template, input_shape)
+    shapes = _output_shapes(template, input_shape, classes)
     tensors = {image.name: replace(image, shape=input_shape)}  # by their names in the template
     optional_names = UniqueNames("_", 1)  # capture numbers only the nodes that are present
     nodes = []
     for node in template.nodes:
-        name, inputs = node.name, tuple([tensors.get(tensor.name, tensor) for tensor in node.inputs])
+        name, inputs = node.name, tuple([tensors.get(old.name) or _weight(old, classes) for old in node.inputs])
         outputs = tuple([Tensor(old.name, shapes[old.shape], old.dtype) for old in node.outputs])
         if node.op in _OPTIONAL_OPS:
             if outputs[0].shape == inputs[0].shape:
@@ -50,13 +54,26 @@ def graph_at_shape(template: Graph, input_shape: Shape) -> Graph:
     return Graph(template.name, (tensors[image.name],), (result,), in_order, nodes_as_read=in_order)
 
 
-def _output_shapes(template: Graph, input_shape: Shape) -> dict[Shape, Shape]:
+def _channels(in_template: int, classes: int) -> int:
+    return in_template - TEMPLATE_CLASSES + classes if in_template >= TEMPLATE_CLASSES else in_template
+
+
+def _weight(old: Tensor, classes: int) -> Tensor:
+    if max(old.shape, default=0) < TEMPLATE_CLASSES:
+        return old
+    shape = tuple(_channels(dimension, classes) for dimension in old.shape)
+    return replace(old, shape=shape, parameters=tuple((name, prod(shape)) for name, _ in old.parameters or ()))
+
+
+def _output_shapes(template: Graph, input_shape: Shape, classes: int) -> dict[Shape, Shape]:
     """What the shape of each node's output becomes."""
     heights, widths = (_sizes_along(axis, template, input_shape) for axis in (2, 3))
-    batch, shapes = input_shape[0], {tensor.shape for node in template.nodes for tensor in node.outputs}
-    return {
-        old: (batch, old[1], heights[old[2]], widths[old[3]]) if len(old) == 4 else (batch, *old[1:]) for old in shapes
-    }
+
+    def resized(old: Shape) -> Shape:
+        rest = (heights[old[2]], widths[old[3]]) if len(old) == 4 else old[2:]
+        return (input_shape[0], _channels(old[1], classes), *rest)
+
+    return {old: resized(old) for old in {tensor.shape for node in template.nodes for tensor in node.outputs}}
 
 
 def _sizes_along(axis: int, template: Graph, input_shape: Shape) -> dict[int, int]:

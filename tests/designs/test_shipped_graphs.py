@@ -41,6 +41,14 @@ def test_any_shape_gives_the_graph_and_estimate_of_the_module(variant):
     assert mma_sim.estimate(shipped).to_dict() == mma_sim.estimate(captured).to_dict()
 
 
+@pytest.mark.parametrize("variant", SHIPPED_GRAPHS)
+def test_any_number_of_classes_gives_the_graph_of_the_module(variant):
+    name, options = SHIPPED_GRAPHS[variant]
+    for classes in (1, random.Random(variant).randint(2, 1024)):
+        captured = capture_module(meta_design(name, **options, classes=classes), {"": (1, 3, 90, 120)}, name)
+        assert mma_sim.load_graph(name, size="120x90", options={**options, "classes": classes}) == captured
+
+
 @pytest.mark.parametrize(("name", "smallest"), [("contextnet", 12), ("fastscnn", 3)])
 def test_the_smallest_image_is_the_modules_own(name, smallest):
     module = meta_design(name)
@@ -65,9 +73,9 @@ def test_a_shape_that_is_no_batch_of_images_is_refused(shape, message):
         mma_sim.load_graph("lmffnet", shape)
 
 
-def test_another_size_loads_no_torch():
+def test_another_size_or_number_of_classes_loads_no_torch():
     code = (
-        "import sys, mma_sim; mma_sim.estimate('mmanet', size='333x251');"
+        "import sys, mma_sim; mma_sim.estimate('mmanet', size='333x251', options={'classes': 11});"
         "mma_sim.estimate('cgnet', {'image': '2x3x99x99'}, options={'activation': 'relu', 'attention': 'no'});"
         "print({'torch', 'onnx'} & set(sys.modules))"
     )
