@@ -17,8 +17,9 @@ def initialise(network: nn.Module, *, residual_gain: float = _WEAK_GAIN) -> None
     for weight in _last_weights(network):
         weight.mul_(_WEAK_GAIN)
     for module in network.modules():
-        for weight in _last_weights(module.body) if isinstance(module, Residual) else ():
-            weight.mul_(residual_gain)
+        if isinstance(module, Residual):
+            for weight in _last_weights(module.body):
+                weight.mul_(residual_gain)
 
 
 @torch.no_grad()
@@ -48,9 +49,11 @@ def centre_dilated_depthwise(network: nn.Module) -> None:
 
 
 @torch.no_grad()
-def merge_shortcut(conv: nn.Conv2d) -> None:
-    """Start `conv` as the identity plus a weak branch: a residual connection that needs no Add layer."""
-    conv.weight.mul_(1 / 8).add_(nn.init.dirac_(torch.empty_like(conv.weight)))
+def merge_shortcuts(network: nn.Module) -> None:
+    """Start each convolution of stride 1 as the identity plus a weak branch: a shortcut that needs no Add layer."""
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d) and module.stride == (1, 1):
+            module.weight.mul_(1 / 8).add_(nn.init.dirac_(torch.empty_like(module.weight)))
 
 
 def _last_weights(module: nn.Module) -> list[Tensor]:

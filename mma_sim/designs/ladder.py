@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mma_sim.designs.blocks import LayerStyle, Residual, Segmenter, height_and_width, series, upsample
-from mma_sim.designs.initialisation import align_downsampling, initialise, merge_shortcut
+from mma_sim.designs.initialisation import align_downsampling, initialise, merge_shortcuts
 from mma_sim.designs.options import NO_ENCODER, LadderOptions
 from mma_sim.designs.timm_models import build_timm_model
 from mma_sim.errors import InputError
@@ -38,14 +38,10 @@ class Ladder(Segmenter):
         self.blends = nn.ModuleList(_Blend(width, options.upsampling) for _ in widths[1:])
         self.classifier = nn.Conv2d(width, options.classes, 1)
         if options.encoder == NO_ENCODER:
-            self._initialise()
-
-    def _initialise(self) -> None:
-        initialise(self, residual_gain=0)
-        align_downsampling(self)
-        for module in () if self.options.residual else self.encoder.modules():
-            if isinstance(module, nn.Conv2d) and module.stride == (1, 1):
-                merge_shortcut(module)
+            initialise(self, residual_gain=0)
+            align_downsampling(self)
+        if not options.residual:
+            merge_shortcuts(self.encoder)
 
     def scores(self, image: Tensor) -> Tensor:
         features = self.encoder(image)[-len(self.laterals) :]

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
@@ -90,8 +89,17 @@ def train(
         checked = checked if size else replace(checked, size=smaller)
     run = RunPlan(model, options, checked, recipe, seed, adaptation, start)
     if teacher:
-        settings: dict[str, Any] = {"acceleration": acceleration, "progress": progress, "on_save": on_teacher_save}
-        loaded = prepared_teacher(run, teacher, teacher_model, teacher_epochs, Path(out), resume=resume, **settings)
+        loaded = prepared_teacher(
+            run,
+            teacher,
+            teacher_model,
+            teacher_epochs,
+            Path(out),
+            resume=resume,
+            acceleration=acceleration,
+            progress=progress,
+            on_save=on_teacher_save,
+        )
         run = replace(run, teacher=loaded)
         resume = resume or timm_name(teacher) is not None  # the folder now holds this run's teacher
     return run_plan(run, Path(out), resume=resume, acceleration=acceleration, progress=progress, on_save=on_save)
